@@ -1,0 +1,1 @@
+"""HTTP in and out: routes, access and the web page."""

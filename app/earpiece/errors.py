@@ -1,0 +1,109 @@
+"""The errors that a user can meet. Faults of libraries become one of these at the boundary."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class UsageError(Exception):
+    """A command cannot go on: a bad setting, file or argument. The text names cause and fix."""
+
+
+class GatewayError(Exception):
+    """A request fails, and the client gets an OpenAI error body."""
+
+    status = 500
+    type = "server_error"
+    code: str | None = "internal_error"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        code: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+        self.code = code or self.code
+        self.retry_after = retry_after
+        # The value of `x-should-retry`; None leaves the choice to the client.
+        self.should_retry: bool | None = None
+
+    def body(self) -> dict[str, Any]:
+        fields = {"message": self.message, "type": self.type, "param": self.param}
+        return {"error": {**fields, "code": self.code}}
+
+
+class BadRequest(GatewayError):
+    status, type, code = 400, "invalid_request_error", "invalid_request"
+
+
+class BadAudio(BadRequest):
+    code = "invalid_audio"
+
+
+class Unauthorized(GatewayError):
+    status, type, code = 401, "authentication_error", "invalid_api_key"
+
+
+class Forbidden(GatewayError):
+    status, type, code = 403, "permission_error", "origin_not_allowed"
+
+
+class NotFound(GatewayError):
+    status, type, code = 404, "invalid_request_error", "not_found"
+
+
+class WrongMethod(GatewayError):
+    status, type, code = 405, "invalid_request_error", "method_not_allowed"
+
+
+class SlowSender(GatewayError):
+    status, type, code = 408, "invalid_request_error", "body_timeout"
+
+
+class TooLarge(GatewayError):
+    status, type, code = 413, "invalid_request_error", "too_large"
+
+
+class Overloaded(GatewayError):
+    status, type, code = 429, "rate_limit_error", "overloaded"
+
+
+class HungUp(GatewayError):
+    """The client left before its answer. Nobody receives this; it is only recorded."""
+
+    status, type, code = 499, "client_error", "client_disconnected"
+
+
+class Unreachable(GatewayError):
+    status, type, code = 502, "upstream_error", "upstream_unreachable"
+
+
+class BadReply(GatewayError):
+    status, type, code = 502, "upstream_error", "bad_upstream_reply"
+
+
+class Unavailable(GatewayError):
+    status, type, code = 503, "server_error", "unavailable"
+
+
+class TimedOut(GatewayError):
+    status, type, code = 504, "upstream_error", "upstream_timeout"
+
+
+class UpstreamError(GatewayError):
+    """The upstream's own refusal. Its status, type and code are set on the instance."""
+
+    status, type, code = 502, "upstream_error", None
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest known name or lists them all."""
+    names = sorted(known)
+    if nearest := get_close_matches(name.lower().replace("-", "_"), names, n=1):
+        return f" Did you mean '{nearest[0]}'?"
+    return f" Use one of: {', '.join(names)}." if names else ""

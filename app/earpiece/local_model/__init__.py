@@ -1,0 +1,1 @@
+"""A real Whisper behind an OpenAI-compatible server."""

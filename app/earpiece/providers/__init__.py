@@ -1,0 +1,1 @@
+"""What each provider accepts, as data."""

@@ -1,0 +1,80 @@
+"""What is stored: one `Record` per client request, and one `Score` per posted row.
+
+Stored entries must open in every later release, so a field is only ever added, with a default.
+"""
+
+import os
+from typing import Literal
+
+import msgspec
+import xxhash
+
+FORMAT = 1
+DEFAULT_RUN = "default"
+
+Outcome = Literal["ok", "failed", "hung_up"]
+
+
+class Record(msgspec.Struct, tag="request", tag_field="kind", kw_only=True, omit_defaults=True):
+    """One client request, however many chunks and tries it took: no prompt, reply or audio."""
+
+    request_id: str
+    run: str
+    time: float  # when the request arrived, in Unix seconds
+    route: str
+    status: int  # for a stream that broke, the status of its error event
+    outcome: Outcome
+    model: str | None = None  # as the client named it, or the fallback that answered
+    task: str | None = None  # absent if the request was refused before it could be read
+    repeat: int | None = None  # only when labelled
+    seed: int | None = None
+    client_retry: int = 0  # the SDK's `x-stainless-retry-count`
+    task_type: str | None = None
+    client: str | None = None  # the name of the client's key
+    upstream: str | None = None
+    upstream_model: str | None = None
+    fallback_from: str | None = None
+    stream: bool = False
+    tries: int | None = None  # upstream calls, over all chunks
+    error: str | None = None  # the error's code or type, never its text
+    finish_reason: str | None = None  # "length" if any choice or chunk was cut
+    empty: bool = False  # a success with no text, tool call or audio in it
+    latency_s: float | None = None
+    ttft_s: float | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    audio_seconds: float | None = None
+    chunks: int | None = None  # 1 for audio that was not cut
+    joined: bool = False  # the reply was put together from one answer per chunk
+    cost: float | None = None
+    word_errors: int | None = None  # edits between the reply and the request's `reference`
+    reference_words: int | None = None
+    changes: tuple[str, ...] = ()
+
+
+class Score(msgspec.Struct, tag="score", tag_field="kind", kw_only=True, omit_defaults=True):
+    """Scores for one sample, named by its labels or by the request that made it."""
+
+    run: str
+    time: float
+    scores: dict[str, float]
+    model: str | None = None
+    task: str | None = None
+    repeat: int | None = None
+    request_id: str | None = None
+
+
+Entry = Record | Score
+
+encode_entry = msgspec.json.Encoder().encode
+decode_entry = msgspec.json.Decoder(Entry).decode
+
+
+def request_id_prefix(run: str) -> str:
+    """How a run's request ids start. It leads from an id to its run without an index."""
+    return f"req_{xxhash.xxh32_hexdigest(run.encode(errors='replace'))}"
+
+
+def new_request_id(run: str = DEFAULT_RUN) -> str:
+    return request_id_prefix(run) + os.urandom(12).hex()

@@ -1,0 +1,1 @@
+"""Records at rest: the SQLite journal and Redis."""

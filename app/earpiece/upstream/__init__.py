@@ -1,0 +1,1 @@
+"""HTTP out: connections, replicas, retries and queues."""

@@ -1,0 +1,1 @@
+"""OpenAI bodies, audio shapes, event streams and joining, free of I/O."""

@@ -1,0 +1,103 @@
+"""A real `earpiece serve` process on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import httpx
+import openai
+import yaml
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=30, what="the condition"):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def clean_environment(**added):
+    """This environment, less whatever could point a gateway at a real provider."""
+    risky = ("EARPIECE_", "OTEL_", "AZURE_")
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(risky) and "API_KEY" not in k}
+    return {**kept, **added}
+
+
+class Gateway:
+    """`settings` become its YAML file. It can be stopped and started on the same port and data."""
+
+    def __init__(self, folder, *, flags=(), env=None, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.flags, self.env = folder, list(flags), env or {}
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.config = folder / "earpiece.yaml"
+        settings = {"data_dir": folder / "data", "port": self.port, **settings}
+        self.config.write_text(yaml.safe_dump(json.loads(json.dumps(settings, default=str))))
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.process = None
+
+    def start(self):
+        command = [sys.executable, "-m", "earpiece", "serve", "--config", self.config, *self.flags]
+        with (self.folder / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=clean_environment(**self.env),
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        wait_for(self._answers, 60, "the gateway to start")
+        return self
+
+    def _answers(self):
+        assert self.process.poll() is None, f"the gateway exited:\n{self.log}"
+        with suppress(httpx.TransportError):
+            return self.http.get("/healthz").is_success
+
+    def stop(self):
+        """Sends SIGTERM and returns the exit status."""
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def kill(self):
+        """`kill -9` for the gateway and all its workers."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def sdk(self, api_key="client-key", path="/v1", **options):
+        return openai.OpenAI(
+            base_url=self.url + path, api_key=api_key, **{"max_retries": 0, **options}
+        )
+
+    def chat(self, content="Hello", *, headers=None, **fields):
+        body = {"model": "m", "messages": [{"role": "user", "content": content}], **fields}
+        return self.http.post("/v1/chat/completions", json=body, headers=headers)
+
+    def records(self, run="default"):
+        reply = self.http.get("/records", params={"run": run})
+        if reply.status_code == 404:
+            return []
+        return [json.loads(line) for line in reply.raise_for_status().content.splitlines()]
+
+    def stats(self, run="default", **params):
+        return self.http.get("/stats", params={"run": run, **params}).raise_for_status().json()
