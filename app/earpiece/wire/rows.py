@@ -1,0 +1,165 @@
+"""Rows from a JSON list, JSON Lines, CSV or TSV, as people and spreadsheets really save them."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from earpiece.errors import BadRequest
+
+# Files that were joined with `cat` have a byte order mark in the middle.
+_GAP = re.compile(r"[\s\ufeff]*")
+_GAP_OR_COMMA = re.compile(r"[\s\ufeff,]*")
+_COMMENTS = re.compile(r"(?:\s*(?:#|//).*)*\s*")
+_EXCEL_HINT = re.compile(r'\A"?sep=(.)"?$', re.MULTILINE)
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_LINES = 10
+
+_decode_value = json.JSONDecoder().raw_decode
+csv.field_size_limit(2**31 - 1)  # a cell may hold a long transcript, or audio
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    place: str  # "line 3"; in a JSON list, "row 2 (line 3)"
+    fields: dict[str, Any]  # keys are trimmed and in lower case; an empty cell is left out
+
+
+def read_rows(data: bytes) -> list[Row]:
+    """The content decides the format. Raises `BadRequest` with the line and the cause."""
+    return list(iter_rows(data))
+
+
+def iter_rows(data: bytes) -> Iterator[Row]:
+    """As `read_rows`, one row at a time."""
+    text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    start = _skip(_COMMENTS, text, 0)
+    return _JsonRows(text, start).read() if text.startswith(("[", "{"), start) else _table(text)
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
+        raise BadRequest(
+            "line 1: this is a workbook or an archive, not text. Save it as CSV or JSON Lines."
+        )
+    encoding = json.detect_encoding(data)
+    try:
+        return data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise BadRequest(
+            f"line {line}: the byte 0x{error.object[error.start]:02x} is not valid "
+            f"{error.encoding.upper()}. Save the file as UTF-8 (in Excel: CSV UTF-8)."
+        ) from None
+
+
+def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
+    found = pattern.match(text, start)
+    return found.end() if found else start
+
+
+def _keys(names: Collection[str], place: str) -> list[str]:
+    keys = [name.strip().lower() for name in names]
+    if len(set(keys)) < len(keys):
+        for key, count in Counter(keys).items():
+            if key and count > 1:
+                raise BadRequest(f"{place}: '{key[:80]}' is there twice. Remove or rename one.")
+    return keys
+
+
+class _JsonRows:
+    """Objects one after another, bare or in lists. It keeps count of the lines as it goes."""
+
+    def __init__(self, text: str, start: int) -> None:
+        self._text, self._position = text, start
+        self._line, self._counted = 1, 0
+
+    def read(self) -> Iterator[Row]:
+        while first := self._peek(_GAP_OR_COMMA):
+            if first == "[":
+                yield from self._list()
+            else:
+                yield self._row(f"line {self._line}")
+
+    def _list(self) -> Iterator[Row]:
+        self._position += 1
+        number = 0
+        while (first := self._peek(_GAP_OR_COMMA if number else _GAP)) != "]":
+            if not first:
+                raise BadRequest(f"line {self._line}: the list has no ']'. Is the file cut off?")
+            number += 1
+            yield self._row(f"row {number} (line {self._line})")
+        self._position += 1
+
+    def _peek(self, gap: re.Pattern[str]) -> str:
+        self._position = _skip(gap, self._text, self._position)
+        self._line += self._text.count("\n", self._counted, self._position)
+        self._counted = self._position
+        return self._text[self._position : self._position + 1]
+
+    def _row(self, place: str) -> Row:
+        try:
+            value, self._position = _decode_value(self._text, self._position)
+        except json.JSONDecodeError as error:
+            cause = error.msg.removesuffix(" at")
+            raise BadRequest(
+                f"{place}: not valid JSON. {cause} at line {error.lineno}, column {error.colno}."
+            ) from None
+        except (RecursionError, ValueError):
+            raise BadRequest(f"{place}: the JSON is too deep, or a number too long.") from None
+        if not isinstance(value, dict):
+            raise BadRequest(f"{place}: each row must be a JSON object, in braces.")
+        return Row(place, dict(zip(_keys(value, place), value.values(), strict=True)))
+
+
+def _table(text: str) -> Iterator[Row]:
+    start, delimiter = _find_header(text)
+    lines = _cells(text, start, delimiter)
+    header_place, names = next(lines, ("", []))
+    keys = _keys(names, header_place)
+    for place, cells in lines:
+        if cells == names:  # the header of a second file that was appended
+            continue
+        if any(cells[len(keys) :]):
+            raise BadRequest(
+                f"{place}: {len(cells)} cells, but the header ({header_place}) has {len(keys)}. "
+                f"Put quotes around a value that holds {delimiter!r}."
+            )
+        # A column with no name is the index that pandas and R write.
+        yield Row(place, {k: cell for k, cell in zip(keys, cells, strict=False) if k and cell})
+
+
+def _find_header(text: str) -> tuple[int, str]:
+    """How many lines stand above the header (a title, comments), and the header's delimiter."""
+    if hint := _EXCEL_HINT.match(text):
+        return 1, hint[1] if hint[1] in _DELIMITERS else ","
+    for number, line in enumerate(text.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]):
+        bare = re.sub(r'"[^"]*"', "x", line)
+        widths = {d: sum(bool(cell.strip()) for cell in bare.split(d)) for d in _DELIMITERS}
+        delimiter = max(widths, key=widths.__getitem__)
+        if widths[delimiter] > 1 and not line.startswith("# "):
+            return number, delimiter
+    return 0, ","
+
+
+def _cells(text: str, start: int, delimiter: str) -> Iterator[tuple[str, list[str]]]:
+    """The place and the trimmed cells of each row that is not blank."""
+    source = io.StringIO(text)
+    for _ in range(start):
+        source.readline()
+    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
+    place = f"line {start + 1}"
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield place, cells
+            place = f"line {start + reader.line_num + 1}"
+    except csv.Error as error:
+        raise BadRequest(
+            f"{place}: the quotes do not pair up ({error}). Put quotes around the whole value, "
+            "and double each quote inside it."
+        ) from None
