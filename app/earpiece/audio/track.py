@@ -1,0 +1,102 @@
+"""One file's sound track, read by PyAV from bytes in memory."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import av
+from av.container import InputContainer
+
+from earpiece.audio import refusals
+from earpiece.audio.headers import MAX_CHANNELS, SAMPLE_RATES
+
+_DEMUXERS = {"mp2": "mp3", "m4a": "mov", "webm": "matroska", "wma": "asf"}
+# What FFmpeg may recognise by itself. None of these can name another file or a URL.
+_OTHER_DEMUXERS = "ac3,ape,au,avi,eac3,flv,mov,mpeg,mpegts,nistsphere,rm,tta,voc,w64,wv"
+# Formats in which a packet's time counts the samples before it, so that a jump means a loss.
+_COUNTED = ("flac", "mpegts", "asf")
+
+
+class Track:
+    def __init__(self, container: InputContainer) -> None:
+        tracks = [stream for stream in container.streams.audio if stream.codec_context]
+        pictures = av.stream.Disposition.attached_pic
+        self.is_video = any(not video.disposition & pictures for video in container.streams.video)
+        if not tracks:
+            raise refusals.no_sound_track(self.is_video and not container.streams.audio)
+        if len(tracks) > 1:
+            raise refusals.several_tracks(len(tracks))
+        self.container, self.stream = container, tracks[0]
+        self.cut_off = False
+        self.seconds = 0.0
+        self._demuxer = container.format.name
+        if self._demuxer == "flac":
+            self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
+
+    def packets(self) -> Iterator["av.Packet[av.AudioStream]"]:
+        """Each packet, and then an empty one that flushes the decoder."""
+        expected = None
+        try:
+            for packet in self.container.demux(self.stream):
+                if packet.size and self.cut_off:
+                    raise self._damaged()
+                if self._demuxer in _COUNTED and packet.pts is not None and packet.duration:
+                    if expected is not None and packet.pts - expected > packet.duration / 2:
+                        raise self._damaged()
+                    expected = packet.pts + packet.duration
+                yield packet
+        except av.FFmpegError:
+            raise self._damaged() from None
+
+    def decode(self, packet: "av.Packet[av.AudioStream]") -> list[av.AudioFrame]:
+        """A packet that fails is forgiven only if it turns out to be the last."""
+        try:
+            frames = self.stream.decode(packet)
+        except av.FFmpegError:
+            self.cut_off = True
+            return []
+        for frame in frames:
+            rate, channels = frame.sample_rate, frame.layout.nb_channels
+            if rate not in SAMPLE_RATES or channels > MAX_CHANNELS:
+                raise refusals.unusual(rate, channels)
+            self.seconds += frame.samples / rate
+        return frames
+
+    def _damaged(self) -> Exception:
+        return refusals.damaged(f"after {self.seconds:.1f} s")
+
+
+@contextmanager
+def open_track(data: memoryview, format: str | None) -> Iterator[Track]:
+    demuxer = _DEMUXERS.get(format, format) if format else None
+    options = {"format_whitelist": demuxer or _OTHER_DEMUXERS, "protocol_whitelist": "none"}
+    try:
+        container = av.open(
+            _Reader(data), "r", demuxer, container_options=options, metadata_errors="ignore"
+        )
+    except av.FFmpegError:
+        raise (refusals.unreadable(format) if format else refusals.not_audio(data)) from None
+    with container:
+        yield Track(container)
+
+
+class _Reader(io.RawIOBase):
+    """BytesIO would copy the view, and raise where a damaged file asks for a wild position."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data, self._at = data, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        piece = bytes(self._data[self._at :][:size])
+        self._at += len(piece)
+        return piece
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, len(self._data))[whence])
+        return self._at

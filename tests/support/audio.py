@@ -1,0 +1,80 @@
+"""Made-up audio, and a way to read audio back that shares no code with the gateway's."""
+
+import io
+import wave
+
+import av
+import numpy as np
+
+RATE = 16000
+
+# format: (container, codec, the sample rate that the codec needs)
+ENCODINGS = {
+    "mp3": ("mp3", "libmp3lame", None),
+    "webm": ("webm", "libopus", 48000),
+    "ogg": ("ogg", "libopus", 48000),
+    "flac": ("flac", "flac", None),
+    "m4a": ("mp4", "aac", None),
+    "aac": ("adts", "aac", None),
+    "aiff": ("aiff", "pcm_s16be", None),
+    "wav": ("wav", "pcm_s16le", None),
+}
+
+
+def to_wav(signal, rate=RATE):
+    """A PCM16 WAV of an array of samples, or of one with a column for each channel."""
+    signal = np.asarray(signal).astype("<i2")
+    out = io.BytesIO()
+    with wave.open(out, "wb") as file:
+        file.setnchannels(signal.shape[1] if signal.ndim == 2 else 1)
+        file.setsampwidth(2)
+        file.setframerate(rate)
+        file.writeframes(signal.tobytes())
+    return out.getvalue()
+
+
+def tone(seconds, rate=RATE, channels=1):
+    signal = 8000 * np.sin(2 * np.pi * 440 * np.arange(round(seconds * rate)) / rate)
+    return to_wav(np.repeat(signal[:, None], channels, axis=1), rate)
+
+
+def speechlike(seconds, seed=0):
+    """Voiced bursts of 0.5 to 2.5 s between pauses of 0.2 to 0.6 s, over a faint hiss."""
+    random = np.random.default_rng(seed)
+    signal = 20 * random.standard_normal(round(seconds * RATE), dtype=np.float32)
+    start = 0
+    while start < len(signal):
+        burst = signal[start : start + int(random.uniform(0.5, 2.5) * RATE)]
+        phase = 2 * np.pi * random.uniform(110, 260) * np.arange(len(burst)) / RATE
+        burst += 5000 * np.sin(phase) + 2500 * np.sin(3 * phase)
+        start += len(burst) + int(random.uniform(0.2, 0.6) * RATE)
+    return to_wav(signal)
+
+
+def encode(wav, format, *, codec=None, bit_rate=None, options=None):
+    """`wav` in another format. `options` go to the container's writer."""
+    container, usual_codec, rate = ENCODINGS[format]
+    out = io.BytesIO()
+    with av.open(io.BytesIO(wav)) as source, av.open(out, "w", container, options or {}) as target:
+        heard = source.streams.audio[0]
+        layout = {1: "mono", 2: "stereo"}.get(heard.channels, heard.layout.name)
+        stream = target.add_stream(codec or usual_codec, rate=rate or heard.rate, layout=layout)
+        if bit_rate:
+            stream.bit_rate = bit_rate
+        for frame in source.decode(heard):
+            target.mux(stream.encode(frame))
+        target.mux(stream.encode(None))
+    return out.getvalue()
+
+
+def samples(data):
+    """Any audio file as 16 kHz mono int16."""
+    resampler = av.AudioResampler("s16", "mono", RATE)
+    with av.open(io.BytesIO(data)) as file:
+        frames = [out for frame in file.decode(audio=0) for out in resampler.resample(frame)]
+    frames += resampler.resample(None)
+    return np.concatenate([np.empty(0, np.int16), *(frame.to_ndarray()[0] for frame in frames)])
+
+
+def seconds(data):
+    return len(samples(data)) / RATE
