@@ -1,0 +1,65 @@
+"""The local model's routes, and its errors in OpenAI's shape."""
+
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from earpiece.errors import BadRequest, GatewayError, HungUp
+from earpiece.local_model.chat import chat
+from earpiece.local_model.engine import Engine
+from earpiece.local_model.jobs import WINDOW_SECONDS
+from earpiece.local_model.protocol import ENGINE
+from earpiece.local_model.transcriptions import transcribe
+
+MAX_BODY_BYTES = 512 << 20
+
+
+def make_app(engine: Engine) -> web.Application:
+    app = web.Application(middlewares=[_errors], client_max_size=MAX_BODY_BYTES)
+    app[ENGINE] = engine
+    app.cleanup_ctx.append(_running)
+    app.router.add_get("/health", _health)
+    app.router.add_get("/v1/models", _models)
+    app.router.add_post("/v1/chat/completions", chat)
+    app.router.add_post("/v1/audio/transcriptions", _transcriptions)
+    app.router.add_post("/v1/audio/translations", _translations)
+    return app
+
+
+async def _running(app: web.Application) -> AsyncIterator[None]:
+    app[ENGINE].start()
+    yield
+    app[ENGINE].stop()
+
+
+async def _health(request: web.Request) -> web.Response:
+    engine = request.app[ENGINE]
+    return web.json_response({"jobs": engine.jobs, "clips_heard": engine.clips_heard})
+
+
+async def _models(request: web.Request) -> web.Response:
+    model = {"id": request.app[ENGINE].name, "object": "model", "created": 0}
+    details = {"owned_by": "earpiece", "audio_window_seconds": WINDOW_SECONDS}
+    return web.json_response({"object": "list", "data": [model | details]})
+
+
+async def _transcriptions(request: web.Request) -> web.StreamResponse:
+    return await transcribe(request, "transcribe")
+
+
+async def _translations(request: web.Request) -> web.StreamResponse:
+    return await transcribe(request, "translate")
+
+
+@web.middleware
+async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except GatewayError as error:
+        return web.json_response(error.body(), status=error.status)
+    except web.HTTPClientError as error:
+        refusal = BadRequest(f"{error.reason}: {request.method} {request.path}")
+        return web.json_response(refusal.body(), status=error.status)
+    except ConnectionError:
+        return web.Response(status=HungUp.status)
