@@ -1,0 +1,16 @@
+# Its OpenAI-compatible API. It removes audio and answers the rest, so it must never be sent any.
+base_url: https://api.anthropic.com/v1
+hosts: [api.anthropic.com]
+key_variables: [ANTHROPIC_API_KEY]
+routes:
+  chat:
+    fields: [  # it ignores the others, response_format among them
+      model, messages, max_completion_tokens, max_tokens, n, parallel_tool_calls, stop, stream,
+      stream_options, temperature, thinking, tool_choice, tools, top_p]
+    values:
+      n: {max: 1}
+      temperature: {cap: 1}
+      stop: {no_blanks: true}
+sources:
+  - https://anthropic.mintlify.app/en/api/openai-sdk
+  - https://docs.claude.com/fr/api/openai-sdk

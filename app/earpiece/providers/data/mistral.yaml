@@ -1,0 +1,38 @@
+base_url: https://api.mistral.ai/v1
+hosts: [api.mistral.ai, api.eu.mistral.ai, api.us.mistral.ai]
+key_variables: [MISTRAL_API_KEY]
+routes:
+  chat:
+    fields: [
+      model, messages, frequency_penalty, guardrails, logprobs, metadata, min_tokens, n,
+      parallel_tool_calls, prediction, presence_penalty, prompt_cache_key, prompt_logprobs,
+      prompt_mode, reasoning_effort, repetition_penalty, response_format, safe_prompt,
+      service_tier, stop, stream, temperature, tool_choice, tools, top_k, top_logprobs, top_p,
+      top_prompt_logprobs, watermarking]
+    renames: {seed: random_seed, max_completion_tokens: max_tokens}
+    nulls: false
+    values:
+      top_p: {becomes: 1, when: {temperature: 0}}  # any other gets 400, and has no effect
+    message_keys:
+      user: []
+      assistant: [prefix, tool_calls]
+      tool: [name, tool_call_id]
+    audio:
+      shape: input_audio_string
+      formats: [wav, mp3]
+      chunk_seconds: 2400  # about what Voxtral's 32k context holds; unconfirmed
+  embeddings:
+    fields: [model, input, encoding_format, metadata, output_dtype]
+    renames: {dimensions: output_dimension}
+  transcriptions:
+    fields: [
+      file, model, context_bias, diarize, language, speaker_references, stream, temperature,
+      timestamp_granularities]
+    audio:
+      formats: [wav, mp3]
+      chunk_seconds: 3600  # an estimate of what fits in 65,536 tokens with its text
+sources:
+  - https://github.com/mistralai/client-python (3.12.0)
+  - https://docs.mistral.ai/studio/audio/specs-and-limits/limits
+  - https://github.com/matthiasn/lotti/pull/3463
+  - https://github.com/devoxx/DevoxxGenieIDEAPlugin/issues/338

@@ -1,0 +1,15 @@
+# Any other server: OpenAI's fields as they are, and no assumption about the model's window.
+routes:
+  chat:
+    audio: {shape: input_audio, formats: [wav, mp3], chunk_seconds: 30}
+  completions: true
+  responses: true
+  embeddings: true
+  transcriptions: &speech
+    response_formats: [json, verbose_json]
+    audio: {formats: [wav, mp3], chunk_seconds: 30}
+  translations: *speech
+  tokenize: {fields: [all]}  # not OpenAI's, but many such servers have it
+  detokenize: {fields: [all]}
+sources:
+  - https://github.com/openai/openai-python (3.76.1)

@@ -1,0 +1,38 @@
+base_url: https://openrouter.ai/api/v1
+hosts: [openrouter.ai]
+key_variables: [OPENROUTER_API_KEY]
+routes:
+  chat:
+    fields: [
+      model, messages, cache_control, debug, deferred_tools, frequency_penalty, image_config,
+      logit_bias, logprobs, max_completion_tokens, max_tokens, metadata, min_p, modalities, models,
+      parallel_tool_calls, plugins, prediction, presence_penalty, prompt_cache_key,
+      prompt_cache_options, provider, reasoning, reasoning_effort, repetition_penalty,
+      response_format, seed, service_tier, session_id, stop, stop_server_tools_when, stream,
+      stream_options, temperature, tool_choice, tools, top_a, top_k, top_logprobs, top_p, trace,
+      user]
+    message_keys:
+      assistant: [audio, images, name, reasoning, reasoning_details, refusal, tool_calls]
+    audio:
+      shape: input_audio
+      formats: [wav, mp3, flac, m4a, ogg, aiff, aac]  # subject to the provider behind it
+    cases:
+      - {models: ["openai/*", "mistralai/*"], audio: {formats: [wav, mp3]}}
+      - {models: ["openai/*audio*"], allow: [audio]}
+  completions:
+    allow: [min_p, models, provider, repetition_penalty, top_a, top_k]
+    deny: [best_of, n]
+  responses:
+    allow: [models, plugins, provider, session_id, top_k]
+  embeddings:
+    allow: [input_type, provider]
+  transcriptions:
+    upload: json
+    fields: [
+      model, diarize, keyterms, language, provider, response_format, session_id, temperature,
+      timestamp_granularities, trace, user]
+    response_formats: [json, verbose_json]
+    audio: {formats: [wav, mp3, flac, m4a, ogg, webm, aac]}
+sources:
+  - https://github.com/OpenRouterTeam/python-sdk (1.3.84)
+  - https://openrouter.ai/docs/guides/overview/multimodal/audio.md

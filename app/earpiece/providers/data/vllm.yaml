@@ -1,0 +1,30 @@
+self_hosted: true
+base_url: http://127.0.0.1:8000/v1
+hosts: []
+routes:
+  chat: &chat
+    fields: [all]
+    constraints: structured_outputs
+    audio:
+      shape: audio_url
+      formats: [wav, mp3, flac, ogg, webm, m4a]
+      chunk_seconds: 30  # Qwen2-Audio and Whisper's encoder hear no more
+      max_bytes: 26214400  # VLLM_MAX_AUDIO_CLIP_FILESIZE_MB
+      takes_urls: true
+      keeps_uuid: true
+  completions: &text {fields: [all], constraints: structured_outputs}
+  responses: *text
+  embeddings: {fields: [all], constraints: as_sent}
+  transcriptions: &speech
+    fields: [all]
+    response_formats: [json, verbose_json]  # it answers `text` with JSON
+    audio:
+      formats: [wav, mp3, flac, ogg, webm, m4a, aac]
+      chunk_seconds: 30
+      max_bytes: 26214400
+  translations: *speech
+  tokenize: {<<: *chat, constraints: as_sent}
+  detokenize: {fields: [all]}
+sources:
+  - vLLM 0.32.0, its request types and recorded replies
+  - https://github.com/vllm-project/vllm/blob/01388347a26cebe6c66c85f4dbcaf9e2d508c423/docs/features/multimodal_inputs.md

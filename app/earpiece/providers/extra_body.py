@@ -1,0 +1,53 @@
+"""A literal `extra_body`, as sent by clients that don't merge it in the way of OpenAI's SDK."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from earpiece.errors import BadRequest
+from earpiece.providers.changes import conflict, label
+from earpiece.providers.fields import same
+from earpiece.providers.rules import Rules
+
+# The gateway has acted on these by now: it has routed, found the audio and chosen how to reply.
+_SETTLED = frozenset({"earpiece", "file", "input", "messages", "metadata", "model", "stream"})
+
+
+def lift(body: Mapping[str, Any], rules: Rules) -> tuple[dict[str, Any], list[str]]:
+    """A copy of the body with what `extra_body` held at its top level, and the names that moved."""
+    fields, kept, moved = dict(body), {}, []
+    for name, value in _take(fields, rules).items():
+        if name in rules.extra_body_keys:
+            kept[name] = value
+        elif value is None or same(fields.get(name), value):
+            continue
+        elif fields.get(name) is not None:
+            raise conflict(f"extra_body.{name}", name)
+        elif _is_settled(name, rules):
+            place = label(f"extra_body.{name}")
+            raise BadRequest(f"Move '{place}' to the top level of the request.", param=place)
+        else:
+            fields[name] = value
+            moved.append(name)
+    if kept:
+        fields["extra_body"] = kept
+    return fields, moved
+
+
+def _is_settled(name: str, rules: Rules) -> bool:
+    return name in _SETTLED or name == "extra_body" or (rules.is_form and name == "response_format")
+
+
+def _take(fields: dict[str, Any], rules: Rules) -> dict[str, Any]:
+    extra = fields.pop("extra_body", None)
+    if isinstance(extra, str):
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+            extra = msgspec.json.decode(extra or "null")
+    if not isinstance(extra, dict | None):
+        raise BadRequest("'extra_body' must be a JSON object.", param="extra_body")
+    # A form spells an object's members as extra_body[top_k].
+    spelled = [name for name in fields if name.startswith("extra_body[")] if rules.is_form else []
+    members = {n.removeprefix("extra_body[").replace("]", "", 1): fields.pop(n) for n in spelled}
+    return {**(extra or {}), **members}

@@ -1,0 +1,63 @@
+"""What each request field does, and which of its values ask for nothing: see `fields.yaml`."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from earpiece.providers.files import FOLDER, read_yaml
+from earpiece.providers.schema import Route
+
+
+class Kind(NamedTuple):
+    effect: Literal["meaning", "other", "none"] = "other"
+    neutral: tuple[Any, ...] = ()
+    vllm_only: bool = False
+
+    def is_neutral(self, value: Any) -> bool:
+        return value is None or any(same(value, neutral) for neutral in self.neutral)
+
+
+UNKNOWN = Kind()
+
+
+def same(one: Any, other: Any) -> bool:
+    """Equality as JSON sees it: 1 is 1.0, but it is not `true`."""
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+def from_form(value: Any) -> Any:
+    """What a form's string stands for: "0.5" is a number, and "False" a boolean."""
+    if isinstance(value, str) and len(value) <= 32:
+        with suppress(msgspec.DecodeError, UnicodeError):
+            return msgspec.json.decode(value.lower()) if value else None
+    return value
+
+
+@cache
+def kinds(route: Route) -> Mapping[str, Kind]:
+    """A field that strays onto a route that lacks it is judged as it would be in chat."""
+    found = {} if route == "chat" else dict(kinds("chat"))
+    for origin, groups in _table()["routes"][route].items():
+        for effect, fields in groups.items():
+            for name, neutral in fields.items():
+                found[name] = Kind(effect, tuple(neutral), origin == "vllm")
+    return found
+
+
+@cache
+def openai_fields(route: Route) -> frozenset[str]:
+    groups = _table()["routes"][route].get("openai", {})
+    return frozenset(name for fields in groups.values() for name in fields)
+
+
+@cache
+def openai_message_keys() -> Mapping[str, frozenset[str]]:
+    return {role: frozenset(keys) for role, keys in _table()["message_keys"].items()}
+
+
+@cache
+def _table() -> Any:
+    return read_yaml(FOLDER / "fields.yaml")

@@ -1,0 +1,138 @@
+"""What a provider's entry may say. Built-in entries and users' own are read by this one schema."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+
+from earpiece.providers.urls import check_host_pattern, check_url
+from earpiece.settings.model import MIN_CHUNK_SECONDS, Names, Section
+
+Route = Literal[
+    "chat",
+    "completions",
+    "responses",
+    "embeddings",
+    "transcriptions",
+    "translations",
+    "tokenize",
+    "detokenize",
+]
+Shape = Literal["input_audio", "input_audio_data_uri", "input_audio_string", "audio_url"]
+Format = Literal["wav", "mp3", "flac", "ogg", "webm", "m4a", "aac", "aiff", "caf", "wma", "amr"]
+Constraints = Literal["response_format", "structured_outputs", "as_sent"]
+
+
+def _has_wav(formats: list[Format]) -> list[Format]:
+    if "wav" not in formats:
+        raise ValueError("must include wav, which is what other audio is converted to")
+    return formats
+
+
+def _switch(value: Any) -> Any:
+    """Lets `false` switch a section off, and `true` switch it on with its defaults."""
+    return {"enabled": value} if isinstance(value, bool) else value
+
+
+Hosts = Annotated[Names, AfterValidator(lambda hosts: [check_host_pattern(h) for h in hosts])]
+Url = Annotated[str, AfterValidator(check_url)]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+
+
+class AudioEntry(Section):
+    enabled: bool = True
+    shape: Shape | None = None
+    formats: Annotated[list[Format], AfterValidator(_has_wav)] | None = None
+    chunk_seconds: Annotated[float, Field(ge=MIN_CHUNK_SECONDS)] | None = None
+    max_bytes: PositiveInt | None = None
+    max_request_bytes: PositiveInt | None = None
+    max_clips: PositiveInt | None = None
+    takes_urls: bool | None = None
+    roles: Names | None = None
+    keeps_uuid: bool | None = None
+    sample_rate: Literal[16000] | None = None
+
+
+class ValueRule(Section):
+    """Which values of an allowed field the provider takes, and what stands in for the others."""
+
+    needs: dict[str, Any] = {}
+    """The field goes only when these other fields have these values."""
+    max: float | None = None
+    """The largest number, or the longest list, that goes."""
+    cap: float | None = None
+    """A larger number is lowered to this."""
+    no_blanks: bool = False
+    """Strings that hold only white space are taken out."""
+    omit_neutral: bool = False
+    """A value that asks for nothing is left out."""
+    becomes: Any = None
+    """The value to send, whatever was given, if `when` holds."""
+    when: dict[str, Any] = {}
+    count_from: str | None = None
+    """The provider wants a count in place of `true`, and this field holds it."""
+
+
+class RuleSet(Section):
+    """One layer of a route's rules. What it leaves out stays as the layers before it had it."""
+
+    fields: Names | None = None
+    """The allow-list. `openai` in it stands for OpenAI's fields, and `all` for any field."""
+    allow: Names = []
+    deny: Names = []
+    renames: dict[str, str] = {}
+    values: dict[str, ValueRule] = {}
+    message_keys: dict[str, Names] = {}
+    extra_body_keys: Names | None = None
+    constraints: Constraints | None = None
+    nulls: bool | None = None
+    audio: Annotated[AudioEntry | None, BeforeValidator(_switch)] = None
+    stream_only: bool | None = None
+    upload: Literal["multipart", "json"] | None = None
+    response_formats: Names | None = None
+
+
+class Case(RuleSet):
+    """Rules for some models or hosts only."""
+
+    models: Names = ["*"]
+    hosts: Hosts = []
+
+
+class RouteEntry(RuleSet):
+    enabled: bool = True
+    cases: list[Case] = []
+
+
+RouteOrOff = Annotated[RouteEntry | None, BeforeValidator(_switch)]
+
+
+class Routes(Section):
+    chat: RouteOrOff = None
+    completions: RouteOrOff = None
+    responses: RouteOrOff = None
+    embeddings: RouteOrOff = None
+    transcriptions: RouteOrOff = None
+    translations: RouteOrOff = None
+    tokenize: RouteOrOff = None
+    detokenize: RouteOrOff = None
+
+
+class Poll(Section):
+    url: Annotated[Url, Field(pattern=r"\{id\}")]
+    header: HeaderName
+
+
+class Entry(Section):
+    extends: str | None = None
+    self_hosted: bool = False
+    base_url: Url | None = None
+    base_path: Annotated[str, Field(pattern=r"^/\S*[^/\s]$")] | None = None
+    hosts: Hosts = []
+    key_variables: Names = []
+    key_header: HeaderName | None = None
+    """A header that takes the bare key. Unset: `Authorization: Bearer`."""
+    poll: Poll | None = None
+    routes: Routes = Routes()
+    tried: str | None = None
+    """What it was run against. Unset: it follows only its sources."""
+    sources: list[str] = []
