@@ -1,0 +1,147 @@
+"""The journal's SQLite file: its layout, its format version, and how it is opened."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from earpiece.errors import UsageError
+from earpiece.records import FORMAT
+
+FILE_NAME = "journal.sqlite3"
+LOCK_WAIT_SECONDS = 5.0
+_APPLICATION_ID = int.from_bytes(b"Earp")
+
+# A lane holds what one process wrote to one run, numbered from 1. No process ever adds to
+# another's lane, so (token, number) names an entry everywhere, even in a copy of this file.
+_TABLES = (
+    """CREATE TABLE lanes (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        token TEXT NOT NULL DEFAULT (lower(hex(randomblob(8)))),
+        run TEXT NOT NULL,
+        writer TEXT NOT NULL,
+        last INTEGER NOT NULL DEFAULT 0,     -- the newest entry's number
+        shipped INTEGER NOT NULL DEFAULT 0,  -- Redis's mark, as last seen
+        dropped INTEGER NOT NULL DEFAULT 0,  -- entries up to here are trimmed or deleted
+        updated REAL NOT NULL DEFAULT 0,     -- when the newest entry was written
+        late REAL NOT NULL DEFAULT 0,        -- when old entries were last shipped
+        UNIQUE (run, writer))""",
+    """CREATE TABLE entries (
+        id INTEGER PRIMARY KEY,              -- lane << 32 | number
+        written REAL NOT NULL,
+        json TEXT NOT NULL)""",
+    """CREATE TABLE deletions (
+        run TEXT PRIMARY KEY,
+        stamp REAL NOT NULL                  -- when the run was last deleted, by Redis's clock
+    )""",
+    """CREATE TABLE garbage (                -- ranges of entries.id that are still to be erased
+        low INTEGER NOT NULL,
+        high INTEGER NOT NULL)""",
+)
+
+
+class Database:
+    """One connection, for one thread at a time."""
+
+    def __init__(self, folder: Path, *, inline: bool = False) -> None:
+        """With `inline` it suits an event loop: it never waits for a lock or for the disk."""
+        self.path = folder.expanduser() / FILE_NAME
+        self._inline = inline
+        self._open()
+
+    def close(self) -> None:
+        self.sql.close()
+
+    def was_replaced(self) -> bool:
+        """Whether somebody removed or swapped the file while it was open."""
+        try:
+            return self.path.stat().st_ino != self._inode
+        except FileNotFoundError:
+            return True
+
+    def follow(self) -> None:
+        """Moves on to the file that has the journal's name now, making it if need be."""
+        if self.was_replaced():
+            self.close()
+            self._open()
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        self.sql.execute("BEGIN IMMEDIATE")
+        with self.sql:
+            yield self.sql
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        self.sql.execute("BEGIN")
+        with self.sql:
+            yield
+
+    def _open(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.sql = sqlite3.connect(
+            self.path, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+        self._inode = self.path.stat().st_ino
+
+    def _prepare(self) -> None:
+        if self._is_new():
+            self._create()
+        self.sql.execute("PRAGMA wal_autocheckpoint = 0")
+        self.sql.execute("PRAGMA secure_delete = FAST")
+        # A commit needs no fsync to outlive its process. Checkpoints do sync, and always truncate
+        # the log, so a power cut costs the last entries and not the file.
+        self.sql.execute(f"PRAGMA synchronous = {'OFF' if self._inline else 'NORMAL'}")
+        if self._inline:
+            self.sql.execute("PRAGMA busy_timeout = 0")
+
+    def _is_new(self) -> bool:
+        application, version, tables = self.sql.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and application != _APPLICATION_ID:
+            raise UsageError(
+                f"{self.path} is another program's database. Move it, or set another data_dir."
+            )
+        if version > FORMAT:
+            raise UsageError(
+                f"{self.path} has format {version}, and this Earpiece reads up to format {FORMAT}."
+                " Upgrade Earpiece, or set another data_dir."
+            )
+        return not tables
+
+    def _create(self) -> None:
+        # Changing the journal mode does not wait for its lock, and workers all start at once.
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            try:
+                self.sql.executescript(
+                    "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"
+                )
+                break
+            except sqlite3.OperationalError as error:
+                if not is_busy(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        with self.writing() as sql:
+            if self._is_new():
+                for table in _TABLES:
+                    sql.execute(table)
+                sql.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                sql.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def log_bytes(self) -> int:
+        with suppress(FileNotFoundError):
+            return self.path.with_name(f"{FILE_NAME}-wal").stat().st_size
+        return 0
+
+
+def is_busy(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")

@@ -1,0 +1,194 @@
+"""What can be written to the journal, read from it and dropped from it.
+
+Many rows always move in one statement. sqlite3 gives up the GIL for each row that it returns or
+takes, and a thread beside a busy event loop can wait 5 ms each time to get it back.
+"""
+
+import json
+import time
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from earpiece.records import Entry
+from earpiece.store.database import Database
+
+_ROWS_PER_INSERT = 2000
+_encode = msgspec.json.Encoder().encode
+
+
+class Lane(msgspec.Struct, array_like=True, frozen=True):
+    """A row of the table `lanes`, with the last deletion of its run that the journal knows of."""
+
+    id: int
+    token: str
+    run: str
+    last: int
+    shipped: int
+    dropped: int
+    stamp: float
+
+
+class Batch(NamedTuple):
+    """Consecutive entries of one lane."""
+
+    first: int
+    last: int
+    newest: float  # when the last was written
+    lines: bytes
+
+
+def storable(text: str) -> str:
+    """`text` without lone surrogates, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _json_array(entries: Sequence[Entry]) -> str:
+    try:
+        return _encode(entries).decode()
+    except UnicodeEncodeError:
+        return storable(json.dumps(msgspec.to_builtins(entries), ensure_ascii=False))
+
+
+class Journal(Database):
+    def append(self, writer: str, entries: Iterable[Entry]) -> None:
+        """Commits all the entries, or none."""
+        by_run: dict[str, list[Entry]] = {}
+        for entry in entries:
+            by_run.setdefault(entry.run, []).append(entry)
+        with self.writing():
+            now = time.time()
+            for run, added in by_run.items():
+                self._extend(storable(run), writer, added, now)
+
+    def _extend(self, run: str, writer: str, entries: list[Entry], now: float) -> None:
+        execute, names = self.sql.execute, (run, writer)
+        row = execute("SELECT id, last FROM lanes WHERE run = ? AND writer = ?", names).fetchone()
+        if row is None:
+            row = execute("INSERT INTO lanes (run, writer) VALUES (?, ?)", names).lastrowid, 0
+        lane, last = row
+        for start in range(0, len(entries), _ROWS_PER_INSERT):
+            execute(
+                "INSERT INTO entries SELECT ? + key, ?, value FROM json_each(?)",
+                (
+                    lane << 32 | last + start + 1,
+                    now,
+                    _json_array(entries[start : start + _ROWS_PER_INSERT]),
+                ),
+            )
+        execute(
+            "UPDATE lanes SET last = ?, updated = ? WHERE id = ?", (last + len(entries), now, lane)
+        )
+
+    def lanes(self, run: str) -> list[Lane]:
+        return self._lanes("run = ?", run)
+
+    def unshipped(self) -> list[Lane]:
+        return self._lanes("last > max(shipped, dropped)")
+
+    def _lanes(self, condition: str, *values: object) -> list[Lane]:
+        rows = self.sql.execute(
+            "SELECT id, token, run, last, shipped, dropped, coalesce(stamp, 0)"
+            f" FROM lanes LEFT JOIN deletions USING (run) WHERE {condition}",
+            values,
+        )
+        return [Lane(*row) for row in rows]
+
+    def backlog(self) -> int:
+        query = "SELECT total(last - max(shipped, dropped)) FROM lanes"
+        return int(self.sql.execute(query).fetchone()[0])
+
+    def runs(self) -> dict[str, float]:
+        """The runs that have entries here, each with the time of its last."""
+        query = "SELECT run, max(updated) FROM lanes WHERE last > dropped GROUP BY run"
+        return dict(self.sql.execute(query))
+
+    def known_runs(self) -> list[str]:
+        """Every run that was written or deleted here, the most recently touched first."""
+        rows = self.sql.execute(
+            "SELECT run FROM (SELECT run, updated FROM lanes UNION ALL SELECT * FROM deletions)"
+            " GROUP BY run ORDER BY max(updated) DESC"
+        )
+        return [run for (run,) in rows]
+
+    def stamps(self) -> dict[str, float]:
+        return dict(self.sql.execute("SELECT run, stamp FROM deletions"))
+
+    def stamp(self, run: str) -> float:
+        row = self.sql.execute("SELECT stamp FROM deletions WHERE run = ?", (run,)).fetchone()
+        return row[0] if row else 0.0
+
+    def read(self, lane: Lane, after: int, limit: int) -> Batch | None:
+        """Up to `limit` of the entries that are kept beyond the number `after`."""
+        base, after = lane.id << 32, max(after, lane.dropped)
+        first, last, newest, lines = self.sql.execute(
+            "SELECT min(id), max(id), max(written), CAST(group_concat(json, char(10)) AS BLOB)"
+            " FROM (SELECT * FROM entries WHERE id > ? AND id <= ? ORDER BY id)",
+            (base + after, base + min(after + limit, lane.last)),
+        ).fetchone()
+        return Batch(first - base, last - base, newest, lines) if lines else None
+
+    def written_by(self, lane: Lane, moment: float) -> int:
+        """The number of the lane's last entry that was written at or before `moment`."""
+
+        def written(number: int) -> float:
+            query = "SELECT written FROM entries WHERE id = ?"
+            row = self.sql.execute(query, (lane.id << 32 | number,)).fetchone()
+            return row[0] if row else 0.0
+
+        kept = range(lane.dropped + 1, lane.last + 1)
+        return lane.dropped + bisect_right(kept, moment, key=written)
+
+    def set_shipped(self, lane: Lane, mark: int, *, late: bool = False) -> None:
+        """`late` says that old entries went just now, so their time in the journal starts anew."""
+        self.sql.execute(
+            "UPDATE lanes SET shipped = min(?, last), late = max(late, ?) WHERE id = ?",
+            (mark, time.time() if late else 0, lane.id),
+        )
+
+    def trim(self, before: float) -> None:
+        """Drops what was shipped before that time."""
+        due = "shipped > dropped AND late <= ?"
+        for seen in self._lanes(due, before):
+            if (number := self.written_by(seen, before)) > seen.dropped:
+                with self.writing():
+                    for lane in self._lanes(f"id = ? AND {due}", seen.id, before):
+                        self._drop(lane, min(number, lane.shipped))
+
+    def delete(self, run: str) -> None:
+        with self.writing():
+            for lane in self.lanes(run):
+                self._remove(lane)
+
+    def expire(self, before: float) -> None:
+        """Deletes the runs that have had no entry since that time."""
+        idle = "run IN (SELECT run FROM lanes GROUP BY run HAVING max(updated) < ?)"
+        with self.writing():
+            for lane in self._lanes(idle, before):
+                self._remove(lane)
+
+    def apply_deletion(self, run: str, stamp: float, moment: float) -> None:
+        """Follows a deletion in Redis, which happened at `moment` by this machine's clock."""
+        with self.writing() as sql:
+            if stamp <= self.stamp(run):
+                return
+            sql.execute("REPLACE INTO deletions VALUES (?, ?)", (run, stamp))
+            sql.execute("UPDATE lanes SET shipped = 0 WHERE run = ?", (run,))
+            for lane in self.lanes(run):
+                if (number := self.written_by(lane, moment)) == lane.last:
+                    self._remove(lane)
+                else:
+                    self._drop(lane, number)
+
+    def _remove(self, lane: Lane) -> None:
+        self._drop(lane, lane.last)
+        self.sql.execute("DELETE FROM lanes WHERE id = ?", (lane.id,))
+
+    def _drop(self, lane: Lane, number: int) -> None:
+        """Hides entries up to `number` at once. `upkeep.sweep` erases them, a few at a time."""
+        if number > lane.dropped:
+            ids = (lane.id << 32 | lane.dropped + 1, lane.id << 32 | number)
+            self.sql.execute("INSERT INTO garbage VALUES (?, ?)", ids)
+            self.sql.execute("UPDATE lanes SET dropped = ? WHERE id = ?", (number, lane.id))

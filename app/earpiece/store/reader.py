@@ -1,0 +1,163 @@
+"""Reads runs back, from Redis and the journal as if they were one. Synchronous."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from earpiece.errors import Unavailable
+from earpiece.settings.model import Settings
+from earpiece.store.journal import Journal, Lane, storable
+from earpiece.store.store import open_streams
+
+if TYPE_CHECKING:
+    from earpiece.store.streams import Slice, Streams
+
+T = TypeVar("T")
+
+_PAGE = 10_000
+_REDIS_PAGE = 2500  # Redis serves nobody else while it gathers a page
+_SLOW_SECONDS = 0.2
+
+
+class RunInfo(NamedTuple):
+    run: str
+    updated: float
+
+
+class Runs(NamedTuple):
+    runs: list[RunInfo]  # newest first
+    partial: bool
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """Both stores give a lane's entries in order, so one number per lane says what was read."""
+
+    seen: dict[str, int] = field(default_factory=dict)
+    position: str = "-"  # in the Redis stream
+    stamp: float = 0  # of the run's last deletion
+    local: frozenset[str] = frozenset()  # lanes that were read from the journal
+    has_gap: bool = False  # trimmed entries were passed over while Redis was down
+
+
+class Page(NamedTuple):
+    entries: list[bytes]
+    cursor: Cursor
+    more: bool
+    reset: bool  # forget all that was read before this page
+    partial: bool  # Redis is down
+
+
+class Reader:
+    def __init__(self, settings: Settings) -> None:
+        self._journal = Journal(settings.data_dir)
+        self._streams = open_streams(settings)
+        self._closed = threading.Event()
+        self._probe: threading.Thread | None = None
+
+    def close(self) -> None:
+        self._closed.set()
+        self._journal.close()
+        if self._streams:
+            self._streams.close()
+
+    def runs(self) -> Runs:
+        self._journal.follow()
+        local = self._journal.runs()
+        merged = self._ask_redis(lambda streams: self._merge_runs(streams, local))
+        found = [RunInfo(*item) for item in (local if merged is None else merged).items()]
+        found.sort(key=lambda info: info.updated, reverse=True)
+        return Runs(found, partial=merged is None and self._streams is not None)
+
+    def _merge_runs(self, streams: "Streams", local: dict[str, float]) -> dict[str, float]:
+        states, stamps = streams.runs(), self._journal.stamps()
+        states |= streams.states([run for run in local if run not in states])
+        merged = {}
+        for run, state in states.items():
+            stamp, here = stamps.get(run, 0), local.get(run, 0)
+            if here and state.stamp > stamp and here <= state.stamp - streams.clock(run).ahead:
+                here = 0
+            there = state.updated if state.stamp >= stamp else None
+            if here or there is not None:
+                merged[run] = max(here, there or 0)
+        return merged
+
+    def read(self, run: str, cursor: Cursor | None = None) -> Page:
+        """The next entries. Between resets each comes exactly once, in no promised order."""
+        self._journal.follow()
+        # The journal is frozen before Redis is asked, so no entry can slip from one to the other.
+        with self._journal.snapshot():
+            page = self._read_on(storable(run), cursor or Cursor())
+        return page or self.read(run)._replace(reset=True)
+
+    def _read_on(self, run: str, cursor: Cursor) -> Page | None:
+        """None if what the cursor has read no longer holds."""
+        stamp, lanes = self._journal.stamp(run), self._journal.lanes(run)
+        remote = self._ask_redis(lambda streams: self._slice(streams, run, cursor, stamp, lanes))
+        stamp = remote.stamp if remote else max(stamp, cursor.stamp)
+        if cursor.seen and (
+            stamp != cursor.stamp
+            or not cursor.local <= {lane.token for lane in lanes}
+            or (remote and (cursor.has_gap or not remote.position))
+        ):
+            return None
+        cursor = replace(cursor, stamp=stamp)
+        if not remote:
+            return self._from_journal(lanes, cursor, partial=self._streams is not None)
+        cursor = replace(cursor, seen=remote.seen, position=remote.position)
+        if remote.more:
+            return Page(remote.entries, cursor, more=True, reset=False, partial=False)
+        page = self._from_journal(lanes, cursor, partial=False)
+        return page._replace(entries=remote.entries + page.entries)
+
+    def _slice(
+        self, streams: "Streams", run: str, cursor: Cursor, stamp: float, lanes: list[Lane]
+    ) -> "Slice | None":
+        """Reads Redis in the moments, too, when only one side knows of a deletion."""
+        found = streams.read(run, cursor.position, cursor.seen, _REDIS_PAGE)
+        if found.stamp < stamp:
+            return None
+        if found.stamp > stamp and lanes:
+            moment = found.stamp - streams.clock(run).ahead
+            for lane in lanes:
+                deleted = self._journal.written_by(lane, moment)
+                if deleted > max(lane.dropped, found.seen.get(lane.token, 0)):
+                    found.seen[lane.token] = deleted
+        return found
+
+    def _from_journal(self, lanes: list[Lane], cursor: Cursor, *, partial: bool) -> Page:
+        entries: list[bytes] = []
+        seen, local, has_gap = dict(cursor.seen), set(cursor.local), cursor.has_gap
+        for lane in lanes:
+            after, room = seen.get(lane.token, 0), _PAGE - len(entries)
+            if after < lane.last and (batch := self._journal.read(lane, after, room)):
+                entries += batch.lines.split(b"\n")
+                has_gap |= partial and batch.first > after + 1
+                seen[lane.token] = batch.last
+                local.add(lane.token)
+        cursor = replace(cursor, seen=seen, local=frozenset(local), has_gap=has_gap)
+        return Page(entries, cursor, more=len(entries) == _PAGE, reset=False, partial=partial)
+
+    def _ask_redis(self, question: Callable[["Streams"], T]) -> T | None:
+        """None without Redis. One that hangs costs one time-out, and is then watched from aside."""
+        if not self._streams or (self._probe and self._probe.is_alive()):
+            return None
+        started = time.monotonic()
+        try:
+            return question(self._streams)
+        except Unavailable:
+            if time.monotonic() - started > _SLOW_SECONDS:
+                self._probe = threading.Thread(
+                    target=self._watch, args=[self._streams], daemon=True
+                )
+                self._probe.start()
+            return None
+
+    def _watch(self, streams: "Streams") -> None:
+        while not self._closed.wait(_SLOW_SECONDS):
+            with suppress(Unavailable):
+                return streams.ping()
+        return None

@@ -1,0 +1,152 @@
+"""Moves the journal's entries to Redis, and keeps checking that Redis still has them.
+
+Every worker runs one, on the whole journal. An append is idempotent, so they need no leader, and
+what a dead worker left behind is shipped like anything else.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from earpiece.errors import Unavailable
+from earpiece.store.chore import Chore, Every, often_enough_for
+from earpiece.store.journal import Journal, Lane
+from earpiece.store.streams import State, Streams
+
+log = logging.getLogger(__name__)
+
+_BATCH = 1000
+_BATCHES_PER_TURN = 10  # then other lanes get theirs, so a backlog does not hold up live runs
+_RUNS_PER_CHECK = 50
+_LATE_SECONDS = 60
+
+
+class Shipper(Chore):
+    def __init__(
+        self, journal: Journal, streams: Streams, keep_seconds: float, retention: float | None
+    ) -> None:
+        super().__init__(journal)
+        self.backlog = journal.backlog()
+        self.redis_up = False
+        self._streams = streams
+        self._keep, self._retention = keep_seconds, retention
+        self._spot_check = Every(1)
+        self._trim = often_enough_for(keep_seconds)
+        self._expiry = often_enough_for(retention or 0)
+        self._unchecked: deque[str] = deque()
+
+    def step(self) -> None:
+        self.backlog = self.journal.backlog()
+        try:
+            self._check()
+            self._ship()
+            self._tidy()
+        except Unavailable as error:
+            if self.redis_up or not self.stepped.is_set():
+                log.warning("Records wait in the journal. %s", error)
+            self.redis_up = False
+        else:
+            self._note_up()
+
+    def _note_up(self) -> None:
+        if not self.redis_up:
+            log.info("Records go to Redis at %s.", self._streams.address)
+        self.redis_up = True
+
+    def _check(self) -> None:
+        """Compares some runs with Redis each second, and all of them on any sign of a loss."""
+        doubt = not self.redis_up or self.stopping.is_set()
+        if doubt or self._spot_check.due():
+            self._streams.ping()
+            runs = self.journal.known_runs()
+            if doubt or not self._reconcile(self._sample(runs)):
+                self._reconcile_all(runs)
+
+    def _sample(self, runs: list[str]) -> list[str]:
+        """The newest runs, which a Redis that falls behind loses first, and the others in turn."""
+        self._unchecked = self._unchecked or deque(runs[_RUNS_PER_CHECK:])
+        count = min(len(self._unchecked), _RUNS_PER_CHECK)
+        return list({*runs[:_RUNS_PER_CHECK], *(self._unchecked.popleft() for _ in range(count))})
+
+    def _reconcile_all(self, runs: list[str]) -> None:
+        for start in range(0, len(runs), 500):
+            self._reconcile(runs[start : start + 500])
+
+    def _reconcile(self, runs: Sequence[str]) -> bool:
+        """Brings the journal's and Redis's views of the runs together. True if they agreed."""
+        # The journal is read first, so that another worker's progress never looks like a loss.
+        local = {run: (self.journal.stamp(run), self.journal.lanes(run)) for run in runs}
+        states = self._streams.states(runs)
+        agreed = [self._reconcile_run(run, *local[run], states[run]) for run in runs]
+        unlisted = self._streams.list_runs([run for run in runs if states[run].updated])
+        return all(agreed) and not unlisted
+
+    def _reconcile_run(self, run: str, stamp: float, lanes: list[Lane], state: State) -> bool:
+        if state.stamp != stamp:
+            self._share_deletion(run, stamp, state.stamp)
+            return False
+        behind = [lane for lane in lanes if state.marks.get(lane.token, 0) < lane.shipped]
+        for lane in behind:
+            self._rewind(lane, state.marks.get(lane.token, 0))
+        return not behind
+
+    def _share_deletion(self, run: str, ours: float, theirs: float) -> None:
+        """Whichever side knows of the later deletion tells the other."""
+        if theirs > ours:
+            self.journal.apply_deletion(run, theirs, theirs - self._streams.clock(run).ahead)
+        elif self._streams.delete(run, ours):
+            for lane in self.journal.lanes(run):
+                self.journal.set_shipped(lane, 0)
+
+    def _rewind(self, lane: Lane, mark: int) -> None:
+        missing = lane.shipped - mark
+        kept = max(0, lane.shipped - max(mark, lane.dropped))
+        log.warning(
+            "Redis lacks %d entries of the run %r that it once had. The journal still keeps %d,"
+            " and sends them again.",
+            *(missing, lane.run, kept),
+        )
+        self.journal.set_shipped(lane, mark)
+
+    def _ship(self) -> None:
+        # Ends with a turn that left no lane behind; what arrived during that turn can wait a tick.
+        caught_up = False
+        while not caught_up and (lanes := self.journal.unshipped()):
+            self._streams.list_runs([lane.run for lane in lanes])
+            caught_up = all([self._ship_lane(lane) for lane in lanes])  # noqa: C419
+            self.backlog = self.journal.backlog()
+            self._note_up()
+
+    def _ship_lane(self, lane: Lane) -> bool:
+        """Sends some batches. True if that was all of the lane."""
+        mark, late = lane.shipped, False
+        for _ in range(_BATCHES_PER_TURN):
+            if not (batch := self.journal.read(lane, mark, _BATCH)):
+                break
+            stamp, mark = self._streams.append(lane, mark, batch)
+            if stamp != lane.stamp:
+                self._share_deletion(lane.run, lane.stamp, stamp)
+                return False
+            if mark < lane.shipped:
+                self._rewind(lane, mark)
+                return False
+            late = late or batch.newest < time.time() - _LATE_SECONDS
+        self.journal.set_shipped(lane, mark, late=late)
+        return batch is None
+
+    def _tidy(self) -> None:
+        if self._retention and self._expiry.due():
+            self._expire(self._retention)
+        if self._trim.due():
+            self._reconcile_all(list(self.journal.runs()))
+            self.journal.trim(time.time() - self._keep)
+
+    def _expire(self, retention: float) -> None:
+        before = time.time() - retention
+        for run, state in self._streams.runs().items():
+            if state.updated is not None and state.updated < before:
+                # Backdated, so that newer entries still waiting in some journal are not hit.
+                stamp = self._streams.clock(run).now - retention
+                if self._streams.delete(run, stamp, idle_since=before):
+                    self._share_deletion(run, 0, stamp)

@@ -1,0 +1,135 @@
+"""The gateway's side of the records: writing, deleting, health and rate limits."""
+
+import asyncio
+import logging
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from earpiece.errors import Unavailable, UsageError
+from earpiece.records import Entry
+from earpiece.settings.model import Settings
+from earpiece.store.journal import Journal, storable
+from earpiece.store.limits import LocalLimits, RedisLimits
+from earpiece.store.upkeep import Upkeep, sweep
+from earpiece.store.writer import JOURNAL_ERRORS, Writer
+
+if TYPE_CHECKING:
+    from earpiece.store.shipper import Shipper
+    from earpiece.store.streams import Streams
+
+log = logging.getLogger(__name__)
+
+_FIRST_CONTACT_SECONDS = 0.5
+_LAST_SHIPMENT_SECONDS = 10
+_SWEEP_SECONDS = 2
+
+
+class Health(NamedTuple):
+    backlog: int  # entries in the journal that are not yet in Redis
+    journal_error: str | None
+    unwritten: int  # entries that wait in memory because of that error
+    redis_up: bool | None  # None: no Redis is configured
+
+
+def open_streams(settings: Settings) -> "Streams | None":
+    url = settings.redis_url.get_secret_value() if settings.redis_url else ""
+    if not url.strip():
+        return None
+    from earpiece.store.streams import Streams  # importing redis takes a tenth of a second
+
+    return Streams(url)
+
+
+class Store:
+    """Lives in the gateway's event loop, one per worker."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._folder = settings.data_dir
+        self._local_limits = LocalLimits(self._folder)
+        self._redis_limits: RedisLimits | None = None
+        self._shipper: Shipper | None = None
+
+    async def start(self) -> None:
+        self._streams = open_streams(self._settings)
+        try:
+            await asyncio.to_thread(self._open)
+        except UsageError:
+            raise
+        except JOURNAL_ERRORS as error:
+            raise UsageError(
+                f"Cannot keep records in {self._folder.absolute()}: {error}."
+                " Set data_dir (--data-dir) to a folder on a local disk that can be written."
+            ) from None
+
+    def _open(self) -> None:
+        days = self._settings.retention_days
+        retention = days * 86400 if days else None
+        self._writer = Writer(self._folder)
+        # With Redis only the shipper can tell whether a run is idle on every replica.
+        self._upkeep = Upkeep(Journal(self._folder), None if self._streams else retention)
+        self._upkeep.start()
+        if self._streams:
+            from earpiece.store.shipper import Shipper
+
+            keep = self._settings.journal_keep_hours * 3600
+            self._redis_limits = RedisLimits(self._streams)
+            self._shipper = Shipper(Journal(self._folder), self._streams, keep, retention)
+            self._shipper.start()
+            self._shipper.stepped.wait(_FIRST_CONTACT_SECONDS)
+
+    async def close(self) -> None:
+        """Ships what is left, within a bounded time."""
+        await self._writer.close()
+        if self._shipper:
+            await asyncio.to_thread(self._shipper.stop, _LAST_SHIPMENT_SECONDS)
+            if left := self._shipper.backlog:
+                log.warning("%d entries are not in Redis yet. The next start sends them.", left)
+        await asyncio.to_thread(self._upkeep.stop, _SWEEP_SECONDS)
+        for part in (self._local_limits, self._redis_limits, self._streams):
+            if part:
+                part.close()
+
+    async def append(self, *entries: Entry) -> bool:
+        """Returns once they are committed, all or none.
+
+        False if the journal cannot be written. They are then kept in memory and tried again.
+        """
+        return await self._writer.write(entries)
+
+    async def delete_run(self, run: str) -> None:
+        if not await self._writer.write(()):
+            raise Unavailable(f"The run was not deleted: {self._writer.error}.")
+        try:
+            await asyncio.to_thread(self._delete, storable(run))
+        except (Unavailable, *JOURNAL_ERRORS) as error:
+            raise Unavailable(f"The run cannot be deleted now. Try again later. {error}") from None
+
+    def _delete(self, run: str) -> None:
+        with closing(Journal(self._folder)) as journal:
+            if self._streams:
+                clock = self._streams.clock(run)
+                stamp = max(clock.now, clock.stamp + 1e-6, journal.stamp(run) + 1e-6)
+                self._streams.delete(run, stamp)
+                journal.apply_deletion(run, stamp, clock.now - clock.ahead)
+            else:
+                journal.delete(run)
+            with suppress(*JOURNAL_ERRORS):  # the run is gone, and Upkeep erases what is left
+                sweep(journal, _SWEEP_SECONDS)
+
+    def health(self) -> Health:
+        shipper, error = self._shipper, self._writer.error
+        return Health(
+            backlog=shipper.backlog if shipper else 0,
+            journal_error=error,
+            unwritten=self._writer.unwritten if error else 0,
+            redis_up=shipper.redis_up if shipper else None,
+        )
+
+    async def take(self, name: str, per_minute: int) -> float:
+        """Counts a request against a key's limit: 0 if it may go, else the seconds to wait."""
+        wait = None
+        if self._redis_limits and self._shipper and self._shipper.redis_up:
+            wait = await self._redis_limits.take(name, per_minute)
+        # What Redis grants is counted here too, so that an outage brings no fresh allowance.
+        return wait or await self._local_limits.take(name, per_minute)

@@ -1,0 +1,145 @@
+"""Group commit: all that arrives in one turn of the event loop goes in one transaction."""
+
+import asyncio
+import logging
+import os
+import sqlite3
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+
+from earpiece.errors import UsageError
+from earpiece.records import Entry
+from earpiece.store.journal import Journal
+
+log = logging.getLogger(__name__)
+
+JOURNAL_ERRORS = (sqlite3.Error, OSError, UsageError)
+MOST_KEPT = 200_000
+_MOST_INLINE = 500
+_MOST_GROUPED = 5000
+_RETRY_SECONDS = 0.25
+
+# The entries of one `append`, and whoever waits for them.
+_Parcel = tuple[Sequence[Entry], asyncio.Future[bool]]
+
+
+class Writer:
+    """Commits in the event loop itself, which is cheapest, when that needs no waiting.
+
+    A large group, a lock held by somebody else or any error sends the work to a thread.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.error: str | None = None
+        self.unwritten = 0
+        self._lost = 0
+        self._name = os.urandom(8).hex()
+        self._patient = Journal(folder)
+        self._inline = Journal(folder, inline=True)
+        self._thread = ThreadPoolExecutor(1, "earpiece-writer")
+        self._queue: deque[_Parcel] = deque()
+        self._draining: asyncio.Task[None] | None = None
+
+    async def write(self, entries: Sequence[Entry]) -> bool:
+        """True once they are committed, False once that has failed. Cancelling does not undo it."""
+        done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        if self.error:
+            done.set_result(False)
+        elif not self._queue:
+            done.get_loop().call_soon(self._commit)
+        if not self.error or self._has_room(len(entries)):
+            self._queue.append((entries, done))
+            self.unwritten += len(entries)
+        return await done
+
+    async def close(self) -> None:
+        await self.write(())
+        if self._draining:
+            await asyncio.wait([self._draining], timeout=4 * _RETRY_SECONDS)
+        if self._draining:
+            self._draining.cancel()
+            lost = self.unwritten + self._lost
+            log.error("%d records and scores are lost: %s", lost, self.error)
+        self._thread.submit(self._inline.close)
+        await asyncio.wrap_future(self._thread.submit(self._patient.close))
+        self._thread.shutdown()
+
+    def _has_room(self, count: int) -> bool:
+        # The sender of a batch is told of the failure, so half the room is for single records.
+        if self.unwritten + count <= (MOST_KEPT if count == 1 else MOST_KEPT // 2):
+            return count > 0
+        if count and not self._lost:
+            log.error("Too many records wait for the journal. New ones are lost until it works.")
+        self._lost += count
+        return False
+
+    def _commit(self) -> None:
+        if self.unwritten <= _MOST_INLINE and self._commit_inline():
+            self._finish(len(self._queue))
+        else:
+            self._draining = asyncio.create_task(self._drain())
+
+    def _commit_inline(self) -> bool:
+        try:
+            if self._inline.was_replaced():
+                return False
+            self._inline.append(self._name, chain.from_iterable(p[0] for p in self._queue))
+        except JOURNAL_ERRORS:
+            return False
+        return True
+
+    async def _drain(self) -> None:
+        while self._queue:
+            group = self._next_group()
+            try:
+                await asyncio.wrap_future(self._thread.submit(self._commit_patiently, group))
+            except JOURNAL_ERRORS as error:
+                self._fail(error)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                self._finish(len(group))
+                self._recover()
+                if 0 < self.unwritten <= _MOST_INLINE and self._commit_inline():
+                    self._finish(len(self._queue))
+        self._draining = None
+
+    def _next_group(self) -> list[Sequence[Entry]]:
+        group, size = [], 0
+        for entries, _ in self._queue:
+            group.append(entries)
+            if (size := size + len(entries)) >= _MOST_GROUPED:
+                break
+        return group
+
+    def _commit_patiently(self, group: list[Sequence[Entry]]) -> None:
+        if self._inline.was_replaced():
+            log.warning("%s was removed or replaced while in use.", self._inline.path)
+        self._patient.follow()
+        self._inline.follow()
+        self._patient.append(self._name, chain.from_iterable(group))
+
+    def _finish(self, parcels: int) -> None:
+        for _ in range(parcels):
+            entries, done = self._queue.popleft()
+            self.unwritten -= len(entries)
+            _settle(done, True)
+
+    def _fail(self, error: Exception) -> None:
+        if self.error is None:
+            self.error = f"cannot write the journal {self._patient.path}: {error}"
+            log.error("%s. Is the disk full? Records wait in memory meanwhile.", self.error)
+            for _, done in self._queue:
+                _settle(done, False)
+
+    def _recover(self) -> None:
+        if self.error:
+            log.warning("The journal can be written again. Entries lost: %d.", self._lost)
+            self.error, self._lost = None, 0
+
+
+def _settle(done: asyncio.Future[bool], written: bool) -> None:
+    if not done.done():
+        done.set_result(written)
