@@ -24,8 +24,7 @@ def decode(data: Buffer) -> Iterator[NDArray[np.int16]]:
         mixer = _Mixer(channels)
         for frame in _resample(frames):
             heard = True
-            block = np.frombuffer(frame.planes[0], np.float32, frame.samples * channels)
-            block = np.nan_to_num(block).clip(-1, 1)
+            block = np.nan_to_num(frame.to_ndarray()[0]).clip(-1, 1).astype(np.float32)
             mono = mixer.mix(block.reshape(-1, channels)) if channels > 1 else block
             yield np.rint(mono * 32768).clip(-32768, 32767).astype(np.int16)
     if not heard:
@@ -75,4 +74,4 @@ class _Mixer:
         self._signs[related] = self._signs[loudest] * np.sign(products[loudest, related])
         self._peaks = np.maximum(self._peaks, power)
         used = int(np.count_nonzero(self._peaks >= _USED_POWER * self._peaks.max()))
-        return block @ (self._signs / used)
+        return block @ (self._signs / used).astype(np.float32)

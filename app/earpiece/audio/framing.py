@@ -38,7 +38,7 @@ class Framing(NamedTuple):
 def read_framing(data: memoryview) -> Framing:
     """Raises BadAudio for damage anywhere but at the very end."""
     start = 0
-    while data[start : start + 3] == b"ID3" and (size := mpeg.tag_size(data, start)):
+    while bytes(data[start : start + 3]) == b"ID3" and (size := mpeg.tag_size(data, start)):
         start += size
     format = sniff(data[start : start + 16])
     if format in (None, "mp3", "aac"):
@@ -77,7 +77,7 @@ def _wav(data: memoryview) -> Framing:
         raise refusals.no_samples()
     if layout.misstated:
         return Framing("wav", [memoryview(repair_wav(data))], regular=False)
-    return Framing("wav", [data], regular=layout.linear and data[:4] == b"RIFF")
+    return Framing("wav", [data], regular=layout.linear and bytes(data[:4]) == b"RIFF")
 
 
 def _next_run(data: memoryview, at: int) -> int | None:
@@ -107,7 +107,19 @@ def _mpeg(data: memoryview, tags_end: int) -> Framing:
         at = _skip_tags(data, end)
     if len(data) - _skip_zeros(data, at) > _SLACK or _next_run(data, at) is not None:
         raise _damaged(at)
-    return Framing(format, links, regular=first == content and end <= len(data))
+    whole = first == content and end <= len(data)
+    return Framing(format, links, regular=whole and (format != "mp3" or _length_shows(links[0])))
+
+
+def _length_shows(mp3: memoryview) -> bool:
+    """libsndfile stops at the length that a Xing header states, or the first frame suggests."""
+    count = at = 0
+    while frame := mpeg.frame_at(mp3, at):
+        count, at = count + 1, at + frame.size
+    if xing := re.search(rb"(?:Xing|Info)\0\0\0.(....)", mp3[:50], re.DOTALL):
+        return abs(int.from_bytes(xing[1]) - count) <= 2
+    first = mpeg.frame_at(mp3, 0)
+    return first is not None and (first.size - 1) * count <= len(mp3)
 
 
 def _mostly_frames(data: memoryview, at: int) -> bool:
@@ -124,9 +136,10 @@ def _end_of_stream(data: memoryview, at: int, first: mpeg.Frame) -> int:
 
 
 def _ogg(data: memoryview) -> Framing:
-    borders, at, opening = [], 0, False
+    borders: list[int] = []
+    at, opening = 0, False
     next_page: dict[bytes, int] = {}
-    while data[at : at + 4] == b"OggS" and at + 27 <= len(data):
+    while bytes(data[at : at + 4]) == b"OggS" and at + 27 <= len(data):
         body = at + 27 + data[at + 26]
         end = body + sum(data[at + 27 : body])
         if end > len(data):

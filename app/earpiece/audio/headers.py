@@ -43,7 +43,7 @@ class AudioInfo:
 def sniff(head: Buffer) -> str | None:
     """The format that a file's first bytes show. An ID3 tag that fills `head` counts as MP3."""
     view = memoryview(head)
-    tagged = view[:3] == b"ID3"
+    tagged = bytes(view[:3]) == b"ID3"
     start = mpeg.tag_size(view, 0) if tagged else 0
     for name, pattern in _PATTERNS.items():
         if pattern.match(view[start:]):
@@ -56,7 +56,7 @@ def sniff(head: Buffer) -> str | None:
 def read_wav(head: Buffer, size: int) -> AudioInfo | None:
     """Describes a 16-bit PCM WAV of `size` bytes that has samples and a true header."""
     layout = riff.read_layout(memoryview(head), size)
-    if layout is None or layout.bits != 16 or head[:4] != b"RIFF":
+    if layout is None or layout.bits != 16 or bytes(head[:4]) != b"RIFF":
         return None
     info = describe_wav(layout)
     return info if info and info.plain else None

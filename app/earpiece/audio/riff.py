@@ -32,7 +32,7 @@ class Layout:
 
 def read_layout(head: memoryview, size: int) -> Layout | None:
     """None if `head` does not reach the samples, or not far enough to check their length."""
-    if head[:4] not in (b"RIFF", b"RF64", b"BW64") or head[8:12] != b"WAVE":
+    if bytes(head[:4]) not in (b"RIFF", b"RF64", b"BW64") or bytes(head[8:12]) != b"WAVE":
         return None
     chunks = _chunks_up_to_data(head)
     if b"fmt " not in chunks or b"data" not in chunks or chunks[b"fmt "][1] < 16:
@@ -97,11 +97,11 @@ def _chunks_up_to_data(head: memoryview) -> dict[bytes, tuple[int, int]]:
 def _after_samples(data: memoryview, at: int, size: int) -> str:
     """What follows the stated samples: "metadata" (or nothing), more "samples", or a "wav"."""
     for _ in range(_MAX_CHUNKS):
-        if at % 2 and data[at : at + 1] == b"\0":
+        if at % 2 and bytes(data[at : at + 1]) == b"\0":
             at += 1
-        if at + 1 >= size or (size - at == 128 and data[at : at + 3] == b"TAG"):
+        if at + 1 >= size or (size - at == 128 and bytes(data[at : at + 3]) == b"TAG"):
             return "metadata"
-        if data[at : at + 4] == b"RIFF" and data[at + 8 : at + 12] == b"WAVE":
+        if bytes(data[at : at + 4]) == b"RIFF" and bytes(data[at + 8 : at + 12]) == b"WAVE":
             return "wav"
         following = at + 8 + _number(data[at + 4 : at + 8])
         if following > size or not _CHUNK_NAME.match(data, at):

@@ -33,6 +33,11 @@ class Track:
         if self._demuxer == "flac":
             self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
 
+    @property
+    def stated_seconds(self) -> float | None:
+        duration = self.container.duration
+        return duration / av.time_base if duration and duration > 0 else None
+
     def packets(self) -> Iterator["av.Packet[av.AudioStream]"]:
         """Each packet, and then an empty one that flushes the decoder."""
         expected = None

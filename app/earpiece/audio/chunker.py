@@ -1,0 +1,52 @@
+"""Turns a stream of samples into WAV chunks."""
+
+import io
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earpiece.audio.headers import RATE
+from earpiece.audio.split import Splitter
+
+with warnings.catch_warnings():
+    # pydub warns that there is no ffmpeg program, which slicing PCM and writing WAV do not need.
+    warnings.simplefilter("ignore")
+    from pydub import AudioSegment
+
+
+class Piece(NamedTuple):
+    start: int
+    end: int
+    wav: memoryview
+    silent: bool
+    last: bool
+
+
+def cut_up(blocks: Iterable[NDArray[np.int16]], splitter: Splitter | None) -> Iterator[Piece]:
+    """Gives each chunk as soon as its end is known. With no splitter, all of it is one chunk."""
+    pending, start = bytearray(), 0
+
+    def take(end: int, *, last: bool = False) -> Piece:
+        nonlocal start
+        piece = Piece(start, end, *_first_samples(pending, end - start), last)
+        del pending[: 2 * (end - start)]
+        start = end
+        return piece
+
+    for block in blocks:
+        pending += block.tobytes()
+        yield from map(take, splitter.feed(block) if splitter else ())
+    yield from map(take, splitter.finish() if splitter else ())
+    yield take(start + len(pending) // 2, last=True)
+
+
+def _first_samples(pcm: bytearray, count: int) -> tuple[memoryview, bool]:
+    """They as a WAV, and whether they are digital silence."""
+    audio = AudioSegment(memoryview(pcm), sample_width=2, frame_rate=RATE, channels=1)
+    wav: io.BytesIO = audio.get_sample_slice(0, count).export(io.BytesIO(), format="wav")
+    samples = np.frombuffer(pcm, np.int16, count)
+    # Converters dither silence by one step.
+    return wav.getbuffer(), bool(samples.min() >= -1 and samples.max() <= 1)
