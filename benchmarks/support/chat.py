@@ -38,13 +38,13 @@ def text_fault(reply, *right):
     if reply.status != 200:
         return status_fault(reply)
     try:
-        text = _text_of(reply.body)
+        text = text_of(reply.body)
     except (LookupError, TypeError, ValueError):
         return f"not a whole chat reply: {reply.body[-160:]!r}"
     return None if text in right else f"wrong text: {text!r:.160}"
 
 
-def _text_of(body):
+def text_of(body):
     if not body.startswith(b"data:"):
         return msgspec.json.decode(body)["choices"][0]["message"]["content"]
     *events, last = (event.removeprefix(b"data: ") for event in body.strip().split(b"\n\n"))

@@ -1,0 +1,1 @@
+"""Earpiece beside LiteLLM, vllm-router and a direct connection, against one mock upstream."""

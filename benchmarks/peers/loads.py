@@ -1,0 +1,79 @@
+"""The loads, and the targets that Earpiece is held to under each."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from benchmarks.peers.contenders import DIRECT, EARPIECE, KEY, LITELLM, ROUTER
+from benchmarks.support import chat, mock
+from benchmarks.support.load import post
+
+START = "start"
+START_TITLE = "Start to first answer"
+
+
+@dataclass
+class Load:
+    title: str
+    in_flight: int
+    seconds: float
+    model: str = "instant"
+    stream: bool = False
+    audio_seconds: float = 0
+    ramp: float = 0
+    cold: bool = False  # on a new process: memory that earlier loads freed would hide its growth
+
+    @cached_property
+    def _clip(self):
+        return chat.noise(self.audio_seconds)
+
+    @cached_property
+    def request(self):
+        if self.audio_seconds:
+            body = chat.audio_body(self._clip, self.model)
+        else:
+            body = chat.text_body(self.model, stream=self.stream)
+        whole = {"x-earpiece-long-audio": "whole"} if self.audio_seconds > 30 else {}
+        return post(body, headers={"authorization": f"Bearer {KEY}", **whole})
+
+    def checker(self, contender):
+        """Only Earpiece must change the audio's shape. The others need just pass it on."""
+        if self.audio_seconds:
+            shapes = ["audio_url"] if contender == EARPIECE else ["audio_url", "input_audio"]
+            right = [mock.heard(shape, self._clip) for shape in shapes]
+        else:
+            right = ["".join(mock.WORDS) if self.stream else mock.TEXT]
+        return lambda reply: chat.text_fault(reply, *right)
+
+
+LOADS = {
+    "single": Load("1 KB text, 1 in flight", 1, seconds=1),
+    "text": Load("1 KB text, 32 in flight", 32, seconds=2.5),
+    "stream": Load("Stream of 200 events, 32 in flight", 32, seconds=3, stream=True, ramp=0.2),
+    "crowd": Load("1,000 connections, 1 s upstream", 1000, seconds=4, model="slow", ramp=1),
+    "audio": Load("30 s WAV (1.28 MB), 16 in flight", 16, seconds=2.5, audio_seconds=30),
+    "large": Load("One 60 MB body", 1, seconds=0, audio_seconds=1406.25, cold=True),
+}
+
+
+@dataclass
+class Target:
+    """Earpiece's `figure` under `load`, over that of `against` if any, is at most `limit`."""
+
+    load: str
+    figure: str
+    limit: float
+    against: str | None = None
+
+
+TARGETS = [
+    Target("text", "cpu_ms", 1 / 25, LITELLM),
+    Target("audio", "cpu_ms", 1 / 8, LITELLM),
+    Target("audio", "cpu_ms", 1, ROUTER),
+    Target("stream", "cpu_ms", 1 / 12, LITELLM),
+    Target("stream", "cpu_ms", 2, ROUTER),
+    Target("crowd", "errors", 0),
+    Target("crowd", "p99_ms", 1.15, DIRECT),
+    Target("crowd", "peak_mib", 150),
+    Target("large", "growth", 2.2),
+    Target(START, "start_s", 1 / 8, LITELLM),
+]

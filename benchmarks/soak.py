@@ -1,0 +1,181 @@
+"""Keeps a gateway under a mixed load for a long time, then checks errors, growth and records."""
+
+import argparse
+import asyncio
+import base64
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+import uvloop
+
+from benchmarks.support import chat, mock
+from benchmarks.support.load import Client, allow_many_files, post, status_fault
+from benchmarks.support.meter import Meter
+from tests.support.audio import encode, speechlike
+from tests.support.gateway import Gateway
+from tests.support.redis import RedisServer
+
+FLAT = 1.1  # the most that the last quarter's median may be of the second quarter's
+LONG_SECONDS = 70
+
+
+@dataclass
+class Kind:
+    """One kind of request. Its name is also its run, so that its records can be told apart."""
+
+    name: str
+    weight: int
+    body: dict
+    fault: Callable = status_fault
+    pieces: float = float("inf")  # hangs up after this many pieces of the reply
+    patience: float | None = None  # or after this many seconds
+    sent: int = 0
+    answered: set = field(default_factory=set)  # request ids
+    errors: Counter = field(default_factory=Counter)
+
+    def __post_init__(self):
+        self.request = post(self.body, headers={"x-earpiece-run": self.name})
+        self.hangs_up = bool(self.patience) or self.pieces < float("inf")
+
+    async def send(self, client):
+        self.sent += 1
+        try:
+            async with asyncio.timeout(self.patience or 300):
+                reply = await client.send(self.request, self.pieces)
+        except OSError as error:
+            client.close()
+            if not (self.patience and isinstance(error, TimeoutError)):
+                self.errors[repr(error)] += 1
+            return
+        if wrong := self.fault(reply):
+            self.errors[wrong] += 1
+        else:
+            self.answered.add(reply.headers[b"x-earpiece-request-id"].decode())
+
+
+def mix():
+    def says(text):
+        return lambda reply: chat.text_fault(reply, text)
+
+    wav, long = chat.noise(5), base64.b64encode(speechlike(LONG_SECONDS)).decode()
+    mp3 = base64.b64encode(encode(speechlike(5), "mp3")).decode()
+    stream, long_body = chat.text_body(stream=True), chat.audio_body(long, "slow")
+    return [
+        Kind("text", 55, chat.text_body("slow"), says(mock.TEXT)),
+        Kind("stream", 15, stream, says("".join(mock.WORDS))),
+        Kind("wav", 15, chat.audio_body(wav, "slow"), says(mock.heard("audio_url", wav))),
+        Kind("mp3", 3, chat.audio_body(mp3, "slow", "mp3"), says(mock.heard("audio_url", mp3))),
+        Kind("long", 2, long_body, long_fault),
+        Kind("stream-hang-up", 5, stream, pieces=3),
+        Kind("text-hang-up", 4, chat.text_body("slow"), patience=0.3),
+        Kind("long-hang-up", 1, long_body, patience=0.3),
+    ]
+
+
+def long_fault(reply):
+    """The chunks that the mock names must add up to the clip, to within base64's padding."""
+    if wrong := status_fault(reply):
+        return wrong
+    lengths = [int(name.split(":")[1]) for name in chat.text_of(reply.body).split()]
+    spare = sum(length * 3 // 4 - 44 for length in lengths) - LONG_SECONDS * chat.SAMPLE_RATE * 2
+    return None if 0 <= spare <= 2 * len(lengths) else f"the chunks are off by {spare} bytes"
+
+
+async def soak(gateway, kinds, seconds, in_flight):
+    """Returns the samples of memory and of file handles, one of each a second."""
+    started, weights = time.monotonic(), [kind.weight for kind in kinds]
+
+    async def one_connection(seed):
+        client, dice = Client(gateway.port), random.Random(seed)
+        await asyncio.sleep(seed / in_flight)
+        while time.monotonic() - started < seconds:
+            await dice.choices(kinds, weights)[0].send(client)
+        client.close()
+
+    clients = asyncio.gather(*map(one_connection, range(in_flight)))
+    meter, memory, handles = Meter(gateway.process.pid), [], []
+    print("seconds  requests  errors    MiB  handles")
+    for second in range(1, seconds + 1):
+        await asyncio.sleep(started + second - time.monotonic())
+        memory.append(meter.memory_mib())
+        handles.append(meter.handles())
+        if second % max(1, seconds // 20) == 0:
+            sent, errors = sum(k.sent for k in kinds), sum(k.errors.total() for k in kinds)
+            print(f"{second:7} {sent:9} {errors:7} {memory[-1]:6.0f} {handles[-1]:8}", flush=True)
+    await clients
+    return {"memory in MiB": memory, "file handles": handles}
+
+
+def growth_faults(samples):
+    for name, values in samples.items():
+        quarter = len(values) // 4
+        early, late = median(values[quarter : 2 * quarter]), median(values[-quarter:])
+        print(f"{name}: {early:.0f} in the second quarter, {late:.0f} in the last")
+        if late > FLAT * early:
+            yield f"{name} grew from {early:.0f} to {late:.0f}"
+
+
+def record_faults(kind, records):
+    """Each answer has one record. A client that left before any answer has at most one."""
+    outcomes = Counter(record["outcome"] for record in records)
+    print(f"{kind.name}: {kind.sent} sent, {len(kind.answered)} answered, records {dict(outcomes)}")
+    ids = {record["request_id"] for record in records}
+    counts = {
+        **kind.errors,
+        "answers with no record": len(kind.answered - ids),
+        "records doubled": len(records) - len(ids),
+        "more records than requests": max(0, len(ids) - kind.sent),
+        "records of failure": outcomes["failed"],
+        "successes miscounted": 0 if kind.hangs_up else outcomes["ok"] - len(kind.answered),
+    }
+    return [f"{kind.name}: {what}: {count}" for what, count in counts.items() if count]
+
+
+def start_gateway(stack, options):
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    upstream = {"base_url": f"http://127.0.0.1:{stack.enter_context(mock.mock_upstream())}"}
+    settings = {"upstreams": {"mock": {**upstream, "audio_format": "audio_url"}}}
+    if options.redis:
+        redis = RedisServer(folder / "redis")
+        redis.start()
+        stack.callback(redis.kill)
+        settings["redis_url"] = redis.url
+    gateway = Gateway(folder / "gateway", workers=options.workers, **settings).start()
+    stack.callback(gateway.kill)
+    return gateway
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("--seconds", type=int, default=600, help="default: %(default)s")
+    parser.add_argument("--in-flight", type=int, default=512, help="default: %(default)s")
+    parser.add_argument("--workers", type=int, default=1, help="default: %(default)s")
+    parser.add_argument("--redis", action="store_true", help="ship records to a new redis-server")
+    options = parser.parse_args()
+    if options.seconds < 4:
+        parser.error("--seconds must be at least 4")
+    allow_many_files()
+    with ExitStack() as stack:
+        gateway, kinds = start_gateway(stack, options), mix()
+        samples = uvloop.run(soak(gateway, kinds, options.seconds, options.in_flight))
+        faults = list(growth_faults(samples))
+        for kind in kinds:
+            faults += record_faults(kind, gateway.records(kind.name))
+        if status := gateway.stop():
+            faults.append(f"the gateway's exit status was {status}")
+        with (gateway.folder / "log").open() as log:
+            faults += [f"in the log: {line[:500]}" for line in log if "Traceback" in line][:3]
+    print("\n".join(f"FAILED {fault}" for fault in faults) or "Passed.")
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
