@@ -1,0 +1,101 @@
+"""The routes for scores, summaries and records."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from earpiece.api import report_schemas as schemas
+from earpiece.records import DEFAULT_RUN
+from earpiece.reports.service import Pieces, Reports
+
+# An answer up to this size is sent whole, so that a fault in it still gets an error status.
+_WHOLE_BYTES = 1 << 20
+
+RunName = Annotated[str, Query(description="The run's name.")]
+
+
+def router(reports: Reports) -> APIRouter:
+    routes = APIRouter(tags=["Reports"], responses=schemas.ERRORS)
+
+    @routes.get("/stats", summary="Summarise a run", responses=schemas.STATS)
+    async def stats(
+        run: RunName = DEFAULT_RUN,
+        model: Annotated[str, Query(description="Only this model, as clients name it.")] = "",
+        tasks: Annotated[bool, Query(description="Fill `group_level_metrics` too.")] = False,
+    ) -> Response:
+        """Means and 95% intervals per repeat and per model, under NeMo Gym's keys, with warnings.
+        A statistic that is undefined has no key."""
+        return await _json(reports.stats(run or DEFAULT_RUN, model or None, tasks))
+
+    @routes.get("/stats/compare", summary="Compare two models or runs", responses=schemas.COMPARE)
+    async def compare(
+        run: RunName = DEFAULT_RUN,
+        model: Annotated[str, Query(description="Side A. Needed if the run has several.")] = "",
+        other_run: Annotated[str, Query(description="Side B's run, if it is another.")] = "",
+        other_model: Annotated[str, Query(description="Side B's model, if it is another.")] = "",
+        field: Annotated[
+            str, Query(description="By default `reward`, else `wer`, else the only score.")
+        ] = "",
+    ) -> Response:
+        """A minus B, paired by task, over the tasks that both have. With fewer than two such
+        tasks there is no interval and no p-value."""
+        sides = (model or None, other_run or None, other_model or None)
+        return await _json(reports.compare(run or DEFAULT_RUN, *sides, field or None))
+
+    @routes.get("/runs", summary="List the runs", responses=schemas.RUNS)
+    async def runs() -> Response:
+        """Newest first."""
+        return await _json(reports.runs())
+
+    @routes.get(
+        "/records",
+        summary="Stream a run's records",
+        response_class=StreamingResponse,
+        responses=schemas.RECORDS,
+    )
+    async def records(run: RunName = DEFAULT_RUN) -> Response:
+        """One line of JSON per request, in no fixed order. While Redis is down the reply has the
+        header `x-earpiece-partial: true`."""
+        partial, lines = await reports.records(run or DEFAULT_RUN)
+        headers = {"x-earpiece-partial": "true"} if partial else None
+        return StreamingResponse(_rest([], lines), headers=headers, media_type=schemas.JSON_LINES)
+
+    @routes.post(
+        "/scores", summary="Add scores", responses=schemas.STORED, openapi_extra=schemas.SCORE_BODY
+    )
+    async def scores(
+        request: Request,
+        run: Annotated[str, Query(description="The run of every row.")] = "",
+    ) -> Response:
+        """Takes a JSON list, JSON Lines or CSV, whatever the content type. A row names its sample
+        by `model`, `task` and `repeat`, or by `request_id`. Posting a score again replaces it.
+        One bad row refuses the batch, and is named."""
+        body = [part async for part in request.stream()]
+        return JSONResponse({"stored": await reports.add_scores(run or None, body)})
+
+    @routes.delete("/runs/{run:path}", summary="Delete a run", responses=schemas.DELETED)
+    async def delete(run: Annotated[str, Path(description="It may hold slashes.")]) -> Response:
+        """Removes its records and scores for good, from the journal and from Redis."""
+        await reports.delete(run)
+        return JSONResponse({"run": run, "deleted": True})
+
+    return routes
+
+
+async def _json(pieces: Pieces) -> Response:
+    first, size = [], 0
+    async for piece in pieces:
+        first.append(piece)
+        if (size := size + len(piece)) > _WHOLE_BYTES:
+            return StreamingResponse(_rest(first, pieces), media_type="application/json")
+    return Response(b"".join(first), media_type="application/json")
+
+
+async def _rest(first: list[bytes], pieces: Pieces) -> AsyncIterator[bytes]:
+    async with aclosing(pieces):
+        yield b"".join(first)
+        async for piece in pieces:
+            yield piece

@@ -1,0 +1,78 @@
+"""Arrays that grow at the end, so that a view taken earlier stays as it was."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from xxhash import xxh3_64_intdigest
+
+from earpiece.stats.arrays import Ints
+
+NO_NAME = -1
+
+
+class Column:
+    """Keeps the narrow type that it starts with until a value would not survive in it."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._room = np.empty(0, dtype)
+        self.values: NDArray[Any] = self._room
+
+    def extend(self, added: NDArray[Any]) -> None:
+        dtype = self._room.dtype
+        with np.errstate(over="ignore"):
+            if not np.array_equal(added.astype(dtype), added, equal_nan=True):
+                dtype = added.dtype
+        start, end = len(self.values), len(self.values) + len(added)
+        if end > len(self._room) or dtype != self._room.dtype:
+            self._room = np.empty(2 * end, dtype)
+            self._room[:start] = self.values
+        self._room[start:end] = added
+        self.values = self._room[:end]
+
+
+def digests(texts: Iterable[str]) -> Ints:
+    """64 bits for each text. Among a million, two are the same once in 37 million runs."""
+    return np.array([xxh3_64_intdigest(text.encode()) for text in texts], np.uint64)
+
+
+class Names:
+    """Numbers each distinct name, in a third of the memory that a dict of strings would take."""
+
+    def __init__(self) -> None:
+        self.digests: Ints = np.empty(0, np.uint64)  # in rising order
+        self.numbers: Ints = np.empty(0, np.int32)  # in the order of their digests
+        self._text = bytearray()
+        self._ends = Column(np.int32)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, number: int) -> str:
+        ends = self._ends.values
+        return self._text[ends[number - 1] if number else 0 : ends[number]].decode()
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self._text) + 16 * len(self)
+
+    def add(self, names: Sequence[str | None]) -> Ints:
+        """The number of each name, and `NO_NAME` for None."""
+        distinct = [name for name in set(names) if name is not None]
+        wanted = digests(distinct)
+        order = np.argsort(wanted)
+        places = np.searchsorted(self.digests, wanted[order])
+        new = places == np.searchsorted(self.digests, wanted[order], side="right")
+        if new.any():
+            self._insert(places[new], wanted[order[new]], [distinct[i] for i in order[new]])
+        numbers = self.numbers[np.searchsorted(self.digests, wanted)].tolist()
+        lookup = dict(zip([None, *distinct], [NO_NAME, *numbers], strict=True))
+        return np.array([lookup[name] for name in names], np.int32)
+
+    def _insert(self, places: Ints, new_digests: Ints, names: list[str]) -> None:
+        self.numbers = np.insert(self.numbers, places, len(self) + np.arange(len(names)))
+        self.digests = np.insert(self.digests, places, new_digests)
+        encoded = [name.encode() for name in names]
+        self._ends.extend(len(self._text) + np.cumsum([len(name) for name in encoded]))
+        self._text += b"".join(encoded)

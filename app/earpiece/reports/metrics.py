@@ -1,0 +1,150 @@
+"""The three lists of /stats, under NeMo Gym's keys, with ours added."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from earpiece.reports.columns import Names
+from earpiece.reports.samples import Samples
+from earpiece.reports.table import TIMINGS
+from earpiece.stats.arrays import Floats, Ints, stable_order, starts
+from earpiece.stats.at_k import at_k
+from earpiece.stats.describe import describe, describe_groups, group_means, widened
+
+Metrics = dict[str, Any]
+
+_BASIC = ("mean", "max", "min", "median", "std")
+_INTERVAL = ("ci_low_95", "ci_high_95")
+_PER_REPEAT = {"sem": "se"} | {name: name for name in (*_BASIC, "p25", "p75", *_INTERVAL)}
+_PERCENTILES = {"p50": "median", "p90": "p90", "p95": "p95", "p99": "p99"}
+# The long lists are made a block at a time, which bounds their memory.
+_BLOCK = 1000
+
+
+def agent_metrics(samples: Samples) -> Metrics:
+    found: dict[str, float] = {
+        "sample_count": len(samples),
+        "task_count": len(samples.task_numbers),
+        "repeat_count": len(samples.repeat_labels),
+    }
+    for field in samples.fields:
+        found |= _field_metrics(samples, field)
+    found |= {f"total/{name}": total for name, total in samples.totals.items()}
+    if "audio_seconds" in samples.numbers:
+        latency, audio = samples.measured("latency_s"), samples.measured("audio_seconds")
+        both = ~np.isnan(latency + audio)
+        found["real_time_factor"] = _ratio(latency[both].sum(), audio[both].sum())
+    if "reference_words" in samples.numbers:
+        errors, words = _word_counts(samples)
+        found["corpus_wer"] = _ratio(errors.sum(), words.sum())
+        found |= _across_repeats(_ratio(errors, words), "corpus_wer")
+    finite = {key: value for key, value in found.items() if math.isfinite(value)}
+    plain = {key: value if type(value) is int else float(value) for key, value in finite.items()}
+    return {"agent_ref": {"name": samples.model}, **plain}
+
+
+def _field_metrics(samples: Samples, field: str) -> dict[str, float]:
+    values = widened(samples.values(field))
+    if not (pooled := describe(values)):
+        return {}
+    if pooled["count"] == 1 < len(samples):  # Gym leaves this one out
+        del pooled["std"]
+    found = {f"count/{field}": int(pooled["count"]), **_pick(pooled, _BASIC, f"/{field}")}
+    by_repeat = group_means(values, samples.repeat, len(samples.repeat_labels))
+    found |= _across_repeats(by_repeat, f"mean/{field}")
+    by_task = describe(group_means(values, samples.task, len(samples.task_numbers)))
+    names = ("mean", "se", *_INTERVAL) if by_task["count"] > 1 else ("mean",)
+    found |= _pick(by_task, names, f"_across_tasks/{field}")
+    if field in TIMINGS:
+        found |= {f"{key}/{field}": pooled[name] for key, name in _PERCENTILES.items()}
+    if field in samples.scores:
+        found |= {f"{key}/{field}": v for key, v in at_k(values, samples.task_sizes).items()}
+    return found
+
+
+def _across_repeats(by_repeat: Floats, name: str) -> dict[str, float]:
+    if len(by_repeat) < 2:
+        return {}
+    return _pick(describe(by_repeat), (*_BASIC, "se", *_INTERVAL), f"_across_repeats/{name}")
+
+
+def _pick(found: Mapping[str, float], names: Iterable[str], suffix: str) -> dict[str, float]:
+    return {name + suffix: found[name] for name in names if name in found}
+
+
+def _word_counts(samples: Samples) -> tuple[Floats, Floats]:
+    """Each repeat's word errors and reference words."""
+    errors, words = (
+        np.bincount(samples.repeat, np.nan_to_num(samples.measured(name), copy=False))
+        for name in ("word_errors", "reference_words")
+    )
+    return errors.astype(float), words.astype(float)
+
+
+def _ratio(above: Any, below: Any) -> Any:
+    return above / np.where(below > 0, below, np.nan)
+
+
+def repeat_level_metrics(samples: Samples) -> Iterator[list[Metrics]]:
+    """Blocks of entries, by repeat. As in Gym, a model with one repeat has none."""
+    if len(samples.repeat_labels) < 2:
+        return
+    order, all_sizes = stable_order(samples.repeat), samples.repeat_sizes
+    corpus_wer = _ratio(*_word_counts(samples))
+    for repeats, which in _blocks(np.arange(len(all_sizes)), all_sizes):
+        sizes, chosen = all_sizes[repeats], order[which]
+        columns = {"corpus_wer": corpus_wer[repeats]}
+        for field in samples.fields:
+            found = describe_groups(samples.values(field, chosen), sizes)
+            columns |= {f"{key}/{field}": found[name] for key, name in _PER_REPEAT.items()}
+        labels = samples.repeat_labels[repeats].tolist()
+        yield [
+            {
+                "agent_ref": {"name": samples.model},
+                "_ng_rollout_index": label,
+                "sample_count": size,
+                "missing_count": len(samples.task_numbers) - size,
+                **numbers,
+            }
+            for label, size, numbers in zip(labels, sizes.tolist(), _rows(columns), strict=True)
+        ]
+
+
+def group_level_metrics(samples: Samples, task_names: Names) -> Iterator[list[Metrics]]:
+    """Blocks of entries, by task name. A task has too few samples to get an interval."""
+    names = [task_names[number] for number in samples.task_numbers]
+    order = np.argsort(np.array(names, object))
+    for tasks, which in _blocks(order, samples.task_sizes):
+        sizes = samples.task_sizes[tasks]
+        columns = {"reward_profile_completion_pct": np.full(len(tasks), 100.0)}
+        for field in samples.fields:
+            found = describe_groups(samples.values(field, which), sizes)
+            found["std"][(found["count"] == 1) & (sizes > 1)] = np.nan  # as in Gym
+            columns |= {f"{name}/{field}": found[name] for name in _BASIC}
+        yield [
+            {
+                "agent_ref": {"name": samples.model},
+                "task": names[task],
+                "num_rollouts": size,
+                "expected_num_rollouts": size,
+                "missing_num_rollouts": 0,
+                **numbers,
+            }
+            for task, size, numbers in zip(tasks, sizes.tolist(), _rows(columns), strict=True)
+        ]
+
+
+def _blocks(groups: Ints, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Some of the groups at a time, with the places of their members."""
+    first = starts(sizes)
+    for start in range(0, len(groups), _BLOCK):
+        block = groups[start : start + _BLOCK]
+        shift = np.repeat(first[block] - starts(sizes[block]), sizes[block])
+        yield block, shift + np.arange(len(shift))
+
+
+def _rows(columns: Mapping[str, Floats]) -> Iterator[dict[str, float]]:
+    for row in np.column_stack(list(columns.values())).tolist():
+        yield {key: value for key, value in zip(columns, row, strict=True) if math.isfinite(value)}

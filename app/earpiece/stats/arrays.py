@@ -1,0 +1,62 @@
+"""Grouping of integer keys, quick enough to redo for a million rows on each query."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+
+def ranks(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys in rising order, and each key's place among them."""
+    if len(keys) and keys.min() >= 0 and keys.max() < 4 * len(keys):  # a table beats a sort
+        taken = np.zeros(int(keys.max()) + 1, bool)
+        taken[keys] = True
+        return np.flatnonzero(taken), (np.cumsum(taken, dtype=np.int32) - 1)[keys]
+    return np.unique(keys, return_inverse=True)
+
+
+def stable_order(keys: Ints) -> Ints:
+    """A stable argsort for keys from 0 to 2**31, by NumPy's much quicker plain sort."""
+    packed = keys.astype(np.int64) << 32
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= 0xFFFFFFFF
+    return packed
+
+
+def occurrence(keys: Ints) -> Ints:
+    """How often each key has come before: [7, 3, 7, 7] gives [0, 0, 1, 2]."""
+    counts = np.bincount(keys)
+    numbers = np.empty(len(keys), np.int32)
+    numbers[stable_order(keys)] = np.arange(len(keys)) - np.repeat(starts(counts), counts)
+    return numbers
+
+
+def last_of_each(keys: Ints, count: int) -> Ints:
+    """For each key below `count`, the last place where it stands, or -1."""
+    places = np.full(count, -1, np.int32)
+    np.maximum.at(places, keys, np.arange(len(keys), dtype=np.int32))
+    return places
+
+
+def starts(sizes: Ints) -> Ints:
+    """Where each of several consecutive groups begins."""
+    return np.cumsum(sizes) - sizes
+
+
+def find(wanted: Ints, among: Ints) -> Ints:
+    """For each wanted key, a place in `among` that holds it, or -1."""
+    distinct, which = np.unique(wanted, return_inverse=True)
+    places = np.full(len(distinct), -1)
+    if len(distinct):
+        sieve = np.zeros(1 << 20, bool)
+        sieve[distinct & 0xFFFFF] = True
+        likely = np.flatnonzero(sieve[among & 0xFFFFF])
+        nearest = np.searchsorted(distinct, among[likely]).clip(max=len(distinct) - 1)
+        hit = distinct[nearest] == among[likely]
+        places[nearest[hit]] = likely[hit]
+    return places[which]

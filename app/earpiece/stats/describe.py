@@ -1,0 +1,89 @@
+"""Means, spreads, quantiles and 95% intervals, for many groups at once.
+
+Groups lie one after another in `values`, and `sizes` gives their lengths. NaN stands for a value
+that is missing and for a statistic that is undefined.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from earpiece.stats.arrays import Floats, Ints, starts
+from earpiece.stats.student import critical_value
+
+_QUANTILES = {"p25": 0.25, "median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99}
+_SAFE_TO_SQUARE = 1e140
+
+
+def widened(values: Floats) -> Floats:
+    """The values in a type in which their sums and squares do not overflow."""
+    largest = max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
+    return values.astype(np.longdouble if float(largest) > _SAFE_TO_SQUARE else float, copy=False)
+
+
+def group_means(values: Floats, groups: Ints, count: int) -> Floats:
+    """The mean of each group, where `groups` gives each value's group, in any order."""
+    if (missing := np.isnan(values)).any():
+        values, groups = values[~missing], groups[~missing]
+    sums = np.zeros(count, values.dtype)
+    np.add.at(sums, groups, values)
+    with np.errstate(invalid="ignore"):
+        return sums / np.bincount(groups, minlength=count)
+
+
+def sorted_groups(values: Floats, sizes: Ints) -> Iterator[tuple[Ints, Floats]]:
+    """For each count of values present: the groups that have it, and a sorted row for each."""
+    if not (present := ~np.isnan(values)).all():
+        values, sizes = values[present], np.add.reduceat(present, starts(sizes), dtype=np.int64)
+    for size in np.unique(sizes[sizes > 0]):
+        groups = np.flatnonzero(sizes == size)
+        if len(groups) * size == len(values):
+            rows = values.reshape(-1, size)
+        else:
+            rows = values[starts(sizes)[groups, None] + np.arange(size)]
+        yield groups, np.sort(rows, axis=1)
+
+
+def describe_groups(values: Floats, sizes: Ints) -> dict[str, Floats]:
+    """Each statistic, with one value per group."""
+    found: dict[str, Floats] = defaultdict(lambda: np.full(len(sizes), np.nan))
+    for groups, rows in sorted_groups(widened(values), sizes):
+        with np.errstate(over="ignore", invalid="ignore"):
+            for name, column in _describe_rows(rows).items():
+                found[name][groups] = column
+    return found
+
+
+def describe(values: Floats) -> dict[str, float]:
+    """The statistics of one group. Those that are undefined, or too large, are left out."""
+    found = describe_groups(values, np.array([len(values)]))
+    return {name: float(value) for name, (value,) in found.items() if np.isfinite(value)}
+
+
+def _describe_rows(rows: Floats) -> dict[str, Floats | float]:
+    count = rows.shape[1]
+    low, high = rows[:, 0], rows[:, -1]
+    mean = rows.mean(axis=1).clip(low, high)  # so that equal values have a spread of exactly 0
+    deviations = rows - mean[:, None]
+    std = np.sqrt(np.square(deviations, out=deviations).sum(axis=1) / max(count - 1, 1))
+    se = std / np.sqrt(count)
+    reach = se * (critical_value(count - 1) if count > 1 else np.nan)
+    return {
+        "count": count,
+        "mean": mean,
+        "std": std,
+        "se": se,
+        "min": low,
+        "max": high,
+        "ci_low_95": mean - reach,
+        "ci_high_95": mean + reach,
+        **{name: _quantile(rows, share) for name, share in _QUANTILES.items()},
+    }
+
+
+def _quantile(rows: Floats, share: float) -> Floats:
+    position = (rows.shape[1] - 1) * share
+    below, above = rows[:, int(position)], rows[:, int(np.ceil(position))]
+    between: Floats = below + (above - below) * (position % 1)
+    return between

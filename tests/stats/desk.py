@@ -1,0 +1,82 @@
+"""A real store and the reports' queries in one process, for records that a test writes itself."""
+
+import itertools
+import json
+import time
+
+import msgspec
+
+from earpiece.records import Record, Score, new_request_id
+from earpiece.reports.queries import Queries
+from earpiece.settings import Settings
+from earpiece.store.store import Store
+
+_ticks = itertools.count()
+_START = time.time()
+
+
+def request(task="t", *, run="r", model="m", outcome="ok", **fields):
+    """A record that is later than each one made before it."""
+    status = {"ok": 200, "failed": 502, "hung_up": 499}[outcome]
+    fields = {"time": _START + next(_ticks) / 1e4, "request_id": new_request_id(run), **fields}
+    return Record(
+        run=run, route="chat", status=status, outcome=outcome, model=model, task=task, **fields
+    )
+
+
+def scored(task="t", repeat=0, *, model="m", **scores):
+    return {"model": model, "task": task, "repeat": repeat, "scores": scores}
+
+
+def strict_json(data):
+    """Refuses NaN and Infinity, and null, which is what an encoder may turn them into."""
+
+    def refuse(name):
+        raise AssertionError(f"{name} in the JSON")
+
+    def no_nulls(found):
+        assert None not in found.values(), found
+        return found
+
+    return json.loads(data, parse_constant=refuse, object_hook=no_nulls)
+
+
+class Desk:
+    def __init__(self, folder, **settings):
+        self.settings = Settings(data_dir=folder, **settings)
+        self.store = Store(self.settings)
+
+    async def __aenter__(self):
+        await self.store.start()
+        self.queries = Queries(self.settings)
+        return self
+
+    async def __aexit__(self, *_):
+        self.queries.close()
+        await self.store.close()
+
+    async def write(self, *entries):
+        assert await self.store.append(*entries)
+
+    def read_scores(self, body, run="r"):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        blocks = filter(None, self.queries.scores(run, body))
+        return [score for b in blocks for score in msgspec.json.decode(b, type=list[Score])]
+
+    async def post(self, body, run="r"):
+        await self.write(*self.read_scores(body, run))
+
+    def stats(self, run="r", model=None, tasks=False):
+        return strict_json(b"".join(self.queries.stats(run, model, tasks)))
+
+    def agent(self, run="r"):
+        (only,) = self.stats(run)["agent_metrics"]
+        return only
+
+    def by_repeat(self, key):
+        entries = self.stats()["repeat_level_metrics"]
+        return {entry["_ng_rollout_index"]: entry.get(key) for entry in entries}
+
+    def compare(self, model="a", other_model="b", field="reward", other_run="r"):
+        answer = self.queries.compare("r", model, other_run, other_model, field)
+        return strict_json(b"".join(answer))
