@@ -6,8 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import closing
 
+from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.journal import Journal
-from earpiece.store.writer import JOURNAL_ERRORS
 
 log = logging.getLogger(__name__)
 

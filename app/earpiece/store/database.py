@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from earpiece.errors import UsageError
@@ -11,6 +11,7 @@ from earpiece.records import FORMAT
 
 FILE_NAME = "journal.sqlite3"
 LOCK_WAIT_SECONDS = 5.0
+JOURNAL_ERRORS = (sqlite3.Error, OSError, UsageError)
 _APPLICATION_ID = int.from_bytes(b"Earp")
 
 # A lane holds what one process wrote to one run, numbered from 1. No process ever adds to
@@ -33,11 +34,12 @@ _TABLES = (
         json TEXT NOT NULL)""",
     """CREATE TABLE deletions (
         run TEXT PRIMARY KEY,
-        stamp REAL NOT NULL                  -- when the run was last deleted, by Redis's clock
+        stamp INTEGER NOT NULL               -- when it was last deleted: Redis's time in µs
     )""",
     """CREATE TABLE garbage (                -- ranges of entries.id that are still to be erased
-        low INTEGER NOT NULL,
-        high INTEGER NOT NULL)""",
+        low INTEGER PRIMARY KEY,
+        high INTEGER NOT NULL,
+        due REAL NOT NULL)""",
 )
 
 
@@ -64,6 +66,7 @@ class Database:
         """Moves on to the file that has the journal's name now, making it if need be."""
         if self.was_replaced():
             self.close()
+            self._inode = -1  # the next file may well get the same number
             self._open()
 
     @contextmanager
@@ -71,6 +74,13 @@ class Database:
         self.sql.execute("BEGIN IMMEDIATE")
         with self.sql:
             yield self.sql
+
+    @contextmanager
+    def taking_turns(self) -> Iterator[None]:
+        """For each step of a long job. Those who want the lock poll, so they need a gap."""
+        began = time.monotonic()
+        yield
+        time.sleep(min(time.monotonic() - began, 0.03))
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -136,11 +146,6 @@ class Database:
                     sql.execute(table)
                 sql.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 sql.execute(f"PRAGMA user_version = {FORMAT}")
-
-    def log_bytes(self) -> int:
-        with suppress(FileNotFoundError):
-            return self.path.with_name(f"{FILE_NAME}-wal").stat().st_size
-        return 0
 
 
 def is_busy(error: Exception) -> bool:

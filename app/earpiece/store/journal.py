@@ -8,14 +8,15 @@ import json
 import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import msgspec
 
 from earpiece.records import Entry
 from earpiece.store.database import Database
 
-_ROWS_PER_INSERT = 2000
+T = TypeVar("T")
+
 _encode = msgspec.json.Encoder().encode
 
 
@@ -28,7 +29,7 @@ class Lane(msgspec.Struct, array_like=True, frozen=True):
     last: int
     shipped: int
     dropped: int
-    stamp: float
+    stamp: int
 
 
 class Batch(NamedTuple):
@@ -45,7 +46,14 @@ def storable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _json_array(entries: Sequence[Entry]) -> str:
+def by_run(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    runs: dict[str, list[Entry]] = {}
+    for entry in entries:
+        runs.setdefault(storable(entry.run), []).append(entry)
+    return runs
+
+
+def json_array(entries: Sequence[Entry]) -> str:
     try:
         return _encode(entries).decode()
     except UnicodeEncodeError:
@@ -55,46 +63,43 @@ def _json_array(entries: Sequence[Entry]) -> str:
 class Journal(Database):
     def append(self, writer: str, entries: Iterable[Entry]) -> None:
         """Commits all the entries, or none."""
-        by_run: dict[str, list[Entry]] = {}
-        for entry in entries:
-            by_run.setdefault(entry.run, []).append(entry)
-        with self.writing():
+        with self.writing() as sql:
             now = time.time()
-            for run, added in by_run.items():
-                self._extend(storable(run), writer, added, now)
+            for run, added in by_run(entries).items():
+                query = "SELECT id, last FROM lanes WHERE run = ? AND writer = ?"
+                row = sql.execute(query, (run, writer)).fetchone()
+                lane, last = row or (self.new_lane(run, writer), 0)
+                self.insert(lane, last, json_array(added), now)
+                update = "UPDATE lanes SET last = ?, updated = ? WHERE id = ?"
+                sql.execute(update, (last + len(added), now, lane))
 
-    def _extend(self, run: str, writer: str, entries: list[Entry], now: float) -> None:
-        execute, names = self.sql.execute, (run, writer)
-        row = execute("SELECT id, last FROM lanes WHERE run = ? AND writer = ?", names).fetchone()
-        if row is None:
-            row = execute("INSERT INTO lanes (run, writer) VALUES (?, ?)", names).lastrowid, 0
-        lane, last = row
-        for start in range(0, len(entries), _ROWS_PER_INSERT):
-            execute(
-                "INSERT INTO entries SELECT ? + key, ?, value FROM json_each(?)",
-                (
-                    lane << 32 | last + start + 1,
-                    now,
-                    _json_array(entries[start : start + _ROWS_PER_INSERT]),
-                ),
-            )
-        execute(
-            "UPDATE lanes SET last = ?, updated = ? WHERE id = ?", (last + len(entries), now, lane)
+    def new_lane(self, run: str, writer: str) -> int:
+        made = self.sql.execute("INSERT INTO lanes (run, writer) VALUES (?, ?)", (run, writer))
+        return cast(int, made.lastrowid)
+
+    def insert(self, lane: int, after: int, array: str, now: float) -> None:
+        self.sql.execute(
+            "INSERT INTO entries SELECT ? + key, ?, value FROM json_each(?)",
+            (lane << 32 | after + 1, now, array),
         )
 
-    def lanes(self, run: str) -> list[Lane]:
-        return self._lanes("run = ?", run)
+    def lanes(self, *runs: str) -> list[Lane]:
+        return self._lanes(f"run IN ({', '.join('?' * len(runs))})", *runs)
 
     def unshipped(self) -> list[Lane]:
         return self._lanes("last > max(shipped, dropped)")
 
     def _lanes(self, condition: str, *values: object) -> list[Lane]:
-        rows = self.sql.execute(
-            "SELECT id, token, run, last, shipped, dropped, coalesce(stamp, 0)"
+        return self._json(
+            list[Lane],
+            "SELECT json_group_array("
+            "json_array(id, token, run, last, shipped, dropped, coalesce(stamp, 0)))"
             f" FROM lanes LEFT JOIN deletions USING (run) WHERE {condition}",
-            values,
+            *values,
         )
-        return [Lane(*row) for row in rows]
+
+    def _json(self, kind: type[T], query: str, *values: object) -> T:
+        return msgspec.json.decode(self.sql.execute(query, values).fetchone()[0], type=kind)
 
     def backlog(self) -> int:
         query = "SELECT total(last - max(shipped, dropped)) FROM lanes"
@@ -105,20 +110,20 @@ class Journal(Database):
         query = "SELECT run, max(updated) FROM lanes WHERE last > dropped GROUP BY run"
         return dict(self.sql.execute(query))
 
-    def known_runs(self) -> list[str]:
-        """Every run that was written or deleted here, the most recently touched first."""
-        rows = self.sql.execute(
-            "SELECT run FROM (SELECT run, updated FROM lanes UNION ALL SELECT * FROM deletions)"
-            " GROUP BY run ORDER BY max(updated) DESC"
+    def stamps(self) -> dict[str, int]:
+        """Each run that was written or deleted here, the latest first, and its last deletion."""
+        pairs = self._json(
+            list[tuple[str, int]],
+            "SELECT json_group_array(json_array(run, stamp)) FROM ("
+            " SELECT run, max(stamp) AS stamp FROM (SELECT run, 0 AS stamp, updated FROM lanes"
+            "  UNION ALL SELECT run, stamp, stamp / 1e6 FROM deletions)"
+            " GROUP BY run ORDER BY max(updated) DESC)",
         )
-        return [run for (run,) in rows]
+        return dict(pairs)
 
-    def stamps(self) -> dict[str, float]:
-        return dict(self.sql.execute("SELECT run, stamp FROM deletions"))
-
-    def stamp(self, run: str) -> float:
+    def stamp(self, run: str) -> int:
         row = self.sql.execute("SELECT stamp FROM deletions WHERE run = ?", (run,)).fetchone()
-        return row[0] if row else 0.0
+        return row[0] if row else 0
 
     def read(self, lane: Lane, after: int, limit: int) -> Batch | None:
         """Up to `limit` of the entries that are kept beyond the number `after`."""
@@ -169,7 +174,7 @@ class Journal(Database):
             for lane in self._lanes(idle, before):
                 self._remove(lane)
 
-    def apply_deletion(self, run: str, stamp: float, moment: float) -> None:
+    def apply_deletion(self, run: str, stamp: int, moment: float) -> None:
         """Follows a deletion in Redis, which happened at `moment` by this machine's clock."""
         with self.writing() as sql:
             if stamp <= self.stamp(run):
@@ -187,8 +192,11 @@ class Journal(Database):
         self.sql.execute("DELETE FROM lanes WHERE id = ?", (lane.id,))
 
     def _drop(self, lane: Lane, number: int) -> None:
-        """Hides entries up to `number` at once. `upkeep.sweep` erases them, a few at a time."""
         if number > lane.dropped:
-            ids = (lane.id << 32 | lane.dropped + 1, lane.id << 32 | number)
-            self.sql.execute("INSERT INTO garbage VALUES (?, ?)", ids)
+            self.discard(lane.id, lane.dropped, number)
             self.sql.execute("UPDATE lanes SET dropped = ? WHERE id = ?", (number, lane.id))
+
+    def discard(self, lane: int, after: int, last: int, due: float = 0) -> None:
+        """Leaves the rows to `upkeep.sweep`, which erases a few at a time from `due` on."""
+        ids = (lane << 32 | after + 1, lane << 32 | last)
+        self.sql.execute("INSERT INTO garbage VALUES (?, ?, ?)", (*ids, due))

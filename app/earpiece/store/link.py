@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha1
+from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
-from redis import Redis, RedisCluster, Sentinel, exceptions
+from redis import exceptions
 from redis.backoff import NoBackoff
-from redis.cluster import ClusterNode
 from redis.retry import Retry
 
 from earpiece.errors import Unavailable
@@ -24,25 +24,27 @@ class Link:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._client: Any = None
+        self._clients: list[Any] = []  # the one for data, then any that it leans on
         self._lock = threading.Lock()
 
     def close(self) -> None:
-        client, self._client = self._client, None
-        if client is not None:
+        clients, self._clients = self._clients, []
+        for client in clients:
             with suppress(Exception):
                 client.close()
 
     @contextmanager
     def client(self) -> Iterator[Any]:
         """Raises `Unavailable` for whatever goes wrong inside."""
+        clients = None
         try:
             with self._lock:
-                client = self._client = self._client or _connect(self.address)
-            yield client
+                clients = self._clients = self._clients or _connect(self.address)
+            yield clients[0]
         # The Cluster client lets out several kinds of error beyond its own when nodes go away.
         except Exception as error:
-            self._client = None
+            if clients is self._clients:
+                self.close()
             reason = self.address.scrub(_explain(error))
             raise Unavailable(f"Redis at {self.address} cannot be used: {reason}") from None
 
@@ -62,7 +64,8 @@ def _script(name: str) -> tuple[bytes, str]:
     return source, sha1(source, usedforsecurity=False).hexdigest()
 
 
-def _connect(address: Address) -> Any:
+def _connect(address: Address) -> list[Any]:
+    redis: Any = import_module("redis")  # which of its classes are typed varies by release
     common = {
         "protocol": 2,
         "socket_timeout": _TIMEOUT_SECONDS,
@@ -73,17 +76,18 @@ def _connect(address: Address) -> Any:
     options = {**common, **address.login}
     match address.kind:
         case "single":
-            return Redis(*address.hosts[0], db=address.db, **options)
+            return [redis.Redis(*address.hosts[0], db=address.db, **options)]
         case "unix":
-            return Redis(unix_socket_path=address.name, db=address.db, **options)
+            return [redis.Redis(unix_socket_path=address.name, db=address.db, **options)]
         case "cluster":
-            nodes = [ClusterNode(*host) for host in address.hosts]
-            return RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)
+            nodes = [redis.cluster.ClusterNode(*host) for host in address.hosts]
+            return [redis.RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)]
         case "sentinel":
-            watchers: Any = Sentinel(  # type: ignore[no-untyped-call]
+            watchers = redis.Sentinel(
                 address.hosts, sentinel_kwargs={**common, **address.sentinel_login}
             )
-            return watchers.master_for(address.name, db=address.db, **options)
+            primary = watchers.master_for(address.name, db=address.db, **options)
+            return [primary, *watchers.sentinels]
 
 
 def _explain(error: Exception) -> str:

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from earpiece.errors import Unavailable
 from earpiece.settings.model import Settings
+from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.journal import Journal, Lane, storable
 from earpiece.store.store import open_streams
 
@@ -38,7 +39,7 @@ class Cursor:
 
     seen: dict[str, int] = field(default_factory=dict)
     position: str = "-"  # in the Redis stream
-    stamp: float = 0  # of the run's last deletion
+    stamp: int = 0  # of the run's last deletion
     local: frozenset[str] = frozenset()  # lanes that were read from the journal
     has_gap: bool = False  # trimmed entries were passed over while Redis was down
 
@@ -65,33 +66,28 @@ class Reader:
             self._streams.close()
 
     def runs(self) -> Runs:
-        self._journal.follow()
-        local = self._journal.runs()
-        merged = self._ask_redis(lambda streams: self._merge_runs(streams, local))
+        with self._snapshot():
+            local, stamps = self._journal.runs(), self._journal.stamps()
+        merged = self._ask_redis(lambda streams: _merge_runs(streams, local, stamps))
         found = [RunInfo(*item) for item in (local if merged is None else merged).items()]
         found.sort(key=lambda info: info.updated, reverse=True)
         return Runs(found, partial=merged is None and self._streams is not None)
 
-    def _merge_runs(self, streams: "Streams", local: dict[str, float]) -> dict[str, float]:
-        states, stamps = streams.runs(), self._journal.stamps()
-        states |= streams.states([run for run in local if run not in states])
-        merged = {}
-        for run, state in states.items():
-            stamp, here = stamps.get(run, 0), local.get(run, 0)
-            if here and state.stamp > stamp and here <= state.stamp - streams.clock(run).ahead:
-                here = 0
-            there = state.updated if state.stamp >= stamp else None
-            if here or there is not None:
-                merged[run] = max(here, there or 0)
-        return merged
-
     def read(self, run: str, cursor: Cursor | None = None) -> Page:
         """The next entries. Between resets each comes exactly once, in no promised order."""
-        self._journal.follow()
         # The journal is frozen before Redis is asked, so no entry can slip from one to the other.
-        with self._journal.snapshot():
+        with self._snapshot():
             page = self._read_on(storable(run), cursor or Cursor())
         return page or self.read(run)._replace(reset=True)
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[None]:
+        try:
+            self._journal.follow()
+            with self._journal.snapshot():
+                yield
+        except JOURNAL_ERRORS as error:
+            raise Unavailable(f"Cannot read the journal {self._journal.path}: {error}") from None
 
     def _read_on(self, run: str, cursor: Cursor) -> Page | None:
         """None if what the cursor has read no longer holds."""
@@ -114,14 +110,14 @@ class Reader:
         return page._replace(entries=remote.entries + page.entries)
 
     def _slice(
-        self, streams: "Streams", run: str, cursor: Cursor, stamp: float, lanes: list[Lane]
+        self, streams: "Streams", run: str, cursor: Cursor, stamp: int, lanes: list[Lane]
     ) -> "Slice | None":
         """Reads Redis in the moments, too, when only one side knows of a deletion."""
         found = streams.read(run, cursor.position, cursor.seen, _REDIS_PAGE)
         if found.stamp < stamp:
             return None
         if found.stamp > stamp and lanes:
-            moment = found.stamp - streams.clock(run).ahead
+            moment = streams.clock(run).local(found.stamp)
             for lane in lanes:
                 deleted = self._journal.written_by(lane, moment)
                 if deleted > max(lane.dropped, found.seen.get(lane.token, 0)):
@@ -161,3 +157,20 @@ class Reader:
             with suppress(Unavailable):
                 return streams.ping()
         return None
+
+
+def _merge_runs(
+    streams: "Streams", local: dict[str, float], stamps: dict[str, int]
+) -> dict[str, float]:
+    """The runs of both stores, less those that either knows to be deleted."""
+    states = streams.runs()
+    states |= streams.states([run for run in local if run not in states])
+    merged = {}
+    for run, state in states.items():
+        stamp, here = stamps.get(run, 0), local.get(run, 0)
+        if here and state.stamp > stamp and here <= streams.clock(run).local(state.stamp):
+            here = 0
+        there = (state.updated or 0) if state.stamp >= stamp else 0
+        if here or there:
+            merged[run] = max(here, there)
+    return merged

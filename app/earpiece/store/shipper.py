@@ -6,13 +6,11 @@ what a dead worker left behind is shipped like anything else.
 
 import logging
 import time
-from collections import deque
-from collections.abc import Sequence
 
 from earpiece.errors import Unavailable
 from earpiece.store.chore import Chore, Every, often_enough_for
 from earpiece.store.journal import Journal, Lane
-from earpiece.store.streams import State, Streams
+from earpiece.store.streams import Streams
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +32,7 @@ class Shipper(Chore):
         self._spot_check = Every(1)
         self._trim = often_enough_for(keep_seconds)
         self._expiry = often_enough_for(retention or 0)
-        self._unchecked: deque[str] = deque()
+        self._turn = 0
 
     def step(self) -> None:
         self.backlog = self.journal.backlog()
@@ -59,43 +57,45 @@ class Shipper(Chore):
         doubt = not self.redis_up or self.stopping.is_set()
         if doubt or self._spot_check.due():
             self._streams.ping()
-            runs = self.journal.known_runs()
-            if doubt or not self._reconcile(self._sample(runs)):
-                self._reconcile_all(runs)
+            if doubt or not self._reconcile(self._sample(self.journal.stamps())):
+                self._reconcile_all()
 
-    def _sample(self, runs: list[str]) -> list[str]:
+    def _sample(self, stamps: dict[str, int]) -> dict[str, int]:
         """The newest runs, which a Redis that falls behind loses first, and the others in turn."""
-        self._unchecked = self._unchecked or deque(runs[_RUNS_PER_CHECK:])
-        count = min(len(self._unchecked), _RUNS_PER_CHECK)
-        return list({*runs[:_RUNS_PER_CHECK], *(self._unchecked.popleft() for _ in range(count))})
+        runs = list(stamps)
+        self._turn = self._turn + _RUNS_PER_CHECK if self._turn < len(runs) else 0
+        chosen = runs[:_RUNS_PER_CHECK] + runs[self._turn : self._turn + _RUNS_PER_CHECK]
+        return {run: stamps[run] for run in chosen}
 
-    def _reconcile_all(self, runs: list[str]) -> None:
-        for start in range(0, len(runs), 500):
-            self._reconcile(runs[start : start + 500])
+    def _reconcile_all(self) -> None:
+        stamps = list(self.journal.stamps().items())
+        for start in range(0, len(stamps), 500):
+            self._reconcile(dict(stamps[start : start + 500]))
 
-    def _reconcile(self, runs: Sequence[str]) -> bool:
-        """Brings the journal's and Redis's views of the runs together. True if they agreed."""
+    def _reconcile(self, stamps: dict[str, int]) -> bool:
+        """Brings the journal's and Redis's views of these runs together. True if they agreed."""
         # The journal is read first, so that another worker's progress never looks like a loss.
-        local = {run: (self.journal.stamp(run), self.journal.lanes(run)) for run in runs}
-        states = self._streams.states(runs)
-        agreed = [self._reconcile_run(run, *local[run], states[run]) for run in runs]
-        unlisted = self._streams.list_runs([run for run in runs if states[run].updated])
-        return all(agreed) and not unlisted
+        lanes = self.journal.lanes(*stamps)
+        states = self._streams.states(list(stamps))
+        agreed = not self._streams.index([run for run in stamps if states[run].updated])
+        for run, state in states.items():
+            if state.stamp != stamps[run]:
+                self._share_deletion(run, stamps[run], state.stamp)
+                agreed = False
+        for lane in lanes:
+            state = states[lane.run]
+            mark = state.marks.get(lane.token, 0)
+            if state.stamp == lane.stamp and mark < lane.shipped:
+                self._rewind(lane, mark)
+                agreed = False
+        return agreed
 
-    def _reconcile_run(self, run: str, stamp: float, lanes: list[Lane], state: State) -> bool:
-        if state.stamp != stamp:
-            self._share_deletion(run, stamp, state.stamp)
-            return False
-        behind = [lane for lane in lanes if state.marks.get(lane.token, 0) < lane.shipped]
-        for lane in behind:
-            self._rewind(lane, state.marks.get(lane.token, 0))
-        return not behind
-
-    def _share_deletion(self, run: str, ours: float, theirs: float) -> None:
+    def _share_deletion(self, run: str, ours: int, theirs: int) -> None:
         """Whichever side knows of the later deletion tells the other."""
         if theirs > ours:
-            self.journal.apply_deletion(run, theirs, theirs - self._streams.clock(run).ahead)
-        elif self._streams.delete(run, ours):
+            self.journal.apply_deletion(run, theirs, self._streams.clock(run).local(theirs))
+        else:
+            self._streams.delete(run, ours)
             for lane in self.journal.lanes(run):
                 self.journal.set_shipped(lane, 0)
 
@@ -105,7 +105,9 @@ class Shipper(Chore):
         log.warning(
             "Redis lacks %d entries of the run %r that it once had. The journal still keeps %d,"
             " and sends them again.",
-            *(missing, lane.run, kept),
+            missing,
+            lane.run,
+            kept,
         )
         self.journal.set_shipped(lane, mark)
 
@@ -113,8 +115,9 @@ class Shipper(Chore):
         # Ends with a turn that left no lane behind; what arrived during that turn can wait a tick.
         caught_up = False
         while not caught_up and (lanes := self.journal.unshipped()):
-            self._streams.list_runs([lane.run for lane in lanes])
-            caught_up = all([self._ship_lane(lane) for lane in lanes])  # noqa: C419
+            self._streams.index([lane.run for lane in lanes])
+            finished = [self._ship_lane(lane) for lane in lanes]
+            caught_up = all(finished)
             self.backlog = self.journal.backlog()
             self._note_up()
 
@@ -139,7 +142,7 @@ class Shipper(Chore):
         if self._retention and self._expiry.due():
             self._expire(self._retention)
         if self._trim.due():
-            self._reconcile_all(list(self.journal.runs()))
+            self._reconcile_all()
             self.journal.trim(time.time() - self._keep)
 
     def _expire(self, retention: float) -> None:
@@ -147,6 +150,6 @@ class Shipper(Chore):
         for run, state in self._streams.runs().items():
             if state.updated is not None and state.updated < before:
                 # Backdated, so that newer entries still waiting in some journal are not hit.
-                stamp = self._streams.clock(run).now - retention
+                stamp = self._streams.clock(run).now - round(retention * 1e6)
                 if self._streams.delete(run, stamp, idle_since=before):
                     self._share_deletion(run, 0, stamp)

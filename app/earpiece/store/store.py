@@ -3,15 +3,17 @@
 import asyncio
 import logging
 from contextlib import closing, suppress
+from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple
 
 from earpiece.errors import Unavailable, UsageError
 from earpiece.records import Entry
 from earpiece.settings.model import Settings
+from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.journal import Journal, storable
 from earpiece.store.limits import LocalLimits, RedisLimits
 from earpiece.store.upkeep import Upkeep, sweep
-from earpiece.store.writer import JOURNAL_ERRORS, Writer
+from earpiece.store.writer import Writer
 
 if TYPE_CHECKING:
     from earpiece.store.shipper import Shipper
@@ -109,9 +111,9 @@ class Store:
         with closing(Journal(self._folder)) as journal:
             if self._streams:
                 clock = self._streams.clock(run)
-                stamp = max(clock.now, clock.stamp + 1e-6, journal.stamp(run) + 1e-6)
+                stamp = max(clock.now, clock.stamp + 1, journal.stamp(run) + 1)
                 self._streams.delete(run, stamp)
-                journal.apply_deletion(run, stamp, clock.now - clock.ahead)
+                journal.apply_deletion(run, stamp, clock.local(clock.now))
             else:
                 journal.delete(run)
             with suppress(*JOURNAL_ERRORS):  # the run is gone, and Upkeep erases what is left
@@ -128,7 +130,7 @@ class Store:
 
     async def take(self, name: str, per_minute: int) -> float:
         """Counts a request against a key's limit: 0 if it may go, else the seconds to wait."""
-        wait = None
+        name, wait = sha256(name.encode(errors="replace")).hexdigest()[:16], None
         if self._redis_limits and self._shipper and self._shipper.redis_up:
             wait = await self._redis_limits.take(name, per_minute)
         # What Redis grants is counted here too, so that an outage brings no fresh allowance.

@@ -19,13 +19,13 @@ _RUNS = f"{_PREFIX}:runs"
 
 
 class State(NamedTuple):
-    stamp: float  # of the run's last deletion, or 0
+    stamp: int  # Redis's time at the run's last deletion, in microseconds, or 0
     updated: float | None  # None if the run has no entries
     marks: dict[str, int]  # by lane, the number of its last entry here
 
 
 class Slice(NamedTuple):
-    stamp: float
+    stamp: int
     position: str  # empty if the position asked for is no longer in the stream
     more: bool
     entries: list[bytes]
@@ -33,9 +33,13 @@ class Slice(NamedTuple):
 
 
 class Clock(NamedTuple):
-    now: float  # Redis's time
-    ahead: float  # of this machine's
-    stamp: float
+    now: int  # Redis's time, in microseconds
+    ahead: float  # of this machine's, in seconds
+    stamp: int
+
+    def local(self, micros: int) -> float:
+        """One of Redis's times, by this machine's clock."""
+        return micros / 1e6 - self.ahead
 
 
 def _keys(run: str) -> tuple[str, str]:
@@ -58,7 +62,7 @@ class Streams:
         with self._link.client() as client:
             client.exists(_RUNS)
 
-    def list_runs(self, runs: Sequence[str]) -> bool:
+    def index(self, runs: Sequence[str]) -> bool:
         """Puts the runs in the index. True if any was not there."""
         with self._link.client() as client:
             return bool(runs and client.sadd(_RUNS, *runs))
@@ -75,18 +79,18 @@ class Streams:
             replies = pipeline.execute()
         return dict(zip(runs, map(_state, replies[::2], replies[1::2]), strict=True))
 
-    def append(self, lane: Lane, mark: int, batch: Batch) -> tuple[float, int]:
+    def append(self, lane: Lane, mark: int, batch: Batch) -> tuple[int, int]:
         """Offers a batch that follows `mark`. Gives the run's stamp and the lane's mark after."""
         values = (lane.stamp, lane.token, mark, batch.first, batch.newest, batch.lines)
         stamp, mark = self._link.run("append", _keys(lane.run), *values)
-        return float(stamp), mark
+        return int(stamp), mark
 
     def read(self, run: str, position: str, seen: Mapping[str, int], count: int) -> Slice:
         stamp, reached, more, lines, now_seen = self._link.run(
             "read", _keys(run), position, count, msgspec.json.encode(seen)
         )
         return Slice(
-            stamp=float(stamp),
+            stamp=int(stamp),
             position=reached.decode(),
             more=bool(more),
             entries=lines.split(b"\n") if lines else [],
@@ -96,11 +100,12 @@ class Streams:
     def clock(self, run: str) -> Clock:
         before = time.time()
         seconds, micros, stamp = self._link.run("clock", _keys(run))
-        now = int(seconds) + int(micros) / 1e6
+        now = int(seconds) * 1_000_000 + int(micros)
         # The least difference that explains the answer: exactly 0 between clocks that agree.
-        return Clock(now, now - min(max(now, before), time.time()), float(stamp))
+        ahead = now / 1e6 - min(max(now / 1e6, before), time.time())
+        return Clock(now, ahead, int(stamp))
 
-    def delete(self, run: str, stamp: float, *, idle_since: float | None = None) -> bool:
+    def delete(self, run: str, stamp: int, *, idle_since: float | None = None) -> bool:
         done = bool(self._link.run("delete", _keys(run), stamp, idle_since or ""))
         if done:
             with self._link.client() as client:
@@ -109,13 +114,13 @@ class Streams:
 
     def take(self, name: str, per_minute: int, wanted: int) -> tuple[int, float]:
         """How many of the wanted requests may go, and the seconds that the others must wait."""
-        key = f"{_PREFIX}:limit:{quote(name, safe='')}"
+        key = f"{_PREFIX}:limit:{name}"
         granted, wait = self._link.run("take", [key], per_minute, wanted)
         return granted, float(wait)
 
 
 def _state(has_entries: int, fields: dict[bytes, bytes]) -> State:
-    stamp = float(fields.get(b"deleted", 0))
+    stamp = int(fields.get(b"deleted", 0))
     if not has_entries:
         return State(stamp, None, {})
     marks = {k[5:].decode(): int(v) for k, v in fields.items() if k.startswith(b"mark:")}

@@ -1,14 +1,16 @@
 """Keeps the journal's files small: checkpoints, erasing what was dropped, and retention."""
 
+import os
 import time
+from contextlib import suppress
 
-from earpiece.store.chore import Chore, often_enough_for
+from earpiece.store.chore import Chore, Every, often_enough_for
 from earpiece.store.database import LOCK_WAIT_SECONDS
 from earpiece.store.journal import Journal
 
 _LOG_BYTES = 16 << 20
+_CHECKPOINT_SECONDS = 30
 _ROWS_PER_SWEEP = 4000
-_PAUSE_SECONDS = 0.02  # between a sweep's transactions, for writers to get the lock
 
 
 class Upkeep(Chore):
@@ -16,22 +18,32 @@ class Upkeep(Chore):
         super().__init__(journal)
         self._retention = retention_seconds
         self._expiry = often_enough_for(retention_seconds or 0)
+        self._checkpoint = Every(_CHECKPOINT_SECONDS)
         self._stuck_bytes = 0
 
     def step(self) -> None:
-        size = self.journal.log_bytes()
+        size = _log_bytes(self.journal)
         # If a reader kept the log from being emptied, writers are not held up again at once.
         self._stuck_bytes = min(self._stuck_bytes, size)
-        if size > self._stuck_bytes + _LOG_BYTES:
+        if size > self._stuck_bytes + _LOG_BYTES or (self._checkpoint.due() and size):
             checkpoint(self.journal)
-            self._stuck_bytes = self.journal.log_bytes()
+            self._stuck_bytes = _log_bytes(self.journal)
         if self._retention and self._expiry.due():
             self.journal.expire(time.time() - self._retention)
-        sweep(self.journal, 0.3)
+        sweep(self.journal, 0.5)
+
+
+def _log_bytes(journal: Journal) -> int:
+    with suppress(FileNotFoundError):
+        return os.stat(f"{journal.path}-wal").st_size
+    return 0
 
 
 def checkpoint(journal: Journal) -> None:
-    """Moves the write-ahead log into the main file. Writers wait meanwhile, so this is brief."""
+    """Moves the write-ahead log into the main file. Writers wait meanwhile, so it is kept short."""
+    # The slow part is syncing the log, and that needs no lock.
+    with suppress(FileNotFoundError), open(f"{journal.path}-wal", "rb+") as log:
+        os.fsync(log.fileno())
     journal.sql.execute("PRAGMA busy_timeout = 100")
     try:
         journal.sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
@@ -45,23 +57,24 @@ def sweep(journal: Journal, seconds: float) -> None:
         return
     deadline = time.monotonic() + seconds
     while _has_garbage(journal) and time.monotonic() < deadline:
-        _erase_some(journal)
-        time.sleep(_PAUSE_SECONDS)
+        with journal.taking_turns():
+            _erase_some(journal)
     checkpoint(journal)
 
 
 def _has_garbage(journal: Journal) -> bool:
-    return bool(journal.sql.execute("SELECT EXISTS (SELECT * FROM garbage)").fetchone()[0])
+    query = "SELECT EXISTS (SELECT * FROM garbage WHERE due < ?)"
+    return bool(journal.sql.execute(query, (time.time(),)).fetchone()[0])
 
 
 def _erase_some(journal: Journal) -> None:
-    room = _ROWS_PER_SWEEP
     with journal.writing() as sql:
-        for row, low, high in sql.execute("SELECT rowid, * FROM garbage LIMIT 20").fetchall():
-            end = min(high, low + room - 1)
+        query = "SELECT low, high FROM garbage WHERE due < ? LIMIT 1"
+        for low, high in sql.execute(query, (time.time(),)).fetchall():
+            end = min(high, low + _ROWS_PER_SWEEP - 1)
             sql.execute("DELETE FROM entries WHERE id BETWEEN ? AND ?", (low, end))
-            sql.execute("UPDATE garbage SET low = ? WHERE rowid = ?", (end + 1, row))
-            room -= end + 1 - low
-        sql.execute("DELETE FROM garbage WHERE low > high")
+            sql.execute("DELETE FROM garbage WHERE low = ?", (low,))
+            if end < high:
+                sql.execute("INSERT INTO garbage VALUES (?, ?, 0)", (end + 1, high))
     # execute() would stop after the first page.
     journal.sql.executescript("PRAGMA incremental_vacuum")

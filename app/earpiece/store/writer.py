@@ -3,20 +3,19 @@
 import asyncio
 import logging
 import os
-import sqlite3
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
-from earpiece.errors import UsageError
 from earpiece.records import Entry
+from earpiece.store.bulk import append_bulk
+from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.journal import Journal
 
 log = logging.getLogger(__name__)
 
-JOURNAL_ERRORS = (sqlite3.Error, OSError, UsageError)
 MOST_KEPT = 200_000
 _MOST_INLINE = 500
 _MOST_GROUPED = 5000
@@ -29,7 +28,8 @@ _Parcel = tuple[Sequence[Entry], asyncio.Future[bool]]
 class Writer:
     """Commits in the event loop itself, which is cheapest, when that needs no waiting.
 
-    A large group, a lock held by somebody else or any error sends the work to a thread.
+    A large group, a lock held by somebody else or any error sends the work to a thread. What
+    that cannot write either stays in the queue, and is tried until it can.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -41,10 +41,26 @@ class Writer:
         self._inline = Journal(folder, inline=True)
         self._thread = ThreadPoolExecutor(1, "earpiece-writer")
         self._queue: deque[_Parcel] = deque()
+        self._bulks: set[asyncio.Task[bool]] = set()
         self._draining: asyncio.Task[None] | None = None
 
     async def write(self, entries: Sequence[Entry]) -> bool:
         """True once they are committed, False once that has failed. Cancelling does not undo it."""
+        if len(entries) <= _MOST_GROUPED or self.error:
+            return await self._enqueue(entries)
+        task = asyncio.create_task(self._write_bulk(entries))
+        self._bulks.add(task)
+        task.add_done_callback(self._bulks.discard)
+        return await asyncio.shield(task)
+
+    async def _write_bulk(self, entries: Sequence[Entry]) -> bool:
+        try:
+            await asyncio.to_thread(append_bulk, self._patient.path.parent, entries)
+        except JOURNAL_ERRORS:
+            return await self._enqueue(entries)
+        return True
+
+    def _enqueue(self, entries: Sequence[Entry]) -> asyncio.Future[bool]:
         done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         if self.error:
             done.set_result(False)
@@ -53,10 +69,10 @@ class Writer:
         if not self.error or self._has_room(len(entries)):
             self._queue.append((entries, done))
             self.unwritten += len(entries)
-        return await done
+        return done
 
     async def close(self) -> None:
-        await self.write(())
+        await asyncio.gather(*self._bulks, self.write(()))
         if self._draining:
             await asyncio.wait([self._draining], timeout=4 * _RETRY_SECONDS)
         if self._draining:
