@@ -18,6 +18,7 @@ services:
     volumes:
       - ./deploy/compose/earpiece.yaml:/etc/earpiece/earpiece.yaml:ro
       - journal:/var/lib/earpiece
+      - /tmp # on disk, since the chunks of long clips wait here
     # Services stop in the reverse of this order, so the model and Redis outlast the drain.
     depends_on:
       redis: {condition: service_started}
@@ -25,7 +26,6 @@ services:
       whisper: {condition: service_started, required: false}
     stop_grace_period: 11m
     read_only: true
-    tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     ulimits:

@@ -47,7 +47,7 @@ def title(load):
 
 
 def number(value):
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
 
 
 def markdown(summary):
@@ -86,7 +86,7 @@ def _target_row(target, summary):
 
 
 def _ratio(value):
-    return f"1/{1 / value:.3g}" if 0 < value < 0.5 else number(value)
+    return f"1/{number(1 / value)}" if 0 < value < 0.5 else number(value)
 
 
 def _table(headings, rows):

@@ -5,6 +5,7 @@ to audio is `heard(...)` for each clip, so that a client can tell that all of it
 """
 
 import asyncio
+import os
 import socket
 import subprocess
 import sys
@@ -21,6 +22,8 @@ EVENTS, EVENT_GAP = 200, 0.01
 TEXT = "The quick brown fox jumps over the lazy dog."
 WORDS = [f"w{number} " for number in range(EVENTS)]  # all differ: LiteLLM cuts a stream of repeats
 
+# Without this, glibc hands back each large body's pages, and the next must fault them in again.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _USAGE = {"prompt_tokens": 250, "completion_tokens": EVENTS, "total_tokens": 250 + EVENTS}
 _HEAD = {"id": "chatcmpl-1", "created": 1, "model": "instant"}
 _MODELS = {"object": "list", "data": [{"id": name, "object": "model"} for name in DELAYS]}
@@ -32,7 +35,8 @@ def mock_upstream():
     with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
         command = [sys.executable, "-m", __name__, str(listener.fileno())]
         root = Path(__file__).parents[2]
-        with subprocess.Popen(command, cwd=root, pass_fds=[listener.fileno()]) as process:
+        options = {"cwd": root, "env": os.environ | _KEEP_MEMORY, "pass_fds": [listener.fileno()]}
+        with subprocess.Popen(command, **options) as process:
             try:
                 yield listener.getsockname()[1]
             finally:
@@ -85,7 +89,7 @@ _WORD_EVENTS = [_event({"content": word}) for word in WORDS]
 class _Connection(asyncio.Protocol):
     def connection_made(self, transport):
         self.transport, self.parser = transport, httptools.HttpRequestParser(self)
-        self.later = asyncio.get_running_loop().call_later
+        self.loop = asyncio.get_running_loop()
         self.url, self.pieces = b"", []
 
     def data_received(self, data):
@@ -111,21 +115,25 @@ class _Connection(asyncio.Protocol):
         if request.get("stream"):
             self.send(_STREAM_START)
             usage = (request.get("stream_options") or {}).get("include_usage")
-            self.later(EVENT_GAP, self.stream, 0, usage)
+            self.pace(0, self.loop.time(), usage)
             return
         reply = _completion(" ".join(_clips(request["messages"])) or TEXT)
         if delay := DELAYS[request["model"]]:
-            self.later(delay, self.send, reply)
+            self.loop.call_later(delay, self.send, reply)
         else:
             self.send(reply)
 
-    def stream(self, number, usage):
+    def pace(self, number, started, usage):
+        """Times each event from the stream's start, so that a late one delays no other."""
+        self.loop.call_at(started + (number + 1) * EVENT_GAP, self.stream, number, started, usage)
+
+    def stream(self, number, started, usage):
         if number == EVENTS:
             counts = _event({}, choices=[], usage=_USAGE) if usage else b""
             self.send(_event({}, "stop") + counts + _framed(b"[DONE]") + b"0\r\n\r\n")
         elif not self.transport.is_closing():
             self.transport.write(_WORD_EVENTS[number])
-            self.later(EVENT_GAP, self.stream, number + 1, usage)
+            self.pace(number + 1, started, usage)
 
     def send(self, data):
         if not self.transport.is_closing():
