@@ -33,8 +33,7 @@ def load_providers(user: Mapping[str, Mapping[str, Any]]) -> dict[str, Provider]
                 f"{did_you_mean(name, entries)} To add one, give it `extends: {DEFAULT}`."
             )
         entries.setdefault(name, []).append(entry)
-    # The user's come first, so that theirs is the guess for a host that two providers claim.
-    return {name: Provider(name, _lineage(entries, name)) for name in {**user, **entries}}
+    return {name: Provider(name, _lineage(entries, name)) for name in entries}
 
 
 def guess_provider(providers: Mapping[str, Provider], url: str) -> Provider:

@@ -32,7 +32,7 @@ def from_form(value: Any) -> Any:
     """What a form's string stands for: "0.5" is a number, and "False" a boolean."""
     if isinstance(value, str) and len(value) <= 32:
         with suppress(msgspec.DecodeError, UnicodeError):
-            return msgspec.json.decode(value.lower()) if value else None
+            return msgspec.json.decode(value.lower(), type=bool | float) if value else None
     return value
 
 

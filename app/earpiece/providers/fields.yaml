@@ -30,6 +30,10 @@ routes:
       meaning: {
         "messages[].audio": [], "messages[].function_call": [], "messages[].tool_calls": [[]]}
       other: {"messages[].annotations": [[]], "messages[].name": [""]}
+    misplaced_audio:  # to drop these would bring an answer from a model that heard nothing
+      meaning: {
+        audio_path: [], audio_url: [], audios: [[]], input_audio: [], "messages[].audio_path": [],
+        "messages[].audio_url": [], "messages[].input_audio": []}
     vllm:
       meaning: {
         add_generation_prompt: [true], add_special_tokens: [false], allowed_token_ids: [],

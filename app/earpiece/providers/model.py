@@ -24,14 +24,14 @@ class Provider:
         self.name, self.entries = name, tuple(entries)
         self.self_hosted = entry.self_hosted
         self.base_url = entry.base_url
-        own_host = [urls.host_of(self.base_url)] if self.base_url else []
-        self.hosts = tuple(given.get("hosts", own_host))
+        self.hosts = tuple(entry.hosts) or _host_in(self.base_url)
         self.key_variables = tuple(entry.key_variables)
         self.key_header = entry.key_header
         self.poll_url = entry.poll.url if entry.poll else None
         self.poll_header = entry.poll.header.lower() if entry.poll else None
         self.tried, self.sources = entry.tried, tuple(entry.sources)
-        self._base_path = entry.base_path or urlsplit(urls.api_base(self.base_url or "")).path
+        base_path = entry.base_path or urlsplit(urls.api_base(self.base_url or "")).path
+        self._base_path = base_path.rstrip("/")
         # Clients choose the model's name, so the cache is bounded.
         self.rules = lru_cache(maxsize=512)(self._resolve)
 
@@ -62,6 +62,12 @@ class Provider:
         if not found or not found[-1].enabled:
             return None
         return fold(self.name, route, _layers(found, model.lower(), urls.host_of(url)))
+
+
+def _host_in(base_url: str | None) -> tuple[str, ...]:
+    """Any server may listen on loopback, so that says nothing about whose it is."""
+    host = urls.host_of(base_url or "")
+    return () if not host or urls.is_loopback(host) else (host,)
 
 
 def _layers(routes: list[RouteEntry], model: str, host: str) -> Iterator[RuleSet]:

@@ -1,8 +1,10 @@
 """What a provider's entry may say. Built-in entries and users' own are read by this one schema."""
 
+# ruff: noqa: RUF012 (pydantic copies mutable defaults)
+
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt
 
 from earpiece.providers.urls import check_host_pattern, check_url
 from earpiece.settings.model import MIN_CHUNK_SECONDS, Names, Section
@@ -38,7 +40,12 @@ Url = Annotated[str, AfterValidator(check_url)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
 
-class AudioEntry(Section):
+class Part(Section):
+    # Building one validator for the whole entry, and reading no source, halves the import's time.
+    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=False)
+
+
+class AudioEntry(Part):
     enabled: bool = True
     shape: Shape | None = None
     formats: Annotated[list[Format], AfterValidator(_has_wav)] | None = None
@@ -52,7 +59,7 @@ class AudioEntry(Section):
     sample_rate: Literal[16000] | None = None
 
 
-class ValueRule(Section):
+class ValueRule(Part):
     """Which values of an allowed field the provider takes, and what stands in for the others."""
 
     needs: dict[str, Any] = {}
@@ -72,7 +79,7 @@ class ValueRule(Section):
     """The provider wants a count in place of `true`, and this field holds it."""
 
 
-class RuleSet(Section):
+class RuleSet(Part):
     """One layer of a route's rules. What it leaves out stays as the layers before it had it."""
 
     fields: Names | None = None
@@ -106,7 +113,7 @@ class RouteEntry(RuleSet):
 RouteOrOff = Annotated[RouteEntry | None, BeforeValidator(_switch)]
 
 
-class Routes(Section):
+class Routes(Part):
     chat: RouteOrOff = None
     completions: RouteOrOff = None
     responses: RouteOrOff = None
@@ -117,22 +124,23 @@ class Routes(Section):
     detokenize: RouteOrOff = None
 
 
-class Poll(Section):
+class Poll(Part):
     url: Annotated[Url, Field(pattern=r"\{id\}")]
     header: HeaderName
 
 
-class Entry(Section):
+class Entry(Part):
     extends: str | None = None
     self_hosted: bool = False
     base_url: Url | None = None
-    base_path: Annotated[str, Field(pattern=r"^/\S*[^/\s]$")] | None = None
+    base_path: Annotated[str, Field(pattern=r"^/\S*$")] | None = None
+    """Where the API starts on its hosts. Unset: as in `base_url`."""
     hosts: Hosts = []
     key_variables: Names = []
     key_header: HeaderName | None = None
     """A header that takes the bare key. Unset: `Authorization: Bearer`."""
     poll: Poll | None = None
-    routes: Routes = Routes()
+    routes: Routes = Field(default_factory=Routes)
     tried: str | None = None
     """What it was run against. Unset: it follows only its sources."""
     sources: list[str] = []

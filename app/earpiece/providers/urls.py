@@ -35,6 +35,10 @@ def matches(host: str, patterns: Iterable[str]) -> bool:
     return any(host.endswith(p[1:]) if p.startswith("*.") else host == p for p in patterns)
 
 
+def is_loopback(host: str) -> bool:
+    return address.is_loopback if (address := _address(host)) else host == "localhost"
+
+
 def is_local(host: str) -> bool:
     """Is it a loopback, private or cluster name?"""
     if address := _address(host):

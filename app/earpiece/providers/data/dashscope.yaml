@@ -23,7 +23,7 @@ routes:
       - {models: ["*omni*"], stream_only: true, allow: [audio, modalities]}
       - {models: ["qwen3-omni-flash*"], audio: {chunk_seconds: 1200}}
       - {models: ["qwen-omni-turbo*"], audio: {chunk_seconds: 180}}
-  responses:
+  responses:  # unconfirmed, as is embeddings
     allow: [enable_thinking]
   embeddings: true
 sources:

@@ -25,11 +25,14 @@ routes:
       max_request_bytes: 7400000
   completions:
     allow: [
-      context_length_exceeded_behavior, echo_last, ignore_eos, max_completion_tokens, min_p,
-      repetition_penalty, response_format, return_token_ids, top_k, top_logprobs, typical_p]
+      context_length_exceeded_behavior, echo_last, ignore_eos, images, max_completion_tokens,
+      metadata, min_p, mirostat_lr, mirostat_target, perf_metrics_in_response, prediction,
+      prompt_cache_isolation_key, prompt_cache_key, raw_output, reasoning_effort,
+      reasoning_history, repetition_penalty, response_format, return_token_ids,
+      return_token_ids_only, service_tier, speculation, thinking, top_k, top_logprobs, typical_p]
     deny: [best_of, stream_options, suffix]
     values: *values
-  responses: true
+  responses: true  # unconfirmed, as is embeddings
   embeddings: true
 sources:
   - https://github.com/fw-ai-external/python-sdk (1.2.44)

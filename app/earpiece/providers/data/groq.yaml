@@ -14,7 +14,8 @@ routes:
     message_keys:
       user: []
       assistant: [function_call, reasoning, tool_calls]
-  responses:
+  embeddings: {deny: [dimensions]}
+  responses:  # unconfirmed
     deny: [include, previous_response_id, prompt, prompt_cache_key, safety_identifier, store]
   transcriptions:
     fields: [file, model, language, prompt, response_format, temperature, timestamp_granularities]

@@ -1,5 +1,5 @@
+# It has no usual URL here, since its default port differs between builds.
 self_hosted: true
-# No usual URL: its default port differs between builds
 routes:
   chat:
     fields: &fields [
@@ -17,7 +17,7 @@ routes:
       formats: [wav, mp3, flac]
       chunk_seconds: 30
   completions: {fields: *fields, renames: *renames}
-  responses: true
+  responses: true  # unconfirmed
   embeddings: true
   transcriptions:  # unconfirmed
     fields: [file, model, language, prompt, response_format, temperature]

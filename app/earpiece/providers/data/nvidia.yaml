@@ -22,7 +22,7 @@ routes:
       - {models: ["*nemotron*omni*"], audio: {shape: audio_url}}
       - {hosts: [integrate.api.nvidia.com], audio: {shape: audio_url}}
       - {hosts: [inference-api.nvidia.com], audio: {shape: input_audio}, fields: [openai]}
-  completions:
+  completions:  # unconfirmed, as is embeddings
     deny: [best_of, echo, logit_bias, n, stream_options, suffix, user]
     cases:
       - {hosts: [inference-api.nvidia.com], fields: [openai]}

@@ -1,7 +1,6 @@
 # It ignores, without a word, every field that is not listed here.
 self_hosted: true
 base_url: http://127.0.0.1:11434/v1
-hosts: []
 routes:
   chat:
     fields: [
@@ -15,9 +14,9 @@ routes:
     audio: &audio {shape: input_audio, formats: [wav], chunk_seconds: 30, sample_rate: 16000}
   completions:
     deny: [best_of, echo, logit_bias, n, user]
-  responses:
+  responses:  # unconfirmed
     deny: [conversation, previous_response_id]
-  embeddings: true
+  embeddings: {deny: [user]}
   transcriptions:  # only in recent versions
     fields: [file, model, language, prompt, response_format]
     audio: *audio

@@ -21,6 +21,7 @@ routes:
           temperature: &without_reasoning {needs: {reasoning_effort: none}}
           top_p: *without_reasoning
           logprobs: *without_reasoning
+          top_logprobs: {needs: {reasoning_effort: none, logprobs: true}}
       - models: [o3, "o3-20*", "o4-mini*"]
         deny: [stop]
   completions:
@@ -47,5 +48,6 @@ routes:
 sources:
   - https://github.com/openai/openai-python (3.76.1)
   - https://github.com/langchain4j/langchain4j/issues/3258
+  - https://github.com/vercel/ai/pull/10940
   - https://github.com/murtaza-nasir/speakr/issues/42
   - https://github.com/riffado/riffado/issues/291

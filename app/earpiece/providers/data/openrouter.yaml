@@ -12,18 +12,24 @@ routes:
       stream_options, temperature, tool_choice, tools, top_a, top_k, top_logprobs, top_p, trace,
       user]
     message_keys:
-      assistant: [audio, images, name, reasoning, reasoning_details, refusal, tool_calls]
+      assistant: [audio, images, model, name, reasoning, reasoning_details, refusal, tool_calls]
     audio:
       shape: input_audio
       formats: [wav, mp3, flac, m4a, ogg, aiff, aac]  # subject to the provider behind it
     cases:
       - {models: ["openai/*", "mistralai/*"], audio: {formats: [wav, mp3]}}
-      - {models: ["openai/*audio*"], allow: [audio]}
-  completions:
+      - {models: ["openai/*audio*"], allow: [audio]}  # unconfirmed
+  completions:  # unconfirmed
     allow: [min_p, models, provider, repetition_penalty, top_a, top_k]
     deny: [best_of, n]
   responses:
-    allow: [models, plugins, provider, session_id, top_k]
+    fields: [
+      model, input, background, cache_control, debug, deferred_tools, frequency_penalty,
+      image_config, include, instructions, max_output_tokens, max_tool_calls, metadata, modalities,
+      models, parallel_tool_calls, plugins, presence_penalty, previous_response_id, prompt,
+      prompt_cache_key, prompt_cache_options, provider, reasoning, safety_identifier, service_tier,
+      session_id, stop, stop_server_tools_when, store, stream, temperature, text, tool_choice,
+      tools, top_k, top_logprobs, top_p, trace, truncation, user]
   embeddings:
     allow: [input_type, provider]
   transcriptions:

@@ -1,6 +1,5 @@
 self_hosted: true
 base_url: http://127.0.0.1:30000/v1
-hosts: []
 routes:
   chat:
     fields: [
@@ -11,7 +10,8 @@ routes:
       custom_params, ebnf, ignore_eos, input_ids, lora_path, min_p, min_tokens,
       mm_processor_kwargs, no_stop_trim, priority, regex, repetition_penalty,
       return_prompt_token_ids, return_token_ids, rid, separate_reasoning, skip_special_tokens,
-      stop_regex, stop_token_ids, stream_reasoning, top_k, use_audio_in_video]
+      stop_regex, stop_token_ids, stream_reasoning, top_k, use_audio_in_video,
+      stream_options.continuous_usage_stats]
     message_keys:
       assistant: [audio, name, reasoning_content, tool_calls]
       tool: [name, tool_call_id]
@@ -23,9 +23,10 @@ routes:
   completions:
     allow: [
       cache_salt, custom_logit_processor, custom_params, ebnf, ignore_eos, json_schema, lora_path,
-      min_p, min_tokens, no_stop_trim, priority, regex, repetition_penalty, response_format, rid,
-      skip_special_tokens, stop_regex, stop_token_ids, top_k]
-  responses:
+      min_p, min_tokens, no_stop_trim, priority, regex, repetition_penalty, response_format,
+      return_token_ids, rid, skip_special_tokens, stop_regex, stop_token_ids, top_k,
+      stream_options.continuous_usage_stats]
+  responses:  # unconfirmed
     allow: [min_p, priority, repetition_penalty, stop, top_k]
   embeddings: true
   transcriptions:  # unconfirmed

@@ -1,6 +1,5 @@
 self_hosted: true
 base_url: http://127.0.0.1:8000/v1
-hosts: []
 routes:
   chat: &chat
     fields: [all]
@@ -17,7 +16,7 @@ routes:
   embeddings: {fields: [all], constraints: as_sent}
   transcriptions: &speech
     fields: [all]
-    response_formats: [json, verbose_json]  # it answers `text` with JSON
+    response_formats: [json, verbose_json, diarized_json]  # it answers `text` with JSON
     audio:
       formats: [wav, mp3, flac, ogg, webm, m4a, aac]
       chunk_seconds: 30
