@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 
-from earpiece.audio import refusals, riff
+from earpiece.audio import refusals
 from earpiece.audio.headers import AudioInfo, Buffer, describe_wav
 from earpiece.audio.messages import Fields
 from earpiece.audio.pool import Listener, Pool
@@ -39,8 +39,7 @@ class Decoders:
     async def inspect(self, data: Buffer, *, exact_up_to: float) -> AudioInfo:
         """Decodes a clip to measure it. Past `exact_up_to` seconds it may only count packets."""
         view = memoryview(data)
-        layout = riff.read_layout(view, len(view)) if bytes(view[:4]) == b"RIFF" else None
-        if layout and (info := describe_wav(layout)):
+        if info := describe_wav(view):
             if info.seconds > self._max_seconds:
                 raise refusals.too_long(self._max_seconds)
             return info

@@ -54,22 +54,40 @@ def sniff(head: Buffer) -> str | None:
 
 
 def read_wav(head: Buffer, size: int) -> AudioInfo | None:
-    """Describes a 16-bit PCM WAV of `size` bytes that has samples and a true header."""
-    layout = riff.read_layout(memoryview(head), size)
-    if layout is None or layout.bits != 16 or bytes(head[:4]) != b"RIFF":
+    """Describes a 16-bit PCM WAV of `size` bytes that has samples and a true header.
+
+    Stereo gets an answer only if `head` is the whole file, since its channels may cancel.
+    """
+    view = memoryview(head)
+    layout = riff.read_layout(view, size)
+    if layout is None or layout.bits != 16 or (layout.channels == 2 and len(view) < size):
         return None
-    info = describe_wav(layout)
+    info = _describe(view, layout)
     return info if info and info.plain else None
 
 
-def describe_wav(layout: riff.Layout) -> AudioInfo | None:
-    """None unless the file is one recording of linear samples, whose length needs no decoding."""
+def describe_wav(data: Buffer) -> AudioInfo | None:
+    """Describes a whole WAV of linear samples, whose length needs no decoding."""
+    view = memoryview(data)
+    layout = riff.read_layout(view, len(view))
+    return _describe(view, layout) if layout else None
+
+
+def _describe(data: memoryview, layout: riff.Layout) -> AudioInfo | None:
     usual = layout.sample_rate in SAMPLE_RATES and layout.channels <= MAX_CHANNELS
     if not (layout.linear and layout.length and usual) or layout.followed:
         return None
     seconds = layout.length / layout.frame_bytes / layout.sample_rate
-    wrong = layout.misstated
-    return AudioInfo("wav", seconds, layout.sample_rate, layout.channels, not wrong, wrong)
+    cancelling = layout.channels == 2 and cancels(riff.some_pairs(data, layout))
+    usable = bytes(data[:4]) == b"RIFF" and not cancelling
+    plain, misstated = usable and not layout.misstated, usable and layout.misstated
+    return AudioInfo("wav", seconds, layout.sample_rate, layout.channels, plain, misstated)
+
+
+def cancels(pairs: list[tuple[float, float]]) -> bool:
+    """Whether a server that averages these left and right samples would lose 20 dB or more."""
+    together = sum((left + right) * (left + right) for left, right in pairs)
+    return together < 0.02 * sum(left * left + right * right for left, right in pairs)
 
 
 def wav_header(sample_count_bytes: int, sample_rate: int, channels: int = 1) -> bytes:

@@ -3,17 +3,36 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import av
+
 from earpiece.audio import refusals
 from earpiece.audio.framing import read_framing
-from earpiece.audio.headers import AudioInfo
+from earpiece.audio.headers import AudioInfo, cancels
 from earpiece.audio.track import Track, open_track
 
 # A first pass decodes no more than this, so that a file which is far too long is soon refused.
 _FIRST_PASS_SECONDS = 60
+_MAX_PAIRS = 4096
+_PROOF_SECONDS = 2
 PADDING_SECONDS = 0.25
 _USUAL_CODECS = {"ogg": ("opus", "vorbis"), "webm": ("opus", "vorbis"), "m4a": ("aac", "alac")}
 # Their stated length is FFmpeg's guess from the bit rate, or is rounded up to a large block.
 _LOOSE_LENGTH = ("mp3", "aac", "amr", "caf", "wma")
+
+
+@dataclass
+class _Clock:
+    """Adds up the steps between packets' times. A jump, as where a recorder paused, is no audio."""
+
+    tick: float
+    seconds: float = 0
+    longest_step: float = 0
+    _end: int = 0
+
+    def advance(self, time: int | None, duration: int | None) -> None:
+        end = (self._end if time is None else time) + (duration or 0)
+        step, self._end = (end - self._end) * self.tick, end
+        self.seconds += step if 0 < step < 2 * self.longest_step else (duration or 0) * self.tick
 
 
 @dataclass
@@ -25,26 +44,34 @@ class _Tally:
     exact: bool = True
     plain: bool = True
     kinds: dict[tuple[int, int], None] = field(default_factory=dict)  # (rate, channels), in order
+    pairs: list[tuple[float, float]] = field(default_factory=list)  # one of each stereo frame
 
     def add(self, track: Track) -> None:
-        """Decodes; past `exact_up_to`, only counts packets, if their stated lengths proved true."""
-        tick = float(track.stream.time_base or 0)
-        true_minus_false = 0
+        """Decodes; past `exact_up_to`, goes by the packets' times, if they have proved true."""
+        clock = _Clock(float(track.stream.time_base or 0))
+        counting, before = False, self.seconds
         for packet in track.packets():
-            stated = (packet.duration or 0) * tick
-            if stated and self.seconds > self.exact_up_to and true_minus_false > 8:
-                self.exact = False
-                self.seconds += stated
-            else:
-                before = track.seconds
+            clock.advance(packet.pts, packet.duration)
+            if not counting:
                 for frame in track.decode(packet):
-                    self.kinds[frame.sample_rate, frame.layout.nb_channels] = None
-                decoded = track.seconds - before
-                true_minus_false += 1 if abs(decoded - stated) < 1e-5 else -4
-                self.seconds += decoded
+                    self._note(frame)
+                    clock.longest_step = max(clock.longest_step, frame.samples / frame.sample_rate)
+                enough = track.seconds > max(self.exact_up_to - before, _PROOF_SECONDS)
+                counting = enough and abs(clock.seconds - track.seconds) < PADDING_SECONDS
+                if counting:
+                    clock.seconds, self.exact = track.seconds, False
+            self.seconds = before + (clock.seconds if counting else track.seconds)
             if self.seconds > self.max_seconds + PADDING_SECONDS:
                 raise refusals.too_long(self.max_seconds)
             self.progress()
+
+    def _note(self, frame: av.AudioFrame) -> None:
+        channels = frame.layout.nb_channels
+        self.kinds[frame.sample_rate, channels] = None
+        if channels == 2 and len(self.pairs) < _MAX_PAIRS:
+            samples = frame.to_ndarray()
+            left, right = samples[:, -1] if frame.format.is_planar else samples[0, -2:]
+            self.pairs.append((float(left), float(right)))
 
 
 def measure(
@@ -63,7 +90,8 @@ def measure(
             break
     if not tally.seconds or format is None:
         raise refusals.no_samples()
-    plain = tally.plain and framing.regular and len(framing.links) == len(tally.kinds) == 1
+    uniform = len(framing.links) == len(tally.kinds) == 1
+    plain = tally.plain and framing.regular and uniform and not cancels(tally.pairs)
     return AudioInfo(format, round(tally.seconds, 6), *next(iter(tally.kinds)), plain=plain)
 
 

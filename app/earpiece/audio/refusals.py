@@ -10,6 +10,7 @@ _LOOKS = (
     (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", f"an HTML page. {_DOWNLOAD}"),
     (rb"(\xef\xbb\xbf)?\s*(<\?xml|\{\s*\"|\[\s*[{\"])", f"JSON or XML. {_DOWNLOAD}"),
     (rb"\x89PNG|\xff\xd8\xff[\xdb-\xee]|GIF8|RIFF....WEBP|....ftyp", f"an image. {_FORMATS}"),
+    (rb"\x1f?\x43\xb6\x75", "a later piece of a WebM recording. Send all pieces, from the first."),
     (rb"%PDF", f"a PDF document. {_FORMATS}"),
     (rb"PK\x03\x04|\x1f\x8b\x08", "an archive. Unpack it, and send the audio in it."),
     (rb"\x93NUMPY", "a NumPy array. Write it as a WAV file first."),

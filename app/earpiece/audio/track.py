@@ -52,6 +52,11 @@ class Track:
                 yield packet
         except av.FFmpegError:
             raise self._damaged() from None
+        # This reader takes damage for the end of the file, so the two cannot be told apart.
+        if self._demuxer == "asf" and not self.is_video:
+            reached = (expected or 0) * float(self.stream.time_base or 0)
+            if reached < (self.stated_seconds or 0) - 0.5:
+                raise self._damaged()
 
     def decode(self, packet: "av.Packet[av.AudioStream]") -> list[av.AudioFrame]:
         """A packet that fails is forgiven only if it turns out to be the last."""

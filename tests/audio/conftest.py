@@ -1,0 +1,22 @@
+import pytest
+
+from earpiece.audio.decoders import Decoders
+from earpiece.settings import Settings
+
+
+@pytest.fixture
+async def make_decoders():
+    made = []
+
+    def make(**settings):
+        made.append(Decoders(Settings(**settings)))
+        return made[-1]
+
+    yield make
+    for one in made:
+        await one.close()
+
+
+@pytest.fixture
+def decoders(make_decoders):
+    return make_decoders()
