@@ -1,0 +1,71 @@
+from contextlib import suppress
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from earpiece.errors import UsageError
+from earpiece.store.address import parse_address
+
+
+@pytest.mark.parametrize(
+    ("url", "kind", "hosts", "name", "db"),
+    [
+        ("redis://cache", "single", [("cache", 6379)], "", 0),
+        (" REDIS://cache:7000/3/\n", "single", [("cache", 7000)], "", 3),
+        ("rediss://[::1]:7000?db=2", "single", [("::1", 7000)], "", 2),
+        ("unix:///run/redis.sock?db=1", "unix", [], "/run/redis.sock", 1),
+        ("redis+sentinel://a,b:1/main/2", "sentinel", [("a", 26379), ("b", 1)], "main", 2),
+        ("rediss+cluster://a:1,b_2/0", "cluster", [("a", 1), ("b_2", 6379)], "", 0),
+    ],
+)
+def test_forms(url, kind, hosts, name, db):
+    address = parse_address(url)
+    assert (address.kind, address.hosts, address.name, address.db) == (kind, hosts, name, db)
+    assert bool(address.tls) == url.startswith("rediss")
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("cache:6379", "must start with one of redis://"),
+        ("tcp://:hunter2@cache", "must start with"),
+        ("redis://", "needs HOST"),
+        ("redis://:hunter2@cache:99999", "needs HOST"),
+        ("redis://:hunter2", "needs HOST"),
+        ("redis://:hunter2/x@cache", "write / as %2F"),
+        ("redis://:x?hunter2@cache", "write / as %2F"),
+        ("redis://:hunter2#@cache", "write / as %2F"),
+        ("redis://hunter2@cache", "follows a colon"),
+        ("redis://a,b", "redis\\+sentinel://"),
+        ("redis://cache/hunter2", "by a number"),
+        ("redis://cache?pasword=hunter2", "Did you mean 'password'"),
+        ("redis://cache?ssl_ca_certs=ca.pem", "starts with rediss"),
+        ("rediss://cache?ssl_ca_certs=no-such.pem", "no-such.pem, and there is no such file"),
+        ("rediss://cache?ssl_cert_reqs=off", "required or none"),
+        ("redis+sentinel://:hunter2@a", "primary's name"),
+        ("redis+cluster://a/1", "only number 0"),
+        ("unix://", "socket's path"),
+    ],
+)
+def test_a_bad_url_is_explained_without_its_password(url, message):
+    with pytest.raises(UsageError, match=message) as raised:
+        parse_address(url)
+    assert "hunter2" not in str(raised.value)
+
+
+@given(st.text(), st.text(min_size=1))
+def test_any_login_arrives_and_is_not_shown(user, password):
+    address = parse_address(f"redis://{quote(user, safe='')}:{quote(password, safe='')}@cache")
+    assert address.login == {"username": user or None, "password": password}
+    assert repr(address) == repr(parse_address("redis://cache"))
+
+
+@given(
+    st.sampled_from(["redis", "rediss", "unix", "redis+sentinel", "redis+cluster"]),
+    st.text("a1٣:/?#@&=[],% \n"),
+)
+def test_any_text_is_read_or_refused(scheme, rest):
+    with suppress(UsageError):
+        assert str(parse_address(f"{scheme}://{rest}"))
