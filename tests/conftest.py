@@ -4,7 +4,9 @@ import hypothesis
 import pytest
 
 from tests.support.gateway import Gateway
+from tests.support.redis import RedisServer
 from tests.support.upstream import Upstream, polite
+from tests.support.whisper import LocalModel
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -41,3 +43,19 @@ def serve(tmp_path):
     for gateway in made:
         gateway.kill()
         gateway.http.close()
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    server = RedisServer(tmp_path / "redis")
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session")
+def local_model():
+    model = LocalModel()
+    model.start()
+    yield model
+    model.stop()

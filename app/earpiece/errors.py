@@ -1,5 +1,6 @@
 """The errors that a user can meet. Faults of libraries become one of these at the boundary."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
@@ -14,7 +15,7 @@ class GatewayError(Exception):
 
     status = 500
     type = "server_error"
-    code: str | None = "internal_error"
+    code: str | int | None = "internal_error"
 
     def __init__(
         self,
@@ -35,6 +36,14 @@ class GatewayError(Exception):
     def body(self) -> dict[str, Any]:
         fields = {"message": self.message, "type": self.type, "param": self.param}
         return {"error": {**fields, "code": self.code}}
+
+    def headers(self) -> dict[str, str]:
+        headers = {}
+        if wait := self.retry_after or (1 if self.status == 429 else None):
+            headers["retry-after"] = str(math.ceil(wait))
+        if self.should_retry is not None:
+            headers["x-should-retry"] = str(self.should_retry).lower()
+        return headers
 
 
 class BadRequest(GatewayError):
@@ -60,9 +69,19 @@ class NotFound(GatewayError):
 class WrongMethod(GatewayError):
     status, type, code = 405, "invalid_request_error", "method_not_allowed"
 
+    def __init__(self, allowed: str) -> None:
+        super().__init__(f"This route takes only {allowed}.")
+        self.allowed = allowed
+
+    def headers(self) -> dict[str, str]:
+        return {"allow": self.allowed}
+
 
 class SlowSender(GatewayError):
     status, type, code = 408, "invalid_request_error", "body_timeout"
+
+    def headers(self) -> dict[str, str]:
+        return {"connection": "close"}
 
 
 class TooLarge(GatewayError):

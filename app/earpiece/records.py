@@ -15,7 +15,11 @@ DEFAULT_RUN = "default"
 Outcome = Literal["ok", "failed", "hung_up"]
 
 
-class Record(msgspec.Struct, tag="request", tag_field="kind", kw_only=True, omit_defaults=True):
+class _Stored(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):
+    """Holds no cycles, so a million of them cost the garbage collector nothing."""
+
+
+class Record(_Stored, tag="request", kw_only=True):
     """One client request, however many chunks and tries it took: no prompt, reply or audio."""
 
     request_id: str
@@ -53,7 +57,7 @@ class Record(msgspec.Struct, tag="request", tag_field="kind", kw_only=True, omit
     changes: tuple[str, ...] = ()
 
 
-class Score(msgspec.Struct, tag="score", tag_field="kind", kw_only=True, omit_defaults=True):
+class Score(_Stored, tag="score", kw_only=True):
     """Scores for one sample, named by its labels or by the request that made it."""
 
     run: str

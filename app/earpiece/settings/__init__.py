@@ -1,7 +1,8 @@
 """The gateway's settings: their names and defaults, and how they are loaded."""
 
-from earpiece.settings.load import describe_invalid, load_settings
+from earpiece.settings.load import describe_invalid, load_settings, require_variable, variable
 from earpiece.settings.model import (
+    MIN_CHUNK_SECONDS,
     ApiKey,
     AudioPolicy,
     Cut,
@@ -13,6 +14,7 @@ from earpiece.settings.model import (
 )
 
 __all__ = [
+    "MIN_CHUNK_SECONDS",
     "ApiKey",
     "AudioPolicy",
     "Cut",
@@ -23,4 +25,6 @@ __all__ = [
     "UpstreamSettings",
     "describe_invalid",
     "load_settings",
+    "require_variable",
+    "variable",
 ]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from dotenv import dotenv_values
 from pydantic import BaseModel, ValidationError
 from pydantic_settings import (
     BaseSettings,
@@ -47,6 +48,20 @@ def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = 
     except ValidationError as error:
         where = f" ({config}, flags or EARPIECE_* variables)" if config else ""
         raise UsageError(f"Bad settings{where}:\n{describe_invalid(error, Settings)}") from None
+
+
+def variable(name: str) -> str | None:
+    """A variable that a setting names, from the environment or else from `.env`."""
+    value = os.environ.get(name) or dotenv_values(".env", encoding="utf-8-sig").get(name)
+    return (value or "").strip() or None
+
+
+def require_variable(name: str, place: str) -> str:
+    if value := variable(name):
+        return value
+    raise UsageError(
+        f"{place} names the variable {name}, which is not set. Set it and start again."
+    )
 
 
 def describe_invalid(error: ValidationError, model: type[BaseModel], prefix: str = "") -> str:

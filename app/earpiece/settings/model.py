@@ -98,8 +98,7 @@ class UpstreamSettings(AudioPolicy):
     retries: NonNegativeInt = 2
     """Further tries after a connection fault or a status of 408, 409, 429 or 5xx."""
     startup_wait_seconds: NonNegativeFloat = 600
-    """How long after the gateway's start requests wait for a self-hosted upstream that has
-    never answered."""
+    """How long a request waits for a self-hosted upstream that has never answered."""
     max_concurrency: PositiveInt | None = None
     """The most calls in flight. Further ones queue."""
     requests_per_minute: PositiveFloat | None = None

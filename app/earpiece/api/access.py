@@ -1,0 +1,69 @@
+"""Who may use the gateway: clients with a key, and no other site's page."""
+
+import hashlib
+import hmac
+import ipaddress
+from collections.abc import Mapping
+
+from earpiece.errors import Forbidden, Unauthorized
+from earpiece.proxy.exchange import Identity
+from earpiece.settings import ApiKey, Settings, require_variable
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._keys = [(_digest(_text(key, i)), key) for i, key in enumerate(settings.api_keys)]
+        self.origins = [origin.rstrip("/").lower() for origin in settings.cors_origins]
+        # With no key to stop it, a page could reach loopback by pointing its own name there.
+        self._checks_host = not self._keys and is_loopback(settings.host)
+
+    def identify(self, headers: Mapping[str, str]) -> Identity:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        bearer = token.strip() if scheme.lower() == "bearer" else ""
+        presented = [key for key in (bearer, headers.get("api-key")) if key and key.isprintable()]
+        if not self._keys:
+            return Identity(presented[0] if presented else None)
+        for text in presented:
+            given = _digest(text)
+            # Every key is compared, in full, so the time tells nothing.
+            if found := [key for digest, key in self._keys if hmac.compare_digest(digest, given)]:
+                return Identity(text, found[0].name, found[0].requests_per_minute, given.hex())
+        fault = "The key is not one of this gateway's api_keys" if presented else "A key is needed"
+        raise Unauthorized(f"{fault}. Send it as 'Authorization: Bearer KEY' or 'api-key: KEY'.")
+
+    def check_origin(self, headers: Mapping[str, str]) -> None:
+        origin, host = headers.get("origin"), headers.get("host", "").lower()
+        if origin is None and not headers.get("user-agent", "").startswith("Mozilla/"):
+            return
+        if "*" in self.origins or (origin or "").lower() in self.origins:
+            return
+        if origin is not None and origin.lower().partition("://")[2] != host:
+            raise Forbidden("Another site's page may not use this gateway. Add it to cors_origins.")
+        is_listed = any(allowed.partition("://")[2] == host for allowed in self.origins)
+        if self._checks_host and not (is_listed or is_loopback(_without_port(host))):
+            raise Forbidden(
+                "A browser must call this gateway by localhost or 127.0.0.1. To use another name, "
+                "set api_keys, or add the name's origin to cors_origins."
+            )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def _without_port(host: str) -> str:
+    name, colon, port = host.rpartition(":")
+    return name if colon and port.isdecimal() else host
+
+
+def _text(key: ApiKey, index: int) -> str:
+    if key.key_env:
+        return require_variable(key.key_env, f"api_keys.{index}.key_env")
+    return key.key.get_secret_value().strip() if key.key else ""
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="replace")).digest()

@@ -1,0 +1,34 @@
+"""Gives FastAPI's routes the same error body as the proxied ones."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from earpiece.errors import BadRequest, GatewayError, NotFound, WrongMethod
+from earpiece.proxy.exchange import JSON
+from earpiece.wire.body import dumps
+
+
+def handle_failures(app: FastAPI) -> None:
+    for kind in (GatewayError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _respond)
+
+
+async def _respond(request: Request, fault: Exception) -> Response:
+    error = _as_error(fault)
+    return Response(dumps(error.body()), error.status, error.headers(), JSON)
+
+
+def _as_error(fault: Exception) -> GatewayError:
+    if isinstance(fault, GatewayError):
+        return fault
+    if isinstance(fault, RequestValidationError):
+        first = fault.errors()[0]
+        return BadRequest(f"'{first['loc'][-1]}': {first['msg']}.", param=str(first["loc"][-1]))
+    if not isinstance(fault, HTTPException):
+        return GatewayError("The gateway failed. Its log has the cause.")
+    if fault.status_code == 405:
+        return WrongMethod((fault.headers or {}).get("Allow", ""))
+    if fault.status_code == 404:
+        return NotFound("There is no such route, and only listed ones are forwarded. See /docs.")
+    return BadRequest(fault.detail)

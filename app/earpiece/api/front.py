@@ -1,0 +1,105 @@
+"""The door that every request passes. Proxied ones go on as raw ASGI, the rest to FastAPI."""
+
+import time
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from earpiece.api.access import Access
+from earpiece.api.body import read_body
+from earpiece.api.client import AsgiClient
+from earpiece.api.paths import Proxied, match_proxied
+from earpiece.errors import GatewayError, WrongMethod
+from earpiece.proxy.budget import Budget, Lease
+from earpiece.proxy.exchange import JSON, Exchange, Identity
+from earpiece.proxy.pipeline import Pipeline
+from earpiece.records import DEFAULT_RUN, Record, new_request_id
+from earpiece.settings import Settings
+from earpiece.telemetry.logs import log_request
+from earpiece.telemetry.metrics import Metrics
+from earpiece.wire.body import dumps
+
+_NO_KEY_NEEDED = ("/healthz", "/readyz", "/ui")
+
+
+class Front:
+    def __init__(
+        self, settings: Settings, access: Access, pipeline: Pipeline, metrics: Metrics, app: ASGIApp
+    ) -> None:
+        self._settings, self._access, self._pipeline = settings, access, pipeline
+        self._metrics, self._app = metrics, app
+        self._budget = Budget(int(settings.max_inflight_mb * 2**20 / settings.workers))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        headers = {name.decode("latin-1"): _text(value) for name, value in scope["headers"]}
+        proxied = match_proxied(scope["raw_path"])
+        client, lease = AsgiClient(headers, receive, send, self._settings), Lease(self._budget)
+        try:
+            who = self._admit(scope, headers, proxied)
+            if proxied:
+                exchange = Exchange(proxied.route, headers, who, client, lease)
+                await self._pipeline.handle(exchange, proxied.labels)
+                return
+            body = await read_body(headers, receive, lease, self._settings)
+        except GatewayError as error:
+            await self._turn_away(client, error, proxied)
+        else:
+            await self._app(scope, _replay(bytes(body), receive), _with_request_id(send))
+        finally:
+            lease.release()
+
+    def _admit(self, scope: Scope, headers: dict[str, str], proxied: Proxied | None) -> Identity:
+        self._access.check_origin(headers)
+        who = Identity() if scope["path"] in _NO_KEY_NEEDED else self._access.identify(headers)
+        if proxied and scope["method"] != proxied.method:
+            raise WrongMethod(proxied.method)
+        return who
+
+    async def _turn_away(
+        self, client: AsgiClient, error: GatewayError, proxied: Proxied | None
+    ) -> None:
+        """This is logged and in the metrics, but not stored: strangers must not fill the store."""
+        record = Record(
+            request_id=new_request_id(),
+            run=DEFAULT_RUN,
+            time=time.time(),
+            route=proxied.route if proxied else "other",
+            status=error.status,
+            outcome="failed",
+            error=str(error.code),
+        )
+        self._metrics.count(record)
+        log_request(record)
+        data = dumps(error.body())
+        headers = {"content-type": JSON, "x-earpiece-request-id": record.request_id}
+        await client.start(error.status, headers | error.headers(), len(data))
+        await client.send(data, more=False)
+
+
+def _text(value: bytes) -> str:
+    """Clients write a label's accents in UTF-8 or in Latin-1."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")
+
+
+def _replay(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
+
+
+def _with_request_id(send: Send) -> Send:
+    async def stamped(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            stamp = (b"x-earpiece-request-id", new_request_id().encode())
+            message = {**message, "headers": [*message.get("headers", ()), stamp]}
+        await send(message)
+
+    return stamped

@@ -1,0 +1,33 @@
+"""The proxied routes, under each of their prefixes. Nothing else is ever forwarded."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from earpiece.proxy.plan import PATHS
+
+_ROUTES = {path: route for route, path in PATHS.items()} | {
+    "/models": "models",
+    "/explain": "explain",
+}
+_PATTERN = re.compile(
+    r"(?:/run/(?P<run>[^/]+)(?:/repeat/(?P<repeat>[^/]+))?)?"
+    r"(?:/openai(?:/deployments/(?P<model>.+?))?)?"
+    rf"(?:/v1)?(?P<path>{'|'.join(_ROUTES)})/?"
+)
+
+
+class Proxied(NamedTuple):
+    route: str
+    method: str
+    labels: dict[str, str]  # the run, repeat and model that the URL names
+
+
+@lru_cache(maxsize=256)
+def match_proxied(raw_path: bytes) -> Proxied | None:
+    if not (match := _PATTERN.fullmatch(raw_path.decode("latin-1"))):
+        return None
+    route = _ROUTES[match["path"]]
+    labels = {name: unquote(match[name]) for name in ("run", "repeat", "model") if match[name]}
+    return Proxied(route, "GET" if route == "models" else "POST", labels)

@@ -1,0 +1,155 @@
+"""`earpiece serve`: checks the settings, opens the port and runs the workers."""
+
+import argparse
+import asyncio
+import logging
+import os
+import signal
+import socket
+import tempfile
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from earpiece.api.access import is_loopback
+from earpiece.api.protocol import GuardedProtocol
+from earpiece.errors import UsageError
+from earpiece.server import create_app
+from earpiece.settings import Settings, load_settings
+from earpiece.store.store import Store, open_streams
+from earpiece.telemetry.metrics import SHARED_FOLDER
+from earpiece.upstream.address import Address, resolve_addresses
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 4096
+_KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so they close it first
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", type=Path, metavar="FILE", help="a YAML file of settings")
+    add("--upstream", metavar="URL", help="the backend (default: http://127.0.0.1:8000/v1)")
+    add("--provider", metavar="NAME", help="its kind (default: guessed from the URL)")
+    add("--host", help="the address to listen on (default: 127.0.0.1)")
+    add("--port", type=int, help="the port to listen on (default: 8080)")
+    add("--workers", type=int, metavar="N", help="processes that serve (default: 1)")
+    add("--data-dir", metavar="DIR", help="where the journal is kept (default: .earpiece)")
+    add("--redis-url", metavar="URL", help="store records in this Redis")
+    add("--audio-root", metavar="DIR", help="the only folder that audio paths may name")
+    add(
+        "--allow-anonymous",
+        action="store_const",
+        const=True,
+        help="listen beyond loopback with upstream keys and no api_keys",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    flags = {
+        name: value for name, value in vars(arguments).items() if name in Settings.model_fields
+    }
+    settings = load_settings(arguments.config, flags)
+    addresses = list(resolve_addresses(settings)[0].values())
+    _check_exposure(settings, addresses)
+    if settings.audio_root and not settings.audio_root.is_dir():
+        raise UsageError(f"audio_root: {settings.audio_root} is not a folder.")
+    app = create_app(settings)
+    asyncio.run(_try_store(settings))
+    _allow_many_sockets()
+    with _listen(settings) as listener:
+        _announce(listener, addresses)
+        if settings.workers > 1:
+            return _run_workers(settings, listener)
+        # Once it has drained, uvicorn raises the signal again. A clean stop is exit status 0.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        server = uvicorn.Server(_config(settings, app))
+        server.run([listener])
+    return 0 if server.started else 1
+
+
+def _check_exposure(settings: Settings, addresses: list[Address]) -> None:
+    keyed = [address.name for address in addresses if address.secrets]
+    if keyed and not (is_loopback(settings.host) or settings.api_keys or settings.allow_anonymous):
+        raise UsageError(
+            f"Anyone who can reach {settings.host} could spend the key of upstream '{keyed[0]}'. "
+            "Set api_keys, listen on 127.0.0.1, or pass --allow-anonymous."
+        )
+
+
+async def _try_store(settings: Settings) -> None:
+    """A worker that could not open its store would show a traceback, not the reason."""
+    store = Store(settings.model_copy(update={"redis_url": None, "retention_days": None}))
+    open_streams(settings)
+    await store.start()
+    await store.close()
+
+
+def _allow_many_sockets() -> None:
+    """A request in flight takes two file handles, and the usual soft limit is 1,024."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, is_v6 = settings.host.strip("[]"), ":" in settings.host
+    try:
+        return socket.create_server(
+            (host, settings.port),
+            family=socket.AF_INET6 if is_v6 else socket.AF_INET,
+            backlog=_BACKLOG,
+            dualstack_ipv6=host == "::",
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise UsageError(
+            f"Cannot listen on {settings.host}:{settings.port}: {cause}. "
+            "Choose another --host or --port."
+        ) from None
+
+
+def _announce(listener: socket.socket, addresses: list[Address]) -> None:
+    for address in addresses:
+        how = "as stated" if address.settings.provider else "guessed from its URL"
+        urls = ", ".join(base.partition("?")[0] for base in address.bases)
+        log.info("Upstream '%s' at %s is %s (%s).", address.name, urls, address.provider.name, how)
+    host, port = listener.getsockname()[:2]
+    log.info("Listening on http://%s:%d.", f"[{host}]" if ":" in host else host, port)
+
+
+def _run_workers(settings: Settings, listener: socket.socket) -> int:
+    with tempfile.TemporaryDirectory(prefix="earpiece-metrics-") as folder:
+        os.environ[SHARED_FOLDER] = folder
+        config = _config(settings, partial(create_app, settings), factory=True)
+        supervisor = Multiprocess(config, [listener])
+        supervisor.run()
+    return int(any(worker.exitcode not in (0, -signal.SIGTERM) for worker in supervisor.processes))
+
+
+def _config(settings: Settings, app: Any, *, factory: bool = False) -> uvicorn.Config:
+    protocol: Any = partial(GuardedProtocol, head_seconds=settings.body_timeout_seconds)
+    return uvicorn.Config(
+        app,
+        factory=factory,
+        workers=settings.workers,
+        http=protocol,
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=round(settings.drain_seconds),
+        timeout_worker_healthcheck=60,
+    )

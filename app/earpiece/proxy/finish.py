@@ -1,0 +1,101 @@
+"""The one place where a request is counted: its record, its metrics and its log line."""
+
+import asyncio
+import time
+
+from earpiece.errors import GatewayError, HungUp
+from earpiece.proxy.exchange import Exchange
+from earpiece.proxy.routing import UNNAMED
+from earpiece.records import Record
+from earpiece.settings import Prices
+from earpiece.store.store import Store
+from earpiece.telemetry.logs import log_request
+from earpiece.telemetry.metrics import Metrics
+
+# No model answers on these, so they are in the log and the metrics but in no run.
+_UNRECORDED = ("models", "tokenize", "detokenize", "explain")
+
+
+async def finish(
+    exchange: Exchange, error: GatewayError | None, store: Store, metrics: Metrics
+) -> Record:
+    record = _record(exchange, error)
+    if error is None:
+        await _add_results(record, exchange)
+    if exchange.route not in _UNRECORDED:
+        await store.append(record)
+    metrics.count(record, exchange.retries)
+    log_request(record)
+    return record
+
+
+def _record(exchange: Exchange, error: GatewayError | None) -> Record:
+    options, attempt = exchange.options, exchange.attempt
+    target, tally = attempt.target, attempt.tally
+    first_token_at = tally.first_token_at if exchange.stream else None
+    retry = exchange.headers.get("x-stainless-retry-count", "")
+    model = target.label if target else exchange.model
+    return Record(
+        request_id=exchange.id,
+        run=options.run,
+        time=exchange.arrived,
+        route=exchange.route,
+        status=error.status if error else 200,
+        outcome="hung_up" if isinstance(error, HungUp) else "failed" if error else "ok",
+        model=model,
+        task=exchange.task or options.task,
+        repeat=options.repeat,
+        seed=exchange.seed,
+        client_retry=int(retry) if retry.isdecimal() and len(retry) < 6 else 0,
+        task_type=options.task_type,
+        client=exchange.who.name,
+        upstream=target.upstream.name if target else None,
+        upstream_model=target.name if target else None,
+        fallback_from=None if model in (exchange.model, UNNAMED) else exchange.model or UNNAMED,
+        stream=exchange.stream,
+        tries=exchange.tries or None,
+        error=_name_of(error) if error else None,
+        finish_reason=tally.finish_reason,
+        latency_s=round(time.monotonic() - exchange.started, 6),
+        ttft_s=round(first_token_at - exchange.started, 6) if first_token_at else None,
+        prompt_tokens=tally.count("prompt_tokens"),
+        completion_tokens=tally.count("completion_tokens"),
+        total_tokens=tally.count("total_tokens"),
+        audio_seconds=exchange.audio_seconds,
+        chunks=attempt.chunks,
+        joined=attempt.joined,
+        changes=tuple(attempt.changes),
+    )
+
+
+def _name_of(error: GatewayError) -> str:
+    return (error.code if isinstance(error.code, str) else error.type)[:64]
+
+
+async def _add_results(record: Record, exchange: Exchange) -> None:
+    tally, target = exchange.attempt.tally, exchange.attempt.target
+    record.empty = not (tally.has_output or exchange.route in ("embeddings", *_UNRECORDED))
+    if target and target.settings.prices:
+        record.cost = _cost(record, target.settings.prices)
+    if (reference := exchange.options.reference) is not None:
+        counts = await asyncio.to_thread(_word_errors, reference, "".join(tally.texts))
+        record.word_errors, record.reference_words = counts
+
+
+def _word_errors(reference: str, said: str) -> tuple[int, int]:
+    from earpiece.stats.wer import word_errors  # most gateways never need its libraries
+
+    return word_errors(reference, said)
+
+
+def _cost(record: Record, prices: Prices) -> float | None:
+    """None if something that has a price was not counted."""
+    completion_tokens = 0 if record.route == "embeddings" else record.completion_tokens
+    priced = [
+        (prices.input_per_million / 1e6, record.prompt_tokens),
+        (prices.output_per_million / 1e6, completion_tokens),
+        (prices.audio_per_minute / 60, record.audio_seconds or 0),
+    ]
+    if any(price and amount is None for price, amount in priced):
+        return None
+    return sum(price * (amount or 0) for price, amount in priced)

@@ -1,0 +1,50 @@
+"""Answers a chat request with a reply built from chunks, or from a transcript."""
+
+import time
+
+from earpiece.proxy.chunks import Heard, hear
+from earpiece.proxy.exchange import Exchange, Last
+from earpiece.proxy.outputs import Editor, debug_field
+from earpiece.proxy.plan import Plan
+from earpiece.proxy.replies import ask
+from earpiece.wire.body import Json, as_dict, dicts, dumps
+from earpiece.wire.joining import Joiner
+from earpiece.wire.shapes import Piece
+from earpiece.wire.sse import DONE, write_event
+from earpiece.wire.tally import text_of
+from earpiece.wire.transcripts import as_chat_reply
+
+
+async def answer_chat(exchange: Exchange, plan: Plan, editor: Editor | None) -> Last:
+    request, attempt = plan.request, exchange.attempt
+    head = {"id": f"chatcmpl-{exchange.id}", "created": int(time.time()), "model": plan.target.name}
+    joiner = Joiner(head, choices=min(request.body.get("n") or 1, 128))
+
+    async def ask_one(chunk: Piece | None) -> Json:
+        reply = (await ask(exchange, plan, chunk)).parsed
+        return as_chat_reply(reply) if plan.rules.is_form else reply
+
+    async def take(heard: Heard) -> Json:
+        if heard.reply is None:
+            return {}
+        if editor:
+            editor.edit(heard.reply)
+        events, unmerged = joiner.add(heard.reply)
+        if request.stream:
+            await exchange.send_events(b"".join(map(write_event, events)))
+            attempt.tally.note_token()
+        said = as_dict(dicts(heard.reply["choices"])[0].get("message"))
+        return {"text": text_of(said.get("content")).strip()} | (
+            {"unmerged": unmerged} if unmerged else {}
+        )
+
+    about = await hear(exchange, plan, ask_one, take) | debug_field(editor.blocks if editor else [])
+    reply = joiner.reply()
+    attempt.tally.add(reply if exchange.tries else reply | {"usage": None})
+    if not request.stream:
+        return Last(dumps(reply | {"earpiece": about} if about else reply))
+    finish, *usage = joiner.last_events(with_usage=request.wants_usage)
+    if about:  # the headers left before all changes were known
+        finish["earpiece"] = about | {"changes": list(attempt.changes)}
+    await exchange.send_events(b"".join(map(write_event, [finish, *usage])))
+    return Last(DONE)

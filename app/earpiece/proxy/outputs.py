@@ -1,0 +1,89 @@
+"""The two edits that a chat reply may get: its audio saved, and its debug block moved."""
+
+import logging
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pybase64
+
+from earpiece.audio.headers import sniff
+from earpiece.proxy.exchange import Exchange
+from earpiece.wire.assembly import Speech, index_of
+from earpiece.wire.body import Json, as_dict, dicts
+from earpiece.wire.debug_info import DebugFilter
+
+log = logging.getLogger(__name__)
+
+
+class Editor:
+    """Edits a whole reply, or a stream event by event."""
+
+    def __init__(self, exchange: Exchange, folder: Path | None, *, moves_debug_info: bool) -> None:
+        self._exchange, self._folder, self._moves_debug_info = exchange, folder, moves_debug_info
+        self._filters: defaultdict[int, DebugFilter] = defaultdict(DebugFilter)
+        self._speech = Speech()
+        self._head: Json = {}
+        self._open: set[int] = set()  # the choices that have not finished
+        self._files = 0
+        self.blocks: list[Any] = []
+
+    def edit(self, reply: Json) -> bool:
+        """Changes `reply` in place, and says whether it did."""
+        is_changed, known = False, len(self.blocks)
+        for choice in dicts(reply.get("choices")):
+            index, is_whole = index_of(choice), "message" in choice
+            said = as_dict(choice.get("message" if is_whole else "delta"))
+            before = said.get("content")
+            self._open.add(index)
+            is_changed |= bool(self._folder) and self._speech.take(index, said)
+            if self._moves_debug_info and isinstance(before, str):
+                said["content"] = self._filters[index].feed(before)
+            if is_whole or choice.get("finish_reason"):
+                is_changed |= self._close(index, said)
+                choice.setdefault("message" if is_whole else "delta", said)
+            is_changed |= said.get("content") != before
+            self._head = {key: reply.get(key) for key in ("id", "object", "created", "model")}
+        if len(self.blocks) > known:
+            reply["earpiece"] = as_dict(reply.get("earpiece")) | debug_field(self.blocks)
+        return is_changed
+
+    def last_event(self) -> Json | None:
+        """What is still held of choices that had no finish reason, as spoken answers may not."""
+        choices: list[Json] = []
+        for index in sorted(self._open):
+            delta: Json = {}
+            if self._close(index, delta):
+                choices.append({"index": index, "delta": delta, "finish_reason": None})
+        debug = {"earpiece": debug_field(self.blocks)} if self.blocks else {}
+        return {**self._head, "choices": choices, **debug} if choices else None
+
+    def _close(self, index: int, said: Json) -> bool:
+        self._open.discard(index)
+        text = self._filters.pop(index, DebugFilter())
+        if rest := text.flush():
+            said["content"] = (said.get("content") or "") + rest
+        if text.blocks:
+            self.blocks += text.blocks
+            self._exchange.attempt.report("moved:debug_info")
+        if speech := self._speech.pop(index):
+            said["audio"] = as_dict(said.get("audio")) | self._save(speech)
+        return bool(rest or text.blocks or speech)
+
+    def _save(self, speech: bytes) -> Json:
+        assert self._folder is not None
+        path = self._folder / f"{self._exchange.id}-{self._files}.{sniff(speech[:64]) or 'pcm'}"
+        self._files += 1
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(speech)
+        except OSError as error:
+            log.error("Cannot save audio in %s, so it stays in the reply: %s", self._folder, error)
+            return {"data": pybase64.b64encode_as_string(speech)}
+        self._exchange.attempt.report("saved:audio")
+        return {"path": str(path.absolute())}
+
+
+def debug_field(blocks: list[Any]) -> Json:
+    """One block stands alone; several, from chunks or choices, make a list."""
+    return {"debug_info": blocks[0] if len(blocks) == 1 else list(blocks)} if blocks else {}

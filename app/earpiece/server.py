@@ -1,0 +1,79 @@
+"""Builds the app from its parts, and owns their lifetime."""
+
+import asyncio
+import gc
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
+
+from earpiece import __version__
+from earpiece.api import health, reports, ui
+from earpiece.api.access import Access
+from earpiece.api.failures import handle_failures
+from earpiece.api.front import Front
+from earpiece.api.openapi import describe_proxied_routes
+from earpiece.errors import UsageError
+from earpiece.proxy.pipeline import Pipeline
+from earpiece.reports.service import Reports
+from earpiece.settings import Settings
+from earpiece.store.store import Store
+from earpiece.telemetry.logs import configure_logging
+from earpiece.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from earpiece.telemetry.traces import Traces
+
+
+def create_app(settings: Settings) -> ASGIApp:
+    """One worker's app. A bad setting is a `UsageError`; nothing is opened before it starts."""
+    configure_logging(settings.log_level)
+    store, access, traces = Store(settings), Access(settings), _traces(settings)
+    metrics = Metrics(settings.models, has_redis=settings.redis_url is not None)
+    pipeline = Pipeline(settings, store, metrics, traces)
+    summaries = Reports(settings, store)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if traces:
+                stack.callback(traces.close)
+            await store.start()
+            for part in (store, summaries, pipeline):
+                stack.push_async_callback(part.close)
+            stack.callback(asyncio.create_task(_watch_store(metrics, store)).cancel)
+            gc.freeze()  # what exists now lives for ever, so no collection need look at it
+            yield
+
+    app = FastAPI(title="Earpiece", version=__version__, lifespan=lifespan, redoc_url=None)
+    app.include_router(reports.router(summaries))
+    app.include_router(health.router(pipeline.router.upstreams, store, metrics))
+    app.include_router(ui.router)
+    handle_failures(app)
+    describe_proxied_routes(app)
+    front = Front(settings, access, pipeline, metrics, app)
+    if not access.origins:
+        return front
+    return CORSMiddleware(
+        front, access.origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
+    )
+
+
+def _traces(settings: Settings) -> "Traces | None":
+    if not settings.tracing:
+        return None
+    try:
+        from earpiece.telemetry.traces import Traces
+    except ImportError:
+        raise UsageError("tracing needs the extra 'otel': pip install '.[otel]'.") from None
+    return Traces()
+
+
+async def _watch_store(metrics: Metrics, store: Store) -> None:
+    """Keeps this worker's gauges fresh, since a scrape reaches only one of several workers."""
+    while True:
+        health.show_store(metrics, store)
+        await asyncio.sleep(1)

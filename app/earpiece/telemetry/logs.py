@@ -1,0 +1,43 @@
+"""The log: one JSON object per line, on standard error."""
+
+import logging
+import os
+from typing import Any
+
+import msgspec
+
+from earpiece.records import Record
+
+_LOGGER = logging.getLogger("earpiece")
+_encode = msgspec.json.Encoder().encode
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        line: dict[str, Any] = {
+            "level": record.levelname.lower(),
+            "time": round(record.created, 3),
+            "logger": record.name,
+            "message": record.getMessage().encode(errors="replace").decode(),
+        }
+        if record.exc_info:
+            line["traceback"] = logging.Formatter().formatException(record.exc_info)
+        _write(_encode(line) + b"\n")
+
+
+def configure_logging(level: str) -> None:
+    logging.basicConfig(handlers=[_Handler()], level=logging.WARNING, force=True)
+    _LOGGER.setLevel(level.upper())
+
+
+def log_request(record: Record) -> None:
+    """Writes the record itself. The `logging` module would cost a tenth of a whole request."""
+    if _LOGGER.isEnabledFor(logging.INFO):
+        _write(b'{"level":"info","message":"request",%s\n' % _encode(record)[1:])
+
+
+def _write(line: bytes) -> None:
+    try:  # noqa: SIM105 (`suppress` is slower)
+        os.write(2, line)
+    except OSError:  # a full disk or a closed pipe must not fail a request
+        pass

@@ -1,0 +1,54 @@
+"""OpenTelemetry traces: one span per request. Imported only when `tracing` is on."""
+
+import os
+
+from opentelemetry import propagate, trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+from earpiece.records import Record
+
+_ATTRIBUTES = {
+    "status": "http.response.status_code",
+    "error": "error.type",
+    "model": "gen_ai.request.model",
+    "prompt_tokens": "gen_ai.usage.input_tokens",
+    "completion_tokens": "gen_ai.usage.output_tokens",
+    **{
+        name: f"earpiece.{name}"
+        for name in ("request_id", "run", "task", "upstream", "audio_seconds", "chunks", "changes")
+    },
+}
+
+
+class Span:
+    def __init__(self, span: trace.Span) -> None:
+        self._span = span
+
+    def end(self, record: Record) -> None:
+        for field, attribute in _ATTRIBUTES.items():
+            if (value := getattr(record, field)) is not None:
+                self._span.set_attribute(attribute, value)
+        if record.status >= 500:
+            self._span.set_status(trace.StatusCode.ERROR)
+        self._span.end()
+
+
+class Traces:
+    def __init__(self) -> None:
+        service = {"service.name": os.environ.get("OTEL_SERVICE_NAME", "earpiece")}
+        self._provider = TracerProvider(resource=Resource.create(service))
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        self._tracer = self._provider.get_tracer("earpiece")
+
+    def start(self, route: str, passed_headers: dict[str, str]) -> Span:
+        """Continues the client's trace, and makes the new span the upstream's parent."""
+        parent = propagate.extract(passed_headers)
+        span = self._tracer.start_span(route, parent, trace.SpanKind.SERVER)
+        propagate.inject(passed_headers, trace.set_span_in_context(span))
+        return Span(span)
+
+    def close(self) -> None:
+        self._provider.shutdown()

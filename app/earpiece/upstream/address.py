@@ -1,0 +1,131 @@
+"""Works out, once at the start, where each upstream is and which key it gets."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from earpiece.errors import UsageError, did_you_mean
+from earpiece.providers.catalog import guess_provider, load_providers
+from earpiece.providers.model import Provider
+from earpiece.settings import Settings, UpstreamSettings, require_variable, variable
+
+SIDECAR_URL = "http://127.0.0.1:8000/v1"
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+@dataclass
+class Address:
+    name: str
+    settings: UpstreamSettings
+    provider: Provider
+    bases: list[str]
+    key: str | None
+    forwards_key: bool  # the client's key is sent, since there is none of its own
+    proxy: str | None
+
+    def __post_init__(self) -> None:
+        self._headers = {name.lower(): value for name, value in self.settings.headers.items()}
+        if self.key:
+            self._headers = self.provider.auth_headers(self.key) | self._headers
+
+    def headers_for(self, client_key: str | None) -> dict[str, str]:
+        if self.forwards_key and client_key:
+            return self.provider.auth_headers(client_key) | self._headers
+        return self._headers
+
+    @property
+    def secrets(self) -> list[str]:
+        """The key, and the added headers that look like one."""
+        named = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
+        added = [v.rpartition(" ")[2] for k, v in self.settings.headers.items() if named.search(k)]
+        return [self.key, *added] if self.key else added
+
+
+def resolve_addresses(settings: Settings) -> tuple[dict[str, Address], str | None]:
+    """Every upstream by name, and the name of the default one if there is one."""
+    upstreams, default = _with_flags(settings)
+    providers = load_providers(settings.providers)
+    may_forward = not settings.api_keys
+    return {
+        name: _resolve(
+            name, one, providers, may_forward and (len(upstreams) == 1 or one.forward_auth)
+        )
+        for name, one in upstreams.items()
+    }, default
+
+
+def _with_flags(settings: Settings) -> tuple[dict[str, UpstreamSettings], str | None]:
+    """Lays `upstream` and `provider`, which come mostly from flags, over the default upstream."""
+    upstreams = dict(settings.upstreams) or {"default": UpstreamSettings()}
+    default = settings.default_upstream or (next(iter(upstreams)) if len(upstreams) == 1 else None)
+    changes: dict[str, object] = {"provider": settings.provider} if settings.provider else {}
+    if settings.upstream:
+        changes |= {"base_url": settings.upstream, "base_url_env": None, "base_urls": []}
+    if changes:
+        default = default or "default"
+        upstreams[default] = upstreams.get(default, UpstreamSettings()).model_copy(update=changes)
+    return upstreams, default
+
+
+def _resolve(
+    name: str, settings: UpstreamSettings, providers: Mapping[str, Provider], may_forward: bool
+) -> Address:
+    place = f"upstreams.{name}"
+    if settings.provider and settings.provider not in providers:
+        hint = did_you_mean(settings.provider, providers)
+        raise UsageError(f"{place}.provider: no provider is called '{settings.provider}'.{hint}")
+    stated = providers.get(settings.provider or "")
+    urls = [_checked_url(url, place) for url in _urls(settings, stated, place)]
+    provider = stated or guess_provider(providers, urls[0])
+    key = _key(settings, provider, urls, place)
+    for header, value in {**settings.headers, "api_key": key or ""}.items():
+        if not (_HEADER_NAME.fullmatch(header) and value.isprintable()):
+            raise UsageError(f"{place}: '{header}' holds a character that no header may have.")
+    bases = [provider.api_base(url) for url in urls]
+    proxy = _proxy(urls[0]) if not guess_provider(providers, urls[0]).self_hosted else None
+    return Address(name, settings, provider, bases, key, may_forward and not key, proxy)
+
+
+def _urls(settings: UpstreamSettings, stated: Provider | None, place: str) -> list[str]:
+    if settings.base_url_env:
+        return [require_variable(settings.base_url_env, f"{place}.base_url_env")]
+    if settings.base_urls:
+        return settings.base_urls
+    url = settings.base_url or (stated.base_url if stated else SIDECAR_URL)
+    if not url:
+        raise UsageError(f"{place}: provider '{settings.provider}' needs a base_url (--upstream).")
+    return [url]
+
+
+def _checked_url(url: str, place: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise UsageError(
+            f"{place}: the URL must look like {SIDECAR_URL}, with http:// or https://."
+        )
+    if "@" in parts.netloc:
+        raise UsageError(f"{place}: put the password in api_key or headers, not in the URL.")
+    return url.strip()
+
+
+def _key(settings: UpstreamSettings, provider: Provider, urls: list[str], place: str) -> str | None:
+    if settings.api_key:
+        return settings.api_key.get_secret_value().strip()
+    if settings.api_key_env:
+        return require_variable(settings.api_key_env, f"{place}.api_key_env")
+    if all(map(provider.owns, urls)):
+        return next(filter(None, map(variable, provider.key_variables)), None)
+    return None
+
+
+def _proxy(url: str) -> str | None:
+    """The proxy that `HTTPS_PROXY` and `NO_PROXY` choose for a public host."""
+    parts = urlsplit(url)
+    return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)

@@ -1,0 +1,162 @@
+"""One backend: a call to it, with its queue, replicas, retries and the wait for its start."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+from urllib.parse import quote
+
+from yarl import URL
+
+from earpiece.errors import GatewayError, Overloaded, TimedOut, Unreachable, UpstreamError
+from earpiece.upstream.address import Address
+from earpiece.upstream.http import Connections, NotConnected, Reply
+from earpiece.upstream.queue import Queue
+from earpiece.upstream.replicas import Replica, Replicas
+from earpiece.upstream.retry import pause_before_retry
+from earpiece.wire.body import Buffer
+from earpiece.wire.faults import from_status
+
+T = TypeVar("T")
+
+_LOADING_PAUSE_SECONDS = 0.5
+_POLL_PAUSE_SECONDS = 0.25
+_PROBE_SECONDS = 2
+
+
+class Caller(Protocol):
+    """The request on whose behalf calls are made."""
+
+    client_key: str | None
+    passed_headers: dict[str, str]
+    tries: int
+    retries: int
+
+
+@dataclass(slots=True)
+class Call:
+    path: str
+    body: Sequence[Buffer] = ()
+    content_type: str = "application/json"
+    patient: bool = True  # False: one try, and no wait for an upstream that is loading
+
+
+class Upstream:
+    def __init__(self, address: Address, workers: int = 1) -> None:
+        self.address = address
+        self.name, self.provider, self.settings = address.name, address.provider, address.settings
+        self.replicas = Replicas(address.bases)
+        self._connections = Connections(self.name, self.settings.timeout_seconds, address.proxy)
+        self._queue = Queue(self.name, self.settings, workers)
+        self._has_answered = not self.provider.self_hosted
+
+    async def call(self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]) -> T:
+        """Tries until `read` accepts a reply. Nothing has reached the client before it returns.
+
+        What `read` returns takes the reply over, and closes it.
+        """
+        retries, replicas_left = 0, len(self.replicas.all) - 1
+        loading_until = time.monotonic() + self.settings.startup_wait_seconds * call.patient
+        while True:
+            try:
+                return await self._try(call, caller, read)
+            except Overloaded:
+                raise
+            except GatewayError as error:
+                if isinstance(error, NotConnected) and replicas_left and self.replicas.awake():
+                    replicas_left -= 1
+                    continue
+                if time.monotonic() < loading_until and await self._is_loading(error):
+                    caller.tries -= 1
+                    await asyncio.sleep(_LOADING_PAUSE_SECONDS)
+                    continue
+                pause = pause_before_retry(error, retries)
+                if pause is None or retries >= self.settings.retries * call.patient:
+                    # The client's SDK would repeat all of this, twice over.
+                    if retries and pause is not None:
+                        error.should_retry = False
+                    raise
+            retries += 1
+            caller.retries += 1
+            await asyncio.sleep(pause)
+
+    async def is_ready(self) -> bool:
+        """False while a self-hosted upstream has never answered."""
+        if not self._has_answered:
+            await asyncio.gather(*map(self._probe, self.replicas.all))
+        return self._has_answered
+
+    async def close(self) -> None:
+        await self._connections.close()
+
+    async def _try(self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]) -> T:
+        await self._queue.enter(admitted=caller.tries > 0)
+        caller.tries += 1
+        replica = self.replicas.choose()
+        replica.in_flight += 1
+
+        def leave() -> None:
+            replica.in_flight -= 1
+            self._queue.leave()
+
+        reply = None
+        try:
+            reply = await self._send(replica, call, caller)
+            reply.on_close = leave
+            if reply.status >= 300:
+                raise from_status(reply.status, await reply.read(), reply.headers)
+            self._has_answered = True
+            replica.answered()
+            return await read(reply)
+        except BaseException as error:
+            reply.close() if reply else leave()
+            if isinstance(error, GatewayError) and error.status in (502, 503, 504):
+                replica.failed()
+            if isinstance(error, UpstreamError) and not _says_loading(error):
+                self._has_answered = True
+            raise
+
+    async def _send(self, replica: Replica, call: Call, caller: Caller) -> Reply:
+        headers = {**caller.passed_headers, **self.address.headers_for(caller.client_key)}
+        sent = {"content-type": call.content_type, **headers} if call.body else headers
+        reply = await self._connections.send(replica.url(call.path), sent, call.body)
+        return await self._poll(reply, replica, headers) if reply.status == 202 else reply
+
+    async def _poll(self, reply: Reply, replica: Replica, headers: dict[str, str]) -> Reply:
+        """Follows NVIDIA's 202 until the answer is there."""
+        job = reply.headers.get(self.provider.poll_header or "")
+        if not (job and self.provider.poll_url):
+            return reply
+        url = URL(self.provider.poll_url.format(id=quote(job, safe="")), encoded=True)
+        if not self.provider.owns(str(replica.base)):
+            url = replica.base.join(url.relative())  # a proxy's key must not go to another host
+        deadline = time.monotonic() + self.settings.timeout_seconds
+        while reply.status == 202:
+            reply.close()
+            if time.monotonic() > deadline:
+                raise TimedOut(f"Upstream '{self.name}' never finished. Raise timeout_seconds.")
+            await asyncio.sleep(_POLL_PAUSE_SECONDS)
+            reply = await self._connections.send(url, headers, ())
+        return reply
+
+    async def _is_loading(self, error: GatewayError) -> bool:
+        if self._has_answered:
+            return False
+        if isinstance(error, NotConnected) or _says_loading(error):
+            return True
+        # A port forwarder accepts a connection and drops it while its server loads.
+        return isinstance(error, Unreachable) and not await self.is_ready()
+
+    async def _probe(self, replica: Replica) -> None:
+        with suppress(GatewayError, TimeoutError):
+            async with asyncio.timeout(_PROBE_SECONDS):
+                headers = self.address.headers_for(None)
+                reply = await self._connections.send(replica.url("/models"), headers, ())
+            reply.close()
+            self._has_answered |= reply.status not in (502, 503, 504)
+
+
+def _says_loading(error: GatewayError) -> bool:
+    return error.status == 503 and "loading" in error.message.lower()

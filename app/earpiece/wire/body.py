@@ -1,0 +1,134 @@
+"""JSON in and out. Base64 in a request is never copied: it stays a view of the body."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from earpiece.errors import BadRequest
+
+Json = dict[str, Any]
+Buffer = bytes | bytearray | memoryview
+
+_LIFT_FROM = 4096  # bytes; a shorter string is cheaper to parse
+_MEDIA_KEY = re.compile(
+    rb'"(?:data|url|audio|audio_url|audio_data|input_audio|image_url|file|file_data|base64)"'
+    rb'\s*:\s*"\Z'
+)
+# Stands for a lifted string while the rest is parsed or written. Clients cannot know it.
+_MARK = f"earpiece-{os.urandom(16).hex()}-"
+
+
+class Blob:
+    """The text of a long JSON string with no escapes, held as pieces of other buffers."""
+
+    __slots__ = ("pieces",)
+
+    def __init__(self, *pieces: Buffer) -> None:
+        self.pieces = pieces
+
+
+def parse_body(raw: bytes | bytearray, max_depth: int) -> Json:
+    """A client's JSON object, with a `Blob` in place of each long media string."""
+    skeleton, blobs = _lift(raw)
+    try:
+        body = msgspec.json.decode(skeleton.removeprefix(b"\xef\xbb\xbf"))
+    except RecursionError:
+        raise _too_deep(max_depth) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        # A position would mislead once strings have been lifted out before it.
+        cause = re.sub(r" \(byte \d+\)", "", str(error)) if blobs else error
+        raise BadRequest(f"The body is not valid JSON: {cause}.", code="invalid_json") from None
+    if not isinstance(body, dict):
+        raise BadRequest("The body must be a JSON object.", code="invalid_json")
+    if blobs or skeleton.count(b"{") + skeleton.count(b"[") > max_depth:
+        _restore(body, blobs, max_depth, max_depth)
+    return body
+
+
+def _lift(raw: bytes | bytearray) -> tuple[bytes | bytearray, dict[str, Blob]]:
+    """Cuts out long media strings. It looks once per stride, so other JSON costs little."""
+    kept: list[Buffer] = []
+    blobs: dict[str, Blob] = {}
+    view, done, at = memoryview(raw), 0, _LIFT_FROM // 2
+    while at < len(raw) and (end := raw.find(b'"', at)) >= 0:
+        start = raw.rfind(b'"', done, at) + 1
+        if (
+            end - start >= _LIFT_FROM
+            and _MEDIA_KEY.search(raw, max(done, start - 64), start)
+            and raw.find(b"\\", start, end) < 0
+        ):
+            mark = f"{_MARK}{len(blobs)}"
+            blobs[mark] = Blob(view[start:end])
+            kept += view[done:start], mark.encode()
+            done = end
+        at = end + _LIFT_FROM // 2
+    return b"".join([*kept, view[done:]]) if blobs else raw, blobs
+
+
+def _restore(node: Any, blobs: dict[str, Blob], room: int, max_depth: int) -> None:
+    """Puts the blobs back, and checks the depth on the way."""
+    if room == 0:
+        raise _too_deep(max_depth)
+    for key, value in node.items() if type(node) is dict else enumerate(node):
+        if type(value) is str:
+            if value.startswith(_MARK):
+                node[key] = blobs[value]
+        elif type(value) in (dict, list):
+            _restore(value, blobs, room - 1, max_depth)
+
+
+def _too_deep(max_depth: int) -> BadRequest:
+    return BadRequest(
+        f"The body is nested more than {max_depth} levels deep. "
+        "Flatten it, or raise max_json_depth.",
+        code="json_too_deep",
+    )
+
+
+def write_body(body: Json) -> list[Buffer]:
+    """The JSON of a request, as pieces to send in order."""
+    blobs: list[Blob] = []
+
+    def mark(blob: Blob) -> str:
+        blobs.append(blob)
+        return _MARK
+
+    text = msgspec.json.encode(body, enc_hook=mark)
+    if not blobs:
+        return [text]
+    first, *rest = text.split(_MARK.encode())
+    pieces: list[Buffer] = [first]
+    for blob, after in zip(blobs, rest, strict=True):
+        pieces += *blob.pieces, after
+    return pieces
+
+
+def loads(raw: bytes) -> Any:
+    """An upstream's JSON, or None if it is not JSON."""
+    try:
+        return msgspec.json.decode(raw)
+    except (ValueError, RecursionError):
+        try:  # Python servers write NaN, -Infinity and half a surrogate pair
+            return json.loads(raw.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            return None
+
+
+def dumps(value: Any, default: Callable[[Any], Any] | None = None) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=default)
+    except UnicodeEncodeError:  # half a surrogate pair can only be written escaped
+        return json.dumps(value, default=default, separators=(",", ":")).encode()
+
+
+def dicts(value: Any) -> list[Json]:
+    """The objects in what should be a list of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_dict(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
