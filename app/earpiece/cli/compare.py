@@ -1,0 +1,51 @@
+"""`earpiece compare`: is the difference between two models, or two runs, real?"""
+
+import argparse
+
+from earpiece.cli.support.comparison import comparison_report
+from earpiece.cli.support.report import add_format_argument, print_report
+from earpiece.cli.support.sources import Source, add_run_argument, add_source_arguments, open_run
+from earpiece.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_argument(parser)
+    parser.add_argument(
+        "--model", action="append", default=[], help="side A; give it twice for A and B"
+    )
+    parser.add_argument("--other-model", metavar="MODEL", help="side B")
+    parser.add_argument("--other-run", metavar="RUN", help="side B's run, if it is another")
+    parser.add_argument("--field", help="default: reward, else wer, else the only score")
+    add_format_argument(parser)
+    add_source_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if len(arguments.model) + bool(arguments.other_model) > 2:
+        raise UsageError("A comparison has two sides. Name at most two models.")
+    model, other = [*arguments.model, None, None][:2]
+    other = arguments.other_model or other
+    with open_run(arguments) as (source, name):
+        if not arguments.other_run and not (model and other):
+            model, other = _the_two(source, name, model, other)
+        found = source.compare(
+            name,
+            model=model,
+            other_model=other,
+            other_run=arguments.other_run,
+            field=arguments.field,
+        )
+    print_report(comparison_report(found, arguments.format), arguments.format)
+    return 0
+
+
+def _the_two(source: Source, run: str, model: str | None, other: str | None) -> tuple[str, str]:
+    """In a run of two models, a side that is not named is the model that is left."""
+    known = [entry["agent_ref"]["name"] for entry in source.stats(run)["agent_metrics"]]
+    if len(known) != 2:
+        raise UsageError(
+            f"The run '{run}' has samples of: {', '.join(known) or 'no model'}. "
+            "Give --model and --other-model, or --other-run."
+        )
+    left = [name for name in known if name not in (model, other)]
+    return model or left[0], other or left[-1]

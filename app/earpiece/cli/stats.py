@@ -1,0 +1,27 @@
+"""`earpiece stats`: a run's summary."""
+
+import argparse
+
+from earpiece.cli.support.report import add_format_argument, print_report
+from earpiece.cli.support.sources import add_run_argument, add_source_arguments, open_run
+from earpiece.cli.support.summary import summary_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_argument(parser)
+    parser.add_argument("--model", help="only this model")
+    parser.add_argument(
+        "--by",
+        choices=("model", "repeat", "task"),
+        default="model",
+        help="what a row stands for (default: %(default)s)",
+    )
+    add_format_argument(parser)
+    add_source_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with open_run(arguments) as (source, name):
+        stats = source.stats(name, arguments.model, tasks=arguments.by == "task")
+    print_report(summary_report(stats, arguments.by), arguments.format)
+    return 0

@@ -1,0 +1,35 @@
+"""Prints what users, models and servers wrote as plain text: no markup and no escapes."""
+
+import re
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+# Control characters, line separators, overrides of the writing direction, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPE_WIDTH = 1000
+
+
+def visible(text: str) -> str:
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(visible(text), style)
+
+
+def console(*, errors: bool = False) -> Console:
+    """Wraps lines only in a terminal, so that a pipe gets each row whole."""
+    stream = sys.stderr if errors else sys.stdout
+    stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    width = None if stream.isatty() else _PIPE_WIDTH
+    return Console(stderr=errors, markup=False, emoji=False, highlight=False, width=width)
+
+
+def note(text: str) -> None:
+    console(errors=True).print(plain(text))
+
+
+def warn(text: str, out: Console | None = None) -> None:
+    (out or console(errors=True)).print(Text.assemble(("Warning: ", "yellow"), plain(text)))

@@ -1,0 +1,129 @@
+"""A gateway's reports and scores, over HTTP."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+
+from earpiece.errors import UsageError
+
+SCORES_PER_POST = 5000
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class Refused(UsageError):
+    """The gateway's own answer to a question that it cannot answer."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class GatewayClient:
+    def __init__(self, url: str, key: str | None = None) -> None:
+        self.url = _root(url)
+        self.key = key.strip() if key else None
+        if self.key and not (self.key.isascii() and self.key.isprintable()):
+            raise UsageError("The API key holds characters that cannot be sent in a header.")
+        self.options: dict[str, Any] = {
+            "base_url": self.url,
+            "headers": {"authorization": f"Bearer {self.key}"} if self.key else {},
+            # The gateway times its upstreams out, and knows how long they may take.
+            "timeout": httpx.Timeout(None, connect=30),
+            "verify": httpx.create_ssl_context(),  # slow to make, so all clients share one
+            "trust_env": self.url.host not in LOOPBACK,  # no proxy stands before this machine
+        }
+
+    @property
+    def name(self) -> str:
+        return str(self.url.copy_with(userinfo=b"")).rstrip("/")
+
+    def stats(self, run: str, model: str | None = None, tasks: bool = False) -> dict[str, Any]:
+        return self._json("GET", "/stats", run=run, model=model, tasks=tasks or None)
+
+    def compare(self, run: str, **choices: str | None) -> dict[str, Any]:
+        return self._json("GET", "/stats/compare", run=run, **choices)
+
+    def runs(self) -> list[str]:
+        """Newest first."""
+        return [entry["run"] for entry in self._json("GET", "/runs")["runs"]]
+
+    def records(self, run: str) -> tuple[bool, Iterator[dict[str, Any]]]:
+        """Whether the view is partial, as while Redis is down, and the records."""
+        lines = self._lines(run)
+        return next(lines), lines
+
+    def _lines(self, run: str) -> Iterator[Any]:
+        with self._call("GET", "/records", run=run) as reply:
+            yield "x-earpiece-partial" in reply.headers
+            rest = b""
+            for block in reply.iter_bytes():  # `iter_lines` would also split a name at U+2028
+                *lines, rest = (rest + block).split(b"\n")
+                yield from map(json.loads, lines)
+
+    def post_scores(self, run: str, rows: list[dict[str, Any]]) -> None:
+        for start in range(0, len(rows), SCORES_PER_POST):
+            self._json("POST", "/scores", rows[start : start + SCORES_PER_POST], run=run)
+
+    def why_not_ready(self) -> str | None:
+        try:
+            self._json("GET", "/readyz")
+        except Refused as error:
+            return str(error)
+        return None
+
+    def _json(self, method: str, path: str, body: Any = None, **query: Any) -> dict[str, Any]:
+        with self._call(method, path, body, **query) as reply:
+            return dict(json.loads(reply.read()))
+
+    @contextmanager
+    def _call(
+        self, method: str, path: str, body: Any = None, **query: Any
+    ) -> Iterator[httpx.Response]:
+        params = {name: value for name, value in query.items() if value is not None}
+        try:
+            with (
+                httpx.Client(**self.options) as client,
+                client.stream(method, path, params=params, json=body) as reply,
+            ):
+                if not reply.is_success:
+                    reply.read()
+                    hint = " Give --api-key, or set EARPIECE_API_KEY." * (reply.status_code == 401)
+                    raise Refused(describe_error(reply) + hint, reply.status_code)
+                yield reply
+        except httpx.HTTPError as error:
+            raise UsageError(self.describe_fault(error)) from None
+        except json.JSONDecodeError:
+            raise UsageError(f"{self.name} does not answer as an Earpiece gateway.") from None
+
+    def describe_fault(self, error: httpx.HTTPError) -> str:
+        cause = str(error).rstrip(".") or type(error).__name__
+        return f"No answer from the gateway at {self.name}: {cause}. Is it running?"
+
+
+def error_of(reply: httpx.Response) -> dict[str, Any]:
+    try:
+        return dict(reply.json()["error"])
+    except (ValueError, LookupError, TypeError):
+        return {}
+
+
+def describe_error(reply: httpx.Response) -> str:
+    if message := error_of(reply).get("message"):
+        return str(message)
+    text = " ".join(reply.text.split())[:200]
+    return f"{reply.url.path} answered {reply.status_code} {reply.reason_phrase}: {text}"
+
+
+def _root(text: str) -> httpx.URL:
+    """Takes the address with or without `http://` and `/v1`."""
+    text = text.strip().rstrip("/").removesuffix("/v1")
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+        if url.scheme in ("http", "https") and url.host and (url.port or 0) < 65536:
+            return url
+    except httpx.InvalidURL:
+        pass
+    raise UsageError("--gateway must be an address such as http://127.0.0.1:8080.")

@@ -1,0 +1,151 @@
+"""Reads a manifest, in JSON Lines or CSV, into tasks. Every row is checked before any is sent."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from earpiece.errors import BadRequest, UsageError
+from earpiece.evaluation.messages import PROMPT_COLUMNS, first, parse_cell, read_messages
+from earpiece.evaluation.tasks import AudioFile, Message, Method, Task, files_of
+from earpiece.wire.rows import Row, read_rows
+
+DEFAULT_PROMPT = "Transcribe the audio. Reply with the transcript only."
+ANSWER_COLUMNS = ("expected_answer", "answer")
+TRANSCRIPT_COLUMNS = ("text", "reference", "transcript", "transcription", "sentence")
+MOST_FAULTS_SHOWN = 5
+_TRANSCRIBING = re.compile(r"(?<![a-z])asr(?![a-z])|transcri", re.IGNORECASE)
+_SAMPLED_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Manifest:
+    tasks: list[Task]
+    warnings: list[str]
+
+
+def read_manifest(
+    path: Path, method: Method | None = None, prompt: str = DEFAULT_PROMPT
+) -> Manifest:
+    """With no `method`, each row's own fields choose between word errors and exact match."""
+    tasks, faults = [], []
+    for row in _rows(path):
+        try:
+            tasks.append(_task(row, path.parent, method, prompt))
+        except UsageError as error:
+            faults.append(f"{path}, {row.place}: {error}")
+    if faults:
+        more = len(faults) - MOST_FAULTS_SHOWN
+        rest = [f"… and {more} more rows with faults."] if more > 0 else []
+        raise UsageError("\n".join(faults[:MOST_FAULTS_SHOWN] + rest))
+    return _with_unique_names(tasks)
+
+
+def fingerprint(tasks: list[Task]) -> str:
+    """Changes with what is asked or expected, and not with the rows' order or the file's form."""
+    marks = {path: _mark(path) for path in {f.path for t in tasks for f in files_of(t.messages)}}
+    lines = (
+        _canonical(
+            [task.name, task.messages, task.expected, task.method, task.task_type]
+            + [marks[file.path] for file in files_of(task.messages)]
+        )
+        for task in tasks
+    )
+    return xxhash.xxh3_128_hexdigest(b"\n".join(sorted(lines)))
+
+
+def _rows(path: Path) -> list[Row]:
+    try:
+        rows = read_rows(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot read the manifest {path}: {error.strerror}.") from None
+    except BadRequest as error:
+        raise UsageError(f"{path}, {error.message}") from None
+    if not rows:
+        raise UsageError(f"{path} has no rows. A CSV file needs a header line above them.")
+    return rows
+
+
+def _task(row: Row, folder: Path, method: Method | None, prompt: str) -> Task:
+    fields = {re.sub(r"[\s-]+", "_", name): value for name, value in row.fields.items()}
+    messages = read_messages(fields, folder)
+    # Named before the default prompt is added, so that runs with two prompts pair up.
+    name = _text(fields.get("id")) or _name(messages)
+    task_type = _text(fields.get("task_type")) or None
+    if prompt and first(fields, ("messages", *PROMPT_COLUMNS)) is None:
+        messages[0]["content"].append({"type": "text", "text": prompt})
+    if method is None:
+        question = first(fields, ANSWER_COLUMNS) is not None
+        method = "exact" if question and not _TRANSCRIBING.search(task_type or "") else "wer"
+    return Task(name, row.place, messages, _expected(fields, method), method, task_type)
+
+
+def _expected(fields: Mapping[str, Any], method: Method) -> tuple[str, ...]:
+    value = first(fields, ANSWER_COLUMNS + TRANSCRIPT_COLUMNS)
+    if value is None and "" in map(fields.get, TRANSCRIPT_COLUMNS):
+        value = ""  # a clip in which nobody speaks
+    if isinstance(listed := parse_cell(value), list) and all(isinstance(a, str) for a in listed):
+        value = listed
+    answers = value if isinstance(value, list) else [] if value is None else [value]
+    if not answers and method != "none":
+        raise UsageError(
+            "the row has no 'text' or 'expected_answer' to score against. "
+            "Add one, or give --score none."
+        )
+    if len(answers) > 1 and method == "wer":
+        raise UsageError("a word error rate needs one reference, and the row has a list of them.")
+    return tuple(map(_text, answers))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _name(messages: list[Message]) -> str:
+    digest = xxhash.xxh3_64_hexdigest(_canonical(messages))[:12]
+    files = files_of(messages)
+    return f"{files[-1].path.name[-100:]}:{digest}" if files else digest
+
+
+def _with_unique_names(tasks: list[Task]) -> Manifest:
+    seen: Counter[str] = Counter()
+    taken = {task.name for task in tasks}
+    named, twins = [], []
+    for task in tasks:
+        name = task.name
+        seen[task.name] += 1
+        if seen[task.name] > 1:
+            twins.append(task.place)
+            while (name := f"{task.name}#{seen[task.name]}") in taken:
+                seen[task.name] += 1
+        named.append(replace(task, name=name))
+    warning = (
+        f"Rows with the id, or the audio and prompt, of an earlier row: {len(twins)}, "
+        f"first at {''.join(twins[:1])}. Each counts as a task of its own."
+    )
+    return Manifest(named, [warning] if twins else [])
+
+
+def _canonical(value: Any) -> bytes:
+    def describe(file: AudioFile) -> list[Any]:
+        return [file.name, file.offset, file.duration]
+
+    return json.dumps(value, sort_keys=True, default=describe).encode()
+
+
+def _mark(path: Path) -> str:
+    """A file's size and a digest of its two ends. Reading all of a large data set takes long."""
+    try:
+        with path.open("rb") as file:
+            head, size = file.read(_SAMPLED_BYTES), path.stat().st_size
+            file.seek(max(0, size - _SAMPLED_BYTES))
+            return f"{size}:{xxhash.xxh3_64_hexdigest(head + file.read())}"
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None

@@ -1,0 +1,74 @@
+"""What a run is to do: its samples, and the request that each one makes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from earpiece.evaluation.answers import Body
+from earpiece.evaluation.inline import with_audio
+from earpiece.evaluation.manifest import fingerprint
+from earpiece.evaluation.replies import Key
+from earpiece.evaluation.scoring import judge_messages
+from earpiece.evaluation.tasks import Task
+
+
+def judge_run(run: str) -> str:
+    """A run of their own keeps the judge's requests out of the models' figures."""
+    return f"{run}-judge"
+
+
+class Sample(NamedTuple):
+    model: str
+    task: Task
+    repeat: int
+
+    @property
+    def key(self) -> Key:
+        return Key(self.model, self.task.name, self.repeat)
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: str
+    tasks: list[Task]
+    models: list[str]
+    repeats: int
+    judge: str | None = None
+    parameters: Body = field(default_factory=dict)  # further fields of each request
+
+    def samples(self) -> Iterator[Sample]:
+        """Repeat by repeat, so that a run that is stopped has whole repeats of every model."""
+        for repeat in range(self.repeats):
+            for task in self.tasks:
+                for model in self.models:
+                    yield Sample(model, task, repeat)
+
+    def identity(self) -> dict[str, Any]:
+        """What must not change when a run is resumed. Models and repeats may be added."""
+        return {
+            "run": self.run,
+            "manifest, audio, prompt or scoring": fingerprint(self.tasks),
+            "judge": self.judge,
+            "request parameters": self.parameters,
+        }
+
+    def request(self, sample: Sample) -> Body:
+        task = sample.task
+        labels = {"run": self.run, "task": task.name, "repeat": sample.repeat}
+        if task.task_type:
+            labels["task_type"] = task.task_type
+        if task.method == "wer":
+            labels["reference"] = task.expected[0]
+        body = {**self.parameters, "model": sample.model, "messages": with_audio(task.messages)}
+        if isinstance(seed := body.get("seed"), int):
+            body["seed"] = seed + sample.repeat  # one seed for all would make the repeats alike
+        return {**body, "earpiece": {**self.parameters.get("earpiece", {}), **labels}}
+
+    def judge_request(self, sample: Sample, reply: str) -> Body:
+        task = f"{sample.task.name[:160]} ({sample.model[-80:]})"
+        return {
+            "model": self.judge,
+            "messages": judge_messages(sample.task, reply),
+            "temperature": 0,
+            "earpiece": {"run": judge_run(self.run), "task": task, "repeat": sample.repeat},
+        }

@@ -1,0 +1,137 @@
+"""Sends each sample that has no saved reply yet, saves it, and scores it."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from earpiece.errors import BadAudio, UsageError
+from earpiece.evaluation.answers import Answer, Body, Failed, Send
+from earpiece.evaluation.gateway import GatewayClient
+from earpiece.evaluation.plan import Plan, Sample
+from earpiece.evaluation.replies import Replies, Saved
+from earpiece.evaluation.scoring import exact_match, read_verdict
+
+GIVE_UP_AFTER = 10
+GRACE_SECONDS = 10
+SCORES_EVERY_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Failure:
+    sample: Sample
+    cause: str
+
+
+class Runner:
+    def __init__(
+        self, plan: Plan, replies: Replies, gateway: GatewayClient, grace: float = GRACE_SECONDS
+    ) -> None:
+        self.plan, self._replies, self._gateway, self._grace = plan, replies, gateway, grace
+        self.waiting = deque(sample for sample in plan.samples() if not self._finished(sample))
+        self.failures: list[Failure] = []
+        self.total = len(plan.tasks) * len(plan.models) * plan.repeats
+        self.done = self.total - len(self.waiting)
+        self.stopping = False
+        # An earlier run may have died before it posted its scores, and posting twice is harmless.
+        self._unposted = [saved for saved in replies.saved.values() if saved.scores]
+        self._outages: Counter[str | None] = Counter()
+
+    async def run(self, send: Send, concurrency: int, on_change: Callable[[], None]) -> None:
+        """When cancelled, as by Ctrl-C, gives the requests in flight `grace` seconds to end."""
+        count = min(concurrency, len(self.waiting))
+        workers = {asyncio.create_task(self._work(send, on_change)) for _ in range(count)}
+        try:
+            await self._supervise(workers)
+        except asyncio.CancelledError:
+            self.stopping = True
+            on_change()
+            if workers:
+                await asyncio.wait(workers, timeout=self._grace)
+            raise
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+            self._replies.compact()
+            await self._post_scores()
+
+    async def _supervise(self, workers: set[asyncio.Task[None]]) -> None:
+        while workers:
+            ended, workers = await asyncio.wait(
+                workers, timeout=SCORES_EVERY_SECONDS, return_when=asyncio.FIRST_EXCEPTION
+            )
+            for worker in ended:
+                worker.result()
+            with suppress(UsageError):  # they are kept, and the last try reports its fault
+                await self._post_scores()
+
+    async def _work(self, send: Send, on_change: Callable[[], None]) -> None:
+        while self.waiting and not self.stopping:
+            sample = self.waiting.popleft()
+            try:
+                await self._finish(sample, send)
+                self.done += 1
+            except (Failed, BadAudio) as error:
+                self.failures.append(Failure(sample, str(error)))
+            on_change()
+
+    def _finished(self, sample: Sample) -> bool:
+        saved = self._replies.saved.get(sample.key)
+        return saved is not None and (sample.task.method != "judge" or bool(saved.scores))
+
+    async def _finish(self, sample: Sample, send: Send) -> None:
+        saved = self._replies.saved.get(sample.key) or await self._ask(sample, send)
+        if sample.task.method == "judge":
+            saved = await self._judge(sample, saved, send)
+        if saved.scores:
+            self._unposted.append(saved)
+
+    async def _ask(self, sample: Sample, send: Send) -> Saved:
+        self._check_alive(sample.model)
+        answer = await self._send(await asyncio.to_thread(self.plan.request, sample), send)
+        task = sample.task
+        exact = task.method == "exact"
+        saved = Saved(
+            **sample.key._asdict(),
+            request_id=answer.request_id,
+            text=answer.text,
+            expected=task.expected,
+            scores={"exact_match": int(exact_match(answer.text, task.expected))} if exact else {},
+            changes=answer.changes,
+            reply=answer.reply,
+        )
+        self._replies.add(saved)
+        return saved
+
+    async def _judge(self, sample: Sample, saved: Saved, send: Send) -> Saved:
+        try:
+            self._check_alive(self.plan.judge)
+            answer = await self._send(self.plan.judge_request(sample, saved.text), send)
+        except Failed as error:
+            raise Failed(f"The judge failed: {error}") from None
+        saved = replace(saved, judge=answer.text, scores={"judge": int(read_verdict(answer.text))})
+        self._replies.add(saved)
+        return saved
+
+    def _check_alive(self, model: str | None) -> None:
+        if self._outages[model] >= GIVE_UP_AFTER:
+            raise Failed(f"Not sent, after {GIVE_UP_AFTER} failures of {model} in a row.")
+
+    async def _send(self, body: Body, send: Send) -> Answer:
+        try:
+            answer = await send(body)
+        except Failed as error:
+            self._outages[body["model"]] += error.outage
+            raise
+        self._outages[body["model"]] = 0
+        return answer
+
+    async def _post_scores(self) -> None:
+        if batch := self._unposted[:]:
+            rows = [{"request_id": saved.request_id, "scores": saved.scores} for saved in batch]
+            await asyncio.to_thread(self._gateway.post_scores, self.plan.run, rows)
+            del self._unposted[: len(batch)]

@@ -1,0 +1,137 @@
+"""`earpiece stats`, `compare` and `export`, with a gateway and with none running."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.gateway import Gateway
+from tests.support.upstream import Upstream
+
+ODD = "[red]b|\x1b[2J"
+TASKS = ["=1+1", "007", "café\u2028;@x", "plain"]
+REWARDS = {"a": [1, 1, 1, 0], ODD: [0, 0, 1, 0]}
+
+
+def fill(gateway):
+    rows = []
+    for model, rewards in REWARDS.items():
+        for repeat in range(2):
+            for task, reward in zip(TASKS, rewards, strict=True):
+                labels = {"run": "r", "task": task, "repeat": repeat}
+                gateway.chat(model=model, earpiece=labels).raise_for_status()
+                rows.append({**labels, "model": model, "scores": {"reward": reward}})
+    gateway.http.post("/scores", json=rows).raise_for_status()
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    upstream = Upstream().start()
+    gateway = Gateway(tmp_path_factory.mktemp("gateway"), upstream=upstream.url).start()
+    try:
+        gateway.chat(earpiece={"run": "older"})
+        fill(gateway)
+        yield gateway
+    finally:
+        gateway.kill()
+        upstream.stop()
+
+
+@pytest.fixture(params=["named", "stored"])
+def report(request, earpiece, gateway):
+    source = (
+        ["--gateway", gateway.url] if request.param == "named" else ["--config", gateway.config]
+    )
+    return lambda *words: earpiece(*words, *source)
+
+
+def table(text):
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def test_stats_gives_the_newest_run_as_the_gateway_does(report, gateway):
+    status, out, errors = report("stats", "--format=json")
+    assert (status, json.loads(out)) == (0, gateway.stats("r"))
+    assert "Others: older" in errors
+
+
+def test_a_table_shows_both_intervals_and_names_as_text(report):
+    out = report("stats", "r")[1]
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert "reward a 0.7500 [0.7500, 0.7500] [-0.0456, 1.546]" in lines
+    assert r"reward [red]b|\x1b[2J 0.2500 [0.2500, 0.2500] [-0.5456, 1.046]" in lines
+    assert "\x1b" not in out
+
+
+def test_markdown_escapes_names(report):
+    out = report("stats", "r", "--format=markdown")[1]
+    assert r"| reward | \[red\]b\|\\x1b\[2J | 0.2500 | [0.2500, 0.2500] |" in out
+
+
+def test_csv_keeps_full_precision(report, gateway):
+    [expected] = gateway.stats("r", model="a")["agent_metrics"]
+    first = table(report("stats", "--run=r", "--model=a", "--format=csv")[1])[0]
+    assert float(first["ci_low_95_across_tasks"]) == expected["ci_low_95_across_tasks/reward"]
+    rows = table(report("stats", "r", "--model=a", "--by=task", "--format=csv")[1])
+    assert {row["task"]: float(row["reward"]) for row in rows}["plain"] == 0
+
+
+def test_compare_finds_the_two_models(report):
+    found = json.loads(report("compare", "r", "--model=a", "--format=json")[1])
+    assert (found["other_model"], found["tasks"], found["difference"]) == (ODD, 4, 0.5)
+    assert "No clear difference in reward" in report("compare", "r")[1]
+    [row] = table(report("compare", "r", "--model", ODD, "--model=a", "--format=csv")[1])
+    assert float(row["difference"]) == -0.5
+
+
+def test_export_writes_the_records(report, gateway):
+    out = report("export", "r")[1]
+    assert [json.loads(line) for line in out.splitlines()] == gateway.records("r")
+
+
+def test_exported_text_stays_text_in_a_spreadsheet(report):
+    assert report("export", "r", "--model=a", "-o", "r.csv")[0] == 0
+    assert [path.name for path in Path().iterdir()] == ["r.csv"]
+    rows = table(Path("r.csv").read_text("utf-8-sig"))
+    assert [row["task"] for row in rows] == ["'=1+1", "'007", r"café\u2028;@x", "plain"] * 2
+    assert (rows[0]["total_tokens"], rows[0]["stream"], rows[0]["cost"]) == ("10", "False", "")
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["stats", "nope"], "older"),
+        (["stats", "r", "--model=nope"], "has no model"),
+        (["export", "r", "--model=nope"], "has no model"),
+        (["export", "r", "-o", "absent/r.csv"], "Cannot write"),
+        (["compare", "r", "--field=rewrd"], "Did you mean 'reward'?"),
+        (["compare", "older"], "--other-run"),
+    ],
+)
+def test_mistakes_are_explained(report, words, said):
+    status, out, errors = report(*words)
+    assert (status, out) == (2, "")
+    assert said in errors
+    assert "\x1b" not in errors
+
+
+def test_with_no_records_nothing_is_created(earpiece, home):
+    status, _, errors = earpiece("stats")
+    assert (status, list(home.iterdir())) == (2, [])
+    assert "--gateway" in errors
+
+
+def test_redis_is_read_with_no_gateway(earpiece, home, serve, upstream, redis_server):
+    gateway = serve(upstream=upstream.url, redis_url=redis_server.url)
+    fill(gateway)
+    expected = gateway.stats("r")
+    gateway.stop()
+    out = earpiece("stats", "r", "--redis-url", redis_server.url, "--format=json")[1]
+    assert (json.loads(out), list(home.iterdir())) == (expected, [])
+
+    redis_server.stop()
+    status, out, errors = earpiece("export", "r", "--config", gateway.config)
+    assert (status, len(out.splitlines())) == (1, 16)
+    assert "partial view" in errors
