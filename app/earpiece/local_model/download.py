@@ -1,6 +1,5 @@
 """Finds a model's files: in a folder, in Hugging Face's cache, or by downloading them."""
 
-import io
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +40,7 @@ def _meter(name: str, report: Callable[[str], None]) -> type[tqdm]:
 
     class Meter(tqdm):
         def __init__(self, **options: Any) -> None:
-            super().__init__(file=io.StringIO(), disable=True)
+            super().__init__(disable=True)  # type: ignore[no-untyped-call]
             self.size, self.done = options.get("total") or 0, options.get("initial") or 0
 
         def update(self, n: float | None = 1) -> None:

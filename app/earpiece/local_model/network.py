@@ -87,7 +87,8 @@ class Network:
             start, end = memory.length, memory.length + query.shape[1]
             memory.text[depth, :, :, start:end] = pair
             earlier = None if end - start == 1 else torch.ones(end - start, end).tril(start).bool()
-            results.append(_attend(query, *memory.text[depth, :, :, :end], mask=earlier))
+            keys, values = memory.text[depth, :, :, :end]
+            results.append(_attend(query, keys, values, earlier))
         return own.out_proj(_merge(results))
 
     def _attend_to_audio(

@@ -17,7 +17,7 @@ from earpiece.local_model.protocol import ENGINE, Fields, read_fields, send_even
 class FormFields(Fields):
     prompt: str = ""
     response_format: Literal["json", "text", "verbose_json"] = "json"
-    timestamp_granularities: list[Literal["segment"]] = []
+    timestamp_granularities: tuple[Literal["segment"], ...] = ()
 
 
 async def transcribe(request: web.Request, task: Task) -> web.StreamResponse:
