@@ -60,7 +60,7 @@ async def test_across_tasks_and_at_k(desk, case):
                 assert ours[f"{name}_across_tasks/{field}"] == close(extras["across_tasks"][name])
             for entry in extras["at_k"]:
                 k = entry["k"]
-                assert ours.get(f"pass@{k}/{field}") == close(entry.get("pass"))
+                assert ours.get(f"pass@{k}/{field}", -1) == close(entry.get("pass", -1))
                 if k > 1:
                     assert ours[f"best@{k}/{field}"] == close(entry["best_exact"])
                     assert ours[f"worst@{k}/{field}"] == close(entry["worst_exact"])

@@ -41,13 +41,13 @@ class Names:
     """Numbers each distinct name, in a third of the memory that a dict of strings would take."""
 
     def __init__(self) -> None:
-        self.digests: Ints = np.empty(0, np.uint64)  # in rising order
-        self.numbers: Ints = np.empty(0, np.int32)  # in the order of their digests
+        self._digests: Ints = np.empty(0, np.uint64)  # in rising order
+        self._numbers: Ints = np.empty(0, np.int32)  # in the order of their digests
         self._text = bytearray()
         self._ends = Column(np.int32)
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return len(self._numbers)
 
     def __getitem__(self, number: int) -> str:
         ends = self._ends.values
@@ -57,22 +57,28 @@ class Names:
     def size_bytes(self) -> int:
         return len(self._text) + 16 * len(self)
 
+    def digests_of(self, numbers: Ints) -> Ints:
+        """What stands for these names in another run too."""
+        by_number = np.empty_like(self._digests)
+        by_number[self._numbers] = self._digests
+        return by_number[numbers]
+
     def add(self, names: Sequence[str | None]) -> Ints:
         """The number of each name, and `NO_NAME` for None."""
         distinct = [name for name in set(names) if name is not None]
         wanted = digests(distinct)
         order = np.argsort(wanted)
-        places = np.searchsorted(self.digests, wanted[order])
-        new = places == np.searchsorted(self.digests, wanted[order], side="right")
+        places = np.searchsorted(self._digests, wanted[order])
+        new = places == np.searchsorted(self._digests, wanted[order], side="right")
         if new.any():
             self._insert(places[new], wanted[order[new]], [distinct[i] for i in order[new]])
-        numbers = self.numbers[np.searchsorted(self.digests, wanted)].tolist()
+        numbers = self._numbers[np.searchsorted(self._digests, wanted)].tolist()
         lookup = dict(zip([None, *distinct], [NO_NAME, *numbers], strict=True))
         return np.array([lookup[name] for name in names], np.int32)
 
     def _insert(self, places: Ints, new_digests: Ints, names: list[str]) -> None:
-        self.numbers = np.insert(self.numbers, places, len(self) + np.arange(len(names)))
-        self.digests = np.insert(self.digests, places, new_digests)
+        self._numbers = np.insert(self._numbers, places, len(self) + np.arange(len(names)))
+        self._digests = np.insert(self._digests, places, new_digests)
         encoded = [name.encode() for name in names]
         self._ends.extend(len(self._text) + np.cumsum([len(name) for name in encoded]))
         self._text += b"".join(encoded)

@@ -22,9 +22,9 @@ def comparison(
     b = _side(other_run, other_model, "other_model")
     field = field or _usual_field(a, b)
     means_a, means_b = _task_means(a, field), _task_means(b, field)
-    _, in_a, in_b = np.intersect1d(
-        a.task_digests, b.task_digests, assume_unique=True, return_indices=True
-    )
+    tasks_a = run.table.tasks.digests_of(a.task_numbers)
+    tasks_b = other_run.table.tasks.digests_of(b.task_numbers)
+    _, in_a, in_b = np.intersect1d(tasks_a, tasks_b, assume_unique=True, return_indices=True)
     found = paired(means_a[in_a], means_b[in_b])
     present = sum(np.count_nonzero(~np.isnan(means)) for means in (means_a, means_b))
     warnings = [cautions.PARTIAL] if run.partial or other_run.partial else []
@@ -55,6 +55,6 @@ def _usual_field(a: Samples, b: Samples) -> str:
 
 def _task_means(samples: Samples, field: str) -> Floats:
     if field in samples.fields:
-        return task_means(samples.values(field), samples.task_sizes)
+        return task_means(samples.values(field, samples.by_task), samples.task_sizes)
     hint = did_you_mean(field, samples.fields)
     raise BadRequest(f"The model {samples.model!r} has no field {field!r}.{hint}", param="field")

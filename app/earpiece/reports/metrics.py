@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from earpiece.reports.columns import Names
 from earpiece.reports.samples import Samples
 from earpiece.reports.table import TIMINGS
-from earpiece.stats.arrays import Floats, Ints, stable_order, starts
+from earpiece.stats.arrays import Floats, Ints, starts
 from earpiece.stats.at_k import at_k
 from earpiece.stats.describe import describe, describe_groups, group_means, widened
 
@@ -52,15 +53,19 @@ def _field_metrics(samples: Samples, field: str) -> dict[str, float]:
     if pooled["count"] == 1 < len(samples):  # Gym leaves this one out
         del pooled["std"]
     found = {f"count/{field}": int(pooled["count"]), **_pick(pooled, _BASIC, f"/{field}")}
-    by_repeat = group_means(values, samples.repeat, len(samples.repeat_labels))
+    by_repeat = group_means(values, samples.repeat, samples.repeat_sizes)
     found |= _across_repeats(by_repeat, f"mean/{field}")
-    by_task = describe(group_means(values, samples.task, len(samples.task_numbers)))
+    if len(samples) == len(samples.task_numbers):
+        by_task = pooled
+    else:
+        by_task = describe(group_means(values, samples.task, samples.task_sizes))
     names = ("mean", "se", *_INTERVAL) if by_task["count"] > 1 else ("mean",)
     found |= _pick(by_task, names, f"_across_tasks/{field}")
     if field in TIMINGS:
         found |= {f"{key}/{field}": pooled[name] for key, name in _PERCENTILES.items()}
     if field in samples.scores:
-        found |= {f"{key}/{field}": v for key, v in at_k(values, samples.task_sizes).items()}
+        tries = at_k(values.take(samples.by_task), samples.task_sizes)
+        found |= {f"{key}/{field}": value for key, value in tries.items()}
     return found
 
 
@@ -75,12 +80,12 @@ def _pick(found: Mapping[str, float], names: Iterable[str], suffix: str) -> dict
 
 
 def _word_counts(samples: Samples) -> tuple[Floats, Floats]:
-    """Each repeat's word errors and reference words."""
+    """Each repeat's word errors and reference words. `fmax` turns a missing count into 0."""
     errors, words = (
-        np.bincount(samples.repeat, np.nan_to_num(samples.measured(name), copy=False))
+        np.add.reduceat(np.fmax(samples.measured(name), 0), starts(samples.repeat_sizes))
         for name in ("word_errors", "reference_words")
     )
-    return errors.astype(float), words.astype(float)
+    return errors, words
 
 
 def _ratio(above: Any, below: Any) -> Any:
@@ -91,13 +96,12 @@ def repeat_level_metrics(samples: Samples) -> Iterator[list[Metrics]]:
     """Blocks of entries, by repeat. As in Gym, a model with one repeat has none."""
     if len(samples.repeat_labels) < 2:
         return
-    order, all_sizes = stable_order(samples.repeat), samples.repeat_sizes
     corpus_wer = _ratio(*_word_counts(samples))
-    for repeats, which in _blocks(np.arange(len(all_sizes)), all_sizes):
-        sizes, chosen = all_sizes[repeats], order[which]
+    for repeats, which in _blocks(np.arange(len(corpus_wer)), samples.repeat_sizes):
+        sizes = samples.repeat_sizes[repeats]
         columns = {"corpus_wer": corpus_wer[repeats]}
         for field in samples.fields:
-            found = describe_groups(samples.values(field, chosen), sizes)
+            found = describe_groups(samples.values(field, which), sizes)
             columns |= {f"{key}/{field}": found[name] for key, name in _PER_REPEAT.items()}
         labels = samples.repeat_labels[repeats].tolist()
         yield [
@@ -116,8 +120,8 @@ def group_level_metrics(samples: Samples, task_names: Names) -> Iterator[list[Me
     """Blocks of entries, by task name. A task has too few samples to get an interval."""
     names = [task_names[number] for number in samples.task_numbers]
     order = np.argsort(np.array(names, object))
-    for tasks, which in _blocks(order, samples.task_sizes):
-        sizes = samples.task_sizes[tasks]
+    for tasks, places in _blocks(order, samples.task_sizes):
+        sizes, which = samples.task_sizes[tasks], samples.by_task[places]
         columns = {"reward_profile_completion_pct": np.full(len(tasks), 100.0)}
         for field in samples.fields:
             found = describe_groups(samples.values(field, which), sizes)
@@ -146,5 +150,7 @@ def _blocks(groups: Ints, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
 
 
 def _rows(columns: Mapping[str, Floats]) -> Iterator[dict[str, float]]:
-    for row in np.column_stack(list(columns.values())).tolist():
-        yield {key: value for key, value in zip(columns, row, strict=True) if math.isfinite(value)}
+    """One dict per row, without what is undefined."""
+    table = np.column_stack(list(columns.values()))
+    for row, defined in zip(table.tolist(), np.isfinite(table).tolist(), strict=True):
+        yield dict(compress(zip(columns, row, strict=True), defined))

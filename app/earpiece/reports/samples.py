@@ -7,7 +7,15 @@ from typing import Literal
 import numpy as np
 
 from earpiece.reports.table import MEASURES, NO_ROW, USAGE, Flag, Table
-from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks
+from earpiece.stats.arrays import (
+    Floats,
+    Ints,
+    Mask,
+    by_appearance,
+    last_of_each,
+    ranks,
+    stable_order,
+)
 from earpiece.stats.repeats import NO_REPEAT, by_order, seeds_vary
 
 RepeatsFrom = Literal["label", "seed", "order"]
@@ -15,12 +23,11 @@ RepeatsFrom = Literal["label", "seed", "order"]
 
 @dataclass
 class Samples:
-    """One model's samples, sorted by task and then by repeat."""
+    """One model's samples, sorted by repeat and then by task."""
 
     model: str
-    task: Ints  # for each sample, its place in `task_numbers` and `task_digests`
-    task_numbers: Ints  # as `Table.tasks` has them
-    task_digests: Ints  # in rising order
+    task: Ints  # for each sample, its place in `task_numbers`
+    task_numbers: Ints  # as `Table.tasks` has them, in the order of their first samples
     repeat: Ints  # for each sample, its place in `repeat_labels`
     repeat_labels: Ints
     row: Ints  # the request that counts, or NO_ROW for a sample that has only scores
@@ -38,6 +45,11 @@ class Samples:
     @cached_property
     def task_sizes(self) -> Ints:
         return np.bincount(self.task)
+
+    @cached_property
+    def by_task(self) -> Ints:
+        """The samples' places, task by task."""
+        return stable_order(self.task)
 
     @cached_property
     def repeat_sizes(self) -> Ints:
@@ -66,8 +78,8 @@ class Samples:
         values[rows == NO_ROW] = np.nan
         return values
 
-    def count(self, flag: Flag) -> int:
-        return int(np.count_nonzero(self.flags & flag.value))
+    def count(self, flag: int) -> int:
+        return int(np.count_nonzero(self.flags & flag))
 
 
 @dataclass
@@ -79,6 +91,8 @@ class _Labelled:
     repeat: Ints
 
     def only(self, chosen: Mask) -> "_Labelled":
+        if chosen.all():
+            return self
         return _Labelled(self.rows[chosen], self.task[chosen], self.repeat[chosen])
 
 
@@ -91,20 +105,18 @@ class Sampler:
         # A request that was refused before it could be read belongs to no sample.
         readable = (self._requests.task.values >= 0) & (self._requests.model.values >= 0)
         order = self._requests.in_time_order()
-        self._order = order[readable[order]]
-        self._score_order = np.argsort(table.scores.time.values, kind="stable").astype(np.int32)
-        # Tasks go in the order of their digests, so that sums do not depend on the store's order.
-        self._task_places = np.empty(len(table.tasks), np.int32)
-        self._task_places[table.tasks.numbers] = np.arange(len(table.tasks))
+        self._order = order[readable.take(order)]
+        columns = {name: column.values for name, column in self._requests.numbers.items()}
+        self._numbers = {name: all_ for name, all_ in columns.items() if not np.isnan(all_).all()}
         self.repeats_from = self._rule(readable)
 
     def _rule(self, readable: Mask) -> RepeatsFrom:
         requests = self._requests
         if not len(requests) or (requests.repeat.values != NO_REPEAT).any():
             return "label"
-        if (requests.flags.values[readable] & Flag.SEEDED.value).all():
+        if (requests.flags.values[readable] & Flag.SEEDED).all():
             models = requests.model.values[readable].astype(np.int64)
-            pairs = models * len(self._task_places) + requests.task.values[readable]
+            pairs = models * len(self._table.tasks) + requests.task.values[readable]
             if seeds_vary(pairs, requests.seed.values[readable]):
                 return "seed"
         return "order"
@@ -113,26 +125,26 @@ class Sampler:
         asked, answered = self._asked(model)
         scored = self._scored(model, asked)
         answers, placed = asked.only(answered), scored.only(scored.repeat != NO_REPEAT)
-        tasks, task = ranks(np.concatenate([answers.task, placed.task]))
+        # This order is the same from any store, so sums are too, and it reads the columns in turn.
+        tasks, task = by_appearance(np.concatenate([answers.task, placed.task]))
         labels, repeat = ranks(np.concatenate([answers.repeat, placed.repeat]))
-        keys, sample = ranks(task.astype(np.int64) * len(labels) + repeat)
+        keys, sample = ranks(repeat.astype(np.int64) * len(tasks) + task)
         latest = last_of_each(sample[: len(answers.rows)], len(keys))
-        row = np.append(answers.rows, np.int32(NO_ROW))[latest]
-        columns = {name: column.values for name, column in self._requests.numbers.items()}
-        task, repeat = np.divmod(keys, max(len(labels), 1))
+        row = np.append(answers.rows, NO_ROW).astype(np.intp).take(latest)
+        repeat, task = np.divmod(keys, max(len(tasks), 1))
+        unanswered = np.unique(asked.task[~answered])
         return Samples(
             model=self._table.models[model],
             task=task,
-            task_numbers=self._table.tasks.numbers[tasks],
-            task_digests=self._table.tasks.digests[tasks],
+            task_numbers=tasks,
             repeat=repeat,
             repeat_labels=labels,
             row=row,
             scores=self._latest_scores(placed.rows, sample[len(answers.rows) :], len(keys)),
-            numbers={name: all_ for name, all_ in columns.items() if not np.isnan(all_).all()},
-            flags=np.append(self._requests.flags.values, np.uint8(0))[row],
+            numbers=self._numbers,
+            flags=np.append(self._requests.flags.values, np.uint8(0)).take(row),
             totals=self._totals(asked.rows),
-            failed_tasks=len(np.unique(asked.task[~np.isin(asked.task, tasks, kind="table")])),
+            failed_tasks=int(np.count_nonzero(~np.isin(unanswered, tasks))),
             replaced=len(answers.rows) - int(np.count_nonzero(latest >= 0)),
             unplaced_scores=len(scored.rows) - len(placed.rows),
         )
@@ -140,30 +152,28 @@ class Sampler:
     def _asked(self, model: int) -> tuple[_Labelled, Mask]:
         """The model's requests, and which of them succeeded."""
         requests = self._requests
-        rows = self._order[requests.model.values[self._order] == model]
-        task, flags = self._task_places[requests.task.values[rows]], requests.flags.values[rows]
-        answered = flags & Flag.ANSWERED.value > 0
+        rows = _of_model(self._order, requests.model.values, model)
+        task, flags = requests.task.values[rows], requests.flags.values[rows]
+        answered = flags & Flag.ANSWERED > 0
         if self.repeats_from == "label":
             repeat = requests.repeat.values[rows].clip(min=0)
         elif self.repeats_from == "seed":
             repeat = ranks(requests.seed.values[rows])[1]
         else:
-            hung_up = flags & Flag.HUNG_UP.value > 0
+            hung_up = flags & Flag.HUNG_UP > 0
             repeat = by_order(task, answered, hung_up, requests.client_retry.values[rows])
         return _Labelled(rows, task, repeat), answered
 
     def _scored(self, model: int, asked: _Labelled) -> _Labelled:
         """The model's scores. One that names a request takes that request's repeat."""
         scores = self._table.scores
-        rows = self._score_order[scores.model.values[self._score_order] == model]
-        rows = rows[scores.task.values[rows] >= 0]
-        task = self._task_places[scores.task.values[rows]]
-        scored = _Labelled(rows, task, scores.repeat.values[rows].astype(np.int64))
-        if len(by_id := np.flatnonzero(scores.request_row.values[rows] != NO_ROW)):
-            places = np.empty(len(self._requests), np.int32)
-            places[asked.rows] = np.arange(len(asked.rows))
-            scored.repeat[by_id] = asked.repeat[places[scores.request_row.values[rows[by_id]]]]
-        return scored
+        rows = _of_model(scores.in_time_order(), scores.model.values, model)
+        repeat, request = scores.repeat.values[rows], scores.request_row.values[rows]
+        if (by_id := request != NO_ROW).any():
+            by_row = np.full(len(self._requests), NO_REPEAT, asked.repeat.dtype)
+            by_row[asked.rows] = asked.repeat
+            repeat = np.where(by_id, by_row.take(request), repeat)
+        return _Labelled(rows, scores.task.values[rows], repeat)
 
     def _latest_scores(self, rows: Ints, sample: Ints, count: int) -> dict[str, Floats]:
         """For each score name, each sample's newest value."""
@@ -171,14 +181,11 @@ class Sampler:
         places[rows] = np.arange(len(rows))
         found = {}
         for name, (named_rows, values) in sorted(self._table.scores.by_name.items()):
-            place = places[named_rows.values]
-            if (ours := place >= 0).any():
-                by_place = np.full(len(rows), np.nan, values.values.dtype)
-                by_place[place[ours]] = values.values[ours]
-                present = ~np.isnan(by_place)
-                found[name] = np.append(by_place[present], by_place.dtype.type(np.nan))[
-                    last_of_each(sample[present], count)
-                ]
+            place = places.take(named_rows.values)
+            if len(ours := np.flatnonzero(place >= 0)):
+                oldest_first = ours[stable_order(place[ours])]
+                latest = last_of_each(sample.take(place[oldest_first]), count)
+                found[name] = np.where(latest >= 0, values.values[oldest_first][latest], np.nan)
         return found
 
     def _totals(self, rows: Ints) -> dict[str, float]:
@@ -188,3 +195,8 @@ class Sampler:
             if len(values := values[~np.isnan(values)]):
                 totals[name] = float(values.sum(dtype=float))
         return totals
+
+
+def _of_model(order: Ints, models: Ints, model: int) -> Ints:
+    """In NumPy's own index type, which saves a conversion each time that they index a column."""
+    return np.compress(models.take(order) == model, order).astype(np.intp)

@@ -34,7 +34,7 @@ class ScoreBatch:
             placed = [(row.place, self._score(row)) for row in block]
             yield from self._find_requests([pair for pair in placed if pair[1].request_id])
             yield msgspec.json.encode([score for _, score in placed])
-        if not self._time and body.strip() != b"[]":
+        if not self._time and b"[" not in body:
             raise BadRequest(
                 "There are no rows. Send a JSON list, JSON Lines, or CSV with a header."
             )

@@ -108,7 +108,7 @@ class RowReader:
                     f"Write {text.replace(',', '')} or {text.replace(',', '.')}."
                 )
                 raise bad_row(self._place, cause, "scores")
-            plain = _TRUTH.get(text, text.replace(",", "."))
+            plain = _TRUTH.get(text, None if "_" in text else text.replace(",", "."))
         try:
             if math.isfinite(number := float(plain)):
                 return number

@@ -62,8 +62,8 @@ def _request_counts(table: Table, model: str | None) -> dict[str, Any]:
         if model in (None, name):
             changes.update(counts)
 
-    def count(flag: Flag) -> int:
-        return int(np.count_nonzero(flags & flag.value))
+    def count(flag: int) -> int:
+        return int(np.count_nonzero(flags & flag))
 
     return {
         "total": len(flags),

@@ -1,14 +1,14 @@
 """One run's records and scores as columns, in the order in which they were read."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from enum import IntEnum
 from operator import attrgetter
 
 import msgspec
 import numpy as np
 
 from earpiece.records import Record, Score, decode_entry
-from earpiece.reports.columns import Column, Names, digests
+from earpiece.reports.columns import NO_NAME, Column, Names, digests
 from earpiece.stats.arrays import Ints, find
 from earpiece.stats.repeats import NO_REPEAT
 
@@ -20,7 +20,9 @@ _NUMBERS = (*MEASURES, "cost", "word_errors", "reference_words")
 NO_ROW = -1
 
 
-class Flag(IntEnum):
+class Flag:
+    """Bits of a request's `flags`. Plain numbers, which are quicker than an enum's members."""
+
     ANSWERED = 1
     HUNG_UP = 2
     EMPTY = 4
@@ -38,9 +40,20 @@ class _Rows:
         self.model = Column(np.int32)
         self.task = Column(np.int32)
         self.repeat = Column(np.int16)
+        self._order: Ints = np.empty(0, np.int32)
 
     def __len__(self) -> int:
         return len(self.time.values)
+
+    def in_time_order(self) -> Ints:
+        """Row numbers. Ids break ties, so the order does not depend on the store."""
+        if (known := len(self._order)) < len(self):
+            time = self.time.values
+            settled = bisect_left(self._order, time[known:].min(), key=time.__getitem__)
+            rows = np.append(self._order[settled:], np.arange(known, len(self), dtype=np.int32))
+            rows = rows[np.lexsort((self.request_id.values[rows], time[rows]))]
+            self._order = np.append(self._order[:settled], rows)
+        return self._order
 
     def _extend(self, entries: list[Record] | list[Score], models: Names, tasks: Names) -> None:
         self.time.extend(np.array([entry.time for entry in entries]))
@@ -69,16 +82,6 @@ class Requests(_Rows):
         for (model, changes), count in Counter((r.model, r.changes) for r in records).items():
             self.changes[model].update(dict.fromkeys(changes, count))
 
-    def in_time_order(self) -> Ints:
-        """Row numbers. Ids break ties, so the order does not depend on the store."""
-        order = np.argsort(self.time.values, kind="stable").astype(np.int32)
-        same = np.diff(self.time.values[order]) == 0
-        if same.any():
-            tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-            rows = order[tied]
-            order[tied] = rows[np.lexsort((self.request_id.values[rows], self.time.values[rows]))]
-        return order
-
 
 class Scores(_Rows):
     def __init__(self) -> None:
@@ -101,11 +104,13 @@ class Scores(_Rows):
     def link(self, requests: Requests) -> None:
         """Gives each score that names a request that request's row, model and task."""
         open_rows = np.flatnonzero((self.task.values < 0) & (self.request_row.values == NO_ROW))
+        if not len(open_rows):
+            return
         found = find(self.request_id.values[open_rows], requests.request_id.values)
         rows, found = open_rows[found >= 0], found[found >= 0]
         self.request_row.values[rows] = found
-        self.model.values[rows] = requests.model.values[found]
-        self.task.values[rows] = requests.task.values[found]
+        self.task.values[rows] = tasks = requests.task.values[found]
+        self.model.values[rows] = np.where(tasks >= 0, requests.model.values[found], NO_NAME)
 
 
 class Table:

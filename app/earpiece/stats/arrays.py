@@ -15,8 +15,18 @@ def ranks(keys: Ints) -> tuple[Ints, Ints]:
     if len(keys) and keys.min() >= 0 and keys.max() < 4 * len(keys):  # a table beats a sort
         taken = np.zeros(int(keys.max()) + 1, bool)
         taken[keys] = True
-        return np.flatnonzero(taken), (np.cumsum(taken, dtype=np.int32) - 1)[keys]
+        return np.flatnonzero(taken), (np.cumsum(taken, dtype=np.int32) - 1).take(keys)
     return np.unique(keys, return_inverse=True)
+
+
+def by_appearance(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys in the order in which they first come, and each key's place among them."""
+    here = np.arange(len(keys), dtype=np.int32)
+    table = np.full(int(keys.max(initial=0)) + 1, len(keys), np.int32)
+    np.minimum.at(table, keys, here)
+    distinct = keys[table.take(keys) == here]
+    table[distinct] = here[: len(distinct)]
+    return distinct, table.take(keys)
 
 
 def stable_order(keys: Ints) -> Ints:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from earpiece.stats.arrays import Floats, Ints, starts
+from earpiece.stats.arrays import Floats, Ints, ranks, starts
 from earpiece.stats.student import critical_value
 
 _QUANTILES = {"p25": 0.25, "median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99}
@@ -22,21 +22,22 @@ def widened(values: Floats) -> Floats:
     return values.astype(np.longdouble if float(largest) > _SAFE_TO_SQUARE else float, copy=False)
 
 
-def group_means(values: Floats, groups: Ints, count: int) -> Floats:
-    """The mean of each group, where `groups` gives each value's group, in any order."""
+def group_means(values: Floats, groups: Ints, sizes: Ints) -> Floats:
+    """The mean of each group, for values in any order: `groups` gives the group of each."""
     if (missing := np.isnan(values)).any():
-        values, groups = values[~missing], groups[~missing]
-    sums = np.zeros(count, values.dtype)
+        sizes = sizes - np.bincount(groups[missing], minlength=len(sizes))
+        values = np.where(missing, 0, values)
+    sums = np.zeros(len(sizes), values.dtype)
     np.add.at(sums, groups, values)
     with np.errstate(invalid="ignore"):
-        return sums / np.bincount(groups, minlength=count)
+        return sums / sizes
 
 
 def sorted_groups(values: Floats, sizes: Ints) -> Iterator[tuple[Ints, Floats]]:
     """For each count of values present: the groups that have it, and a sorted row for each."""
     if not (present := ~np.isnan(values)).all():
         values, sizes = values[present], np.add.reduceat(present, starts(sizes), dtype=np.int64)
-    for size in np.unique(sizes[sizes > 0]):
+    for size in ranks(sizes[sizes > 0])[0]:
         groups = np.flatnonzero(sizes == size)
         if len(groups) * size == len(values):
             rows = values.reshape(-1, size)
@@ -66,7 +67,7 @@ def _describe_rows(rows: Floats) -> dict[str, Floats | float]:
     low, high = rows[:, 0], rows[:, -1]
     mean = rows.mean(axis=1).clip(low, high)  # so that equal values have a spread of exactly 0
     deviations = rows - mean[:, None]
-    std = np.sqrt(np.square(deviations, out=deviations).sum(axis=1) / max(count - 1, 1))
+    std = np.sqrt(np.einsum("ij,ij->i", deviations, deviations) / max(count - 1, 1))
     se = std / np.sqrt(count)
     reach = se * (critical_value(count - 1) if count > 1 else np.nan)
     return {
