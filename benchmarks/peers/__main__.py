@@ -49,6 +49,9 @@ def main():
 
 async def _run(contenders, loads, count, upstream_port):
     rounds = {load: {} for load in loads}
+    if START in loads:  # a first start compiles modules and fills the disk cache
+        for contender in contenders:
+            await turn(contender, [START], upstream_port)
     for number in range(count):
         for contender in contenders:
             print(f"Round {number + 1} of {count}: {contender}", file=sys.stderr)

@@ -29,7 +29,7 @@ _LITELLM_DOWNLOADS = (
 
 
 def install(name):
-    """Gives a peer an environment of its own. pip compiles it, so that no start pays for that."""
+    """Gives a peer an environment of its own."""
     folder, package = ENVIRONMENTS / name, PACKAGES[name]
     stamp = folder / "installed"
     if stamp.exists() and stamp.read_text() == package:
@@ -50,7 +50,7 @@ def running(name, upstream_port, folder):
         process = subprocess.Popen(
             [*command, "--host", "127.0.0.1", "--port", str(port)],
             cwd=folder,
-            env=clean_environment(**variables),
+            env=clean_environment(**variables, PYTHONDONTWRITEBYTECODE=""),
             stdout=log,
             stderr=log,
             start_new_session=True,

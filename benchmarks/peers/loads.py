@@ -47,10 +47,10 @@ class Load:
 
 LOADS = {
     "single": Load("1 KB text, 1 in flight", 1, seconds=1),
-    "text": Load("1 KB text, 32 in flight", 32, seconds=2.5),
+    "text": Load("1 KB text, 32 in flight", 32, seconds=2),
     "stream": Load("Stream of 200 events, 32 in flight", 32, seconds=3, stream=True, ramp=0.2),
     "crowd": Load("1,000 connections, 1 s upstream", 1000, seconds=4, model="slow", ramp=1),
-    "audio": Load("30 s WAV (1.28 MB), 16 in flight", 16, seconds=2.5, audio_seconds=30),
+    "audio": Load("30 s WAV (1.28 MB), 16 in flight", 16, seconds=2, audio_seconds=30),
     "large": Load("One 60 MB body", 1, seconds=0, audio_seconds=1406.25, cold=True),
 }
 
