@@ -3,6 +3,7 @@
 import base64
 import copy
 import json
+import struct
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support import audio
 from tests.support.provider_facts import FACTS
-from tests.support.providers import PROVIDERS, reports
+from tests.support.providers import PROVIDERS, MockProvider, Refused, reports
 from tests.support.shared import shared
 
 CASES = json.loads((Path(__file__).parents[1] / "data/audio-shapes.json").read_text())
@@ -50,6 +51,12 @@ def upload(fleet, provider, data, route="transcriptions", **fields):
     return fleet.http.post(f"/v1/audio/{route}", data=form, files=file)
 
 
+def wav_of(tag, width, samples):
+    layout = struct.pack("<IHHIIHH", 16, tag, 1, audio.RATE, audio.RATE * width, width, 8 * width)
+    rest = b"WAVEfmt " + layout + b"data" + struct.pack("<I", len(samples)) + samples
+    return b"RIFF" + struct.pack("<I", len(rest)) + rest
+
+
 def with_sizes(wav, size):
     return wav[:4] + size + wav[8:40] + size + wav[44:]
 
@@ -58,8 +65,10 @@ def with_sizes(wav, size):
 def made_files():
     """name: (bytes, seconds), with None for the seconds of what must be refused."""
     files = {name: audio.encode(WAV, name) for name in audio.ENCODINGS}
-    for codec in ("pcm_mulaw", "pcm_s24le", "pcm_f32le"):
-        files[codec] = audio.encode(WAV, "wav", codec=codec)
+    signal = audio.samples(WAV)
+    files["mulaw"] = wav_of(7, 1, (signal >> 8).astype("i1").tobytes())
+    files["pcm32"] = wav_of(1, 4, (signal.astype("<i4") << 16).tobytes())
+    files["float32"] = wav_of(3, 4, (signal / 32768).astype("<f4").tobytes())
     files["44k_stereo"] = audio.tone(SECONDS, rate=44100, channels=2)
     files["size_0"] = with_sizes(WAV, b"\0" * 4)
     files["size_unknown"] = with_sizes(WAV, b"\xff" * 4)
@@ -101,6 +110,24 @@ def fill(audio_root):
         return json.loads(text)
 
     return filled
+
+
+def test_without_the_gateway_the_mocks_refuse_or_miss_audio():
+    def hears(provider, clip):
+        body = {"model": "m", "messages": [{"role": "user", "content": [clip]}]}
+        return MockProvider(provider).hear_chat(body)["heard"]
+
+    assert hears("openai", part(WAV)) == [SECONDS]
+    assert hears("anthropic", part(WAV)) == []
+    assert hears("vllm", part(audio.tone(31))) == [30]
+    assert hears("vllm", part(made_files()["size_0"][0])) == [0]
+    assert hears("ollama", part(made_files()["44k_stereo"][0])) == [0]
+    for provider in ("mistral", "dashscope", "sglang", "groq"):
+        with pytest.raises(Refused, match="unsupported content"):
+            hears(provider, part(WAV))
+    for name, label in (("flac", "flac"), ("mp3", "wav")):
+        with pytest.raises(Refused, match="Invalid audio format"):
+            hears("gemini", part(made_files()[name][0], label))
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -241,3 +268,20 @@ def test_an_upload_is_refused_where_the_route_is_missing(fleet, mocks, provider,
         assert reply.status_code in (400, 404)
         assert provider in reply.json()["error"]["message"]
         assert len(mocks[provider].calls) == before
+
+
+@pytest.mark.parametrize(
+    ("provider", "field"),
+    [("groq", "url"), ("mistral", "file_url"), ("together", "file"), ("openai", None)],
+)
+def test_an_upload_by_url_goes_only_to_those_that_fetch_it(
+    fleet, mocks, monkeypatch, provider, field
+):
+    mock = mocks[provider]
+    url, before = f"{mock.url}/clip.wav", len(mock.calls)
+    monkeypatch.setattr(mock, "answer", lambda call: {"text": "Hi."})
+    reply = fleet.http.post("/v1/audio/transcriptions", json={"model": f"{provider}:m", "url": url})
+    sent = [dict(call.form) for call in mock.calls[before:]]
+    assert (reply.status_code, sent) == (
+        (200, [{"model": "m", field: url}]) if field else (400, [])
+    )

@@ -46,7 +46,11 @@ HARNESSES = {
     },
     "trinity": {"temperature": 1.0, "max_completion_tokens": 512, "n": 1},
 }
-MODELS = [*(f"{name}:m" for name in PROVIDERS), "openai:o3", "azure:gpt-5", "nvidia:nemotron-omni"]
+MODELS = [*(f"{name}:m" for name in PROVIDERS), "openai:o1", "azure:gpt-5", "nvidia:nemotron-omni"]
+
+
+def changes_of(reply):
+    return [change.strip() for change in reply.headers["x-earpiece-changes"].split(",")]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -68,7 +72,7 @@ def test_a_harness_is_answered_and_keeps_its_token_limit(fleet, mocks, harness, 
 @pytest.mark.parametrize("provider", [name for name in PROVIDERS if FACTS[name].fields])
 def test_without_the_gateway_the_mock_refuses_or_ignores_those_fields(mocks, provider):
     headers = {"authorization": f"Bearer {key_of(provider)}", "api-key": key_of(provider)}
-    body = {"model": "m", "messages": [QUESTION], **NEMO_SKILLS}
+    body = {"model": "m", "messages": [QUESTION], **NEMO_SKILLS, "logprobs": 0}
     with httpx.Client(base_url=mocks[provider].url, trust_env=False) as client:
         reply = client.post("/chat/completions", json=body, headers=headers)
     assert reply.status_code == (FACTS[provider].unknown or 200)
@@ -82,7 +86,7 @@ def test_changes_are_in_the_header_and_the_record(fleet):
         "changed:top_p",
         "dropped:spaces_between_special_tokens",
     ]
-    assert reply.headers["x-earpiece-changes"].replace(" ", "").split(",") == expected
+    assert changes_of(reply) == expected
     assert fleet.records("changes")[0]["changes"] == expected
 
 
@@ -101,6 +105,21 @@ def test_odd_field_names_do_not_break_the_header(fleet):
     reply = fleet.chat(model="openai:m", **fields)
     assert reply.status_code == 200
     assert len(reply.headers["x-earpiece-changes"]) < 4000
+
+
+def test_a_provider_from_the_settings_file_works(serve, mocks):
+    change = {"deny": ["temperature"]}
+    gateway = serve(
+        providers={"acme": {"extends": "mistral", "routes": {"chat": change}}},
+        upstreams={"a": {"provider": "acme", "base_url": mocks["mistral"].url}},
+    )
+    key = {"authorization": f"Bearer {key_of('mistral')}"}
+    reply = gateway.chat(headers=key, seed=1, temperature=0.5)
+    assert reply.status_code == 200, reply.text
+    assert changes_of(reply) == [
+        "renamed:seed>random_seed",
+        "dropped:temperature",
+    ]
 
 
 def test_each_providers_error_body_becomes_the_sdks_error(serve, mocks):

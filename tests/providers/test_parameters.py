@@ -284,6 +284,17 @@ def test_forms():
     assert refusal("openai", {"vllm_xargs[a]": "1"}, "transcriptions").param == "vllm_xargs"
 
 
+def test_a_form_for_a_provider_that_takes_json():
+    form = {"temperature": "0.2", "diarize": "True", "user": "7", "trace": '{"a": 1}'}
+    form |= {"provider[zdr]": "true", "provider[options][x]": "y"}
+    body = {"temperature": 0.2, "diarize": True, "user": "7", "trace": {"a": 1}}
+    body["provider"] = {"zdr": True, "options": {"x": "y"}}
+    assert fit("openrouter", form, "transcriptions") == (body, [])
+    assert (
+        refusal("openrouter", {"provider": "a", **form}, "transcriptions").param == "provider[zdr]"
+    )
+
+
 def test_other_routes():
     body = {"model": "m", "input": "a", "dimensions": 8}
     assert fit("mistral", body, "embeddings")[0]["output_dimension"] == 8
@@ -298,6 +309,12 @@ def test_a_user_can_keep_legacy_names_or_deny_a_field_for_vllm():
     rules = load_providers({"vllm": {"routes": {"chat": change}}})["vllm"].rules("chat", "m", "")
     body = {"guided_regex": "a", "top_k": -1}
     assert adapt({**body, "best_of": 2}, rules, strict=False) == (body, ["dropped:best_of"])
+
+
+def test_a_user_can_have_a_neutral_value_sent():
+    user = {"llamacpp": {"routes": {"chat": {"values": {"min_p": {"omit_neutral": False}}}}}}
+    rules = load_providers(user)["llamacpp"].rules("chat", "m", "")
+    assert adapt({"min_p": 0, "top_k": -1}, rules, strict=True) == ({"min_p": 0}, [])
 
 
 def test_the_list_of_changes_is_bounded_and_keeps_the_renames():

@@ -38,6 +38,7 @@ MENDED = [
 ]
 MODELS = ["models", "whisper_models"]
 IN_TESTS_OF_THEIR_OWN = [
+    "audio_chat_uuid_2_reused",
     "chat_legacy_guided_choice_ignored",
     "error_in_stream_status_200",
     "whisper_error_srt",
@@ -177,6 +178,14 @@ def test_a_clip_that_vllm_would_cut_goes_in_chunks_without_its_uuid(replay, name
     assert max(lengths) <= 30
     assert sum(lengths) == pytest.approx(37.4, abs=0.1)
     assert not any("uuid" in part for part in parts)
+
+
+def test_a_uuid_that_stood_for_other_audio_is_not_sent(replay):
+    replay("audio_chat_uuid_1_first")
+    reply = replay("audio_chat_uuid_2_reused", headers=WHOLE)
+    assert reply.text == recorded("audio_chat_uuid_2_reused")
+    assert "dropped:uuid" in reply.headers["x-earpiece-changes"]
+    assert "uuid" not in replay.upstream.calls[0].json["messages"][0]["content"][0]
 
 
 def test_a_legacy_constraint_is_sent_in_the_form_that_vllm_obeys(replay):

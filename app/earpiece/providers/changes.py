@@ -17,10 +17,6 @@ def label(name: str) -> str:
     return _UNSAFE.sub("_", name[:MAX_NAME_LENGTH]) or "_"
 
 
-def change(verb: str, *names: str) -> str:
-    return f"{verb}:{'>'.join(map(label, names))}"
-
-
 class Changes:
     def __init__(self, rules: Rules, strict: bool) -> None:
         self.rules, self.strict = rules, strict
@@ -35,7 +31,7 @@ class Changes:
         return kind.is_neutral(value) or (self.rules.is_form and kind.is_neutral(from_form(value)))
 
     def note(self, verb: str, *names: str) -> None:
-        self._noted[change(verb, *names)] = None
+        self._noted[f"{verb}:{'>'.join(map(label, names))}"] = None
 
     def leave_out(self, name: str, value: Any, why: str = "", place: str = "") -> None:
         """Lets a field be left out quietly or with a report, or refuses the request."""

@@ -1,13 +1,10 @@
 """Constraints on the output (`guided_*`, `structured_outputs`), in the form a provider obeys."""
 
-from contextlib import suppress
 from typing import Any
-
-import msgspec
 
 from earpiece.errors import BadRequest
 from earpiece.providers.changes import Changes, conflict
-from earpiece.providers.fields import same
+from earpiece.providers.fields import from_json_text, same
 
 LEGACY = {
     "guided_json": "json",
@@ -85,10 +82,7 @@ def _response_format(name: str, asked: dict[str, Any]) -> dict[str, Any] | None:
         return {"type": "json_object"}
     if asked.keys() != {"json"}:
         return None
-    schema = asked["json"]
-    if isinstance(schema, str):
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
-            schema = msgspec.json.decode(schema)
+    schema = from_json_text(asked["json"])
     if not isinstance(schema, dict):
         raise BadRequest(f"'{name}' must hold a JSON Schema object.", param=name)
     return {"type": "json_schema", "json_schema": {"name": "response", "schema": schema}}

@@ -1,14 +1,11 @@
 """A literal `extra_body`, as sent by clients that don't merge it in the way of OpenAI's SDK."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
-
-import msgspec
 
 from earpiece.errors import BadRequest
 from earpiece.providers.changes import conflict, label
-from earpiece.providers.fields import same
+from earpiece.providers.fields import from_json_text, same
 from earpiece.providers.rules import Rules
 
 # The gateway has acted on these by now: it has routed, found the audio and chosen how to reply.
@@ -41,10 +38,7 @@ def _is_settled(name: str, rules: Rules) -> bool:
 
 
 def _take(fields: dict[str, Any], rules: Rules) -> dict[str, Any]:
-    extra = fields.pop("extra_body", None)
-    if isinstance(extra, str):
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
-            extra = msgspec.json.decode(extra or "null")
+    extra = from_json_text(fields.pop("extra_body", None) or None)
     if not isinstance(extra, dict | None):
         raise BadRequest("'extra_body' must be a JSON object.", param="extra_body")
     # A form spells an object's members as extra_body[top_k].

@@ -28,6 +28,14 @@ def same(one: Any, other: Any) -> bool:
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
 
+def from_json_text(value: Any) -> Any:
+    """What a string of JSON holds. Anything else comes back as it is."""
+    if isinstance(value, str):
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+            return msgspec.json.decode(value)
+    return value
+
+
 def from_form(value: Any) -> Any:
     """What a form's string stands for: "0.5" is a number, and "False" a boolean."""
     if isinstance(value, str) and len(value) <= 32:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from earpiece.providers import constraints, extra_body, nested, values
+from earpiece.providers import constraints, extra_body, json_upload, nested, values
 from earpiece.providers.changes import Changes
 from earpiece.providers.fields import same
 from earpiece.providers.rules import Rules
@@ -30,6 +30,8 @@ def adapt(
     for name in lifted:
         if name in fields:
             changes.note("renamed", f"extra_body.{name}", name)
+    if rules.upload == "json":
+        fields = json_upload.typed(fields, rules)
     return fields, changes.listed()
 
 
@@ -42,9 +44,11 @@ def _idle(name: str, value: Any, changes: Changes) -> bool:
     """Does the field ask for nothing, in a way that the provider might refuse?"""
     if value is None and not changes.rules.nulls:
         return True
-    if changes.rules.takes_all:
-        return False
-    return changes.kind(name).vllm_only and changes.is_neutral(name, value)
+    rule = changes.rules.values.get(name)
+    if rule and rule.omit_neutral is not None:
+        return rule.omit_neutral and changes.is_neutral(name, value)
+    is_foreign = changes.kind(name).vllm_only and not changes.rules.takes_all
+    return is_foreign and changes.is_neutral(name, value)
 
 
 def _rename(fields: dict[str, Any], changes: Changes) -> None:

@@ -7,7 +7,15 @@ from typing import Any, Literal
 from earpiece.providers.fields import openai_fields, openai_message_keys
 from earpiece.providers.schema import AudioEntry, Constraints, Route, RuleSet, Shape, ValueRule
 
-_REPLACED = ("constraints", "nulls", "stream_only", "upload", "response_formats", "extra_body_keys")
+_REPLACED = (
+    "constraints",
+    "nulls",
+    "stream_only",
+    "upload",
+    "json_fields",
+    "response_formats",
+    "extra_body_keys",
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Rules:
     audio: AudioRules | None = None
     stream_only: bool = False
     upload: Literal["multipart", "json"] = "multipart"
+    json_fields: frozenset[str] = frozenset()
     response_formats: frozenset[str] = frozenset({"json"})
 
     def allows(self, field: str) -> bool:

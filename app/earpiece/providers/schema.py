@@ -70,8 +70,8 @@ class ValueRule(Part):
     """A larger number is lowered to this."""
     no_blanks: bool = False
     """Strings that hold only white space are taken out."""
-    omit_neutral: bool = False
-    """A value that asks for nothing is left out."""
+    omit_neutral: bool | None = None
+    """Leave out a value that asks for nothing. Unset: only if the field is vLLM's own."""
     becomes: Any = None
     """The value to send, whatever was given, if `when` holds."""
     when: dict[str, Any] = {}
@@ -95,6 +95,8 @@ class RuleSet(Part):
     audio: Annotated[AudioEntry | None, BeforeValidator(_switch)] = None
     stream_only: bool | None = None
     upload: Literal["multipart", "json"] | None = None
+    json_fields: Names | None = None
+    """For `upload: json`: the fields whose values are not strings."""
     response_formats: Names | None = None
 
 

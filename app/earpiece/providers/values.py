@@ -14,9 +14,7 @@ def apply(fields: dict[str, Any], changes: Changes) -> None:
         if fields.get(name) is None or not changes.rules.allows(name):
             continue
         read = {k: from_form(v) for k, v in fields.items()} if changes.rules.is_form else fields
-        if rule.omit_neutral and changes.is_neutral(name, read[name]):
-            del fields[name]
-        elif why := _objection(rule, read[name], read):
+        if why := _objection(rule, read[name], read):
             changes.leave_out(name, fields.pop(name), why)
         elif rule.count_from and read[name] is True:
             _count(name, rule.count_from, fields, changes)

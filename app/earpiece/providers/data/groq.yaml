@@ -18,12 +18,15 @@ routes:
   responses:  # unconfirmed
     deny: [include, previous_response_id, prompt, prompt_cache_key, safety_identifier, store]
   transcriptions:
-    fields: [file, model, language, prompt, response_format, temperature, timestamp_granularities]
+    fields: [
+      file, url, model, language, prompt, response_format, temperature, timestamp_granularities]
     response_formats: [json, text, verbose_json]
     audio: &upload
       formats: [wav, mp3, flac, ogg, webm, m4a]
       max_bytes: 25000000  # a paid account may send more
+      takes_urls: true
   translations:
+    allow: [url]
     response_formats: [json, text, verbose_json]
     audio: *upload
 sources:

@@ -26,11 +26,12 @@ routes:
     renames: {dimensions: output_dimension}
   transcriptions:
     fields: [
-      file, model, context_bias, diarize, language, speaker_references, stream, temperature,
-      timestamp_granularities]
+      file, file_url, model, context_bias, diarize, language, speaker_references, stream,
+      temperature, timestamp_granularities]
     audio:
       formats: [wav, mp3]
       chunk_seconds: 3600  # an estimate of what fits in 65,536 tokens with its text
+      takes_urls: true
 sources:
   - https://github.com/mistralai/client-python (3.12.0)
   - https://docs.mistral.ai/studio/audio/specs-and-limits/limits

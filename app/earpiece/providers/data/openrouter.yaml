@@ -34,6 +34,7 @@ routes:
     allow: [input_type, provider]
   transcriptions:
     upload: json
+    json_fields: [diarize, provider, temperature, trace]
     fields: [
       model, diarize, keyterms, language, provider, response_format, session_id, temperature,
       timestamp_granularities, trace, user]

@@ -28,6 +28,7 @@ routes:
       formats: [wav, mp3, m4a, webm, flac, ogg, aac]
       chunk_seconds: 14400
       max_bytes: 79000000  # the whole form may have 80 MB
+      takes_urls: true
   translations:
     allow: [language, timestamp_granularities]
     response_formats: [json, verbose_json]
