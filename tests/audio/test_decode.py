@@ -105,6 +105,12 @@ def test_a_rarer_format_is_converted_whole(container, codec):
     assert not info(data).plain or info(data).format == "mp2"
 
 
+def test_nist_sphere_is_read():
+    fields = f"sample_count -i {len(SIGNAL)}\nsample_rate -i 16000\nchannel_count -i 1\n"
+    header = f"NIST_1A\n   1024\n{fields}sample_n_bytes -i 2\nsample_byte_format -s2 01\nend_head\n"
+    assert np.array_equal(heard(header.encode().ljust(1024) + SPEECH[44:]), SIGNAL)
+
+
 def test_rf64_is_read_by_its_own_length_field():
     data = encode(SPEECH, "wav", options={"rf64": "always"})
     assert data.startswith(b"RF64")
@@ -165,6 +171,13 @@ def test_an_ogg_with_a_page_left_out_is_refused():
     pages = FILES["ogg"].split(b"OggS")
     with pytest.raises(BadAudio, match="damaged"):
         heard(b"OggS".join(pages[:5] + pages[6:]))
+
+
+def test_an_mp4_whose_index_leads_past_its_end_is_refused():
+    data = encode(SPEECH, "m4a")
+    at = data.rindex(b"stsz") + 16 + 4 * 60  # the size of a packet in the middle
+    with pytest.raises(BadAudio, match="damaged"):
+        heard(data[:at] + b"\x7f" + data[at + 1 :])
 
 
 def test_an_aiff_that_understates_its_length_is_refused():

@@ -69,7 +69,7 @@ async def test_one_process_serves_job_after_job_also_after_a_refusal(decoders, m
     await all_chunks(decoders, MP3)
 
     assert workers() == [worker]
-    assert worker.nice() == min(19, psutil.Process().nice() + 10)
+    assert worker.nice() == min(19, psutil.Process().nice() + 5)
     assert "OPENAI_API_KEY" not in worker.environ()
     assert capfd.readouterr() == ("", "")
 

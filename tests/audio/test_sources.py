@@ -174,6 +174,11 @@ async def test_another_host_is_never_called_directly_or_by_redirect(fetch, make_
     assert not other.calls
 
 
+async def test_a_password_that_cannot_be_sent_is_the_clients_error(fetch, upstream):
+    with pytest.raises(BadRequest, match="not valid"):
+        await fetch(lambda call: redirect(f"http://a%3Ab:%E2%82%AC@127.0.0.1:{upstream.port}/b"))
+
+
 async def test_endless_redirects_end(fetch):
     with pytest.raises(BadRequest, match="more than 5 times"):
         await fetch(lambda call: redirect("/again"))

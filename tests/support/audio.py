@@ -51,14 +51,16 @@ def speechlike(seconds, seed=0):
     return to_wav(signal)
 
 
-def encode(wav, format, *, codec=None, bit_rate=None, options=None):
+def encode(wav, format, *, codec=None, rate=None, channels=None, bit_rate=None, options=None):
     """`wav` in another format. `options` go to the container's writer."""
-    container, usual_codec, rate = ENCODINGS[format]
+    container, usual_codec, needed_rate = ENCODINGS[format]
     out = io.BytesIO()
     with av.open(io.BytesIO(wav)) as source, av.open(out, "w", container, options or {}) as target:
         heard = source.streams.audio[0]
-        layout = {1: "mono", 2: "stereo"}.get(heard.channels, heard.layout.name)
-        stream = target.add_stream(codec or usual_codec, rate=rate or heard.rate, layout=layout)
+        layout = {1: "mono", 2: "stereo"}.get(channels or heard.channels, heard.layout.name)
+        stream = target.add_stream(
+            codec or usual_codec, rate=needed_rate or rate or heard.rate, layout=layout
+        )
         if bit_rate:
             stream.bit_rate = bit_rate
         for frame in source.decode(heard):

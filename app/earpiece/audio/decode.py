@@ -34,7 +34,7 @@ def decode(data: Buffer) -> Iterator[NDArray[np.int16]]:
 def _frames(data: memoryview) -> Iterator[av.AudioFrame]:
     framing = read_framing(data)
     for link in framing.links:
-        with open_track(link, framing.format) as track:
+        with open_track(link, framing) as track:
             for packet in track.packets():
                 yield from track.decode(packet)
 

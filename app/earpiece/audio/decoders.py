@@ -64,6 +64,7 @@ class Decoders:
         job = {"kind": "chunks", "limit": limit, "cut": cut}
         long = limit is not None or len(data) > _LONG_BYTES
         decoding = asyncio.create_task(self._run(job, memoryview(data), backlog.add, long=long))
+        del data  # the file is freed once it is decoded, though its chunks may wait for minutes
         decoding.add_done_callback(backlog.wake)
         try:
             last = False

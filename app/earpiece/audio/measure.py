@@ -82,7 +82,7 @@ def measure(
     for decoded_seconds in (min(exact_up_to, _FIRST_PASS_SECONDS), exact_up_to):
         tally = _Tally(decoded_seconds, max_seconds, progress)
         for link in framing.links:
-            with open_track(link, framing.format) as track:
+            with open_track(link, framing) as track:
                 tally.add(track)
                 format = format or track.container.format.name.split(",")[0]
                 tally.plain = _is_plain(track, format, tally.seconds)

@@ -119,6 +119,10 @@ class Fetcher:
             ) from None
         except aiohttp.ClientError as error:
             raise _failed(target, f"the connection failed ({type(error).__name__})") from None
+        except ValueError:
+            raise _bad_url(
+                "The audio's URL has a host, user or password that is not valid."
+            ) from None
 
     async def close(self) -> None:
         if self._session:

@@ -8,6 +8,7 @@ import av
 from av.container import InputContainer
 
 from earpiece.audio import refusals
+from earpiece.audio.framing.base import Framing
 from earpiece.audio.headers import MAX_CHANNELS, SAMPLE_RATES
 
 _DEMUXERS = {"mp2": "mp3", "m4a": "mov", "webm": "matroska", "wma": "asf"}
@@ -18,7 +19,7 @@ _COUNTED = ("flac", "mpegts", "asf")
 
 
 class Track:
-    def __init__(self, container: InputContainer) -> None:
+    def __init__(self, container: InputContainer, framing: Framing) -> None:
         tracks = [stream for stream in container.streams.audio if stream.codec_context]
         pictures = av.stream.Disposition.attached_pic
         self.is_video = any(not video.disposition & pictures for video in container.streams.video)
@@ -29,8 +30,12 @@ class Track:
         self.container, self.stream = container, tracks[0]
         self.cut_off = False
         self.seconds = 0.0
-        self._demuxer = container.format.name
-        if self._demuxer == "flac":
+        self._counts_samples = container.format.name in _COUNTED
+        # These two readers take damage for the end of the file. An MP4's framing shows a cut-off.
+        self._must_reach_end = (framing.format == "m4a" and framing.regular) or (
+            framing.format == "wma" and not self.is_video
+        )
+        if framing.format == "flac":
             self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
 
     @property
@@ -40,23 +45,22 @@ class Track:
 
     def packets(self) -> Iterator["av.Packet[av.AudioStream]"]:
         """Each packet, and then an empty one that flushes the decoder."""
-        expected = None
+        reached = None
         try:
             for packet in self.container.demux(self.stream):
                 if packet.size and self.cut_off:
                     raise self._damaged()
-                if self._demuxer in _COUNTED and packet.pts is not None and packet.duration:
-                    if expected is not None and packet.pts - expected > packet.duration / 2:
+                if packet.pts is not None and packet.duration:
+                    jumped = reached is not None and packet.pts - reached > packet.duration / 2
+                    if jumped and self._counts_samples:
                         raise self._damaged()
-                    expected = packet.pts + packet.duration
+                    reached = packet.pts + packet.duration
                 yield packet
         except av.FFmpegError:
             raise self._damaged() from None
-        # This reader takes damage for the end of the file, so the two cannot be told apart.
-        if self._demuxer == "asf" and not self.is_video:
-            reached = (expected or 0) * float(self.stream.time_base or 0)
-            if reached < (self.stated_seconds or 0) - 0.5:
-                raise self._damaged()
+        missing = ((self.stream.duration or 0) - (reached or 0)) * float(self.stream.time_base or 0)
+        if self._must_reach_end and missing > 0.5:
+            raise self._damaged()
 
     def decode(self, packet: "av.Packet[av.AudioStream]") -> list[av.AudioFrame]:
         """A packet that fails is forgiven only if it turns out to be the last."""
@@ -77,7 +81,9 @@ class Track:
 
 
 @contextmanager
-def open_track(data: memoryview, format: str | None) -> Iterator[Track]:
+def open_track(data: memoryview, framing: Framing) -> Iterator[Track]:
+    """`data` is one of the framing's links."""
+    format = framing.format
     demuxer = _DEMUXERS.get(format, format) if format else None
     options = {"format_whitelist": demuxer or _OTHER_DEMUXERS, "protocol_whitelist": "none"}
     try:
@@ -87,7 +93,7 @@ def open_track(data: memoryview, format: str | None) -> Iterator[Track]:
     except av.FFmpegError:
         raise (refusals.unreadable(format) if format else refusals.not_audio(data)) from None
     with container:
-        yield Track(container)
+        yield Track(container, framing)
 
 
 class _Reader(io.RawIOBase):

@@ -22,7 +22,7 @@ from earpiece.audio.messages import HELLO, PIECE, PREFIX, Fields, opening
 from earpiece.audio.split import Splitter
 from earpiece.errors import BadAudio, TooLarge
 
-_NICENESS = 10
+_NICENESS = 5
 _BEAT_SECONDS = 0.1
 
 
