@@ -49,6 +49,7 @@ class Gateway:
         self.config.write_text(yaml.safe_dump(json.loads(json.dumps(settings, default=str))))
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         self.process = None
+        self.run = "default"  # where `sdk` sends, and `records` and `stats` look
 
     def start(self):
         command = [sys.executable, "-m", "earpiece", "serve", "--config", self.config, *self.flags]
@@ -85,19 +86,20 @@ class Gateway:
         return (self.folder / "log").read_text()
 
     def sdk(self, api_key="client-key", path="/v1", **options):
-        return openai.OpenAI(
-            base_url=self.url + path, api_key=api_key, **{"max_retries": 0, **options}
-        )
+        labels = {} if self.run == "default" else {"x-earpiece-run": self.run}
+        options = {"max_retries": 0, "default_headers": labels, **options}
+        return openai.OpenAI(base_url=self.url + path, api_key=api_key, **options)
 
     def chat(self, content="Hello", *, headers=None, **fields):
         body = {"model": "m", "messages": [{"role": "user", "content": content}], **fields}
         return self.http.post("/v1/chat/completions", json=body, headers=headers)
 
-    def records(self, run="default"):
-        reply = self.http.get("/records", params={"run": run})
+    def records(self, run=None):
+        reply = self.http.get("/records", params={"run": run or self.run})
         if reply.status_code == 404:
             return []
         return [json.loads(line) for line in reply.raise_for_status().content.splitlines()]
 
-    def stats(self, run="default", **params):
-        return self.http.get("/stats", params={"run": run, **params}).raise_for_status().json()
+    def stats(self, run=None, **params):
+        params["run"] = run or self.run
+        return self.http.get("/stats", params=params).raise_for_status().json()

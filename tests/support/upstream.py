@@ -143,5 +143,5 @@ async def _read(request):
                 call.file = (part.filename, part.headers.get("content-type"), data)
     else:
         call.raw = await request.read()
-        call.json = json.loads(call.raw) if call.raw else None
+        call.json = json.loads(call.raw) if request.content_type == "application/json" else None
     return call

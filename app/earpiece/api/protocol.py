@@ -45,6 +45,11 @@ class GuardedProtocol(HttpToolsProtocol):
         if self._is_in_head() and self._head_bytes > _MAX_HEAD_BYTES:
             self._refuse(TooLarge(f"The request's headers are over {_MAX_HEAD_BYTES >> 10} KiB."))
 
+    def on_response_complete(self) -> None:
+        if self.cycle.more_body:  # it was refused before its end, and the rest may never come
+            self._wait_for_head(0)
+        super().on_response_complete()
+
     def on_message_begin(self) -> None:
         self._head_bytes = 0
         super().on_message_begin()

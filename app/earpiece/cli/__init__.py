@@ -1,6 +1,7 @@
 """The `earpiece` command. Each module here is one command, with `add_arguments` and `run`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -37,7 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(arguments.handler(arguments))
     except UsageError as error:
-        print(f"earpiece: {error}", file=sys.stderr)
+        from earpiece.cli.support.terminal import visible  # the text may quote a file or a server
+
+        print("earpiece:", "\n".join(map(visible, str(error).split("\n"))), file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as in `earpiece export | head`; the last flush must not complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130

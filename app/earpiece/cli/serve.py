@@ -27,6 +27,9 @@ from earpiece.upstream.address import Address, resolve_addresses
 log = logging.getLogger(__name__)
 
 _BACKLOG = 4096
+# libuv accepts one connection per listener in each turn of the loop, so a busy worker would leave
+# a burst of clients waiting for seconds. Each copy of the listener accepts one more.
+_LISTENERS = 32
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so they close it first
 
 
@@ -63,13 +66,14 @@ def run(arguments: argparse.Namespace) -> int:
     _allow_many_sockets()
     with _listen(settings) as listener:
         _announce(listener, addresses)
+        listeners = [listener, *(listener.dup() for _ in range(_LISTENERS - 1))]
         if settings.workers > 1:
-            return _run_workers(settings, listener)
+            return _run_workers(settings, listeners)
         # Once it has drained, uvicorn raises the signal again. A clean stop is exit status 0.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
         server = uvicorn.Server(_config(settings, app))
-        server.run([listener])
+        server.run(listeners)
     return 0 if server.started else 1
 
 
@@ -126,11 +130,11 @@ def _announce(listener: socket.socket, addresses: list[Address]) -> None:
     log.info("Listening on http://%s:%d.", f"[{host}]" if ":" in host else host, port)
 
 
-def _run_workers(settings: Settings, listener: socket.socket) -> int:
+def _run_workers(settings: Settings, listeners: list[socket.socket]) -> int:
     with tempfile.TemporaryDirectory(prefix="earpiece-metrics-") as folder:
         os.environ[SHARED_FOLDER] = folder
         config = _config(settings, partial(create_app, settings), factory=True)
-        supervisor = Multiprocess(config, [listener])
+        supervisor = Multiprocess(config, listeners)
         supervisor.run()
     return int(any(worker.exitcode not in (0, -signal.SIGTERM) for worker in supervisor.processes))
 

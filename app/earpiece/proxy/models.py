@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import closing
 
-from earpiece.errors import BadReply, GatewayError
+from earpiece.errors import BadReply, GatewayError, TimedOut
 from earpiece.proxy.exchange import Exchange, Last
 from earpiece.proxy.routing import Router
 from earpiece.upstream.http import Reply
@@ -11,14 +11,14 @@ from earpiece.upstream.upstream import Call, Upstream
 from earpiece.wire.body import Json, as_dict, dicts, dumps, loads
 from earpiece.wire.faults import raise_if_error
 
-_OTHERS_SECONDS = 5  # how long a list waits for an upstream that is not the only one
+_LIST_SECONDS = 5  # one slow upstream must not hold up the list of all
 
 
 async def list_models(exchange: Exchange, router: Router) -> Last:
     upstreams = list(router.upstreams.values())
     if len(upstreams) == 1 and not router.aliases:
         return Last(await upstreams[0].call(Call("/models"), exchange, _read))
-    lists = await asyncio.gather(*(_models_of(upstream, exchange) for upstream in upstreams))
+    lists = await asyncio.gather(*(_models_if_up(upstream, exchange) for upstream in upstreams))
     served = dict(zip(upstreams, lists, strict=True))
     models = {}
     for alias, target in router.aliases.items():
@@ -32,13 +32,20 @@ async def list_models(exchange: Exchange, router: Router) -> Last:
     return Last(dumps({"object": "list", "data": list(models.values())}))
 
 
-async def _models_of(upstream: Upstream, exchange: Exchange) -> dict[str, Json]:
+async def _models_if_up(upstream: Upstream, exchange: Exchange) -> dict[str, Json]:
     try:
-        async with asyncio.timeout(_OTHERS_SECONDS):
-            listed = loads(await upstream.call(Call("/models", patient=False), exchange, _read))
-    except (GatewayError, TimeoutError):
+        return await models_of(upstream, exchange)
+    except GatewayError:
         exchange.attempt.report(f"unlisted:{upstream.name}")
         return {}
+
+
+async def models_of(upstream: Upstream, exchange: Exchange) -> dict[str, Json]:
+    try:
+        async with asyncio.timeout(_LIST_SECONDS):
+            listed = loads(await upstream.call(Call("/models", patient=False), exchange, _read))
+    except TimeoutError:
+        raise TimedOut(f"Upstream '{upstream.name}' did not list its models in time.") from None
     models = dicts(as_dict(listed).get("data") or listed)  # Together answers with a bare list
     return {model["id"]: model for model in models if isinstance(model.get("id"), str)}
 
