@@ -206,6 +206,24 @@ def test_a_stopped_run_resumes_and_counts_nothing_twice(earpiece, spawn, manifes
     assert by_model(stats)["good"]["count/exact_match"] == len(saved()) == 6
 
 
+def test_a_run_outlives_its_gateway(earpiece, manifest, upstream, serve):
+    def kills_at_the_third(call):
+        if len(upstream.calls) == 3:
+            gateway.kill()
+        return adder(call)
+
+    upstream.answer = kills_at_the_third
+    gateway = serve(upstream=upstream.url)
+    words = ["eval", manifest(sums(3)), "--model=good", "--concurrency=1", "--gateway", gateway.url]
+    status, _, errors = earpiece(*words)
+    assert status == 2
+    assert "Stopped with 2 of 3 samples done" in errors
+
+    gateway.start()
+    assert (earpiece(*words)[0], len(upstream.calls)) == (0, 4)
+    assert by_model(gateway.stats("set"))["good"]["count/exact_match"] == 3
+
+
 def test_it_refuses_to_mix_runs(earpiece, manifest, upstream, serve):
     upstream.answer = adder
     gateway = serve(upstream=upstream.url)

@@ -53,6 +53,16 @@ def test_a_duration_with_no_offset_cuts_nothing(read):
     assert task.expected == ("",)
 
 
+def test_a_files_first_segment_needs_no_offset(read):
+    tasks = read([{**ROWS[0], "offset": None, "duration": 0.5}, ROWS[0]]).tasks
+    assert np.array_equal(samples(sent_audio(tasks[0])[0]), samples(A)[:8000])
+
+
+def test_rows_with_no_audio_get_a_warning(read):
+    [warning] = read([ROWS[0], {"question": "Why?", "answer": "So."}]).warnings
+    assert warning.startswith("Rows with no audio: 1, first at line 2")
+
+
 def test_an_offset_past_the_end_is_refused(read):
     [task] = read([{**ROWS[1], "offset": 5}]).tasks
     with pytest.raises(BadAudio, match=r"past the end of clips/b\.wav"):
@@ -66,7 +76,7 @@ def test_a_nemo_skills_row_keeps_its_conversation(read):
         {"role": "assistant", "audio": {"id": "audio_1"}},
         {"role": "user", "content": "Same voice?", "audios": paths},
     ]
-    row = {"id": 7, "messages": messages, "audio_path": "clips/a.wav", "expected_answer": False}
+    row = {"id": 7.0, "messages": messages, "audio_path": "clips/a.wav", "expected_answer": False}
     [task] = read([row]).tasks
     assert (task.name, task.method, task.expected) == ("7", "exact", ("false",))
     *earlier, question = with_audio(task.messages)
@@ -125,6 +135,7 @@ def test_rows_that_repeat_an_id_are_kept_apart_with_a_warning(read):
         ({"audio_filepath": "c.wav"}, "there is no file"),
         ({"audio_filepath": 3}, "must be a file's path"),
         ({"audio_filepath": None}, "no 'audio_filepath'"),
+        ({"audio_filepath": None, "wav": "clips/a.wav", "prompt": "Who?"}, "'wav' seems to name"),
         ({"text": None}, "--score none"),
         ({"text": ["a", "b"]}, "one reference"),
         ({"offset": "soon"}, "'offset' is 'soon'"),

@@ -60,8 +60,9 @@ def test_stats_gives_the_newest_run_as_the_gateway_does(report, gateway):
 def test_a_table_shows_both_intervals_and_names_as_text(report):
     out = report("stats", "r")[1]
     lines = [" ".join(line.split()) for line in out.splitlines()]
-    assert "reward a 0.7500 [0.7500, 0.7500] [-0.0456, 1.546]" in lines
-    assert r"reward [red]b|\x1b[2J 0.2500 [0.2500, 0.2500] [-0.5456, 1.046]" in lines
+    assert lines[lines.index("Means: a") + 2] == "reward 0.7500 [0.7500, 0.7500] [-0.0456, 1.546]"
+    odd = lines.index(r"Means: [red]b|\x1b[2J")
+    assert lines[odd + 2] == "reward 0.2500 [0.2500, 0.2500] [-0.5456, 1.046]"
     assert "\x1b" not in out
 
 
@@ -135,3 +136,9 @@ def test_redis_is_read_with_no_gateway(earpiece, home, serve, upstream, redis_se
     status, out, errors = earpiece("export", "r", "--config", gateway.config)
     assert (status, len(out.splitlines())) == (1, 16)
     assert "partial view" in errors
+
+
+def test_a_closed_pipe_ends_the_export_quietly(spawn, gateway):
+    process = spawn("export", "r", "--config", gateway.config)
+    process.stdout.close()
+    assert process.stderr.read() == ""

@@ -63,13 +63,13 @@ def run(arguments: argparse.Namespace) -> int:
         runner = _prepare(plan, replies, gateway)
         try:
             run_with_progress(runner, http_sender(gateway), plan.run, arguments.concurrency)
-        except KeyboardInterrupt:
+            if replies.saved:
+                _print_summary(plan, replies, gateway, arguments.format)
+                terminal.note(f"Replies: {replies.path}")
+        except (KeyboardInterrupt, UsageError):
             done = f"{runner.done:,} of {runner.total:,}"
             terminal.note(f"Stopped with {done} samples done. The same command resumes.")
             raise
-        if replies.saved:
-            _print_summary(plan, replies, gateway, arguments.format)
-            terminal.note(f"Replies: {replies.path}")
     if runner.failures:
         print_failures(runner)
         terminal.note("The same command tries these again, and only these.")

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,15 @@ from typing import Any
 import xxhash
 
 from earpiece.errors import BadRequest, UsageError
-from earpiece.evaluation.messages import PROMPT_COLUMNS, first, parse_cell, read_messages
-from earpiece.evaluation.tasks import AudioFile, Message, Method, Task, files_of
+from earpiece.evaluation.messages import (
+    AUDIO_COLUMNS,
+    PROMPT_COLUMNS,
+    first,
+    is_audio,
+    parse_cell,
+    read_messages,
+)
+from earpiece.evaluation.tasks import AudioFile, Message, Method, Task, files_of, parts_of
 from earpiece.wire.rows import Row, read_rows
 
 DEFAULT_PROMPT = "Transcribe the audio. Reply with the transcript only."
@@ -34,7 +41,7 @@ def read_manifest(
 ) -> Manifest:
     """With no `method`, each row's own fields choose between word errors and exact match."""
     tasks, faults = [], []
-    for row in _rows(path):
+    for row in _with_first_offsets(_rows(path)):
         try:
             tasks.append(_task(row, path.parent, method, prompt))
         except UsageError as error:
@@ -43,7 +50,7 @@ def read_manifest(
         more = len(faults) - MOST_FAULTS_SHOWN
         rest = [f"… and {more} more rows with faults."] if more > 0 else []
         raise UsageError("\n".join(faults[:MOST_FAULTS_SHOWN] + rest))
-    return _with_unique_names(tasks)
+    return Manifest(_with_unique_names(tasks), list(_warnings(tasks)))
 
 
 def fingerprint(tasks: list[Task]) -> str:
@@ -68,11 +75,25 @@ def _rows(path: Path) -> list[Row]:
         raise UsageError(f"{path}, {error.message}") from None
     if not rows:
         raise UsageError(f"{path} has no rows. A CSV file needs a header line above them.")
-    return rows
+    return [
+        Row(row.place, {re.sub(r"[\s-]+", "_", name): value for name, value in row.fields.items()})
+        for row in rows
+    ]
+
+
+def _with_first_offsets(rows: list[Row]) -> list[Row]:
+    """The first segment of a file often has no offset, where the others have one."""
+    files = [str(first(row.fields, AUDIO_COLUMNS)) for row in rows]
+    offsets = [first(row.fields, ("offset",)) for row in rows]
+    cut = {file for file, offset in zip(files, offsets, strict=True) if offset is not None}
+    return [
+        Row(row.place, {**row.fields, "offset": 0}) if offset is None and file in cut else row
+        for row, file, offset in zip(rows, files, offsets, strict=True)
+    ]
 
 
 def _task(row: Row, folder: Path, method: Method | None, prompt: str) -> Task:
-    fields = {re.sub(r"[\s-]+", "_", name): value for name, value in row.fields.items()}
+    fields = row.fields
     messages = read_messages(fields, folder)
     # Named before the default prompt is added, so that runs with two prompts pair up.
     name = _text(fields.get("id")) or _name(messages)
@@ -105,6 +126,8 @@ def _expected(fields: Mapping[str, Any], method: Method) -> tuple[str, ...]:
 def _text(value: Any) -> str:
     if isinstance(value, str):
         return value.strip()
+    if isinstance(value, float) and value.is_integer():  # pandas writes 12 as 12.0
+        return str(int(value))
     return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
@@ -114,23 +137,29 @@ def _name(messages: list[Message]) -> str:
     return f"{files[-1].path.name[-100:]}:{digest}" if files else digest
 
 
-def _with_unique_names(tasks: list[Task]) -> Manifest:
+def _with_unique_names(tasks: list[Task]) -> list[Task]:
     seen: Counter[str] = Counter()
     taken = {task.name for task in tasks}
-    named, twins = [], []
+    named = []
     for task in tasks:
         name = task.name
         seen[task.name] += 1
         if seen[task.name] > 1:
-            twins.append(task.place)
             while (name := f"{task.name}#{seen[task.name]}") in taken:
                 seen[task.name] += 1
         named.append(replace(task, name=name))
-    warning = (
-        f"Rows with the id, or the audio and prompt, of an earlier row: {len(twins)}, "
-        f"first at {''.join(twins[:1])}. Each counts as a task of its own."
-    )
-    return Manifest(named, [warning] if twins else [])
+    return named
+
+
+def _warnings(tasks: list[Task]) -> Iterator[str]:
+    firsts = {task.name: task for task in reversed(tasks)}
+    if twins := [task.place for task in tasks if firsts[task.name] is not task]:
+        yield (
+            f"Rows with the id, or the audio and prompt, of an earlier row: {len(twins):,}, "
+            f"first at {twins[0]}. Each counts as a task of its own."
+        )
+    if silent := [task.place for task in tasks if not any(map(is_audio, parts_of(task.messages)))]:
+        yield f"Rows with no audio: {len(silent):,}, first at {silent[0]}. They are sent as text."
 
 
 def _canonical(value: Any) -> bytes:

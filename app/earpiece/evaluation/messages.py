@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,10 @@ AUDIO_COLUMNS = (
     "file",
     "path",
 )
-PROMPT_COLUMNS = ("prompt", "question", "instruction")
+PROMPT_COLUMNS = ("prompt", "question", "problem", "instruction")
 _AUDIO_KEYS = ("audio_url", "input_audio", "audio")
 _URL = re.compile(r"data:|https?://", re.IGNORECASE)
+_AUDIO_NAME = re.compile(r"\w\.(?:wav|mp3|flac|ogg|opus|m4a|mp4|webm|aac)$", re.IGNORECASE)
 
 
 def first(fields: Mapping[str, Any], names: tuple[str, ...]) -> Any:
@@ -50,7 +52,16 @@ def read_messages(fields: Mapping[str, Any], folder: Path) -> list[Message]:
     if audio is not None and not any(map(is_audio, parts_of(messages))):
         asker = next((m for m in reversed(messages) if m.get("role") == "user"), messages[-1])
         asker["content"] = [*_clips(audio, folder, fields), *parts_of([asker])]
+    if not any(map(is_audio, parts_of(messages))):
+        _refuse_stray_audio(fields)
     return messages
+
+
+def _refuse_stray_audio(fields: Mapping[str, Any]) -> None:
+    """A column that we do not know must not leave the model answering with nothing to hear."""
+    for name, value in fields.items():
+        if isinstance(value, str) and _AUDIO_NAME.search(value):
+            raise UsageError(f"'{name}' seems to name audio. Call it 'audio_filepath' to send it.")
 
 
 def is_audio(part: Any) -> bool:
@@ -140,7 +151,7 @@ def _file(name: str, folder: Path, times: Mapping[str, Any]) -> AudioFile:
 def _seconds(fields: Mapping[str, Any], name: str) -> float | None:
     if (value := fields.get(name)) in (None, ""):
         return None
-    text = str(value).strip()
+    text = unicodedata.normalize("NFKC", str(value)).strip()
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise UsageError(
             f"'{name}' is {text}, which can be read two ways. "

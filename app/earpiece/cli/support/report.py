@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rich.console import Console
+
 from earpiece.cli.support import terminal
-from earpiece.cli.support.tables import Table, as_markdown, for_terminal, markdown_text, write_csv
+from earpiece.cli.support.tables import Table, as_markdown, as_text, markdown_text, write_csv
 
 
 @dataclass(frozen=True)
@@ -25,25 +27,34 @@ def add_format_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def print_report(report: Report, form: str) -> None:
-    out, warnings = terminal.console(), report.body.get("warnings", [])
-    tables = [table for table in report.tables if table.rows]
+    out = terminal.console()
     if form == "json":
         print(json.dumps(report.body, indent=2))
     elif form == "csv":
         write_csv(sys.stdout, report.tables[0].columns, report.tables[0].rows)
-        for warning in warnings:
+        for warning in report.body["warnings"]:
             terminal.warn(warning)
     elif form == "markdown":
-        print(markdown_text(report.heading), end="\n\n")
-        print(*map(as_markdown, tables), sep="\n")
-        for line in (*report.remarks, *(f"Warning: {warning}" for warning in warnings)):
-            print(f"- {markdown_text(line)}")
+        _print_markdown(report)
     else:
-        out.print(terminal.plain(report.heading, "bold"), end="\n\n")
-        for table in tables:
-            out.print(for_terminal(table))
-            out.print()
-        for remark in report.remarks:
-            out.print(terminal.plain(remark))
-        for warning in warnings:
-            terminal.warn(warning, out)
+        _print_tables(report, out)
+
+
+def _print_markdown(report: Report) -> None:
+    print(markdown_text(report.heading), end="\n\n")
+    print(*(as_markdown(table) for table in report.tables if table.rows), sep="\n")
+    for line in (*report.remarks, *(f"Warning: {text}" for text in report.body["warnings"])):
+        print(f"- {markdown_text(line)}")
+
+
+def _print_tables(report: Report, out: Console) -> None:
+    out.print(terminal.plain(report.heading, "bold"), end="\n\n")
+    for table in (part for whole in report.tables for part in whole.split_by("model")):
+        headings, *lines = as_text(table)
+        out.print(terminal.plain(table.title, "bold cyan"))
+        out.print(f"  {headings}", style="dim", soft_wrap=True)
+        print(*(f"  {line}" for line in lines), sep="\n", end="\n\n")
+    for remark in report.remarks:
+        out.print(terminal.plain(remark))
+    for warning in report.body["warnings"]:
+        terminal.warn(warning, out)

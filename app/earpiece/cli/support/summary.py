@@ -20,7 +20,7 @@ MEASURED = (
     "cost",
 )
 INTERVALS = [f"{end}_across_{unit}" for unit in ("repeats", "tasks") for end in (LOW, HIGH)]
-AT_K = ("pass", "best", "worst", "mean", "std")
+AT_K = ("pass", "best", "worst")
 TOTALS = {
     "samples": "sample_count",
     "tasks": "task_count",
@@ -50,6 +50,8 @@ def summary_report(stats: Metrics, by: str = "model") -> Report:
         ]
     changes = [f"{name} ({count:,})" for name, count in stats["requests"]["changes"].items()]
     remarks = [f"Changes to requests: {', '.join(changes)}"] if changes else []
+    if by == "repeat" and not repeats:
+        remarks.append("No model of this run has more than one repeat.")
     return Report(stats, _heading(stats), tables, remarks)
 
 

@@ -2,14 +2,14 @@
 
 import csv
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
-import rich.table
-from rich import box
+from rich.cells import cell_len
 
-from earpiece.cli.support.terminal import plain, visible
+from earpiece.cli.support.terminal import visible
 
 LOW, HIGH = "ci_low_95", "ci_high_95"
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
@@ -36,27 +36,27 @@ class Table:
     def is_text(self, column: str) -> bool:
         return any(isinstance(row.get(column), str) for row in self.rows)
 
+    def split_by(self, column: str) -> list["Table"]:
+        """One table per value of the column, which moves into the title."""
+        if column not in self.columns:
+            return [self]
+        groups = defaultdict(list)
+        for row in self.rows:
+            groups[row[column]].append(row)
+        rest = [name for name in self.columns if name != column]
+        return [Table(f"{self.title}: {value}", rest, rows) for value, rows in groups.items()]
 
-def for_terminal(table: Table) -> rich.table.Table:
-    shown = table.shown()
-    result = rich.table.Table(
-        title=plain(table.title, "bold") if table.title else None,
-        title_justify="left",
-        box=box.SIMPLE_HEAD,
-        header_style="dim",
-        show_edge=False,
-        pad_edge=False,
-        collapse_padding=True,
-    )
-    for name in shown:
-        side: Any = "left" if table.is_text(name) else "right"
-        # Names fold in a narrow terminal before figures do, and nothing is ever cut off.
-        widest = max(len(_cell(row, name)) for row in table.rows)
-        width = None if side == "left" else widest
-        result.add_column(plain(_heading(name)), justify=side, overflow="fold", min_width=width)
-    for row in table.rows:
-        result.add_row(*(plain(_cell(row, name)) for name in shown))
-    return result
+
+def as_text(table: Table) -> list[str]:
+    """Aligned lines, the headings first. No figure is ever cut to fit a terminal."""
+    columns = []
+    for name in table.shown():
+        cells = [visible(_heading(name)), *(visible(_cell(row, name)) for row in table.rows)]
+        width = max(map(cell_len, cells))
+        gaps = [(cell, " " * (width - cell_len(cell))) for cell in cells]
+        left = table.is_text(name)
+        columns.append([cell + gap if left else gap + cell for cell, gap in gaps])
+    return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
 
 
 def as_markdown(table: Table) -> str:
