@@ -59,10 +59,10 @@ def test_it_asks_for_a_key_starts_empty_and_updates_live(page, serve, upstream):
 def test_two_models_side_by_side(page, gateway):
     gateway.http.post("/scores?run=two", content=REGULAR).raise_for_status()
     page.goto(f"{gateway.url}/ui#run=two")
-    expect(page.locator("#comparison .figure")).to_have_text("+0.160.0144 to 0.306, p = 0.0326")
+    expect(page.locator("#comparison .figure")).to_have_text("+0.1600.0144 to 0.306, p = 0.0326")
     expect(page.locator("#repeats .interval")).to_have_count(2 * (4 + 1))
     expect(page.locator("#repeats title").last).to_have_text(
-        "model-b, across tasks: 0.55 (0.374 to 0.726)"
+        "model-b, across tasks: 0.550 (0.374 to 0.726)"
     )
     page.locator("#model").select_option("model-b")
     expect(page.locator("#comparison")).to_contain_text("model-b is lower than model-a in reward")

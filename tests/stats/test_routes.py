@@ -82,7 +82,7 @@ def test_a_bad_row_late_in_a_large_batch_stores_nothing(gateway):
     assert gateway.http.get("/stats?run=refused").status_code == 404
 
 
-@pytest.mark.parametrize("run", ["team/asr/v2", "ü ?#%2F", "/edges/"])
+@pytest.mark.parametrize("run", ["team/asr/v2", "ü ?#%2F", "/edges/", "line\n"])
 def test_a_deleted_run_is_gone_and_its_name_is_free(gateway, run):
     post(gateway, run, [scored("old", a=1)])
     assert gateway.stats(run)["run"] == gateway.http.get("/runs").json()["runs"][0]["run"] == run

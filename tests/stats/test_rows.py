@@ -17,6 +17,7 @@ FORMS = {
     "lines with blanks": "\n \n" + LINES.replace("\n", "\n\n"),
     "lines joined by cat": LINES.replace("\n", "\n\ufeff"),
     "list": json.dumps(ROWS, indent=2),
+    "in a fence": f"```json\n{LINES}```\n",
     "keys in another case": LINES.replace('"task"', '" Task "'),
     "commas": 'task,text\n"é, x",1\nb\u2028c,2',
     "semicolons": "TASK; Text\né, x; 1\n;\nb\u2028c;2;\n",

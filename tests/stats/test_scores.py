@@ -54,6 +54,7 @@ async def test_the_query_sets_the_run_over_the_rows_own(desk):
         ({"scores": {"a": "1e999"}}, "the score 'a' must be a finite number"),
         ({"scores": {"a": 10**400}}, "the score 'a' must be a finite number"),
         ({"scores": {"a": "1,234"}}, "two ways. Write 1234 or 1.234"),
+        ({"scores": {"a": "0,5", "b": "1.234"}}, "beside 0,5, 1.234 can be read in two ways"),
         ({"request_id": "req_nope"}, "no request has the id 'req_nope'"),
     ],
 )

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from earpiece.api import report_schemas as schemas
 from earpiece.records import DEFAULT_RUN
@@ -15,6 +16,13 @@ from earpiece.reports.service import Pieces, Reports
 _WHOLE_BYTES = 1 << 20
 
 RunName = Annotated[str, Query(description="The run's name.")]
+
+
+class _RunNameConvertor(PathConvertor):
+    regex = r"[\s\S]*"  # `path` leaves out a final line break, and would name another run
+
+
+register_url_convertor("run_name", _RunNameConvertor())
 
 
 def router(reports: Reports) -> APIRouter:
@@ -76,7 +84,7 @@ def router(reports: Reports) -> APIRouter:
         body = [part async for part in request.stream()]
         return JSONResponse({"stored": await reports.add_scores(run or None, body)})
 
-    @routes.delete("/runs/{run:path}", summary="Delete a run", responses=schemas.DELETED)
+    @routes.delete("/runs/{run:run_name}", summary="Delete a run", responses=schemas.DELETED)
     async def delete(run: Annotated[str, Path(description="It may hold slashes.")]) -> Response:
         """Removes its records and scores for good, from the journal and from Redis."""
         await reports.delete(run)

@@ -11,6 +11,7 @@ import msgspec
 from earpiece.errors import BadRequest, GatewayError, Unavailable
 from earpiece.records import DEFAULT_RUN, Score, request_id_prefix
 from earpiece.reports.columns import digests
+from earpiece.reports.numerals import Numerals
 from earpiece.reports.runs import Runs
 from earpiece.reports.score_rows import RowReader, bad_row
 from earpiece.stats.arrays import find
@@ -25,6 +26,7 @@ class ScoreBatch:
     def __init__(self, runs: Runs, run: str | None, longest_label: int) -> None:
         self._runs, self._run, self._longest_label = runs, run, longest_label
         self._time = 0.0
+        self._numerals = Numerals()
         self._without_repeat: set[int] = set()
 
     def read(self, body: bytes) -> Iterator[bytes]:
@@ -42,7 +44,7 @@ class ScoreBatch:
     def _score(self, row: Row) -> Score:
         # The store keeps no order, so a later row must have a later time in order to win.
         self._time = max(time.time(), math.nextafter(self._time, math.inf))
-        score = RowReader(row, self._longest_label).score(self._time)
+        score = RowReader(row, self._longest_label, self._numerals).score(self._time)
         score.run = self._run or score.run
         if not score.request_id:
             score.run = score.run or DEFAULT_RUN

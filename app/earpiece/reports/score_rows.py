@@ -1,20 +1,17 @@
 """From one posted row to a `Score`, or to a message that names the row and what is wrong."""
 
 import json
-import math
-import re
 from contextlib import suppress
 from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.records import Score
+from earpiece.reports.numerals import AmbiguousNumber, Numerals
 from earpiece.reports.table import BUILT_IN_FIELDS
 from earpiece.wire.rows import Row
 
 _LABELS = ("run", "model", "task", "repeat", "request_id")
 _MOST_REPEATS = 2**31
-_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 def bad_row(place: str, cause: str, param: str, code: str | None = None) -> BadRequest:
@@ -22,7 +19,8 @@ def bad_row(place: str, cause: str, param: str, code: str | None = None) -> BadR
 
 
 class RowReader:
-    def __init__(self, row: Row, longest_label: int) -> None:
+    def __init__(self, row: Row, longest_label: int, numerals: Numerals) -> None:
+        self._numerals = numerals
         self._place, self._fields, self._longest = row.place, row.fields, longest_label
 
     def score(self, time: float) -> Score:
@@ -99,22 +97,14 @@ class RowReader:
         return given
 
     def _number(self, name: str, value: Any) -> float:
-        plain = value
-        if isinstance(value, str):
-            text = value.strip().lower().replace("\u2212", "-")
-            if _THOUSANDS.fullmatch(text):
-                cause = (
-                    f"the score '{name}' is {_shown(value)}, which can be read in two ways. "
-                    f"Write {text.replace(',', '')} or {text.replace(',', '.')}."
-                )
-                raise bad_row(self._place, cause, "scores")
-            plain = _TRUTH.get(text, None if "_" in text else text.replace(",", "."))
         try:
-            if math.isfinite(number := float(plain)):
+            if (number := self._numerals.read(value)) is not None:
                 return number
-        except (ValueError, TypeError, OverflowError):
-            pass
+        except AmbiguousNumber as doubt:
+            raise bad_row(self._place, str(doubt), "scores") from None
         cause = f"the score '{name}' must be a finite number, true or false, not {_shown(value)}."
+        if "scores" not in self._fields:
+            cause += " Each column but the labels is taken as a score; remove those that are not."
         raise bad_row(self._place, cause, "scores")
 
 

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any, BinaryIO
 
-from earpiece.errors import GatewayError, Unavailable, UsageError
+from earpiece.errors import GatewayError, Unavailable
 from earpiece.reports.messages import LENGTHS, Reply, Step
 from earpiece.reports.queries import Queries
+from earpiece.store.database import JOURNAL_ERRORS
 
 
 def main() -> None:
@@ -49,7 +50,7 @@ def _advance(
             return Reply(), piece
     except GatewayError as refusal:
         error = refusal
-    except (UsageError, OSError) as fault:
+    except JOURNAL_ERRORS as fault:
         error = Unavailable(f"The records cannot be read: {fault}")
     except Exception:
         traceback.print_exc()

@@ -15,6 +15,7 @@ from earpiece.errors import BadRequest
 _GAP = re.compile(r"[\s\ufeff]*")
 _GAP_OR_COMMA = re.compile(r"[\s\ufeff,]*")
 _COMMENTS = re.compile(r"(?:\s*(?:#|//).*)*\s*")
+_FENCE = re.compile(r"```\w*")
 _EXCEL_HINT = re.compile(r'\A"?sep=(.)"?$', re.MULTILINE)
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 10
@@ -37,6 +38,8 @@ def read_rows(data: bytes) -> list[Row]:
 def iter_rows(data: bytes) -> Iterator[Row]:
     """As `read_rows`, one row at a time."""
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    if opening := _FENCE.match(text):  # as a chat model hands a file over
+        text = text[opening.end() :].rstrip().removesuffix("```")
     start = _skip(_COMMENTS, text, 0)
     return _JsonRows(text, start).read() if text.startswith(("[", "{"), start) else _table(text)
 

@@ -32,7 +32,7 @@ function mark(estimate, side, x, y, radius, label) {
   const interval = hasInterval(estimate);
   return svg(
     "g",
-    { class: `mark side-${side}` },
+    { class: `mark side-${side}${radius < 3 ? " crowded" : ""}` },
     svg("title", {}, `${label}: ${number(estimate.mean)}${interval ? ` (${range(estimate)})` : ""}`),
     interval && line("interval", x, y.at(estimate.low), x, y.at(estimate.high)),
     svg("circle", { cx: x, cy: y.at(estimate.mean), r: radius }),
@@ -46,9 +46,9 @@ function repeatChart(width, models, repeats) {
   const y = axis(estimates.flatMap((e) => (e ? [e.mean, e.low, e.high] : [])), bottom, top, 5);
   const band = (width - pooledWidth - left) / Math.max(repeats.length, 1);
   const middle = repeats.length ? width - pooledWidth / 2 : (left + width) / 2;
-  const shift = (side, room) => (side - (models.length - 1) / 2) * Math.min(18, room / 2.5);
+  const shift = (side, room) => (side - (models.length - 1) / 2) * Math.min(18, room / 3);
   const x = (index) => left + band * (index + 0.5);
-  const labelEvery = Math.ceil(34 / band);
+  const labelEvery = Math.ceil((12 + 8 * `${repeats.at(-1)}`.length) / band);
   const radius = Math.max(1.5, Math.min(4.5, band / 6));
   return chart(
     width, height, "The mean of each repeat",

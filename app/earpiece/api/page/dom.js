@@ -25,7 +25,8 @@ function number(value) {
   if (value === undefined) return "–";
   const size = Math.abs(value);
   if (size >= 1e9 || (size > 0 && size < 1e-4)) return value.toExponential(2).replace("-", "−");
-  const digits = size >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
+  const whole = size >= 100 || Number.isInteger(value);
+  const digits = whole ? { maximumFractionDigits: 0 } : { minimumSignificantDigits: 3, maximumSignificantDigits: 3 };
   return value.toLocaleString("en", digits).replace("-", "−");
 }
 

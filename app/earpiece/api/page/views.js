@@ -7,7 +7,7 @@ const REPEATS_FROM = {
 };
 const COUNTS = {
   total: "Requests", ok: "Succeeded", failed: "Failed", with_audio: "With audio",
-  chunked: "In chunks", length_cut: "Cut by length", empty: "Empty",
+  chunked: "In chunks", length_cut: "Length-cut", empty: "Empty",
 };
 
 const nameOf = (entry) => entry.agent_ref.name;
@@ -116,7 +116,7 @@ function showModels(agents, sides, field) {
   ].filter(([, value]) => agents.some((agent) => value(agent) !== "–"));
   const row = (agent) => html("tr", {},
     html("td", { class: `swatch side-${sides.indexOf(agent)}`, title: nameOf(agent) }, nameOf(agent)),
-    columns.map(([, value]) => html("td", {}, value(agent))));
+    columns.map(([label, value]) => html("td", { "data-label": label }, value(agent))));
   show("models", html("table", {},
     html("thead", {}, html("tr", {}, html("th", {}, "Model"), columns.map(([label, , title]) => html("th", { title }, label)))),
     html("tbody", {}, agents.map(row))));
