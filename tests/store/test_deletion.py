@@ -78,7 +78,7 @@ async def test_a_deletion_outlives_redis_losing_it(replica, redis, comes_back):
     redis.kill()
     redis.start()
     await absent.start()
-    wait_for(lambda: redis.client.xlen("earpiece:v1:{asr}:entries") == 3)
+    wait_for(lambda: redis.entries("asr") == 3)
     assert deleter.ids() == ids(added)
     await deleter.start()
     wait_for(lambda: absent.ids() == ids(added))
@@ -124,7 +124,7 @@ async def test_any_order_of_faults_ends_with_each_entry_once(replica, redis, see
         for seen in (follower.ids() for follower in followers):
             assert len(seen) == len(set(seen))
     wait_for(lambda: all(follower.ids() == ids(expected) for follower in followers))
-    wait_for(lambda: redis.client.xlen("earpiece:v1:{asr}:entries") == len(expected))
+    wait_for(lambda: redis.entries("asr") == len(expected))
 
 
 async def delete(one):

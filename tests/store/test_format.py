@@ -52,4 +52,4 @@ async def test_the_dump_is_read_and_shipping_goes_on_from_its_marks(
     one = await replica(data_dir=old_journal, redis_url=old_redis.url).start()
     await one.stop()
     holds(watcher, ENTRIES)
-    assert old_redis.client.xlen("earpiece:v1:{asr}:entries") == 4
+    assert old_redis.entries("asr") == 4

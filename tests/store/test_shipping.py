@@ -14,8 +14,8 @@ STREAM = "earpiece:v1:{asr}:entries"
 
 def wait_for_stream(redis, length):
     """The reader would hide a doubled entry, so the stream itself is counted."""
-    wait_for(lambda: redis.client.xlen(STREAM) >= length, what=f"{length} entries in Redis")
-    assert redis.client.xlen(STREAM) == length
+    wait_for(lambda: redis.entries("asr") >= length, what=f"{length} entries in Redis")
+    assert redis.entries("asr") == length
 
 
 def wait_for_trim(replica, one):
@@ -46,6 +46,16 @@ async def test_workers_that_all_ship_one_backlog_double_nothing(replica, redis, 
     await asyncio.gather(*(one.stop() for one in workers))
     wait_for_stream(redis, len(batch))
     assert replica(redis_url=redis.url).follow().read() == batch
+
+
+async def test_a_batch_that_was_read_in_part_from_the_journal_is_not_read_twice(replica, redis):
+    one = await replica().start()
+    added, follower = await one.add(3), replica(data_dir=one.folder, redis_url=redis.url).follow()
+    assert follower.read() == added
+    added += await one.add(4)
+    await replica(data_dir=one.folder, redis_url=redis.url).start()
+    wait_for_stream(redis, 7)
+    assert (follower.read(), follower.resets) == (added, 0)
 
 
 async def test_redis_down_at_the_start(replica, redis, caplog):

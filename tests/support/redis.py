@@ -60,6 +60,11 @@ class RedisServer:
         with suppress(redis.ConnectionError):
             return self.client.ping()
 
+    def entries(self, run="default"):
+        """How many records and scores a run's stream holds, doubles included."""
+        batches = self.client.xrange(f"earpiece:v1:{{{run}}}:entries")
+        return sum(len(fields[b"lines"].split(b"\n")) for _, fields in batches)
+
     def save(self):
         self.client.save()
 

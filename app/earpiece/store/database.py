@@ -105,8 +105,8 @@ class Database:
             self._create()
         self.sql.execute("PRAGMA wal_autocheckpoint = 0")
         self.sql.execute("PRAGMA secure_delete = FAST")
-        # A commit needs no fsync to outlive its process. Checkpoints do sync, and always truncate
-        # the log, so a power cut costs the last entries and not the file.
+        # A commit needs no fsync to outlive its process, but under NORMAL the first one after each
+        # checkpoint would do one. The checkpoints themselves run under NORMAL, and do sync.
         self.sql.execute(f"PRAGMA synchronous = {'OFF' if self._inline else 'NORMAL'}")
         if self._inline:
             self.sql.execute("PRAGMA busy_timeout = 0")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PAGE = 10_000
-_REDIS_PAGE = 2500  # Redis serves nobody else while it gathers a page
+_REDIS_PAGE = 2000  # Redis serves nobody else while it gathers a page
 _SLOW_SECONDS = 0.2
 
 
@@ -38,7 +38,7 @@ class Cursor:
     """Both stores give a lane's entries in order, so one number per lane says what was read."""
 
     seen: dict[str, int] = field(default_factory=dict)
-    position: str = "-"  # in the Redis stream
+    position: str = "0-0"  # in the Redis stream
     stamp: int = 0  # of the run's last deletion
     local: frozenset[str] = frozenset()  # lanes that were read from the journal
     has_gap: bool = False  # trimmed entries were passed over while Redis was down

@@ -14,8 +14,8 @@ from earpiece.store.streams import Streams
 
 log = logging.getLogger(__name__)
 
-_BATCH = 1000
-_BATCHES_PER_TURN = 10  # then other lanes get theirs, so a backlog does not hold up live runs
+_BATCH = 500
+_BATCHES_PER_TURN = 20  # then other lanes get theirs, so a backlog does not hold up live runs
 _RUNS_PER_CHECK = 50
 _LATE_SECONDS = 60
 

@@ -81,19 +81,20 @@ class Streams:
 
     def append(self, lane: Lane, mark: int, batch: Batch) -> tuple[int, int]:
         """Offers a batch that follows `mark`. Gives the run's stamp and the lane's mark after."""
-        values = (lane.stamp, lane.token, mark, batch.first, batch.newest, batch.lines)
-        stamp, mark = self._link.run("append", _keys(lane.run), *values)
+        stamp, mark = self._link.run(
+            "append", _keys(lane.run), lane.stamp, lane.token, mark, *batch
+        )
         return int(stamp), mark
 
     def read(self, run: str, position: str, seen: Mapping[str, int], count: int) -> Slice:
-        stamp, reached, more, lines, now_seen = self._link.run(
+        stamp, reached, more, batches, now_seen = self._link.run(
             "read", _keys(run), position, count, msgspec.json.encode(seen)
         )
         return Slice(
             stamp=int(stamp),
             position=reached.decode(),
             more=bool(more),
-            entries=lines.split(b"\n") if lines else [],
+            entries=[line for lines in batches for line in lines.split(b"\n")],
             seen=msgspec.json.decode(now_seen) or {},
         )
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from earpiece.records import Entry
 from earpiece.store.bulk import append_bulk
-from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -56,7 +55,7 @@ class Writer:
     async def _write_bulk(self, entries: Sequence[Entry]) -> bool:
         try:
             await asyncio.to_thread(append_bulk, self._patient.path.parent, entries)
-        except JOURNAL_ERRORS:
+        except Exception:
             return await self._enqueue(entries)
         return True
 
@@ -103,7 +102,7 @@ class Writer:
             if self._inline.was_replaced():
                 return False
             self._inline.append(self._name, chain.from_iterable(p[0] for p in self._queue))
-        except JOURNAL_ERRORS:
+        except Exception:  # the thread meets it again, and reports it
             return False
         return True
 
@@ -112,7 +111,7 @@ class Writer:
             group = self._next_group()
             try:
                 await asyncio.wrap_future(self._thread.submit(self._commit_patiently, group))
-            except JOURNAL_ERRORS as error:
+            except Exception as error:  # of any kind, or the requests would wait for ever
                 self._fail(error)
                 await asyncio.sleep(_RETRY_SECONDS)
             else:

@@ -1,24 +1,31 @@
--- Reads on from `position`, skipping entries whose number is not beyond `seen` for their lane.
--- Returns {stamp, position, more, lines, seen}. The position is empty if the given one is gone.
--- One string is many times cheaper for the client to parse than a reply of thousands of arrays.
+-- Reads about `wanted` entries beyond `position`, less those that `seen` covers for their lane.
+-- Returns {stamp, position, more, batches, seen}. The position is empty if the given one is gone.
 local entries, state = KEYS[1], KEYS[2]
-local position, count, seen = ARGV[1], tonumber(ARGV[2]), cjson.decode(ARGV[3])
+local position, wanted, seen = ARGV[1], tonumber(ARGV[2]), cjson.decode(ARGV[3])
 
 local stamp = redis.call('HGET', state, 'deleted') or '0'
-local found = redis.call('XRANGE', entries, position, '+', 'COUNT', count)
-if position ~= '-' and (#found == 0 or found[1][1] ~= position) then
-  return {stamp, '', 0, '', '{}'}
+if position ~= '0-0' and #redis.call('XRANGE', entries, position, position) == 0 then
+  return {stamp, '', 0, {}, '{}'}
 end
 
-local lines, length = {}, 0
-for index = 1, #found do
-  local fields = found[index][2]
-  local lane, number = fields[2], tonumber(fields[4])
-  if number > (seen[lane] or 0) then
-    seen[lane] = number
-    length = length + 1
-    lines[length] = fields[6]
-  end
+local function without_first(count, lines)
+  local cut = 0
+  for _ = 1, count do cut = string.find(lines, '\n', cut + 1, true) end
+  return cut == 0 and lines or string.sub(lines, cut + 1)
 end
-if #found > 0 then position = found[#found][1] end
-return {stamp, position, #found == count and 1 or 0, table.concat(lines, '\n'), cjson.encode(seen)}
+
+local pieces = {}
+repeat
+  local batches = redis.call('XRANGE', entries, '(' .. position, '+', 'COUNT', 10)
+  for _, batch in ipairs(batches) do
+    local fields = batch[2]
+    local lane, first, last = fields[2], tonumber(fields[4]), tonumber(fields[6])
+    local had = seen[lane] or 0
+    if last > had then
+      pieces[#pieces + 1] = without_first(had - first + 1, fields[8])
+      seen[lane] = last
+    end
+    position, wanted = batch[1], wanted - (last - first + 1)
+  end
+until #batches == 0 or wanted <= 0
+return {stamp, position, wanted <= 0 and 1 or 0, pieces, cjson.encode(seen)}
