@@ -120,6 +120,12 @@ class UpstreamError(GatewayError):
     status, type, code = 502, "upstream_error", None
 
 
+def release_frames(fault: BaseException | None) -> None:
+    """A traceback is a cycle that holds a request's audio until the next full collection."""
+    while fault is not None:
+        fault.__traceback__, fault = None, fault.__context__
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known name or lists them all."""
     names = sorted(known)

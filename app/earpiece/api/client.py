@@ -15,24 +15,25 @@ class AsgiClient:
         self, headers: Mapping[str, str], receive: Receive, send: Send, settings: Settings
     ) -> None:
         self._headers, self._receive, self._send, self._settings = headers, receive, send, settings
-        self._watcher: asyncio.Task[None] | None = None
+        self._serving: asyncio.Task[object] | None = None
         self.is_streaming = self.has_left = False
 
     async def read_body(self, lease: Lease) -> bytes | bytearray:
         body = await read_body(self._headers, self._receive, lease, self._settings)
-        self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
+        self._serving = asyncio.current_task()
+        self._watcher = asyncio.create_task(self._watch())
         return body
 
-    async def _watch(self, serving: asyncio.Task[object] | None) -> None:
+    async def _watch(self) -> None:
+        """Ends by itself: ASGI also reports a disconnect once the reply is complete."""
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self.has_left = True
-        if serving:
-            serving.cancel()
+        if self._serving:
+            self.has_left = True
+            self._serving.cancel()
 
     def stop_watching(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
+        self._serving = None
 
     async def start(self, status: int, headers: dict[str, str], length: int | None) -> None:
         """Without a `length`, the reply is a stream."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from earpiece.audio.decoders import Spans
+from earpiece.errors import GatewayError, release_frames
 from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.fitting import LongClip
 from earpiece.proxy.limits import wav_bytes
@@ -74,6 +75,9 @@ class _Run:
                     entries.append({**span, "text": "", **silent, **await take(heard)})
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
+        finally:  # a failed task's traceback leads back here, and that cycle would hold the clip
+            while not self._started.empty():
+                self._started.get_nowait()
         return entries
 
     async def _start_all(self, group: asyncio.TaskGroup) -> None:
@@ -88,6 +92,9 @@ class _Run:
     async def _one(self, start: float, end: float, piece: Piece | None) -> Heard:
         try:
             return Heard(start, end, await self._ask(piece) if piece else None)
+        except (GatewayError, asyncio.CancelledError) as fault:
+            release_frames(fault)
+            raise
         finally:
             self._places.release()
 

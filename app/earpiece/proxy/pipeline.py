@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from earpiece.audio.headers import sniff
-from earpiece.errors import GatewayError, HungUp, Overloaded, Unavailable
+from earpiece.errors import GatewayError, HungUp, Overloaded, Unavailable, release_frames
 from earpiece.proxy.clips import Clip, ClipReader
 from earpiece.proxy.exchange import JSON, Attempt, Exchange, Last
 from earpiece.proxy.explain import explain
@@ -68,6 +68,7 @@ class Pipeline:
             last = await self._serve(exchange, in_url)
         except (Exception, asyncio.CancelledError) as fault:
             error = self._as_error(fault, exchange)
+            release_frames(fault)
         exchange.client.stop_watching()
         try:
             record = await finish(exchange, error, self._store, self._metrics)

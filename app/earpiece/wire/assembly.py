@@ -4,6 +4,7 @@ from typing import Any
 
 import pybase64
 
+from earpiece.errors import BadReply
 from earpiece.wire.body import Json, as_dict, dicts
 
 # These name a thing, and are repeated rather than continued.
@@ -28,9 +29,11 @@ class Assembly:
             self._speech.take(index, delta)
             _extend(whole["message"], delta)
             for key, value in choice.items():
-                if isinstance(value, dict | list) and key != "delta":
+                if key in ("delta", "message"):
+                    continue
+                if isinstance(value, dict | list):
                     _extend(whole, {key: value})
-                elif key != "delta" and (value is not None or key not in whole):
+                elif value is not None or key not in whole:
                     whole[key] = value
         return False
 
@@ -40,7 +43,8 @@ class Assembly:
             for call in dicts(message.get("tool_calls")):
                 call.pop("index", None)
             if speech := self._speech.pop(index):
-                message["audio"]["data"] = pybase64.b64encode_as_string(speech)
+                data = pybase64.b64encode_as_string(speech)
+                message["audio"] = as_dict(message.get("audio")) | {"data": data}
         choices = [self._choices[index] for index in sorted(self._choices)]
         usage = self._head.get("usage") or as_dict(self._head.get("x_groq")).get("usage")
         reply = {**self._head, "object": "chat.completion", "choices": choices}
@@ -62,7 +66,10 @@ class Speech:
 
     def pop(self, index: int) -> bytes:
         runs = "".join(self._pieces.pop(index, ())).split("=")
-        return b"".join(pybase64.b64decode(run + "=" * (-len(run) % 4)) for run in runs)
+        try:
+            return b"".join(pybase64.b64decode(run + "=" * (-len(run) % 4)) for run in runs)
+        except ValueError:
+            raise BadReply("The audio in the upstream's reply is not valid base64.") from None
 
 
 def index_of(choice: Json) -> int:

@@ -7,6 +7,7 @@ from earpiece.wire.body import Json, as_dict, dicts
 
 _OUTPUT_KEYS = ("tool_calls", "function_call", "audio")
 _THOUGHT_KEYS = ("reasoning", "reasoning_content", "refusal")
+_CUT_SHORT = ("length", "model_length", "max_output_tokens")
 _COUNT_NAMES = {
     "prompt_tokens": "input_tokens",
     "completion_tokens": "output_tokens",
@@ -94,8 +95,8 @@ class Tally:
         self.finish_reason = gravest(self.finish_reason, reason[:32])
 
 
-def gravest(earlier: str | None, later: str | None) -> str | None:
+def gravest(earlier: Any, later: Any) -> Any:
     """The finish reason that stands for two: `length` above all, and any other above `stop`."""
-    if {earlier, later} & {"length", "model_length", "max_output_tokens"}:
+    if earlier in _CUT_SHORT or later in _CUT_SHORT:
         return "length"
     return later or earlier if earlier in (None, "stop") else earlier
