@@ -1,0 +1,103 @@
+"""A benchmark's verdict is worth only as much as its checks, so each is shown to fail."""
+
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import soak
+from benchmarks.peers import chart, report
+from benchmarks.peers.contenders import EARPIECE, LITELLM, ROUTER
+from benchmarks.peers.loads import LOADS
+from benchmarks.support import chat, mock
+from benchmarks.support.load import Client, Reply, Result, drive, post
+from benchmarks.support.meter import Meter
+from tests.support.gateway import free_port
+
+
+@pytest.fixture(scope="module")
+def port():
+    with mock.mock_upstream() as number:
+        yield number
+
+
+async def answer(port, body):
+    client = Client(port)
+    reply = await client.send(post(body))
+    client.close()
+    return reply
+
+
+async def test_audio_that_is_dropped_cut_or_left_in_its_shape_is_a_fault(port):
+    load, clip = LOADS["audio"], chat.noise(30)
+    whole = await answer(port, chat.audio_body(clip))
+    assert load.checker(LITELLM)(whole) is None
+    assert "wrong text" in load.checker(EARPIECE)(whole)
+    for body in (chat.text_body(), chat.audio_body(clip[:-4])):
+        assert "wrong text" in load.checker(LITELLM)(await answer(port, body))
+
+
+async def test_a_stream_with_a_hole_or_no_end_is_a_fault(port):
+    fault, reply = LOADS["stream"].checker(ROUTER), await answer(port, chat.text_body(stream=True))
+    assert fault(reply) is None
+    assert "wrong text" in fault(Reply(200, pieces=[reply.body.replace(b"w7 ", b"")]))
+    assert "not a whole" in fault(Reply(200, pieces=[reply.body.removesuffix(b"data: [DONE]\n\n")]))
+
+
+async def test_failures_are_counted_and_not_timed(port):
+    for target, request in [(port, post({}, "/absent")), (free_port(), post({}))]:
+        result = await drive(target, request, in_flight=3, seconds=0)
+        assert (result.errors.total(), result.latencies) == (3, [])
+
+
+def test_percentiles_are_by_nearest_rank():
+    result = Result(latencies=list(range(200, 0, -1)))
+    assert [result.percentile(p) for p in (50, 99, 100)] == [100, 198, 200]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peaks are read from /proc")
+def test_the_meter_sees_a_childs_memory_after_it_was_freed():
+    child = "data = b'x' * (100 << 20); del data; print(flush=True); input()"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", parent], **pipes) as process:
+        process.stdout.readline()
+        meter = Meter(process.pid)
+        assert meter.memory_mib() < 100 < meter.peak_mib()
+        meter.reset_peak()
+        assert meter.peak_mib() < 100
+        process.communicate(b"\n")
+
+
+def turns(*cpu_ms, **faults):
+    return [{"cpu_ms": value, "faults": faults} for value in cpu_ms]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "ending"),
+    [
+        (turns(0.1, 0.2, 9), turns(10), ["1/50", "met"]),
+        (turns(0.5), turns(10), ["1/20", "missed"]),
+        (turns(0.1, broken=1), turns(10), ["", "missed: wrong replies"]),
+        (turns(0.1), [{"faults": {"status 500": 4}}], ["", "not measured"]),
+    ],
+)
+def test_a_targets_verdict(ours, theirs, ending):
+    summary = report.summarise({"text": {EARPIECE: ours, LITELLM: theirs}})
+    row = report.markdown(summary).splitlines()[-1]
+    assert [cell.strip() for cell in row.split("|")[-3:-1]] == ending
+    assert "LiteLLM" in ElementTree.fromstring(chart.svg(summary)).itertext()
+
+
+def test_the_soak_finds_a_lost_or_doubled_record():
+    kind = soak.Kind("text", 1, {}, sent=2, answered={"a", "b"})
+    a, b = ({"request_id": name, "outcome": "ok"} for name in "ab")
+    assert soak.record_faults(kind, [a, b]) == []
+    assert "text: answers with no record: 1" in soak.record_faults(kind, [a])
+    assert "text: records doubled: 1" in soak.record_faults(kind, [a, b, b])
+
+
+def test_the_soak_allows_for_warming_up_but_not_for_growth():
+    assert list(soak.growth_faults({"memory": [10, 50, 100, 100, 100, 100, 101, 99]})) == []
+    assert list(soak.growth_faults({"memory": list(range(100, 200))}))
