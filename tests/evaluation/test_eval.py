@@ -174,7 +174,7 @@ def test_hundreds_of_requests_are_in_flight_together(earpiece, manifest, upstrea
     assert (upstream.most_in_flight, gateway.stats("set")["requests"]["ok"]) == (300, 400)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_resumes_and_counts_nothing_twice(earpiece, spawn, manifest, upstream, stop):
     released = []
 
@@ -189,13 +189,15 @@ def test_a_stopped_run_resumes_and_counts_nothing_twice(earpiece, spawn, manifes
     process = spawn(*words)
     wait_for(lambda: len(upstream.calls) == 4, 120)
     servers = psutil.Process(process.pid).children(recursive=True)
+    assert "Another 'earpiece eval' is writing" in earpiece(*words)[2]
     process.send_signal(stop)
     if stop == signal.SIGINT:
         next(line for line in process.stderr if line.startswith("Stopping"))
         released.append(True)
         assert process.wait() == 130
-        assert "4 of 6 samples done" in process.stderr.read()
+        assert "4 of 6 samples done" in process.stderr.readline()
     wait_for(lambda: not any(map(alive, servers)), 60, "its gateway to end")
+    assert "Traceback" not in process.communicate()[1]
     with REPLIES.open("a") as file:
         file.write('{"model": "good", "ta')
 
@@ -243,6 +245,17 @@ def test_it_refuses_to_mix_runs(earpiece, manifest, upstream, serve):
     assert not refusal_of()
     gateway.http.delete("/runs/set").raise_for_status()
     assert "no record of them" in refusal_of()
+
+
+def test_a_reply_whose_record_is_gone_is_asked_again(earpiece, manifest, upstream, serve):
+    upstream.answer = adder
+    gateway = serve(upstream=upstream.url)
+    words = ["eval", manifest(sums(2)), "--model=good", "--gateway", gateway.url]
+    assert earpiece(*words)[0] == 0
+    REPLIES.write_text(REPLIES.read_text().replace(saved()[0]["request_id"], "req_lost"))
+    status, _, errors = earpiece(*words)
+    assert (status, len(upstream.calls), len(saved())) == (0, 3, 2)
+    assert "asked again: 1" in errors
 
 
 def test_a_question_about_a_long_clip_gets_a_warning(earpiece, manifest, upstream, serve):

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 
 import earpiece
@@ -80,15 +81,19 @@ def _task(path: Path) -> Task:
 
 @contextmanager
 def _servers(model: str, folder: Path) -> Iterator[GatewayClient]:
-    """Both run in the scratch folder, where there is no `.env`, and leave their files there."""
+    """Both run in the scratch folder, where there is no `.env`, and leave their files there.
+
+    Nothing that they hold outlives the demo, so they are given no time to stop.
+    """
     env = {"TMPDIR": str(folder), "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", **children.GATEWAY_SETTINGS}
+    start = partial(children.start, env=env, folder=folder, stop_seconds=0)
     with ExitStack() as stack:
         words = ["local-model", f"--model={model}"]
-        whisper = stack.enter_context(children.start("model", words, env, folder))
+        whisper = stack.enter_context(start("model", words))
         with showcase.step("Starting the model", f"The model is at {whisper.url}/v1") as show:
             whisper.wait_until_up("/health", show)
         words = ["serve", f"--upstream={whisper.url}/v1", "--provider=vllm"]
-        gateway = stack.enter_context(children.start("gateway", words, env, folder))
+        gateway = stack.enter_context(start("gateway", words))
         with showcase.step("Starting the gateway", f"The gateway is at {gateway.url}/v1"):
             gateway.wait_until_up("/healthz")
         yield GatewayClient(gateway.url)

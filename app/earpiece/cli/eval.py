@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     children.exit_cleanly_on_signals()
     plan = _plan(arguments)
     folder = arguments.output or RESULTS / _folder_name(plan.run)
-    with _gateway(arguments) as gateway, open_replies(folder, plan.identity()) as replies:
+    with open_replies(folder, plan.identity()) as replies, _gateway(arguments) as gateway:
         runner = _prepare(plan, replies, gateway)
         try:
             run_with_progress(runner, http_sender(gateway), plan.run, arguments.concurrency)

@@ -48,6 +48,6 @@ def _segment(file: AudioFile, offset: float) -> bytes:
     return wav_header(len(segment), RATE) + segment
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=2)
 def _pcm(path: Path) -> bytes:
     return b"".join(block.astype("<i2").tobytes() for block in decode(path.read_bytes()))

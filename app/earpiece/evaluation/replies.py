@@ -70,9 +70,10 @@ class Replies:
                 self.saved[saved.key] = saved
 
     def add(self, saved: Saved) -> None:
+        rest = _encode(saved)
         try:
-            self._log.write(_encode(saved))
-            self._log.flush()
+            while rest:  # a disk that fills up takes a part, and refuses only the next write
+                rest = rest[self._log.write(rest) :]
         except OSError as error:
             raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None
         self.saved[saved.key] = saved
@@ -89,7 +90,7 @@ def open_replies(folder: Path, plan: Mapping[str, Any]) -> Iterator[Replies]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_locked(folder))
-            log = stack.enter_context((folder / REPLIES_FILE).open("a+b"))
+            log = stack.enter_context((folder / REPLIES_FILE).open("a+b", buffering=0))
             replies = Replies(folder, log, plan)
         except OSError as error:
             raise UsageError(f"Cannot use the folder {folder}: {error.strerror}.") from None

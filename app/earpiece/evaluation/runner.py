@@ -48,8 +48,8 @@ class Runner:
             await self._supervise(workers)
         except asyncio.CancelledError:
             self.stopping = True
-            on_change()
-            if workers:
+            if workers and self._grace:
+                on_change()
                 await asyncio.wait(workers, timeout=self._grace)
             raise
         finally:

@@ -20,6 +20,7 @@ from earpiece.errors import UsageError
 
 STOP_SECONDS = 20
 GATEWAY_SETTINGS = {"EARPIECE_LOG_LEVEL": "warning", "EARPIECE_DRAIN_SECONDS": "2"}
+_FAULT = "earpiece: "  # how a command's last words start
 
 
 class Child:
@@ -33,10 +34,10 @@ class Child:
                 with suppress(httpx.TransportError):
                     if client.get(path).is_success:
                         return
-                if show and (lines := self._last_lines()):
+                if show and (lines := self._last_lines()) and _FAULT not in lines[-1]:
                     show(lines[-1])
                 time.sleep(0.05)
-        said = "\n".join(self._last_lines()).rpartition("earpiece: ")[2]
+        said = "\n".join(self._last_lines()).rpartition(_FAULT)[2]
         raise UsageError(f"The {self.name} did not start. {said}")
 
     def _last_lines(self) -> list[str]:
@@ -47,7 +48,11 @@ class Child:
 
 @contextmanager
 def start(
-    name: str, words: Sequence[str], env: Mapping[str, str], folder: Path | None = None
+    name: str,
+    words: Sequence[str],
+    env: Mapping[str, str],
+    folder: Path | None = None,
+    stop_seconds: float = STOP_SECONDS,
 ) -> Iterator[Child]:
     """Runs `earpiece WORDS` on a free loopback port, with `env` added to this environment."""
     port = _free_port()
@@ -67,7 +72,7 @@ def start(
         try:
             yield Child(name, f"http://127.0.0.1:{port}", process, log)
         finally:
-            _stop(process)
+            _stop(process, stop_seconds)
 
 
 def exit_cleanly_on_signals() -> None:
@@ -77,11 +82,11 @@ def exit_cleanly_on_signals() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
+def _stop(process: subprocess.Popen[bytes], seconds: float) -> None:
     try:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
-            process.wait(STOP_SECONDS)
+            process.wait(seconds)
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
