@@ -213,7 +213,7 @@ def test_a_full_disk_fails_no_request_and_is_seen(serve, upstream):
         load.go_on()
         assert "journal" in gateway.http.get("/readyz").text
         assert metric(gateway, "earpiece_journal_writable") == 0
-        assert "cannot write the journal" in gateway.log
+        assert "Cannot write the journal" in gateway.log
         score = {"run": "default", "model": "m", "task": "t", "repeat": 0, "scores": {"reward": 1}}
         assert gateway.http.post("/scores", json=[score]).status_code == 503
         resource.prlimit(pid, limit, before)

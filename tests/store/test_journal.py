@@ -156,8 +156,7 @@ async def test_a_full_disk_keeps_entries_until_there_is_room(replica, caplog):
         with pytest.raises(Unavailable, match="not deleted"):
             await one.store.delete_run("asr")
     assert (written, health.unwritten, seen) == ([False, False], 6001, [])
-    assert "journal.sqlite3" in health.journal_error
-    assert "Is the disk full?" in caplog.text
+    assert f"journal.sqlite3: {health.journal_error}. Is the disk full?" in caplog.text
     await until(lambda: one.store.health() == (0, None, 0, None))
     added = await one.add(1)
     assert one.ids() == ids(batch + single + added)

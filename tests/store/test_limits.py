@@ -4,7 +4,7 @@ from collections import deque
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earpiece.store.limits import Counts
+from earpiece.store import limits
 
 
 async def granted(stores, count, per_minute, name="key"):
@@ -15,7 +15,7 @@ async def granted(stores, count, per_minute, name="key"):
 
 @given(st.lists(st.floats(0, 40), max_size=60), st.integers(1, 6))
 def test_no_minute_holds_more_than_the_limit_and_waits_are_true(gaps, per_minute):
-    counts, now, allowed = Counts(":memory:"), 1000.0, deque(maxlen=per_minute)
+    counts, now, allowed = limits.Counts(":memory:"), 1000.0, deque(maxlen=per_minute)
     for gap in gaps:
         now += gap
         if wait := counts.take("key", per_minute, now):
@@ -41,7 +41,8 @@ async def test_a_broken_file_leaves_each_worker_its_own_count(replica, caplog):
     assert caplog.text.count("limits.sqlite3") == 1
 
 
-async def test_replicas_share_a_limit_through_redis(replica, redis):
+async def test_replicas_share_a_limit_through_redis(replica, redis, monkeypatch):
+    monkeypatch.setattr(limits, "_REDIS_WAIT_SECONDS", 30)
     replicas = [await replica(redis_url=redis.url).start() for _ in range(3)]
     for one in replicas:
         one.wait_for_redis(up=True)

@@ -20,7 +20,8 @@ async def check_works(replica, url):
 
 
 async def test_a_user_that_may_touch_only_our_keys(replica, own, tmp_path):
-    rights = "user lab on >p@ss/w:rd ~earpiece:* +@read +@write +@scripting +@connection +time"
+    commands = "+@read +@write +@scripting +@connection +select +time"
+    rights = f"user lab on >p@ss/w:rd ~earpiece:* {commands}"
     server = own(RedisServer(tmp_path / "redis", rights, password="other")).start()
     await check_works(replica, f"redis://lab:p%40ss%2Fw:rd@{server.host}/2")
     assert list(server.client.info("keyspace")) == ["db2"]

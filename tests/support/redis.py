@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 from contextlib import suppress
 
@@ -28,9 +29,9 @@ class RedisServer:
     `config` is further lines of redis.conf. `tls` is a certificate's and its key's files.
     """
 
-    def __init__(self, folder, *config, password=None, tls=None):
+    def __init__(self, folder, *config, port=None, password=None, tls=None):
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.port, self.process = folder, free_port(), None
+        self.folder, self.port, self.process = folder, port or free_port(), None
         self.host = f"127.0.0.1:{self.port}"
         self.url = f"redis://{self.host}"
         self.flags = []
@@ -130,14 +131,20 @@ class Sentinels:
             server.kill()
 
 
+def _cluster_port():
+    """A node also listens 10,000 above its port."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", free_port() - 10_000)) as probe:
+            return probe.getsockname()[1]
+
+
 class Cluster:
     """Three primaries, each with a third of the slots."""
 
     def __init__(self, folder):
-        self.buses = [free_port() for _ in range(3)]
         self.nodes = [
-            RedisServer(folder / f"node-{bus}", "cluster-enabled yes", f"cluster-port {bus}")
-            for bus in self.buses
+            RedisServer(folder / f"node-{index}", "cluster-enabled yes", port=_cluster_port())
+            for index in range(3)
         ]
         self.url = "redis+cluster://" + ",".join(node.host for node in self.nodes)
 
@@ -145,7 +152,7 @@ class Cluster:
         for index, node in enumerate(self.nodes):
             command = node.start().client.execute_command
             command("CLUSTER", "ADDSLOTS", *range(16384)[index * 5462 : (index + 1) * 5462])
-            command("CLUSTER", "MEET", "127.0.0.1", self.nodes[0].port, self.buses[0])
+            command("CLUSTER", "MEET", "127.0.0.1", self.nodes[0].port)
         wait_for(self.is_whole, what="the Cluster to form")
         return self
 

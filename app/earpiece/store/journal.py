@@ -128,6 +128,8 @@ class Journal(Database):
     def read(self, lane: Lane, after: int, limit: int) -> Batch | None:
         """Up to `limit` of the entries that are kept beyond the number `after`."""
         base, after = lane.id << 32, max(after, lane.dropped)
+        if after >= lane.last:
+            return None
         first, last, newest, lines = self.sql.execute(
             "SELECT min(id), max(id), max(written), CAST(group_concat(json, char(10)) AS BLOB)"
             " FROM (SELECT * FROM entries WHERE id > ? AND id <= ? ORDER BY id)",

@@ -129,7 +129,7 @@ class Reader:
         seen, local, has_gap = dict(cursor.seen), set(cursor.local), cursor.has_gap
         for lane in lanes:
             after, room = seen.get(lane.token, 0), _PAGE - len(entries)
-            if after < lane.last and (batch := self._journal.read(lane, after, room)):
+            if batch := self._journal.read(lane, after, room):
                 entries += batch.lines.split(b"\n")
                 has_gap |= partial and batch.first > after + 1
                 seen[lane.token] = batch.last

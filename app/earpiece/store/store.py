@@ -101,7 +101,9 @@ class Store:
 
     async def delete_run(self, run: str) -> None:
         if not await self._writer.write(()):
-            raise Unavailable(f"The run was not deleted: {self._writer.error}.")
+            raise Unavailable(
+                f"The run was not deleted, as the journal failed: {self._writer.error}."
+            )
         try:
             await asyncio.to_thread(self._delete, storable(run))
         except (Unavailable, *JOURNAL_ERRORS) as error:

@@ -77,7 +77,7 @@ class Writer:
         if self._draining:
             self._draining.cancel()
             lost = self.unwritten + self._lost
-            log.error("%d records and scores are lost: %s", lost, self.error)
+            log.error("%d records and scores are lost, as the journal failed: %s", lost, self.error)
         self._thread.submit(self._inline.close)
         await asyncio.wrap_future(self._thread.submit(self._patient.close))
         self._thread.shutdown()
@@ -130,7 +130,7 @@ class Writer:
         return group
 
     def _commit_patiently(self, group: list[Sequence[Entry]]) -> None:
-        if self._inline.was_replaced():
+        if self._inline.was_replaced() and not self.error:
             log.warning("%s was removed or replaced while in use.", self._inline.path)
         self._patient.follow()
         self._inline.follow()
@@ -144,8 +144,12 @@ class Writer:
 
     def _fail(self, error: Exception) -> None:
         if self.error is None:
-            self.error = f"cannot write the journal {self._patient.path}: {error}"
-            log.error("%s. Is the disk full? Records wait in memory meanwhile.", self.error)
+            self.error = str(error) or type(error).__name__
+            log.error(
+                "Cannot write the journal %s: %s. Is the disk full? Records wait in memory.",
+                self._patient.path,
+                self.error,
+            )
             for _, done in self._queue:
                 _settle(done, False)
 

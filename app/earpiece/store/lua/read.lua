@@ -16,7 +16,8 @@ end
 
 local pieces = {}
 repeat
-  local batches = redis.call('XRANGE', entries, '(' .. position, '+', 'COUNT', 10)
+  local time, serial = string.match(position, '(%d+)-(%d+)')
+  local batches = redis.call('XRANGE', entries, time .. '-' .. serial + 1, '+', 'COUNT', 10)
   for _, batch in ipairs(batches) do
     local fields = batch[2]
     local lane, first, last = fields[2], tonumber(fields[4]), tonumber(fields[6])
