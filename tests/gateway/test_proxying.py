@@ -221,6 +221,11 @@ def test_gym_audio_in_metadata_is_delivered_or_refused(gateway, backend):
     assert len(backend.calls) == 1
 
 
+def test_a_field_of_another_route_does_not_hide_the_audio(gateway, backend):
+    reply = gateway.chat(with_audio(tone(1)), model="groq:m", input="x")
+    assert (reply.json()["error"]["code"], backend.calls) == ("audio_not_supported", [])
+
+
 def test_a_uuid_reused_for_other_audio_is_dropped(gateway, backend):
     replies = [gateway.chat(with_audio(tone(seconds), uuid=gateway.run)) for seconds in (1, 1, 2)]
     sent = [call.json["messages"][0]["content"][0].get("uuid") for call in backend.calls]

@@ -83,6 +83,14 @@ def test_a_file_saved_on_windows_loads(tmp_path, encoding):
     assert load_settings(tmp_path / "e.yaml").port == 9
 
 
+def test_pasted_spaces_and_keywords_in_any_case_are_understood(tmp_path):
+    text = "long_audio: Parts\nupstreams:\n\xa0\xa0a:\xa0{provider: Groq}\n"
+    (tmp_path / "e.yaml").write_text(text, "utf-8")
+    settings = load_settings(tmp_path / "e.yaml")
+    assert settings.long_audio == "parts"
+    assert resolve_addresses(settings)[0]["a"].provider.name == "groq"
+
+
 def test_with_no_settings_it_is_a_sidecar():
     (address,) = resolve_addresses(Settings())[0].values()
     assert (address.provider.name, address.bases) == ("vllm", ["http://127.0.0.1:8000/v1"])
@@ -92,6 +100,7 @@ def test_with_no_settings_it_is_a_sidecar():
     ("settings", "expected"),
     [
         ({"upstreams": {"a": {"api_key_env": "NO_SUCH_KEY"}}}, "NO_SUCH_KEY"),
+        ({"upstreams": {"a": {"provider": "vllm"}, "b": {"api_key": "k"}}}, "upstreams.b: say"),
         ({"provider": "gemeni"}, "'gemini'"),
         ({"upstream": "localhost:8000"}, "http://"),
         ({"host": "0.0.0.0", "upstreams": {"a": {"api_key": "k"}}}, "--allow-anonymous"),

@@ -18,6 +18,8 @@ from earpiece.upstream.upstream import Upstream
 from earpiece.wire.body import Json, as_dict, dumps, loads
 from earpiece.wire.faults import scrub
 
+_WAIT_SECONDS = 120
+
 
 class Outcome(NamedTuple):
     status: int
@@ -62,6 +64,9 @@ async def open_probe(settings: Settings) -> AsyncIterator[Probe]:
         for upstream in pipeline.router.upstreams.values():
             upstream.settings.startup_wait_seconds = 0
             upstream.settings.retries = min(upstream.settings.retries, 1)
+            upstream.settings.timeout_seconds = min(
+                upstream.settings.timeout_seconds, _WAIT_SECONDS
+            )
         await store.start()
         try:
             yield Probe(pipeline)

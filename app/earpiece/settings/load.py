@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import typing
 from collections.abc import Mapping
 from contextlib import suppress
@@ -163,4 +164,6 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 def _read_text(path: Path) -> str:
     raw = path.read_bytes()
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if wide else "utf-8-sig")
+    text = raw.decode("utf-16" if wide else "utf-8-sig")
+    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+    return re.sub(r"(?m)(?:^[ -]*|:)\xa0[\xa0 ]*", lambda run: run[0].replace("\xa0", " "), text)

@@ -32,6 +32,7 @@ def _as_list(value: Any) -> Any:
     return value
 
 
+_ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 
 
@@ -60,9 +61,9 @@ class AudioPolicy(Section):
     chunk_seconds: Annotated[float, Field(ge=MIN_CHUNK_SECONDS)] | None = None
     """The longest clip that the model hears whole. Unset: 30 for self-hosted providers,
     `nvidia` and `openai-compatible`; for the others their own limit."""
-    long_audio: LongAudio | None = None
+    long_audio: Annotated[LongAudio | None, _ANY_CASE] = None
     """What happens to a longer clip. Unset: `join`."""
-    cut: Cut | None = None
+    cut: Annotated[Cut | None, _ANY_CASE] = None
     """Where a long clip is cut. Unset: `pause`."""
     chunk_task_types: Names | None = None
     """If set, a long clip is cut only when the request's `task_type` is listed."""
@@ -91,7 +92,7 @@ class UpstreamSettings(AudioPolicy):
     """Send the client's key when this upstream has none, even if there are several upstreams."""
     headers: dict[str, str] = {}
     """Headers to add to each call."""
-    audio_format: Literal["audio_url", "input_audio"] | None = None
+    audio_format: Annotated[Literal["audio_url", "input_audio"] | None, _ANY_CASE] = None
     """The content part that carries audio. Unset: the provider's."""
     timeout_seconds: PositiveFloat = 3600
     """The longest wait for a reply to start, or for its next bytes."""
@@ -127,7 +128,7 @@ class ModelSettings(AudioPolicy):
     """The upstream that serves it. Unset: the default one."""
     name: str | None = None
     """The upstream's name for it. Unset: the alias itself."""
-    audio_via: Literal["chat", "transcriptions"] = "chat"
+    audio_via: Annotated[Literal["chat", "transcriptions"], _ANY_CASE] = "chat"
     """`transcriptions` lets chat clients use a model that only transcribes."""
     fallbacks: Names = []
     """Models to try, in order, when this one's upstream is down or overloaded."""
@@ -223,7 +224,7 @@ class Settings(AudioPolicy):
 
     drain_seconds: NonNegativeFloat = 600
     """How long SIGTERM waits for the requests in flight."""
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _ANY_CASE] = "info"
     """`info` writes one line per request."""
     tracing: bool = False
     """Export OpenTelemetry traces, as the `OTEL_*` variables say. Needs the extra `otel`."""

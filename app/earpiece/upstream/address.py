@@ -67,6 +67,9 @@ def _with_flags(settings: Settings) -> tuple[dict[str, UpstreamSettings], str | 
     if changes:
         default = default or "default"
         upstreams[default] = upstreams.get(default, UpstreamSettings()).model_copy(update=changes)
+    for name, one in upstreams.items() if len(upstreams) > 1 else ():
+        if not (one.provider or one.base_url or one.base_url_env or one.base_urls):
+            raise UsageError(f"upstreams.{name}: say where it is, with provider or base_url.")
     return upstreams, default
 
 
@@ -74,10 +77,11 @@ def _resolve(
     name: str, settings: UpstreamSettings, providers: Mapping[str, Provider], may_forward: bool
 ) -> Address:
     place = f"upstreams.{name}"
-    if settings.provider and settings.provider not in providers:
-        hint = did_you_mean(settings.provider, providers)
-        raise UsageError(f"{place}.provider: no provider is called '{settings.provider}'.{hint}")
-    stated = providers.get(settings.provider or "")
+    named = settings.provider or ""
+    stated = providers.get(named) or providers.get(named.lower())
+    if named and not stated:
+        hint = did_you_mean(named, providers)
+        raise UsageError(f"{place}.provider: no provider is called '{named}'.{hint}")
     urls = [_checked_url(url, place) for url in _urls(settings, stated, place)]
     provider = stated or guess_provider(providers, urls[0])
     key = _key(settings, provider, urls, place)

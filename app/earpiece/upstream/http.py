@@ -9,6 +9,7 @@ from yarl import URL
 
 from earpiece import __version__
 from earpiece.errors import BadReply, GatewayError, TimedOut, Unreachable
+from earpiece.upstream.address import Address
 from earpiece.wire.body import Buffer
 
 _CONNECT_SECONDS = 10
@@ -65,14 +66,16 @@ class Reply:
 class Connections:
     """One upstream's pool. It has no size limit: the queue in front of it sets that."""
 
-    def __init__(self, name: str, timeout_seconds: float, proxy: str | None) -> None:
-        self._name, self._timeout_seconds, self._proxy = name, timeout_seconds, proxy
+    def __init__(self, address: Address) -> None:
+        self._name, self._settings, self._proxy = address.name, address.settings, address.proxy
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, url: URL, headers: dict[str, str], body: Sequence[Buffer]) -> Reply:
         """A POST, or a GET if there is no body. A redirect could leak a key: none is followed."""
         session = self._session or self._open()
-        data = body[0] if len(body) == 1 else _Pieces(body, self._timeout_seconds) if body else None
+        data: Buffer | _Pieces | None = body[0] if body else None
+        if len(body) > 1:
+            data = _Pieces(body, self._settings.timeout_seconds)
         try:
             response = await session.request(
                 "POST" if body else "GET", url, headers=headers, data=data, allow_redirects=False
@@ -94,8 +97,8 @@ class Connections:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(
-                sock_connect=min(_CONNECT_SECONDS, self._timeout_seconds),
-                sock_read=self._timeout_seconds,
+                sock_connect=min(_CONNECT_SECONDS, self._settings.timeout_seconds),
+                sock_read=self._settings.timeout_seconds,
             ),
             headers={"user-agent": f"earpiece/{__version__}"},
             proxy=self._proxy,

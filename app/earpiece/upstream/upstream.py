@@ -48,7 +48,7 @@ class Upstream:
         self.address = address
         self.name, self.provider, self.settings = address.name, address.provider, address.settings
         self.replicas = Replicas(address.bases)
-        self._connections = Connections(self.name, self.settings.timeout_seconds, address.proxy)
+        self._connections = Connections(address)
         self._queue = Queue(self.name, self.settings, workers)
         self._has_answered = not self.provider.self_hosted
 

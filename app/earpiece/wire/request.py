@@ -34,7 +34,7 @@ class Request:
 
     @property
     def messages_key(self) -> str:
-        return "input" if self.route == "responses" or "input" in self.body else "messages"
+        return "messages" if "messages" in self.body and self.route != "responses" else "input"
 
     @property
     def stream(self) -> bool:
