@@ -48,8 +48,10 @@ def _reserve(journal: Journal, runs: dict[str, list[Entry]], due: float) -> dict
 def _fill(journal: Journal, lane: int, entries: list[Entry], now: float) -> None:
     for start in range(0, len(entries), _PIECE):
         array = json_array(entries[start : start + _PIECE])
-        with journal.taking_turns():
-            journal.insert(lane, start, array, now)
+        began = time.monotonic()
+        journal.insert(lane, start, array, now)
+        # Those who want the lock poll for it, so they need a gap.
+        time.sleep(min(time.monotonic() - began, 0.03))
 
 
 def _publish(

@@ -76,13 +76,6 @@ class Database:
             yield self.sql
 
     @contextmanager
-    def taking_turns(self) -> Iterator[None]:
-        """For each step of a long job. Those who want the lock poll, so they need a gap."""
-        began = time.monotonic()
-        yield
-        time.sleep(min(time.monotonic() - began, 0.03))
-
-    @contextmanager
     def snapshot(self) -> Iterator[None]:
         self.sql.execute("BEGIN")
         with self.sql:

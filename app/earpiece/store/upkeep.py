@@ -10,7 +10,8 @@ from earpiece.store.journal import Journal
 
 _LOG_BYTES = 16 << 20
 _CHECKPOINT_SECONDS = 30
-_ROWS_PER_SWEEP = 4000
+_ROWS_PER_SWEEP = 5000
+_GAP_SECONDS = 0.05
 
 
 class Upkeep(Chore):
@@ -57,24 +58,30 @@ def sweep(journal: Journal, seconds: float) -> None:
         return
     deadline = time.monotonic() + seconds
     while _has_garbage(journal) and time.monotonic() < deadline:
-        with journal.taking_turns():
-            _erase_some(journal)
+        _erase_some(journal)
+        time.sleep(_GAP_SECONDS)
     checkpoint(journal)
 
 
 def _has_garbage(journal: Journal) -> bool:
     query = "SELECT EXISTS (SELECT * FROM garbage WHERE due < ?)"
-    return bool(journal.sql.execute(query, (time.time(),)).fetchone()[0])
+    return bool(journal.sql.execute(query, (time.time() + _GAP_SECONDS,)).fetchone()[0])
 
 
 def _erase_some(journal: Journal) -> None:
+    room = _ROWS_PER_SWEEP
     with journal.writing() as sql:
-        query = "SELECT low, high FROM garbage WHERE due < ? LIMIT 1"
-        for low, high in sql.execute(query, (time.time(),)).fetchall():
-            end = min(high, low + _ROWS_PER_SWEEP - 1)
+        query = "SELECT low, high FROM garbage WHERE due < ? LIMIT 10"
+        if not (ranges := sql.execute(query, (time.time(),)).fetchall()):
+            return
+        for low, high in ranges:
+            end = min(high, low + room - 1)
             sql.execute("DELETE FROM entries WHERE id BETWEEN ? AND ?", (low, end))
             sql.execute("DELETE FROM garbage WHERE low = ?", (low,))
             if end < high:
                 sql.execute("INSERT INTO garbage VALUES (?, ?, 0)", (end + 1, high))
+            room -= end + 1 - low
+        # Every worker sweeps. This keeps the others out of the gap that is meant for writers.
+        sql.execute("UPDATE garbage SET due = max(due, ?)", (time.time() + _GAP_SECONDS,))
     # execute() would stop after the first page.
     journal.sql.executescript("PRAGMA incremental_vacuum")
