@@ -8,6 +8,7 @@ from earpiece.audio.headers import AudioInfo, read_wav, repair_wav, wav_header
 from earpiece.audio.sources import Fetcher, read_file
 from earpiece.errors import BadAudio, BadRequest
 from earpiece.proxy.budget import Lease
+from earpiece.proxy.offload import offload
 from earpiece.settings import Settings
 from earpiece.wire.content import Content
 from earpiece.wire.shapes import Slot, naming
@@ -56,9 +57,9 @@ class ClipReader:
 
     async def _content(self, source: Source, lease: Lease) -> Content | None:
         if source.kind == "base64":
-            return Content.from_base64(source.data)
+            return await offload(len(source.data), Content.from_base64, source.data)
         if source.kind == "bytes":
-            return Content.of(source.data)
+            return await offload(len(source.data), Content.of, source.data)
         if source.kind != "path" and not self._fetcher.allows(source.address):
             return None
         guess = max(1 << 20, int(lease.budget.capacity * _GUESSED_SHARE))
@@ -68,18 +69,18 @@ class ClipReader:
         else:
             data = await self._fetcher.fetch(source.address)
         lease.correct(len(data) - guess)
-        return Content.of(data)
+        return await offload(len(data), Content.of, data)
 
     async def _measure(self, slot: Slot, content: Content, lease: Lease) -> Clip:
         changes = []
         if slot.source.pcm16_rate and content.head[8:12] != b"WAVE":
             await lease.grow(content.size)
-            content = _wrap_pcm16(content, slot.source.pcm16_rate)
+            content = await offload(content.size, _wrap_pcm16, content, slot.source.pcm16_rate)
             changes.append("converted:pcm16>wav")
         info = await self._inspect(content)
         if info.misstated:
             await lease.grow(content.size)
-            content = Content.of(repair_wav(content.raw()))
+            content = await offload(content.size, _repair, content)
             info = await self._inspect(content)
             changes.append("repaired:wav")
         if info.seconds > self._settings.max_audio_seconds:
@@ -87,9 +88,14 @@ class ClipReader:
         return Clip(slot, content, info, changes)
 
     async def _inspect(self, content: Content) -> AudioInfo:
-        return read_wav(content.head, content.size) or await self.decoders.inspect(
-            content.raw(), exact_up_to=_EXACT_SECONDS
-        )
+        if info := read_wav(content.head, content.size):
+            return info
+        raw = await offload(content.size, content.raw)
+        return await self.decoders.inspect(raw, exact_up_to=_EXACT_SECONDS)
+
+
+def _repair(content: Content) -> Content:
+    return Content.of(repair_wav(content.raw()))
 
 
 def _wrap_pcm16(content: Content, rate: int) -> Content:

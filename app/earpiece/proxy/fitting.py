@@ -9,6 +9,7 @@ from earpiece.errors import BadAudio, BadRequest
 from earpiece.proxy.clips import Clip
 from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.limits import Limits, Way, wav_bytes
+from earpiece.proxy.offload import offload
 from earpiece.wire.body import Json
 from earpiece.wire.content import Content
 from earpiece.wire.shapes import Piece, Slot, format_of_url, naming
@@ -20,6 +21,11 @@ _REMEMBERED_UUIDS = 50_000
 class Fitted:
     pieces: dict[Slot, list[Piece]] = field(default_factory=dict)
     long: "LongClip | None" = None  # the clip whose chunks each get a request of their own
+
+    @property
+    def size(self) -> int:
+        """The bytes of the pieces."""
+        return sum(p.content.size for some in self.pieces.values() for p in some if p.content)
 
 
 class LongClip:
@@ -38,7 +44,7 @@ class LongClip:
         self, on_spans: Callable[[Spans], object] | None = None
     ) -> AsyncGenerator[tuple[Chunk, Piece | None], None]:
         """Digital silence has no piece: a model would invent words for it."""
-        raw, cut = self.clip.content.raw(), self._limits.cut
+        raw, cut = await offload(self.clip.content.size, self.clip.content.raw), self._limits.cut
         chunks = self._decoders.chunks(raw, limit=self.seconds, cut=cut, on_spans=on_spans)
         del raw  # the decoder lets go of it when it is done
         with naming(self.clip.slot.place):
@@ -74,14 +80,14 @@ class Fitter:
                     long.append(clip)
                 else:
                     fitted.pieces[slot] = [await self._whole(exchange, clip, way, limits)]
-        others = _size(fitted)
+        others = fitted.size
         cut = [LongClip(clip, limits, others, self._decoders, exchange) for clip in long]
         if cut and limits.mode == "join":
             fitted.long = _only(cut)
         else:
             counts = [await _as_parts(exchange, one, fitted) for one in cut]
             exchange.attempt.chunks = sum(counts) or 1
-        if _size(fitted) > (limits.rules.max_request_bytes or _size(fitted)):
+        if limits.rules.max_request_bytes and fitted.size > limits.rules.max_request_bytes:
             exchange.attempt.report("unchecked:over_limit")
         return fitted
 
@@ -89,7 +95,8 @@ class Fitter:
         content, format = clip.content, clip.info.format
         if way is Way.CONVERTED:
             await exchange.lease.grow(wav_bytes(clip.info.seconds))
-            chunks = self._decoders.chunks(content.raw(), limit=None, cut=limits.cut)
+            raw = await offload(content.size, content.raw)
+            chunks = self._decoders.chunks(raw, limit=None, cut=limits.cut)
             async with aclosing(chunks):
                 content, format = Content.of((await anext(chunks)).wav), "wav"
             exchange.attempt.report(*_conversion(clip) or ["converted:wav>wav"])
@@ -166,7 +173,3 @@ def _conversion(clip: Clip) -> list[str]:
         return [f"converted:{info.format}>wav"]
     resampled = [f"resampled:{info.sample_rate}>16000"] if info.sample_rate != 16000 else []
     return resampled + ([f"downmixed:{info.channels}>1"] if info.channels > 1 else [])
-
-
-def _size(fitted: Fitted) -> int:
-    return sum(p.content.size for pieces in fitted.pieces.values() for p in pieces if p.content)

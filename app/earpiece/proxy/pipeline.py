@@ -17,6 +17,7 @@ from earpiece.proxy.fitting import Fitter
 from earpiece.proxy.joined_chat import answer_chat
 from earpiece.proxy.joined_transcript import answer_upload, is_built
 from earpiece.proxy.models import list_models
+from earpiece.proxy.offload import offload
 from earpiece.proxy.outputs import Editor
 from earpiece.proxy.planning import make_plan
 from earpiece.proxy.relay import relay
@@ -97,7 +98,9 @@ class Pipeline:
         raw = await exchange.client.read_body(exchange.lease)
         route = "chat" if exchange.route == "explain" else exchange.route
         content_type = exchange.headers.get("content-type", "")
-        request = read_request(route, raw, content_type, settings.max_json_depth)
+        request = await offload(
+            len(raw), read_request, route, raw, content_type, settings.max_json_depth
+        )
         if "model" in in_url:
             request.body["model"] = in_url["model"]
         if (given := request.take_options()) is not None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from earpiece.providers.model import Rules
 from earpiece.proxy.fitting import Fitted
+from earpiece.proxy.offload import offload
 from earpiece.proxy.routing import Target
 from earpiece.upstream.upstream import Call
 from earpiece.wire.body import Json, write_body
@@ -36,8 +37,12 @@ class Plan:
     def path(self) -> str:
         return PATHS[self.rules.route]
 
-    def call(self, chunk: Piece | None = None) -> Call:
+    async def call(self, chunk: Piece | None = None) -> Call:
         """The call for the whole request, or for one chunk of its long clip."""
+        size = self.audio.size + (chunk.content.size if chunk and chunk.content else 0)
+        return await offload(size, self._write, chunk)
+
+    def _write(self, chunk: Piece | None) -> Call:
         body, upload = self.filled(chunk)
         if self.rules.is_form and self.rules.upload == "multipart":
             return Call(self.path, *write_form(body, upload))

@@ -36,7 +36,7 @@ async def relay(exchange: Exchange, plan: Plan, editor: Editor | None) -> Last:
         )
         return reply, reader, await _first_events(reply, reader)
 
-    started = await plan.target.upstream.call(plan.call(), exchange, read)
+    started = await plan.target.upstream.call(await plan.call(), exchange, read)
     if isinstance(started, Whole):
         return await _as_stream(exchange, plan, started, editor)
     return await _stream(exchange, *started, editor)

@@ -54,7 +54,7 @@ def expected_choices(plan: Plan) -> int | None:
 async def ask(exchange: Exchange, plan: Plan, chunk: Piece | None = None) -> Whole:
     """The whole reply to a plan's request, or to one chunk of it."""
     return await plan.target.upstream.call(
-        plan.call(chunk), exchange, lambda reply: read_whole(exchange, plan, reply)
+        await plan.call(chunk), exchange, lambda reply: read_whole(exchange, plan, reply)
     )
 
 
