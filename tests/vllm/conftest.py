@@ -21,7 +21,7 @@ VARIABLES = {
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "OMP_NUM_THREADS": "2",
+    "OMP_NUM_THREADS": "1",  # on a busy machine, more threads only wait for each other
 }
 
 
@@ -92,8 +92,8 @@ def chat(vllm_python, tmp_path_factory):
         vllm(vllm_python, folder, flags) as (direct, wait),
         sidecar(folder, direct) as gateway,
     ):
-        create = gateway.sdk(timeout=LOAD_SECONDS).completions.create
-        request = pool.submit(create, model="m", prompt="One, two,", max_tokens=4)
+        body = {"model": "m", "prompt": "One, two,", "max_tokens": 4}
+        request = pool.submit(gateway.http.post, "/v1/completions", json=body, timeout=LOAD_SECONDS)
         gateway.early = gateway.http.get("/readyz").status_code, request
         wait()
         yield gateway

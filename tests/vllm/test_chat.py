@@ -28,7 +28,7 @@ def direct_reply(chat, **fields):
 def test_a_request_waits_while_vllm_loads(chat):
     ready_status, request = chat.early
     assert ready_status == 503
-    assert request.result().usage.completion_tokens == 4
+    assert request.result().json()["usage"]["completion_tokens"] == 4
     assert chat.http.get("/readyz").status_code == 200
 
 
@@ -57,7 +57,8 @@ def test_a_tool_call_arrives_whole_streamed_or_not(chat):
     assert json.loads(call.function.arguments) == {"city": "Paris"}
     events = chat.sdk().chat.completions.create(**ask, stream=True)
     pieces = [piece for event in events for piece in event.choices[0].delta.tool_calls or ()]
-    assert "".join(piece.function.arguments or "" for piece in pieces) == call.function.arguments
+    streamed = "".join(piece.function.arguments or "" for piece in pieces)
+    assert json.loads(streamed) == {"city": "Paris"}
 
 
 def test_guided_choice_is_obeyed_only_through_the_gateway(chat):

@@ -74,12 +74,9 @@ def test_subtitles_are_built_though_vllm_has_none(whisper, form, mark, head):
 
 @pytest.mark.parametrize("name", [SHORT, LONG])
 def test_a_streamed_transcription(whisper, name):
-    events = list(transcribe(whisper, audio(name), stream=True))
-    # vLLM's events are shaped like chat's, and OpenAI's have a bare `delta`.
-    deltas = [event.model_dump(warnings=False) for event in events]
-    words = [choice["delta"].get("content") for one in deltas for choice in one.get("choices", ())]
-    words += [one.get("delta") for one in deltas]
-    assert error_rate(name, "".join(filter(None, words))) < 0.1
+    events = transcribe(whisper, audio(name), stream=True)
+    deltas = [choice["delta"] for event in events for choice in event.choices]  # vLLM's shape
+    assert error_rate(name, "".join(delta.get("content") or "" for delta in deltas)) < 0.1
 
 
 @pytest.mark.parametrize("name", [SHORT, LONG])
