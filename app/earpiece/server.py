@@ -1,7 +1,9 @@
 """Builds the app from its parts, and owns their lifetime."""
 
 import asyncio
+import ctypes
 import gc
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -27,6 +29,8 @@ from earpiece.telemetry.metrics import Metrics
 if TYPE_CHECKING:
     from earpiece.telemetry.traces import Traces
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 
 def create_app(settings: Settings) -> ASGIApp:
     """One worker's app. A bad setting is a `UsageError`; nothing is opened before it starts."""
@@ -45,7 +49,7 @@ def create_app(settings: Settings) -> ASGIApp:
             for part in (store, summaries, pipeline):
                 stack.push_async_callback(part.close)
             stack.callback(asyncio.create_task(_watch_store(metrics, store)).cancel)
-            gc.freeze()  # what exists now lives for ever, so no collection need look at it
+            _tune_memory()
             yield
 
     app = FastAPI(title="Earpiece", version=__version__, lifespan=lifespan, redoc_url=None)
@@ -60,6 +64,15 @@ def create_app(settings: Settings) -> ASGIApp:
     return CORSMiddleware(
         front, access.origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
     )
+
+
+def _tune_memory() -> None:
+    gc.freeze()  # what exists now lives for ever, so no collection need look at it
+    gc.set_threshold(20_000)  # requests leave no cycles, so a collection seldom finds anything
+    # glibc would hand each clip's pages back to the kernel, and fault them in for the next.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 def _traces(settings: Settings) -> "Traces | None":

@@ -33,26 +33,26 @@ async def read_body(
 async def _receive(
     receive: Receive, lease: Lease, reserved: int, limit: int, seconds: float
 ) -> bytes | bytearray:
-    body, due = bytearray(), 0
-    loop = asyncio.get_running_loop()
+    """Joins a usual body's pieces once. A huge one grows in place, so it is never held twice."""
+    huge, pieces, size, due = bytearray(), [], 0, _PACE_BYTES
     try:
         async with asyncio.timeout(seconds) as deadline:
             while (message := await receive())["type"] == "http.request":
-                piece: bytes = message.get("body", b"")
-                if (size := len(body) + len(piece)) > limit:
+                pieces.append(message.get("body", b""))
+                if (size := size + len(pieces[-1])) > limit:
                     raise _too_large(limit)
-                if not (body or message.get("more_body")):
-                    return piece
-                body += piece
+                if size > _STEP_BYTES:
+                    huge += b"".join(pieces)
+                    pieces.clear()
                 if not message.get("more_body"):
-                    return body
-                if size >= due + _PACE_BYTES:
+                    return huge or b"".join(pieces)
+                if size >= due:
                     if size > reserved:  # a chunked body; waiting for room is not its fault
                         deadline.reschedule(None)
                         await lease.grow(size - reserved)
                         reserved = size
-                    due = size
-                    deadline.reschedule(loop.time() + seconds)
+                    due = size + _PACE_BYTES
+                    deadline.reschedule(asyncio.get_running_loop().time() + seconds)
     except TimeoutError:
         raise SlowSender(
             f"The body stalled for {seconds:g} s. Send it faster, or raise body_timeout_seconds."

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with the two limits on a request's head that it lacks."""
+"""uvicorn's HTTP protocol, with limits on a request's head, and fewer copies of its body."""
 
 import asyncio
 
@@ -44,6 +44,14 @@ class GuardedProtocol(HttpToolsProtocol):
         self._head_bytes += size
         if self._is_in_head() and self._head_bytes > _MAX_HEAD_BYTES:
             self._refuse(TooLarge(f"The request's headers are over {_MAX_HEAD_BYTES >> 10} KiB."))
+
+    def on_body(self, body: bytes) -> None:
+        """Hands a piece on as it is, where uvicorn would copy it into a buffer and out again."""
+        if self.cycle.body or self.cycle.response_complete:
+            super().on_body(body)
+        else:
+            self.cycle.body = body  # type: ignore[assignment]
+            self.cycle.message_event.set()
 
     def on_response_complete(self) -> None:
         if self.cycle.more_body:  # it was refused before its end, and the rest may never come

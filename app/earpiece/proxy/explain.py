@@ -51,5 +51,4 @@ def _describe(slot: Slot, clip: Clip | None) -> Json:
 
 
 def _leave_out(blob: Blob) -> str:
-    *prefix, data = blob.pieces
-    return f"{b''.join(prefix).decode()}[{len(data)} characters left out]"
+    return f"{blob.prefix}[{len(blob.text)} characters left out]"

@@ -14,7 +14,7 @@ from earpiece.wire.body import Buffer
 
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # vLLM closes an idle connection at 5.0 s, so ours expire first
-_WRITE_BYTES = 1 << 20
+_WRITE_BYTES = 1 << 21
 _FAULTS = (aiohttp.ClientError, OSError)
 
 

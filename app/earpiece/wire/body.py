@@ -23,12 +23,12 @@ _MARK = f"earpiece-{os.urandom(16).hex()}-"
 
 
 class Blob:
-    """The text of a long JSON string with no escapes, held as pieces of other buffers."""
+    """A long JSON string that needs no escapes, held in somebody else's buffer."""
 
-    __slots__ = ("pieces",)
+    __slots__ = ("prefix", "text")
 
-    def __init__(self, *pieces: Buffer) -> None:
-        self.pieces = pieces
+    def __init__(self, text: Buffer, prefix: str = "") -> None:
+        self.text, self.prefix = text, prefix  # the prefix makes base64 a data URI
 
 
 def parse_body(raw: bytes | bytearray, max_depth: int) -> Json:
@@ -95,7 +95,7 @@ def write_body(body: Json) -> list[Buffer]:
 
     def mark(blob: Blob) -> str:
         blobs.append(blob)
-        return _MARK
+        return blob.prefix + _MARK
 
     text = msgspec.json.encode(body, enc_hook=mark)
     if not blobs:
@@ -103,7 +103,7 @@ def write_body(body: Json) -> list[Buffer]:
     first, *rest = text.split(_MARK.encode())
     pieces: list[Buffer] = [first]
     for blob, after in zip(blobs, rest, strict=True):
-        pieces += *blob.pieces, after
+        pieces += blob.text, after
     return pieces
 
 

@@ -10,7 +10,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from earpiece.errors import BadRequest
 from earpiece.wire.body import Blob, Buffer, Json, dumps, loads
 from earpiece.wire.shapes import Piece
-from earpiece.wire.sources import Source, pcm16_rate
+from earpiece.wire.sources import Source, pcm16_rate, text_bytes
 
 if TYPE_CHECKING:
     from python_multipart.multipart import MultipartCallbacks
@@ -106,14 +106,14 @@ def write_form(fields: Json, upload: Piece | None) -> tuple[list[Buffer], str]:
     opening = f'--{boundary}\r\nContent-Disposition: form-data; name="'
     pieces: list[Buffer] = []
     for name, value in _flatten(fields):
-        pieces += f'{opening}{name.translate(_NAME_ESCAPES)}"\r\n\r\n'.encode(), *value, b"\r\n"
+        pieces += f'{opening}{name.translate(_NAME_ESCAPES)}"\r\n\r\n'.encode(), value, b"\r\n"
     if upload and upload.content:
         head = f'file"; filename="audio.{upload.format}"\r\nContent-Type: {upload.media_type}'
         pieces += f"{opening}{head}\r\n\r\n".encode(), upload.content.raw(), b"\r\n"
     return [*pieces, f"--{boundary}--\r\n".encode()], f"multipart/form-data; boundary={boundary}"
 
 
-def _flatten(fields: Json) -> list[tuple[str, tuple[Buffer, ...]]]:
+def _flatten(fields: Json) -> list[tuple[str, Buffer]]:
     """Names lists and objects as the OpenAI SDK does."""
     flat = []
     for name, value in fields.items():
@@ -126,7 +126,5 @@ def _flatten(fields: Json) -> list[tuple[str, tuple[Buffer, ...]]]:
     return flat
 
 
-def _text(value: Any) -> tuple[Buffer, ...]:
-    if isinstance(value, Blob):
-        return value.pieces
-    return (value.encode() if isinstance(value, str) else dumps(value),)
+def _text(value: Any) -> Buffer:
+    return text_bytes(value) if isinstance(value, str | Blob) else dumps(value)

@@ -109,7 +109,7 @@ def _wrong_type(place: str, wanted: str) -> BadRequest:
 
 def _stand_in(value: Slot | Blob) -> str:
     if isinstance(value, Blob):
-        return xxhash.xxh3_128_hexdigest(value.pieces[0])
+        return xxhash.xxh3_128_hexdigest(value.text)
     return value.digest or value.source.address or xxhash.xxh3_128_hexdigest(value.source.data)
 
 

@@ -213,7 +213,7 @@ def audio_part(piece: Piece, shape: str) -> Json:
             "audio_url": f"data:{piece.media_type};base64,",
             "input_audio_data_uri": "data:;base64,",
         }.get(shape, "")
-        data = Blob(prefix.encode(), piece.content.base64())
+        data = Blob(piece.content.base64(), prefix)
     if shape == "audio_url":
         return {"type": "audio_url", "audio_url": data and {"url": data}, **piece.extras}
     wrapped = data if shape == "input_audio_string" else {"data": data, "format": piece.format}

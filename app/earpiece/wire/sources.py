@@ -27,7 +27,7 @@ class Source:
 
 
 def text_bytes(value: str | Blob) -> Buffer:
-    return value.pieces[0] if isinstance(value, Blob) else value.encode()
+    return value.text if isinstance(value, Blob) else value.encode()
 
 
 def media_type(value: Any) -> str | None:
