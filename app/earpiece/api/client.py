@@ -1,7 +1,7 @@
 """The ASGI side of one request: its body in, its reply out, and word of a hang-up."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
 from starlette.types import Receive, Send
 
@@ -43,5 +43,5 @@ class AsgiClient:
             pairs.append((b"content-length", b"%d" % length))
         await self._send({"type": "http.response.start", "status": status, "headers": pairs})
 
-    async def send(self, data: bytes, *, more: bool = True) -> None:
-        await self._send({"type": "http.response.body", "body": data, "more_body": more})
+    def send(self, data: bytes, *, more: bool = True) -> Awaitable[None]:
+        return self._send({"type": "http.response.body", "body": data, "more_body": more})

@@ -2,7 +2,7 @@
 
 import string
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
@@ -41,7 +41,7 @@ class Client(Protocol):
 
     async def start(self, status: int, headers: dict[str, str], length: int | None) -> None: ...
 
-    async def send(self, data: bytes, *, more: bool = True) -> None: ...
+    def send(self, data: bytes, *, more: bool = True) -> Awaitable[None]: ...
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import closing, suppress
 
 from earpiece.errors import BadReply, GatewayError
-from earpiece.proxy.exchange import Exchange, Last
+from earpiece.proxy.exchange import Client, Exchange, Last
 from earpiece.proxy.outputs import Editor
 from earpiece.proxy.plan import Plan
 from earpiece.proxy.replies import Whole, ask, expected_choices, is_stream, read_whole
@@ -39,7 +39,13 @@ async def relay(exchange: Exchange, plan: Plan, editor: Editor | None) -> Last:
     started = await plan.target.upstream.call(await plan.call(), exchange, read)
     if isinstance(started, Whole):
         return await _as_stream(exchange, plan, started, editor)
-    return await _stream(exchange, *started, editor)
+    reply, reader, first = started
+    with closing(reply):
+        await exchange.send_events(first)
+        # In a task of its own, an event wakes two coroutines and not the whole pipeline's stack.
+        await asyncio.create_task(_pass_on(reply, reader, exchange.client))
+    held = editor.last_event() if editor else None
+    return Last((write_event(held) if held else b"") + reader.closing)
 
 
 def _whole(exchange: Exchange, whole: Whole, editor: Editor | None) -> Last:
@@ -59,28 +65,22 @@ async def _first_events(reply: Reply, reader: StreamReader) -> bytes:
     return events
 
 
-async def _stream(
-    exchange: Exchange, reply: Reply, reader: StreamReader, first: bytes, editor: Editor | None
-) -> Last:
-    with closing(reply):
-        await exchange.send_events(first)
-        while not reader.done:
-            try:
-                data = await reply.next_bytes()
-            except GatewayError:
-                if not reader.closing:
-                    raise
-                break
-            if events := reader.feed(data) if data else reader.end():
-                await exchange.client.send(events)
-        if reader.error:
-            raise reader.error
-        if not reply.is_over:  # a connection is reused only if its reply was read to the end
-            with suppress(GatewayError, TimeoutError):
-                async with asyncio.timeout(_GOODBYE_SECONDS):
-                    await reply.next_bytes()
-    held = editor.last_event() if editor else None
-    return Last((write_event(held) if held else b"") + reader.closing)
+async def _pass_on(reply: Reply, reader: StreamReader, client: Client) -> None:
+    while not reader.done:
+        try:
+            data = await reply.next_bytes()
+        except GatewayError:
+            if reader.closing:
+                return
+            raise
+        if events := reader.feed(data) if data else reader.end():
+            await client.send(events)
+    if reader.error:
+        raise reader.error
+    if not reply.is_over:  # a connection is reused only if its reply was read to the end
+        with suppress(GatewayError, TimeoutError):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                await reply.next_bytes()
 
 
 async def _as_stream(exchange: Exchange, plan: Plan, whole: Whole, editor: Editor | None) -> Last:

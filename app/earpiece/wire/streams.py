@@ -45,7 +45,8 @@ class StreamReader:
     def feed(self, data: bytes) -> bytes:
         """What to forward now. Look at `error` and `done` afterwards."""
         block = self._framer.feed(data)
-        if self._is_routine(block):
+        may_skip = self._tally.has_output and not (self._read_all or self.closing)
+        if may_skip and not (b"[DONE]" in block or b"event:" in block or _NOTABLE.search(block)):
             return block
         return b"".join([self._read(event) for event in split_events(block)])
 
@@ -61,15 +62,6 @@ class StreamReader:
             )
         self.done = True
         return forward
-
-    def _is_routine(self, block: bytes) -> bool:
-        return (
-            self._tally.has_output
-            and not (self._read_all or self.closing)
-            and b"[DONE]" not in block
-            and b"event:" not in block
-            and not _NOTABLE.search(block)
-        )
 
     def _read(self, event: bytes) -> bytes:
         if self.done:
