@@ -156,8 +156,11 @@ def test_a_streamed_upload_is_relayed_if_short_and_built_if_long(gateway, backen
     raw = event({"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}) + event(
         b"[DONE]"
     )
-    backend.answer = lambda call: stream(call, [raw])
+    usage = {"choices": [], "usage": {"total_tokens": 9}}
+    backend.answer = lambda call: stream(call, [usage, raw])
     assert upload(gateway, tone(2), stream="true").content == raw
+    assert ("stream_include_usage", "true") in backend.calls[0].form
+    assert gateway.records()[0]["total_tokens"] == 9
     backend.answer, create = whisper, gateway.sdk().audio.transcriptions.create
     *deltas, done = create(model="m", file=tone(6), stream=True, extra_headers=FIXED)
     assert "".join(delta.delta for delta in deltas) == done.text == "a < b a < b"

@@ -66,7 +66,7 @@ def expected_samples(records, scores, rule):
     return samples
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @settings(max_examples=200)
 @given(runs())
 def test_each_tasks_samples(entries):

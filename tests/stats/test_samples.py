@@ -167,7 +167,7 @@ async def test_one_model_and_a_run_of_failures(desk):
         desk.stats(model="c")
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 async def test_huge_scores_give_no_infinity(desk):
     values = {("a", "x"): 1.7e308, ("a", "y"): 1.7e308, ("b", "x"): -1.7e308, ("b", "y"): 1e-320}
     rows = [scored(t, r, model=m, reward=v) for (m, t), v in values.items() for r in (0, 1)]

@@ -21,7 +21,7 @@ class AsgiClient:
     async def read_body(self, lease: Lease) -> bytes | bytearray:
         body = await read_body(self._headers, self._receive, lease, self._settings)
         self._serving = asyncio.current_task()
-        self._watcher = asyncio.create_task(self._watch())
+        self._watcher = asyncio.create_task(self._watch())  # the loop keeps only a weak reference
         return body
 
     async def _watch(self) -> None:

@@ -9,23 +9,17 @@ from typing import TYPE_CHECKING
 
 from earpiece.audio.headers import sniff
 from earpiece.errors import GatewayError, HungUp, Overloaded, Unavailable, release_frames
+from earpiece.proxy.answering import Answerer
 from earpiece.proxy.clips import Clip, ClipReader
-from earpiece.proxy.exchange import JSON, Attempt, Exchange, Last
-from earpiece.proxy.explain import explain
+from earpiece.proxy.exchange import JSON, Exchange, Last
 from earpiece.proxy.finish import finish
 from earpiece.proxy.fitting import Fitter
-from earpiece.proxy.joined_chat import answer_chat
-from earpiece.proxy.joined_transcript import answer_upload, is_built
 from earpiece.proxy.models import list_models
 from earpiece.proxy.offload import offload
-from earpiece.proxy.outputs import Editor
-from earpiece.proxy.planning import make_plan
-from earpiece.proxy.relay import relay
-from earpiece.proxy.routing import Router, Target
+from earpiece.proxy.routing import Router
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
-from earpiece.upstream.retry import is_passing
 from earpiece.wire.body import dumps
 from earpiece.wire.faults import scrub
 from earpiece.wire.options import apply_options, check_label, from_headers
@@ -48,7 +42,7 @@ class Pipeline:
         self._settings, self._store, self._metrics, self._traces = settings, store, metrics, traces
         self.router = Router(settings)
         self._clips = ClipReader(settings)
-        self._fitter = Fitter(self._clips.decoders)
+        self._answerer = Answerer(Fitter(self._clips.decoders), settings.audio_output_dir)
         self._secrets = [key for u in self.router.upstreams.values() for key in u.address.secrets]
         self._unfinished = 0
 
@@ -88,7 +82,7 @@ class Pipeline:
         targets = self.router.route(exchange.model)
         exchange.attempt.target = targets[0]
         clips = await self._find_audio(exchange, request)
-        return await self._first_answer(exchange, request, clips, targets)
+        return await self._answerer.answer(exchange, request, clips, targets)
 
     async def _read_and_label(self, exchange: Exchange, in_url: Mapping[str, str]) -> Request:
         """Labels go on in the order URL, header, body, so the last wins."""
@@ -126,48 +120,6 @@ class Pipeline:
         if clips:
             exchange.audio_seconds = round(sum(clip.info.seconds for clip in clips.values()), 3)
         return clips
-
-    async def _first_answer(
-        self,
-        exchange: Exchange,
-        request: Request,
-        clips: dict[Slot, Clip],
-        targets: tuple[Target, ...],
-    ) -> Last:
-        """Tries the model, then its fallbacks. If none answers, the model's own error stands."""
-        try:
-            return await self._answer(exchange, request, clips, targets[0])
-        except GatewayError as error:
-            if exchange.client.is_streaming or not is_passing(error):
-                raise
-            first_attempt = exchange.attempt
-            for target in targets[1:]:
-                exchange.attempt = Attempt(target)
-                exchange.attempt.report(f"fallback:{target.label}")
-                try:
-                    return await self._answer(exchange, request, clips, target)
-                except GatewayError as other:
-                    if exchange.client.is_streaming:
-                        raise
-                    log.warning("The fallback '%s' failed with %d.", target.label, other.status)
-            exchange.attempt = first_attempt
-            raise
-
-    async def _answer(
-        self, exchange: Exchange, request: Request, clips: dict[Slot, Clip], target: Target
-    ) -> Last:
-        plan = await make_plan(exchange, request, clips, target, self._fitter)
-        if exchange.route == "explain":
-            return await explain(exchange, plan, clips)
-        if request.route != "chat":
-            is_upload = plan.rules.is_form and is_built(plan)
-            return await (
-                answer_upload(exchange, plan) if is_upload else relay(exchange, plan, None)
-            )
-        folder, moves = self._settings.audio_output_dir, bool(target.settings.extract_debug_info)
-        editor = Editor(exchange, folder, moves_debug_info=moves) if folder or moves else None
-        is_joined = plan.audio.long or plan.rules.is_form
-        return await (answer_chat if is_joined else relay)(exchange, plan, editor)
 
     def _count_unfinished(self, step: int) -> None:
         self._unfinished += step

@@ -47,6 +47,8 @@ async def make_plan(
         if audio.long:
             _check_joinable(plan, audio.long.clip.slot.place)
         _choose_streaming(exchange, plan)
+    elif request.stream and "stream" in body and rules.allows("stream_include_usage"):
+        body["stream_include_usage"], plan.hides_usage = "true", not request.wants_usage
     return plan
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,7 @@ def parse_body(raw: bytes | bytearray, max_depth: int) -> Json:
     """A client's JSON object, with a `Blob` in place of each long media string."""
     skeleton, blobs = _lift(raw)
     try:
-        body = msgspec.json.decode(skeleton.removeprefix(b"\xef\xbb\xbf"))
+        body = msgspec.json.decode(skeleton[3:] if skeleton.startswith(BOM_UTF8) else skeleton)
     except RecursionError:
         raise _too_deep(max_depth) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -38,10 +38,12 @@ class Request:
 
     @property
     def stream(self) -> bool:
-        return str(self.body.get("stream")).lower() in ("true", "1")
+        return _is_true(self.body.get("stream"))
 
     @property
     def wants_usage(self) -> bool:
+        if self.route in UPLOAD_ROUTES:
+            return _is_true(self.body.get("stream_include_usage"))
         return bool(as_dict(self.body.get("stream_options")).get("include_usage"))
 
     @property
@@ -93,7 +95,7 @@ class Request:
 
     def digest(self) -> str:
         """The same for the same prompt and audio, whatever shape the audio came in."""
-        asked = [self.body.get(key) for key in _TASK_KEYS] + self.slots
+        asked = [self.route, *map(self.body.get, _TASK_KEYS), *self.slots]
         return xxhash.xxh3_128_hexdigest(_encode_for_digest(asked))
 
 
@@ -101,6 +103,11 @@ def read_request(route: str, raw: bytes | bytearray, content_type: str, max_dept
     if route in UPLOAD_ROUTES and content_type.lower().startswith("multipart/"):
         return Request(route, *parse_form(raw, content_type))
     return Request(route, parse_body(raw, max_depth))
+
+
+def _is_true(value: Any) -> bool:
+    """A form spells its values as text."""
+    return str(value).lower() in ("true", "1")
 
 
 def _wrong_type(place: str, wanted: str) -> BadRequest:
