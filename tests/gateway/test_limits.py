@@ -77,6 +77,15 @@ def test_a_sender_that_stalls_is_told_so_and_cut_off(tight, sent, status):
     assert json.loads(reply.partition(b"\r\n\r\n")[2])["error"]["message"]
 
 
+def test_a_client_that_expects_100_continue_gets_it_and_then_its_answer(tight):
+    head = HEAD + b"expect: 100-continue\r\ncontent-length: %d\r\n\r\n" % len(SMALL)
+    with socket.create_connection(("127.0.0.1", tight.port), timeout=30) as connection:
+        connection.sendall(head)
+        assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(SMALL)
+        assert connection.recv(100).startswith(b"HTTP/1.1 200")
+
+
 def test_a_burst_of_large_clips_waits_its_turn(serve, upstream):
     upstream.answer = lambda call: asyncio.sleep(0.2, completion())
     gateway = serve(upstream=upstream.url, max_inflight_mb=2)

@@ -155,12 +155,14 @@ def test_a_dead_upstream_is_left_out_of_the_list_and_reported(serve, upstream, m
     assert (unrouted.status_code, unrouted.json()["error"]["code"]) == (404, "model_not_found")
 
 
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_hang_up_cancels_the_upstream_and_is_counted(gateway, backend, stream):
+@pytest.mark.parametrize(
+    ("stream", "size"), [(False, 1), (True, 1), (False, 70_000), (False, 3 << 20)]
+)
+def test_a_hang_up_cancels_the_upstream_and_is_counted(gateway, backend, stream, size):
     backend.answer = lambda call: asyncio.sleep(60)
     with pytest.raises(httpx.ReadTimeout):
         gateway.http.post(
-            "/v1/chat/completions", json={"messages": user(), "stream": stream}, timeout=1
+            "/v1/chat/completions", json={"messages": user("x" * size), "stream": stream}, timeout=2
         )
     wait_for(lambda: backend.calls and backend.calls[0].cancelled)
     (record,) = wait_for(gateway.records)
