@@ -228,6 +228,19 @@ def test_a_field_of_another_route_does_not_hide_the_audio(gateway, backend):
     assert (reply.json()["error"]["code"], backend.calls) == ("audio_not_supported", [])
 
 
+def test_audio_in_a_place_that_a_backend_would_ignore_is_moved(gateway, backend):
+    wav, voice = tone(1), {"voice": "alloy", "format": "wav"}
+    uri = f"data:audio/wav;base64,{b64(wav)}"
+    for message in [
+        {"content": "x", "audio_url": {"url": uri}},
+        {"content": "x", "input_audio": {"data": b64(wav)}},
+        {"content": [{"type": "video_url", "video_url": {"url": uri}}]},
+    ]:
+        assert gateway.chat(messages=[{"role": "user", **message}], audio=voice).status_code == 200
+    assert [clips_in(call) for call in backend.calls] == [[wav]] * 3
+    assert backend.calls[0].json["audio"] == voice
+
+
 def test_a_uuid_reused_for_other_audio_is_dropped(gateway, backend):
     replies = [gateway.chat(with_audio(tone(seconds), uuid=gateway.run)) for seconds in (1, 1, 2)]
     sent = [call.json["messages"][0]["content"][0].get("uuid") for call in backend.calls]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from earpiece.wire.content import Content
 from earpiece.wire.forms import parse_form, write_form
 from earpiece.wire.joining import Joiner, join_texts, sum_usage
-from earpiece.wire.shapes import Piece
+from earpiece.wire.parts import Piece
 from tests.support.upstream import completion
 
 

@@ -13,7 +13,7 @@ from earpiece.proxy.fitting import LongClip
 from earpiece.proxy.limits import wav_bytes
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Json
-from earpiece.wire.shapes import Piece
+from earpiece.wire.parts import Piece
 
 DEFAULT_CONCURRENCY = 8
 # A stream's headers give the number of chunks only if the last is cut within this time.

@@ -6,7 +6,8 @@ from earpiece.proxy.clips import Clip
 from earpiece.proxy.exchange import Exchange, Last
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Blob, Json, dumps
-from earpiece.wire.shapes import Piece, Slot
+from earpiece.wire.parts import Piece
+from earpiece.wire.shapes import Slot
 
 
 async def explain(exchange: Exchange, plan: Plan, clips: dict[Slot, Clip]) -> Last:

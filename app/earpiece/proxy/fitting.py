@@ -12,7 +12,8 @@ from earpiece.proxy.limits import Limits, Way, wav_bytes
 from earpiece.proxy.offload import offload
 from earpiece.wire.body import Json
 from earpiece.wire.content import Content
-from earpiece.wire.shapes import Piece, Slot, format_of_url, naming
+from earpiece.wire.parts import Piece, format_of_url
+from earpiece.wire.shapes import Slot, naming
 
 _REMEMBERED_UUIDS = 50_000
 

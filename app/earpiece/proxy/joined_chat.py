@@ -9,7 +9,7 @@ from earpiece.proxy.plan import Plan
 from earpiece.proxy.replies import ask
 from earpiece.wire.body import Json, as_dict, dicts, dumps
 from earpiece.wire.joining import Joiner
-from earpiece.wire.shapes import Piece
+from earpiece.wire.parts import Piece
 from earpiece.wire.sse import DONE, write_event
 from earpiece.wire.tally import text_of
 from earpiece.wire.transcripts import as_chat_reply

@@ -8,7 +8,7 @@ from earpiece.proxy.plan import Plan
 from earpiece.proxy.replies import Whole, ask
 from earpiece.proxy.uploads import wanted_format
 from earpiece.wire.body import Json
-from earpiece.wire.shapes import Piece
+from earpiece.wire.parts import Piece
 from earpiece.wire.sse import DONE, write_event
 from earpiece.wire.tally import text_of
 from earpiece.wire.transcripts import TIMED_FORMATS, Transcript, transcript_event, write_transcript

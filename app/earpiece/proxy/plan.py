@@ -9,8 +9,8 @@ from earpiece.proxy.routing import Target
 from earpiece.upstream.upstream import Call
 from earpiece.wire.body import Json, write_body
 from earpiece.wire.forms import write_form
+from earpiece.wire.parts import Piece, audio_part, fill
 from earpiece.wire.request import Request
-from earpiece.wire.shapes import Piece, audio_part, fill
 
 PATHS = {
     "chat": "/chat/completions",

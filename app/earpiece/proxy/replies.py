@@ -13,7 +13,7 @@ from earpiece.upstream.http import Reply
 from earpiece.wire.assembly import Assembly
 from earpiece.wire.body import Json, dicts, dumps, loads
 from earpiece.wire.faults import raise_if_error
-from earpiece.wire.shapes import Piece
+from earpiece.wire.parts import Piece
 from earpiece.wire.streams import StreamReader
 from earpiece.wire.tally import Tally
 from earpiece.wire.transcripts import TEXT_FORMATS

@@ -39,7 +39,7 @@ class _Environment(Settings, BaseSettings):
 
 def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
     """`flags` maps settings to their command-line values, with None for one not given."""
-    config = config or (Path(name) if (name := os.environ.get("EARPIECE_CONFIG")) else None)
+    config = config or (Path(name) if (name := variable("EARPIECE_CONFIG")) else None)
     merged = _read_yaml(config) if config else {}
     for source in (DotEnvSettingsSource(_Environment), EnvSettingsSource(_Environment)):
         merged = _overlay(merged, _from_variables(source()))

@@ -9,7 +9,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from earpiece.errors import BadRequest
 from earpiece.wire.body import Blob, Buffer, Json, dumps, loads
-from earpiece.wire.shapes import Piece
+from earpiece.wire.parts import Piece
 from earpiece.wire.sources import Source, pcm16_rate, text_bytes
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 self_hosted: true
 routes:
   chat:
+    # The names of its own sampling options are unconfirmed.
     fields: &fields [
       openai, cache_prompt, chat_template_kwargs, dry_allowed_length, dry_base, dry_multiplier,
       dry_penalty_last_n, dry_sequence_breakers, dynatemp_exponent, dynatemp_range, grammar,

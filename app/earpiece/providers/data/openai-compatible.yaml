@@ -9,7 +9,7 @@ routes:
     response_formats: [json, verbose_json]
     audio: {formats: [wav, mp3], chunk_seconds: 30}
   translations: *speech
-  tokenize: {fields: [all]}  # not OpenAI's, but many such servers have it
+  tokenize: {fields: [all]}  # unconfirmed: not OpenAI's, but many such servers have it
   detokenize: {fields: [all]}
 sources:
   - https://github.com/openai/openai-python (3.76.1)
