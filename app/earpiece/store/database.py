@@ -84,7 +84,7 @@ class Database:
     def _open(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.sql = sqlite3.connect(
-            self.path, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            self.path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             self._prepare()
