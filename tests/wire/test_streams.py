@@ -24,7 +24,7 @@ def read(raw, cuts, **options):
     tally = Tally()
     reader = StreamReader(tally, **options)
     forwarded = b"".join(reader.feed(piece) for piece in pieces(raw, cuts))
-    return forwarded + (b"" if reader.done else reader.end()), reader, tally
+    return forwarded + (b"" if reader.done else reader.feed(b"")), reader, tally
 
 
 def spelled(texts, newline):

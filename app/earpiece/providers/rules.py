@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from earpiece.providers.fields import openai_fields, openai_message_keys
 from earpiece.providers.schema import AudioEntry, Constraints, Route, RuleSet, Shape, ValueRule
+from earpiece.wire.request import UPLOAD_ROUTES
 
 _REPLACED = (
     "constraints",
@@ -63,7 +64,7 @@ class Rules:
     @property
     def is_form(self) -> bool:
         """Do clients send this route's values as the strings of a form?"""
-        return self.route in ("transcriptions", "translations")
+        return self.route in UPLOAD_ROUTES
 
 
 def fold(provider: str, route: Route, layers: Iterable[RuleSet]) -> Rules:

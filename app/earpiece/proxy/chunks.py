@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from earpiece.audio.decoders import Spans
 from earpiece.errors import GatewayError, release_frames
@@ -23,19 +22,20 @@ Ask = Callable[[Piece | None], Awaitable[Json]]
 
 
 @dataclass(slots=True)
-class Heard:
+class _Heard:
     start: float
     end: float
     reply: Json | None  # None for digital silence, which is not sent
 
 
-Take = Callable[[Heard], Awaitable[Json]]  # returns what to list for the chunk, such as its text
+# Takes a chunk's reply, start and end. Returns its text, and its values that could not be merged.
+Take = Callable[[Json, float, float], Awaitable[tuple[str, Json]]]
 
 
 async def hear(exchange: Exchange, plan: Plan, ask: Ask, take: Take) -> Json:
     """Returns the reply's `earpiece` field, which is empty if the clip was not cut."""
     if plan.audio.long is None:
-        await take(Heard(0, exchange.audio_seconds or float("inf"), await ask(None)))
+        await take(await ask(None), 0, exchange.audio_seconds or float("inf"))
         return {}
     concurrency = plan.target.settings.chunk_concurrency or DEFAULT_CONCURRENCY
     long, seconds = plan.audio.long, plan.audio.long.clip.info.seconds
@@ -52,11 +52,21 @@ async def hear(exchange: Exchange, plan: Plan, ask: Ask, take: Take) -> Json:
     }
 
 
+async def _entry(heard: _Heard, take: Take) -> Json:
+    """Hands a chunk's reply over, and returns what `earpiece.chunks` lists for it."""
+    span = {"start": round(heard.start, 3), "end": round(heard.end, 3)}
+    if heard.reply is None:
+        return {**span, "text": "", "silent": True}
+    text, unmerged = await take(heard.reply, heard.start, heard.end)
+    entry: Json = {**span, "text": text}
+    return entry | {"unmerged": unmerged} if unmerged else entry
+
+
 class _Run:
     def __init__(self, exchange: Exchange, long: LongClip, ask: Ask, concurrency: int) -> None:
         self._exchange, self._long, self._ask = exchange, long, ask
         self._places = asyncio.Semaphore(concurrency)
-        self._started: asyncio.Queue[asyncio.Task[Heard] | None] = asyncio.Queue()
+        self._started: asyncio.Queue[asyncio.Task[_Heard] | None] = asyncio.Queue()
         self._counted = asyncio.Event()
 
     async def run(self, take: Take) -> list[Json]:
@@ -69,10 +79,7 @@ class _Run:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._counted.wait(), _COUNT_SECONDS)
                 while task := await self._started.get():
-                    heard = await task
-                    span = {"start": round(heard.start, 3), "end": round(heard.end, 3)}
-                    silent: dict[str, Any] = {"silent": True} if heard.reply is None else {}
-                    entries.append({**span, "text": "", **silent, **await take(heard)})
+                    entries.append(await _entry(await task, take))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:  # a failed task's traceback leads back here, and that cycle would hold the clip
@@ -89,9 +96,9 @@ class _Run:
                 )
         self._started.put_nowait(None)
 
-    async def _one(self, start: float, end: float, piece: Piece | None) -> Heard:
+    async def _one(self, start: float, end: float, piece: Piece | None) -> _Heard:
         try:
-            return Heard(start, end, await self._ask(piece) if piece else None)
+            return _Heard(start, end, await self._ask(piece) if piece else None)
         except (GatewayError, asyncio.CancelledError) as fault:
             release_frames(fault)
             raise

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from earpiece.audio.decoders import Chunk, Decoders, Spans
+from earpiece.audio.headers import RATE
 from earpiece.errors import BadAudio, BadRequest
 from earpiece.proxy.clips import Clip
 from earpiece.proxy.exchange import Exchange
@@ -172,5 +173,5 @@ def _conversion(clip: Clip) -> list[str]:
     info = clip.info
     if info.format != "wav" or not info.plain:
         return [f"converted:{info.format}>wav"]
-    resampled = [f"resampled:{info.sample_rate}>16000"] if info.sample_rate != 16000 else []
+    resampled = [f"resampled:{info.sample_rate}>{RATE}"] if info.sample_rate != RATE else []
     return resampled + ([f"downmixed:{info.channels}>1"] if info.channels > 1 else [])

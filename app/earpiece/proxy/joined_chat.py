@@ -2,7 +2,7 @@
 
 import time
 
-from earpiece.proxy.chunks import Heard, hear
+from earpiece.proxy.chunks import hear
 from earpiece.proxy.exchange import Exchange, Last
 from earpiece.proxy.outputs import Editor, debug_field
 from earpiece.proxy.plan import Plan
@@ -24,19 +24,15 @@ async def answer_chat(exchange: Exchange, plan: Plan, editor: Editor | None) -> 
         reply = (await ask(exchange, plan, chunk)).parsed
         return as_chat_reply(reply) if plan.rules.is_form else reply
 
-    async def take(heard: Heard) -> Json:
-        if heard.reply is None:
-            return {}
+    async def take(reply: Json, start: float, end: float) -> tuple[str, Json]:
         if editor:
-            editor.edit(heard.reply)
-        events, unmerged = joiner.add(heard.reply)
+            editor.edit(reply)
+        events, unmerged = joiner.add(reply)
         if request.stream:
             await exchange.send_events(b"".join(map(write_event, events)))
             attempt.tally.note_token()
-        said = as_dict(dicts(heard.reply["choices"])[0].get("message"))
-        return {"text": text_of(said.get("content")).strip()} | (
-            {"unmerged": unmerged} if unmerged else {}
-        )
+        said = as_dict(dicts(reply["choices"])[0].get("message"))
+        return text_of(said.get("content")).strip(), unmerged
 
     about = await hear(exchange, plan, ask_one, take) | debug_field(editor.blocks if editor else [])
     reply = joiner.reply()

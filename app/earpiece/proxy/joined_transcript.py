@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from earpiece.proxy.chunks import Heard, hear
+from earpiece.proxy.chunks import hear
 from earpiece.proxy.exchange import Exchange, Last
 from earpiece.proxy.plan import Plan
 from earpiece.proxy.replies import Whole, ask
@@ -42,17 +42,15 @@ async def answer_upload(exchange: Exchange, plan: Plan) -> Last:
             as_it_came.append(whole)
         return whole.parsed
 
-    async def take(heard: Heard) -> Json:
-        if heard.reply is None:
-            return {}
-        text, before = _text(heard.reply), len(transcript.text)
-        if is_timed and text and not heard.reply.get("segments") and not as_it_came:
+    async def take(reply: Json, start: float, end: float) -> tuple[str, Json]:
+        text, before = _text(reply), len(transcript.text)
+        if is_timed and text and not reply.get("segments") and not as_it_came:
             attempt.report("estimated:timestamps")
-        unmerged = transcript.add(heard.reply, heard.start, heard.end, timed=is_timed)
+        unmerged = transcript.add(reply, start, end, timed=is_timed)
         if plan.request.stream and text:
             await exchange.send_events(write_event(transcript_event(transcript.text[before:])))
             attempt.tally.note_token()
-        return {"text": text} | ({"unmerged": unmerged} if unmerged else {})
+        return text, unmerged
 
     about = await hear(exchange, plan, ask_one, take)
     whole = transcript.whole(exchange.audio_seconds, timed=is_timed)

@@ -131,7 +131,8 @@ def _choose_streaming(exchange: Exchange, plan: Plan) -> None:
     """Chunks are asked for whole, so that one which breaks off can be tried again alone."""
     body, streams = plan.body, plan.request.stream and not plan.audio.long
     if plan.rules.stream_only:
-        exchange.attempt.report(*([] if plan.request.stream else ["changed:stream"]))
+        if not plan.request.stream:
+            exchange.attempt.report("changed:stream")
         streams = body["stream"] = True
     if streams and plan.rules.stream_usage:
         body["stream_options"] = {**as_dict(body.get("stream_options")), "include_usage": True}

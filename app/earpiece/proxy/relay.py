@@ -58,8 +58,7 @@ async def _first_events(reply: Reply, reader: StreamReader) -> bytes:
     """Waits for data, so that an error in the first event still gets a status and a retry."""
     events = b""
     while not (reader.started or reader.done):
-        data = await reply.next_bytes()
-        events += reader.feed(data) if data else reader.end()
+        events += reader.feed(await reply.next_bytes())
     if not reader.started:
         raise reader.error or BadReply("The upstream's stream held no answer.")
     return events
@@ -73,7 +72,7 @@ async def _pass_on(reply: Reply, reader: StreamReader, client: Client) -> None:
             if reader.closing:
                 return
             raise
-        if events := reader.feed(data) if data else reader.end():
+        if events := reader.feed(data):
             await client.send(events)
     if reader.error:
         raise reader.error

@@ -101,8 +101,7 @@ async def _assemble(reply: Reply, choices: int | None) -> Json:
     assembly = Assembly()
     reader = StreamReader(Tally(), choices=choices, edit=assembly.add)
     while not reader.done:
-        data = await reply.next_bytes()
-        reader.feed(data) if data else reader.end()
+        reader.feed(await reply.next_bytes())
     if reader.error:
         raise reader.error
     return assembly.reply()

@@ -43,14 +43,16 @@ class StreamReader:
         self._framer = Framer()
 
     def feed(self, data: bytes) -> bytes:
-        """What to forward now. Look at `error` and `done` afterwards."""
+        """What to forward now; empty `data` is the end. Look at `error` and `done` afterwards."""
+        if not data:
+            return self._end()
         block = self._framer.feed(data)
         may_skip = self._tally.has_output and not (self._read_all or self.closing)
         if may_skip and not (b"[DONE]" in block or b"event:" in block or _NOTABLE.search(block)):
             return block
         return b"".join([self._read(event) for event in split_events(block)])
 
-    def end(self) -> bytes:
+    def _end(self) -> bytes:
         """What is left to forward when the upstream closes. Sets `error` if that was too soon."""
         rest = self._framer.rest()
         is_whole = field_of(rest) == b"[DONE]" or loads(field_of(rest)) is not None
