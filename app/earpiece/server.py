@@ -15,8 +15,8 @@ from starlette.types import ASGIApp
 from earpiece import __version__
 from earpiece.api import health, reports, ui
 from earpiece.api.access import Access
-from earpiece.api.failures import handle_failures
-from earpiece.api.front import Front
+from earpiece.api.dispatch import Front
+from earpiece.api.errors import handle_failures
 from earpiece.api.openapi import describe_proxied_routes
 from earpiece.errors import UsageError
 from earpiece.proxy.pipeline import Pipeline

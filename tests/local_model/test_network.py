@@ -3,7 +3,7 @@
 import pytest
 
 from earpiece.cli.demo import RECORDING
-from earpiece.stats.wer import normalise
+from earpiece.scoring.wer import normalise
 from tests.support.audio import samples
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from earpiece.cli import main
 from earpiece.cli.demo import RECORDING
-from earpiece.stats.wer import normalise
+from earpiece.scoring.wer import normalise
 from tests.support.audio import encode, samples, to_wav
 from tests.support.gateway import clean_environment, wait_for
 

@@ -12,7 +12,7 @@ import pytest
 
 from earpiece.errors import Unavailable, UsageError
 from earpiece.settings.model import Settings
-from earpiece.store import bulk, database, upkeep, writer
+from earpiece.store import bulk, database, maintenance, writer
 from earpiece.store.store import Store
 from tests.store.entries import ODD_RUNS, ids, records, scores
 from tests.support.gateway import wait_for
@@ -177,7 +177,7 @@ async def test_memory_for_unwritten_entries_is_bounded_and_the_loss_is_logged(
 
 
 async def test_the_log_is_emptied_under_steady_writing(replica, monkeypatch):
-    monkeypatch.setattr(upkeep, "_LOG_BYTES", 200_000)
+    monkeypatch.setattr(maintenance, "_LOG_BYTES", 200_000)
     one = await replica().start()
     added, sizes = [], [0]
     async with asyncio.timeout(30):

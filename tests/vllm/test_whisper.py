@@ -7,7 +7,7 @@ from importlib.resources import files
 import openai
 import pytest
 
-from earpiece.stats.wer import word_errors
+from earpiece.scoring.wer import word_errors
 from tests.support.audio import encode, seconds
 from tests.support.gateway import clean_environment
 

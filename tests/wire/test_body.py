@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from earpiece.errors import BadRequest
 from earpiece.wire.body import Blob, parse_body, write_body
-from earpiece.wire.content import Content
+from earpiece.wire.request.content import AudioBytes
 
 KEYS = st.sampled_from(["data", "url", "audio", "text", 'a"data', "x\\"])
 LONG = st.builds(
@@ -72,13 +72,13 @@ SPELLINGS = [
 @given(st.binary(max_size=200), st.sampled_from([1, 2000]), st.sampled_from(SPELLINGS))
 def test_every_spelling_of_base64_gives_the_same_content(seed, times, spell):
     data = seed * times
-    content = Content.from_base64(spell(data))
+    content = AudioBytes.from_base64(spell(data))
     assert (content.raw(), bytes(content.base64())) == (data, base64.b64encode(data))
-    assert (content.size, content.digest) == (len(data), Content.of(data).digest)
+    assert (content.size, content.digest) == (len(data), AudioBytes.of(data).digest)
 
 
 @given(st.integers(1, 300_000).filter(lambda size: size % 3))
 @example(98_303)  # its padding ends a block
 def test_padding_in_the_middle_is_refused_and_never_cuts_the_audio_short(size):
     with pytest.raises(BadRequest, match="base64"):
-        Content.from_base64(base64.b64encode(bytes(size)) + base64.b64encode(b"rest"))
+        AudioBytes.from_base64(base64.b64encode(bytes(size)) + base64.b64encode(b"rest"))

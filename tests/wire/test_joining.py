@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earpiece.wire.content import Content
-from earpiece.wire.forms import parse_form, write_form
-from earpiece.wire.joining import Joiner, join_texts, sum_usage
-from earpiece.wire.parts import Piece
+from earpiece.wire.reply.joining import Joiner, join_texts, sum_usage
+from earpiece.wire.request.content import AudioBytes
+from earpiece.wire.request.forms import parse_form, write_form
+from earpiece.wire.request.parts import AudioPart
 from tests.support.upstream import completion
 
 
@@ -45,6 +45,6 @@ NAMES = st.text("abc_", min_size=1, max_size=3)
 
 @given(st.dictionaries(NAMES, st.text() | st.lists(st.text(), min_size=1, max_size=2)), st.binary())
 def test_a_form_is_read_as_it_was_written(fields, audio):
-    pieces, content_type = write_form(fields, Piece(Content.of(audio), "wav"))
+    pieces, content_type = write_form(fields, AudioPart(AudioBytes.of(audio), "wav"))
     read, upload = parse_form(b"".join(pieces), content_type)
     assert (read, upload.data) == (fields, audio)

@@ -6,9 +6,9 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earpiece.wire.debug_info import DebugFilter
-from earpiece.wire.streams import StreamReader
-from earpiece.wire.tally import Tally
+from earpiece.wire.reply.debug_info import DebugFilter
+from earpiece.wire.reply.stats import ReplyStats
+from earpiece.wire.reply.streams import StreamReader
 from tests.support.upstream import USAGE, chunk
 
 TEXTS = st.lists(st.text() | st.sampled_from(["\u2028", "\n\n", "[DONE]", '"error"']), max_size=6)
@@ -21,10 +21,10 @@ def pieces(whole, cuts):
 
 
 def read(raw, cuts, **options):
-    tally = Tally()
-    reader = StreamReader(tally, **options)
+    stats = ReplyStats()
+    reader = StreamReader(stats, **options)
     forwarded = b"".join(reader.feed(piece) for piece in pieces(raw, cuts))
-    return forwarded + (b"" if reader.done else reader.feed(b"")), reader, tally
+    return forwarded + (b"" if reader.done else reader.feed(b"")), reader, stats
 
 
 def spelled(texts, newline):
@@ -38,11 +38,11 @@ def spelled(texts, newline):
 @given(TEXTS, st.sampled_from(["\n", "\r\n"]), CUTS, st.booleans())
 def test_a_stream_passes_unchanged_wherever_it_is_split(texts, newline, cuts, read_all):
     events, done = spelled(texts, newline)
-    forwarded, reader, tally = read(events + done, cuts, read_all=read_all)
+    forwarded, reader, stats = read(events + done, cuts, read_all=read_all)
     assert (forwarded, reader.closing, reader.error) == (events, done, None)
-    assert (tally.usage, tally.finish_reason) == (USAGE, "stop")
-    assert tally.has_output == bool("".join(texts).strip())
-    assert not read_all or "".join(tally.texts) == "".join(texts)
+    assert (stats.usage, stats.finish_reason) == (USAGE, "stop")
+    assert stats.has_output == bool("".join(texts).strip())
+    assert not read_all or "".join(stats.texts) == "".join(texts)
 
 
 @given(TEXTS, CUTS, st.data())

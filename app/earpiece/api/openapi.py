@@ -4,8 +4,8 @@ from fastapi import FastAPI
 
 from earpiece.proxy.plan import PATHS
 from earpiece.wire.body import Json
-from earpiece.wire.options import header_name, option_schemas
 from earpiece.wire.request import UPLOAD_ROUTES
+from earpiece.wire.request.options import header_name, option_schemas
 
 _TEXT, _OBJECT = {"type": "string"}, {"type": "object"}
 _PREFIXES = (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earpiece.audio.headers import RATE
+from earpiece.audio.formats.headers import RATE
 from earpiece.audio.split import Splitter
 
 with warnings.catch_warnings():

@@ -7,9 +7,9 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from earpiece.audio import refusals
-from earpiece.audio.framing import read_framing
-from earpiece.audio.headers import RATE, Buffer
+from earpiece.audio import errors
+from earpiece.audio.formats.framing import read_framing
+from earpiece.audio.formats.headers import RATE, Buffer
 from earpiece.audio.track import open_track
 
 # A channel counts as used once it has come within 30 dB of the loudest.
@@ -28,7 +28,7 @@ def decode(data: Buffer) -> Iterator[NDArray[np.int16]]:
             mono = mixer.mix(block.reshape(-1, channels)) if channels > 1 else block
             yield np.rint(mono * 32768).clip(-32768, 32767).astype(np.int16)
     if not heard:
-        raise refusals.no_samples()
+        raise errors.no_samples()
 
 
 def _frames(data: memoryview) -> Iterator[av.AudioFrame]:
@@ -53,7 +53,7 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
             yield from resampler.resample(frame)
         yield from resampler.resample(None)
     except av.FFmpegError:
-        raise refusals.damaged("in its description of the channels") from None
+        raise errors.damaged("in its description of the channels") from None
 
 
 class _Mixer:

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 
-from earpiece.audio import refusals
-from earpiece.audio.headers import AudioInfo, Buffer, describe_wav
+from earpiece.audio import errors
+from earpiece.audio.formats.headers import AudioInfo, Buffer, describe_wav
 from earpiece.audio.messages import Fields
 from earpiece.audio.pool import Listener, Pool
 from earpiece.audio.spool import Spool
@@ -41,7 +41,7 @@ class Decoders:
         view = memoryview(data)
         if info := describe_wav(view):
             if info.seconds > self._max_seconds:
-                raise refusals.too_long(self._max_seconds)
+                raise errors.too_long(self._max_seconds)
             return info
         job = {"kind": "inspect", "exact_up_to": exact_up_to}
         done = await self._run(job, view, _ignore, long=len(view) > _LONG_BYTES)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import av
 
-from earpiece.audio import refusals
-from earpiece.audio.framing import read_framing
-from earpiece.audio.headers import AudioInfo, cancels
+from earpiece.audio import errors
+from earpiece.audio.formats.framing import read_framing
+from earpiece.audio.formats.headers import AudioInfo, cancels
 from earpiece.audio.track import Track, open_track
 
 # A first pass decodes no more than this, so that a file which is far too long is soon refused.
@@ -62,7 +62,7 @@ class _Tally:
                     clock.seconds, self.exact = track.seconds, False
             self.seconds = before + (clock.seconds if counting else track.seconds)
             if self.seconds > self.max_seconds + PADDING_SECONDS:
-                raise refusals.too_long(self.max_seconds)
+                raise errors.too_long(self.max_seconds)
             self.progress()
 
     def _note(self, frame: av.AudioFrame) -> None:
@@ -89,7 +89,7 @@ def measure(
         if tally.exact or tally.seconds > exact_up_to + PADDING_SECONDS:
             break
     if not tally.seconds or format is None:
-        raise refusals.no_samples()
+        raise errors.no_samples()
     uniform = len(framing.links) == len(tally.kinds) == 1
     plain = tally.plain and framing.regular and uniform and not cancels(tally.pairs)
     return AudioInfo(format, round(tally.seconds, 6), *next(iter(tally.kinds)), plain=plain)

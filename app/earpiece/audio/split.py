@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from earpiece.audio.headers import RATE
+from earpiece.audio.formats.headers import RATE
 
 SHORTEST = RATE
 _SEARCHED = 5 * RATE

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import av
 from av.container import InputContainer
 
-from earpiece.audio import refusals
-from earpiece.audio.framing.base import Framing
-from earpiece.audio.headers import MAX_CHANNELS, SAMPLE_RATES
+from earpiece.audio import errors
+from earpiece.audio.formats.framing.base import Framing
+from earpiece.audio.formats.headers import MAX_CHANNELS, SAMPLE_RATES
 
 _DEMUXERS = {"mp2": "mp3", "m4a": "mov", "webm": "matroska", "wma": "asf"}
 # What FFmpeg may recognise by itself. None of these can name another file or a URL.
@@ -24,9 +24,9 @@ class Track:
         pictures = av.stream.Disposition.attached_pic
         self.is_video = any(not video.disposition & pictures for video in container.streams.video)
         if not tracks:
-            raise refusals.no_sound_track(self.is_video and not container.streams.audio)
+            raise errors.no_sound_track(self.is_video and not container.streams.audio)
         if len(tracks) > 1:
-            raise refusals.several_tracks(len(tracks))
+            raise errors.several_tracks(len(tracks))
         self.container, self.stream = container, tracks[0]
         self.cut_off = False
         self.seconds = 0.0
@@ -72,12 +72,12 @@ class Track:
         for frame in frames:
             rate, channels = frame.sample_rate, frame.layout.nb_channels
             if rate not in SAMPLE_RATES or channels > MAX_CHANNELS:
-                raise refusals.unusual(rate, channels)
+                raise errors.unusual(rate, channels)
             self.seconds += frame.samples / rate
         return frames
 
     def _damaged(self) -> Exception:
-        return refusals.damaged(f"after {self.seconds:.1f} s")
+        return errors.damaged(f"after {self.seconds:.1f} s")
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def open_track(data: memoryview, framing: Framing) -> Iterator[Track]:
             _Reader(data), "r", demuxer, container_options=options, metadata_errors="ignore"
         )
     except av.FFmpegError:
-        raise (refusals.unreadable(format) if format else refusals.not_audio(data)) from None
+        raise (errors.unreadable(format) if format else errors.not_audio(data)) from None
     with container:
         yield Track(container, framing)
 

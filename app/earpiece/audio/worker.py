@@ -13,10 +13,10 @@ from dataclasses import asdict
 import numpy as np
 from numpy.typing import NDArray
 
-from earpiece.audio import refusals
+from earpiece.audio import errors
 from earpiece.audio.chunker import cut_up
 from earpiece.audio.decode import decode
-from earpiece.audio.headers import RATE
+from earpiece.audio.formats.headers import RATE
 from earpiece.audio.measure import PADDING_SECONDS, measure
 from earpiece.audio.messages import HELLO, PIECE, PREFIX, Fields, opening
 from earpiece.audio.split import Splitter
@@ -53,7 +53,7 @@ def _chunks(job: Fields, data: memoryview, replies: _Replies) -> None:
         for block in decode(data):
             count += len(block)
             if count > (job["max_seconds"] + PADDING_SECONDS) * RATE:
-                raise refusals.too_long(job["max_seconds"])
+                raise errors.too_long(job["max_seconds"])
             replies.progress()
             yield block
 

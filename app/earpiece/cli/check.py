@@ -4,9 +4,9 @@ import argparse
 import asyncio
 from pathlib import Path
 
+from earpiece.check.probe import open_probe
+from earpiece.check.verdicts import Verdict, check_models
 from earpiece.cli.support import terminal
-from earpiece.proxy.checking import Verdict, check_models
-from earpiece.proxy.probe import open_probe
 from earpiece.settings import Settings, load_settings
 
 _ANSWERS = {True: ("yes", "green"), False: ("NO", "bold red"), None: ("unknown", "dim")}

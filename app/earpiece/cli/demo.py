@@ -11,7 +11,7 @@ from pathlib import Path
 import earpiece
 from earpiece.audio.decode import decode
 from earpiece.cli.local_model import add_model_argument, require_local_extra
-from earpiece.cli.support import children, showcase
+from earpiece.cli.support import children, demo_output
 from earpiece.cli.support.progress import print_failures, run_with_progress
 from earpiece.errors import BadAudio, UsageError
 from earpiece.evaluation.answers import Answer, Body, Failed, Send
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     _forget_the_users_settings()
     model = os.path.abspath(arguments.model) if os.path.isdir(arguments.model) else arguments.model
     plan = Plan("demo", [_task(arguments.audio)], [model], REPEATS)
-    showcase.print_opening(arguments.audio.name, model)
+    demo_output.print_opening(arguments.audio.name, model)
     with (
         tempfile.TemporaryDirectory(prefix="earpiece-demo-") as folder,
         _servers(model, Path(folder)) as gateway,
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
         if runner.failures:
             print_failures(runner)
             return 1
-        showcase.print_results(list(replies.saved.values()), gateway.stats(plan.run))
+        demo_output.print_results(list(replies.saved.values()), gateway.stats(plan.run))
     return 0
 
 
@@ -90,11 +90,11 @@ def _servers(model: str, folder: Path) -> Iterator[GatewayClient]:
     with ExitStack() as stack:
         words = ["local-model", f"--model={model}"]
         whisper = stack.enter_context(start("model", words))
-        with showcase.step("Starting the model", f"The model is at {whisper.url}/v1") as show:
+        with demo_output.step("Starting the model", f"The model is at {whisper.url}/v1") as show:
             whisper.wait_until_up("/health", show)
         words = ["serve", f"--upstream={whisper.url}/v1", "--provider=vllm"]
         gateway = stack.enter_context(start("gateway", words))
-        with showcase.step("Starting the gateway", f"The gateway is at {gateway.url}/v1"):
+        with demo_output.step("Starting the gateway", f"The gateway is at {gateway.url}/v1"):
             gateway.wait_until_up("/healthz")
         yield GatewayClient(gateway.url)
 

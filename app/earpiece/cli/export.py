@@ -13,7 +13,7 @@ from earpiece.cli.support.sources import add_run_argument, add_source_arguments,
 from earpiece.cli.support.tables import write_csv
 from earpiece.errors import UsageError
 from earpiece.records import Record
-from earpiece.reports.cautions import PARTIAL
+from earpiece.reports.warnings import PARTIAL
 
 # A stored record leaves out each field that has its default, which a table must spell out.
 DEFAULTS = {"client_retry": 0, "stream": False, "empty": False, "joined": False}

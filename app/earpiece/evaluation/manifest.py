@@ -20,7 +20,7 @@ from earpiece.evaluation.messages import (
     read_messages,
 )
 from earpiece.evaluation.tasks import AudioFile, Message, Method, Task, files_of, parts_of
-from earpiece.wire.rows import Row, read_rows
+from earpiece.tables.rows import Row, read_rows
 
 DEFAULT_PROMPT = "Transcribe the audio. Reply with the transcript only."
 ANSWER_COLUMNS = ("expected_answer", "answer")

@@ -16,7 +16,7 @@ from earpiece.proxy.relay import relay
 from earpiece.proxy.routing import Target
 from earpiece.upstream.retry import is_passing
 from earpiece.wire.request import Request
-from earpiece.wire.shapes import Slot
+from earpiece.wire.request.shapes import Slot
 
 log = logging.getLogger(__name__)
 

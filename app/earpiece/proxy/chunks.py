@@ -12,13 +12,13 @@ from earpiece.proxy.fitting import LongClip
 from earpiece.proxy.limits import wav_bytes
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Json
-from earpiece.wire.parts import Piece
+from earpiece.wire.request.parts import AudioPart
 
 DEFAULT_CONCURRENCY = 8
 # A stream's headers give the number of chunks only if the last is cut within this time.
 _COUNT_SECONDS = 2
 
-Ask = Callable[[Piece | None], Awaitable[Json]]
+Ask = Callable[[AudioPart | None], Awaitable[Json]]
 
 
 @dataclass(slots=True)
@@ -96,7 +96,7 @@ class _Run:
                 )
         self._started.put_nowait(None)
 
-    async def _one(self, start: float, end: float, piece: Piece | None) -> _Heard:
+    async def _one(self, start: float, end: float, piece: AudioPart | None) -> _Heard:
         try:
             return _Heard(start, end, await self._ask(piece) if piece else None)
         except (GatewayError, asyncio.CancelledError) as fault:

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
-from earpiece.audio import refusals
+from earpiece.audio import errors
 from earpiece.audio.decoders import Decoders
-from earpiece.audio.headers import AudioInfo, read_wav, repair_wav, wav_header
+from earpiece.audio.formats.headers import AudioInfo, read_wav, repair_wav, wav_header
 from earpiece.audio.sources import Fetcher, read_file
 from earpiece.errors import BadAudio, BadRequest
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.offload import offload
 from earpiece.settings import Settings
-from earpiece.wire.content import Content
-from earpiece.wire.shapes import Slot, naming
-from earpiece.wire.sources import Source
+from earpiece.wire.request.content import AudioBytes
+from earpiece.wire.request.shapes import Slot, naming
+from earpiece.wire.request.sources import AudioSource
 
 # Clips up to this length are measured by decoding all of them; longer ones by counting packets.
 _EXACT_SECONDS = 35
@@ -23,7 +23,7 @@ _GUESSED_SHARE = 1 / 16
 @dataclass(slots=True)
 class Clip:
     slot: Slot
-    content: Content
+    content: AudioBytes
     info: AudioInfo
     changes: list[str]
 
@@ -55,11 +55,11 @@ class ClipReader:
                     clips[slot] = await self._measure(slot, content, lease)
         return clips
 
-    async def _content(self, source: Source, lease: Lease) -> Content | None:
+    async def _content(self, source: AudioSource, lease: Lease) -> AudioBytes | None:
         if source.kind == "base64":
-            return await offload(len(source.data), Content.from_base64, source.data)
+            return await offload(len(source.data), AudioBytes.from_base64, source.data)
         if source.kind == "bytes":
-            return await offload(len(source.data), Content.of, source.data)
+            return await offload(len(source.data), AudioBytes.of, source.data)
         if source.kind != "path" and not self._fetcher.allows(source.address):
             return None
         guess = max(1 << 20, int(lease.budget.capacity * _GUESSED_SHARE))
@@ -69,9 +69,9 @@ class ClipReader:
         else:
             data = await self._fetcher.fetch(source.address)
         lease.correct(len(data) - guess)
-        return await offload(len(data), Content.of, data)
+        return await offload(len(data), AudioBytes.of, data)
 
-    async def _measure(self, slot: Slot, content: Content, lease: Lease) -> Clip:
+    async def _measure(self, slot: Slot, content: AudioBytes, lease: Lease) -> Clip:
         changes = []
         if slot.source.pcm16_rate and content.head[8:12] != b"WAVE":
             await lease.grow(content.size)
@@ -84,21 +84,21 @@ class ClipReader:
             info = await self._inspect(content)
             changes.append("repaired:wav")
         if info.seconds > self._settings.max_audio_seconds:
-            raise refusals.too_long(self._settings.max_audio_seconds)
+            raise errors.too_long(self._settings.max_audio_seconds)
         return Clip(slot, content, info, changes)
 
-    async def _inspect(self, content: Content) -> AudioInfo:
+    async def _inspect(self, content: AudioBytes) -> AudioInfo:
         if info := read_wav(content.head, content.size):
             return info
         raw = await offload(content.size, content.raw)
         return await self.decoders.inspect(raw, exact_up_to=_EXACT_SECONDS)
 
 
-def _repair(content: Content) -> Content:
-    return Content.of(repair_wav(content.raw()))
+def _repair(content: AudioBytes) -> AudioBytes:
+    return AudioBytes.of(repair_wav(content.raw()))
 
 
-def _wrap_pcm16(content: Content, rate: int) -> Content:
+def _wrap_pcm16(content: AudioBytes, rate: int) -> AudioBytes:
     if content.size % 2:
         raise BadAudio("It is labelled pcm16, but has an odd number of bytes. Check the label.")
-    return Content.of(wav_header(content.size, rate) + content.raw())
+    return AudioBytes.of(wav_header(content.size, rate) + content.raw())

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.routing import Target
 from earpiece.records import new_request_id
-from earpiece.wire.options import Options
-from earpiece.wire.tally import Tally
+from earpiece.wire.reply.stats import ReplyStats
+from earpiece.wire.request.options import Options
 
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream; charset=utf-8"
@@ -60,7 +60,7 @@ class Attempt:
 
     target: Target | None = None
     changes: dict[str, None] = field(default_factory=dict)  # an ordered set
-    tally: Tally = field(default_factory=Tally)
+    stats: ReplyStats = field(default_factory=ReplyStats)
     chunks: int | None = None
     joined: bool = False
     upstream_headers: Mapping[str, str] = field(default_factory=dict)

@@ -6,8 +6,8 @@ from earpiece.proxy.clips import Clip
 from earpiece.proxy.exchange import Exchange, Last
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Blob, Json, dumps
-from earpiece.wire.parts import Piece
-from earpiece.wire.shapes import Slot
+from earpiece.wire.request.parts import AudioPart
+from earpiece.wire.request.shapes import Slot
 
 
 async def explain(exchange: Exchange, plan: Plan, clips: dict[Slot, Clip]) -> Last:
@@ -32,7 +32,7 @@ async def explain(exchange: Exchange, plan: Plan, clips: dict[Slot, Clip]) -> La
     return Last(dumps(shown, _leave_out))
 
 
-async def _cut(plan: Plan) -> tuple[Piece | None, list[Json]]:
+async def _cut(plan: Plan) -> tuple[AudioPart | None, list[Json]]:
     if plan.audio.long is None:
         return None, []
     first, spans = None, []
@@ -41,7 +41,7 @@ async def _cut(plan: Plan) -> tuple[Piece | None, list[Json]]:
             first = first or piece
             start, end = round(chunk.start, 3), round(chunk.end, 3)
             spans.append({"start": start, "end": end, "silent": chunk.silent})
-    return first or Piece(None, "wav"), spans
+    return first or AudioPart(None, "wav"), spans
 
 
 def _describe(slot: Slot, clip: Clip | None) -> Json:

@@ -31,8 +31,8 @@ async def finish(
 
 def _record(exchange: Exchange, error: GatewayError | None) -> Record:
     options, attempt = exchange.options, exchange.attempt
-    target, tally = attempt.target, attempt.tally
-    first_token_at = tally.first_token_at if exchange.stream else None
+    target, stats = attempt.target, attempt.stats
+    first_token_at = stats.first_token_at if exchange.stream else None
     retry = exchange.headers.get("x-stainless-retry-count", "")
     model = target.label if target else exchange.model
     return Record(
@@ -55,12 +55,12 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         stream=exchange.stream,
         tries=exchange.tries or None,
         error=_name_of(error) if error else None,
-        finish_reason=tally.finish_reason,
+        finish_reason=stats.finish_reason,
         latency_s=round(time.monotonic() - exchange.started, 6),
         ttft_s=round(first_token_at - exchange.started, 6) if first_token_at else None,
-        prompt_tokens=tally.count("prompt_tokens"),
-        completion_tokens=tally.count("completion_tokens"),
-        total_tokens=tally.count("total_tokens"),
+        prompt_tokens=stats.count("prompt_tokens"),
+        completion_tokens=stats.count("completion_tokens"),
+        total_tokens=stats.count("total_tokens"),
         audio_seconds=exchange.audio_seconds,
         chunks=attempt.chunks,
         joined=attempt.joined,
@@ -73,17 +73,17 @@ def _name_of(error: GatewayError) -> str:
 
 
 async def _add_results(record: Record, exchange: Exchange) -> None:
-    tally, target = exchange.attempt.tally, exchange.attempt.target
-    record.empty = not (tally.has_output or exchange.route in ("embeddings", *_UNRECORDED))
+    stats, target = exchange.attempt.stats, exchange.attempt.target
+    record.empty = not (stats.has_output or exchange.route in ("embeddings", *_UNRECORDED))
     if target and target.settings.prices:
         record.cost = _cost(record, target.settings.prices)
     if (reference := exchange.options.reference) is not None:
-        counts = await asyncio.to_thread(_word_errors, reference, "".join(tally.texts))
+        counts = await asyncio.to_thread(_word_errors, reference, "".join(stats.texts))
         record.word_errors, record.reference_words = counts
 
 
 def _word_errors(reference: str, said: str) -> tuple[int, int]:
-    from earpiece.stats.wer import word_errors  # most gateways never need its libraries
+    from earpiece.scoring.wer import word_errors  # most gateways never need its libraries
 
     return word_errors(reference, said)
 

@@ -5,23 +5,23 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from earpiece.audio.decoders import Chunk, Decoders, Spans
-from earpiece.audio.headers import RATE
+from earpiece.audio.formats.headers import RATE
 from earpiece.errors import BadAudio, BadRequest
 from earpiece.proxy.clips import Clip
 from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.limits import Limits, Way, wav_bytes
 from earpiece.proxy.offload import offload
 from earpiece.wire.body import Json
-from earpiece.wire.content import Content
-from earpiece.wire.parts import Piece, format_of_url
-from earpiece.wire.shapes import Slot, naming
+from earpiece.wire.request.content import AudioBytes
+from earpiece.wire.request.parts import AudioPart, format_of_url
+from earpiece.wire.request.shapes import Slot, naming
 
 _REMEMBERED_UUIDS = 50_000
 
 
 @dataclass(slots=True)
 class Fitted:
-    pieces: dict[Slot, list[Piece]] = field(default_factory=dict)
+    pieces: dict[Slot, list[AudioPart]] = field(default_factory=dict)
     long: "LongClip | None" = None  # the clip whose chunks each get a request of their own
 
     @property
@@ -44,7 +44,7 @@ class LongClip:
 
     async def chunks(
         self, on_spans: Callable[[Spans], object] | None = None
-    ) -> AsyncGenerator[tuple[Chunk, Piece | None], None]:
+    ) -> AsyncGenerator[tuple[Chunk, AudioPart | None], None]:
         """Digital silence has no piece: a model would invent words for it."""
         raw, cut = await offload(self.clip.content.size, self.clip.content.raw), self._limits.cut
         chunks = self._decoders.chunks(raw, limit=self.seconds, cut=cut, on_spans=on_spans)
@@ -54,13 +54,13 @@ class LongClip:
                 async for chunk in chunks:
                     yield chunk, self._piece(chunk)
 
-    def _piece(self, chunk: Chunk) -> Piece | None:
+    def _piece(self, chunk: Chunk) -> AudioPart | None:
         if chunk.silent:
             self._attempt.report("skipped:silent_chunk")
             return None
         if self._limits.is_over(chunk.end - chunk.start, len(chunk.wav)):
             self._attempt.report("unchecked:over_limit")
-        return Piece(Content.of(chunk.wav), "wav")
+        return AudioPart(AudioBytes.of(chunk.wav), "wav")
 
 
 class Fitter:
@@ -93,19 +93,19 @@ class Fitter:
             exchange.attempt.report("unchecked:over_limit")
         return fitted
 
-    async def _whole(self, exchange: Exchange, clip: Clip, way: Way, limits: Limits) -> Piece:
+    async def _whole(self, exchange: Exchange, clip: Clip, way: Way, limits: Limits) -> AudioPart:
         content, format = clip.content, clip.info.format
         if way is Way.CONVERTED:
             await exchange.lease.grow(wav_bytes(clip.info.seconds))
             raw = await offload(content.size, content.raw)
             chunks = self._decoders.chunks(raw, limit=None, cut=limits.cut)
             async with aclosing(chunks):
-                content, format = Content.of((await anext(chunks)).wav), "wav"
+                content, format = AudioBytes.of((await anext(chunks)).wav), "wav"
             exchange.attempt.report(*_conversion(clip) or ["converted:wav>wav"])
         if limits.is_over(clip.info.seconds, content.size):
             exchange.attempt.report("unchecked:over_limit")
         keeps_uuid = limits.rules.keeps_uuid and not self._is_reused(clip.slot)
-        return Piece(content, format, extras=_extras(exchange, clip.slot, keeps_uuid))
+        return AudioPart(content, format, extras=_extras(exchange, clip.slot, keeps_uuid))
 
     def _is_reused(self, slot: Slot) -> bool:
         """Has its uuid stood for other audio? vLLM would then answer about that audio."""
@@ -116,12 +116,12 @@ class Fitter:
         return self._uuids.setdefault(hash(str(slot.extras["uuid"])), slot.digest) != slot.digest
 
 
-def _left_to_backend(exchange: Exchange, slot: Slot, limits: Limits) -> Piece:
+def _left_to_backend(exchange: Exchange, slot: Slot, limits: Limits) -> AudioPart:
     if slot.source.kind == "cached":
         if not limits.rules.keeps_uuid:
             raise BadAudio("The part has a uuid and no audio. Only vLLM can serve that.")
         exchange.attempt.report("unchecked:uuid")
-        return Piece(None, "wav", extras=slot.extras)
+        return AudioPart(None, "wav", extras=slot.extras)
     if not limits.rules.takes_urls:
         raise BadAudio(
             "This backend takes no audio by URL. Add the URL's host to audio_hosts, so that "
@@ -130,7 +130,7 @@ def _left_to_backend(exchange: Exchange, slot: Slot, limits: Limits) -> Piece:
         )
     exchange.attempt.report("unchecked:audio_url")
     url, extras = slot.source.address, _extras(exchange, slot, limits.rules.keeps_uuid)
-    return Piece(None, format_of_url(url), url, extras)
+    return AudioPart(None, format_of_url(url), url, extras)
 
 
 async def _as_parts(exchange: Exchange, long: LongClip, fitted: Fitted) -> int:

@@ -8,10 +8,15 @@ from earpiece.proxy.plan import Plan
 from earpiece.proxy.replies import Whole, ask
 from earpiece.proxy.uploads import wanted_format
 from earpiece.wire.body import Json
-from earpiece.wire.parts import Piece
-from earpiece.wire.sse import DONE, write_event
-from earpiece.wire.tally import text_of
-from earpiece.wire.transcripts import TIMED_FORMATS, Transcript, transcript_event, write_transcript
+from earpiece.wire.messages import text_of
+from earpiece.wire.reply.sse import DONE, write_event
+from earpiece.wire.reply.transcripts import (
+    TIMED_FORMATS,
+    Transcript,
+    transcript_event,
+    write_transcript,
+)
+from earpiece.wire.request.parts import AudioPart
 
 
 def is_built(plan: Plan) -> bool:
@@ -28,7 +33,7 @@ async def answer_upload(exchange: Exchange, plan: Plan) -> Last:
     if wanted == "diarized_json":  # speaker A of one chunk need not be speaker A of the next
         attempt.report("unchecked:speakers")
 
-    async def ask_one(chunk: Piece | None) -> Json:
+    async def ask_one(chunk: AudioPart | None) -> Json:
         whole = await ask(exchange, plan, chunk)
         if plan.body.get("response_format") == "verbose_json" and not _text(whole.parsed):
             # vLLM builds this format from timed segments only, and loses text that has no times.
@@ -49,12 +54,12 @@ async def answer_upload(exchange: Exchange, plan: Plan) -> Last:
         unmerged = transcript.add(reply, start, end, timed=is_timed)
         if plan.request.stream and text:
             await exchange.send_events(write_event(transcript_event(transcript.text[before:])))
-            attempt.tally.note_token()
+            attempt.stats.note_token()
         return text, unmerged
 
     about = await hear(exchange, plan, ask_one, take)
     whole = transcript.whole(exchange.audio_seconds, timed=is_timed)
-    attempt.tally.add(whole)
+    attempt.stats.add(whole)
     whole |= {"earpiece": about} if about else {}
     if plan.request.stream:
         await exchange.send_events(

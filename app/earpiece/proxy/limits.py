@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from earpiece.audio.headers import RATE, AudioInfo
+from earpiece.audio.formats.headers import RATE, AudioInfo
 from earpiece.errors import BadRequest
 from earpiece.providers.model import AudioRules
 from earpiece.settings import MIN_CHUNK_SECONDS, AudioPolicy, Cut, LongAudio
-from earpiece.wire.options import Options
+from earpiece.wire.request.options import Options
 
 PADDING_SECONDS = 0.1  # an encoder may add this much
 _WAV_HEADER_BYTES, _WAV_BYTES_PER_SECOND = 44, 2 * RATE  # converted audio is mono PCM16

@@ -9,7 +9,7 @@ from earpiece.proxy.routing import Router
 from earpiece.upstream.http import Reply
 from earpiece.upstream.upstream import Call, Upstream
 from earpiece.wire.body import Json, as_dict, dicts, dumps, loads
-from earpiece.wire.faults import raise_if_error
+from earpiece.wire.reply.errors import raise_if_error
 
 _LIST_SECONDS = 5  # one slow upstream must not hold up the list of all
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import pybase64
 
-from earpiece.audio.headers import sniff
+from earpiece.audio.formats.headers import sniff
 from earpiece.proxy.exchange import Exchange
-from earpiece.wire.assembly import Speech, index_of
 from earpiece.wire.body import Json, as_dict, dicts
-from earpiece.wire.debug_info import DebugFilter
+from earpiece.wire.reply.assembly import Speech, index_of
+from earpiece.wire.reply.debug_info import DebugFilter
 
 log = logging.getLogger(__name__)
 

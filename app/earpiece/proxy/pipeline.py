@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from earpiece.audio.headers import sniff
+from earpiece.audio.formats.headers import sniff
 from earpiece.errors import GatewayError, HungUp, Overloaded, Unavailable, release_frames
 from earpiece.proxy.answering import Answerer
 from earpiece.proxy.clips import Clip, ClipReader
@@ -21,11 +21,11 @@ from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.body import dumps
-from earpiece.wire.faults import scrub
-from earpiece.wire.options import apply_options, check_label, from_headers
+from earpiece.wire.reply.errors import scrub
+from earpiece.wire.reply.streams import error_event
 from earpiece.wire.request import Request, read_request
-from earpiece.wire.shapes import Slot
-from earpiece.wire.streams import error_event
+from earpiece.wire.request.options import apply_options, check_label, from_headers
+from earpiece.wire.request.shapes import Slot
 
 if TYPE_CHECKING:
     from earpiece.telemetry.traces import Traces

@@ -8,9 +8,9 @@ from earpiece.proxy.offload import offload
 from earpiece.proxy.routing import Target
 from earpiece.upstream.upstream import Call
 from earpiece.wire.body import Json, write_body
-from earpiece.wire.forms import write_form
-from earpiece.wire.parts import Piece, audio_part, fill
 from earpiece.wire.request import Request
+from earpiece.wire.request.forms import write_form
+from earpiece.wire.request.parts import AudioPart, audio_part, fill
 
 PATHS = {
     "chat": "/chat/completions",
@@ -37,18 +37,18 @@ class Plan:
     def path(self) -> str:
         return PATHS[self.rules.route]
 
-    async def call(self, chunk: Piece | None = None) -> Call:
+    async def call(self, chunk: AudioPart | None = None) -> Call:
         """The call for the whole request, or for one chunk of its long clip."""
         size = self.audio.size + (chunk.content.size if chunk and chunk.content else 0)
         return await offload(size, self._write, chunk)
 
-    def _write(self, chunk: Piece | None) -> Call:
+    def _write(self, chunk: AudioPart | None) -> Call:
         body, upload = self.filled(chunk)
         if self.rules.is_form and self.rules.upload == "multipart":
             return Call(self.path, *write_form(body, upload))
         return Call(self.path, write_body(body))
 
-    def filled(self, chunk: Piece | None = None) -> tuple[Json, Piece | None]:
+    def filled(self, chunk: AudioPart | None = None) -> tuple[Json, AudioPart | None]:
         """The body with its audio in place, and the file that goes beside it in a form."""
         pieces = self.audio.pieces
         if self.audio.long and chunk:
@@ -62,14 +62,14 @@ class Plan:
         parts = {slot: [self._part(piece) for piece in some] for slot, some in pieces.items()}
         return {**self.body, key: fill(self.body[key], parts)}, None
 
-    def _part(self, piece: Piece) -> Json:
+    def _part(self, piece: AudioPart) -> Json:
         assert self.rules.audio is not None
         chosen = self.target.upstream.settings.audio_format
         # A URL goes in the provider's own shape, which is the one known to take it.
         is_chosen = chosen and (piece.content or chosen == "audio_url")
         return audio_part(piece, str(chosen) if is_chosen else self.rules.audio.shape)
 
-    def _with_upload(self, piece: Piece) -> tuple[Json, Piece | None]:
+    def _with_upload(self, piece: AudioPart) -> tuple[Json, AudioPart | None]:
         if self.rules.upload == "json":
             return {
                 **self.body,

@@ -15,7 +15,7 @@ from earpiece.proxy.plan import PATHS, Plan
 from earpiece.proxy.routing import Target
 from earpiece.wire.body import as_dict
 from earpiece.wire.request import Request
-from earpiece.wire.shapes import Slot
+from earpiece.wire.request.shapes import Slot
 
 # With these, each chunk's answer is a thing of its own, and two of them do not make a third.
 _UNJOINABLE = ("tools", "functions", "structured_outputs", "regex", "ebnf", "grammar")

@@ -10,11 +10,11 @@ from earpiece.proxy.plan import Plan
 from earpiece.proxy.replies import Whole, ask, expected_choices, is_stream, read_whole
 from earpiece.upstream.http import Reply
 from earpiece.wire.body import dumps
-from earpiece.wire.joining import as_events
-from earpiece.wire.sse import DONE, write_event
-from earpiece.wire.streams import StreamReader
-from earpiece.wire.tally import Tally
-from earpiece.wire.transcripts import transcript_event
+from earpiece.wire.reply.joining import as_events
+from earpiece.wire.reply.sse import DONE, write_event
+from earpiece.wire.reply.stats import ReplyStats
+from earpiece.wire.reply.streams import StreamReader
+from earpiece.wire.reply.transcripts import transcript_event
 
 _GOODBYE_SECONDS = 0.05
 
@@ -26,9 +26,9 @@ async def relay(exchange: Exchange, plan: Plan, editor: Editor | None) -> Last:
     async def read(reply: Reply) -> Whole | tuple[Reply, StreamReader, bytes]:
         if not is_stream(reply):
             return await read_whole(exchange, plan, reply)
-        exchange.attempt.upstream_headers, exchange.attempt.tally = reply.headers, Tally()
+        exchange.attempt.upstream_headers, exchange.attempt.stats = reply.headers, ReplyStats()
         reader = StreamReader(
-            exchange.attempt.tally,
+            exchange.attempt.stats,
             choices=expected_choices(plan),
             hide_usage=plan.hides_usage,
             read_all=exchange.options.reference is not None,
@@ -50,7 +50,7 @@ async def relay(exchange: Exchange, plan: Plan, editor: Editor | None) -> Last:
 
 def _whole(exchange: Exchange, whole: Whole, editor: Editor | None) -> Last:
     is_edited = editor and editor.edit(whole.parsed)
-    exchange.attempt.tally.add(whole.parsed)
+    exchange.attempt.stats.add(whole.parsed)
     return Last(dumps(whole.parsed) if is_edited else whole.raw, whole.content_type)
 
 

@@ -10,13 +10,13 @@ from earpiece.errors import BadReply
 from earpiece.proxy.exchange import JSON, Exchange
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.http import Reply
-from earpiece.wire.assembly import Assembly
 from earpiece.wire.body import Json, dicts, dumps, loads
-from earpiece.wire.faults import raise_if_error
-from earpiece.wire.parts import Piece
-from earpiece.wire.streams import StreamReader
-from earpiece.wire.tally import Tally
-from earpiece.wire.transcripts import TEXT_FORMATS
+from earpiece.wire.reply.assembly import Assembly
+from earpiece.wire.reply.errors import raise_if_error
+from earpiece.wire.reply.stats import ReplyStats
+from earpiece.wire.reply.streams import StreamReader
+from earpiece.wire.reply.transcripts import TEXT_FORMATS
+from earpiece.wire.request.parts import AudioPart
 
 _MUST_HAVE = {
     "chat": "choices",
@@ -51,7 +51,7 @@ def expected_choices(plan: Plan) -> int | None:
     return count if is_counted and not plan.rules.is_form and isinstance(count, int) else None
 
 
-async def ask(exchange: Exchange, plan: Plan, chunk: Piece | None = None) -> Whole:
+async def ask(exchange: Exchange, plan: Plan, chunk: AudioPart | None = None) -> Whole:
     """The whole reply to a plan's request, or to one chunk of it."""
     return await plan.target.upstream.call(
         await plan.call(chunk), exchange, lambda reply: read_whole(exchange, plan, reply)
@@ -99,7 +99,7 @@ def _has(reply: Json, key: str | None) -> bool:
 
 async def _assemble(reply: Reply, choices: int | None) -> Json:
     assembly = Assembly()
-    reader = StreamReader(Tally(), choices=choices, edit=assembly.add)
+    reader = StreamReader(ReplyStats(), choices=choices, edit=assembly.add)
     while not reader.done:
         reader.feed(await reply.next_bytes())
     if reader.error:

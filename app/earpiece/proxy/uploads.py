@@ -6,9 +6,9 @@ from earpiece.errors import BadRequest
 from earpiece.providers.changes import Changes
 from earpiece.providers.model import Rules
 from earpiece.wire.body import Json, as_dict, dicts
+from earpiece.wire.messages import text_of
+from earpiece.wire.reply.transcripts import TEXT_FORMATS, TIMED_FORMATS
 from earpiece.wire.request import Request
-from earpiece.wire.tally import text_of
-from earpiece.wire.transcripts import TEXT_FORMATS, TIMED_FORMATS
 
 _STREAM_FIELDS = ("stream", "stream_include_usage", "stream_continuous_usage_stats")
 _CHAT_ONLY = ("messages", "stream", "stream_options", "extra_body")

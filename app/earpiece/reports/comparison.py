@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from earpiece.errors import BadRequest, did_you_mean
-from earpiece.reports import cautions
 from earpiece.reports.runs import Run
 from earpiece.reports.samples import Sampler, Samples
 from earpiece.reports.summary import find_model
+from earpiece.reports.warnings import PARTIAL, about_comparison
 from earpiece.stats.arrays import Floats
 from earpiece.stats.paired import paired, task_means
 
@@ -27,8 +27,8 @@ def comparison(
     _, in_a, in_b = np.intersect1d(tasks_a, tasks_b, assume_unique=True, return_indices=True)
     found = paired(means_a[in_a], means_b[in_b])
     present = sum(np.count_nonzero(~np.isnan(means)) for means in (means_a, means_b))
-    warnings = [cautions.PARTIAL] if run.partial or other_run.partial else []
-    warnings += cautions.about_comparison(found, int(present - 2 * found["tasks"]))
+    warnings = [PARTIAL] if run.partial or other_run.partial else []
+    warnings += about_comparison(found, int(present - 2 * found["tasks"]))
     sides = {"run": run.name, "model": a.model, "other_run": other_run.name, "other_model": b.model}
     return {**sides, "field": field, **found, "warnings": warnings}
 

@@ -4,8 +4,8 @@ from collections.abc import Generator, Hashable
 from dataclasses import dataclass, field
 
 from earpiece.errors import NotFound
-from earpiece.reports.cautions import PARTIAL
 from earpiece.reports.table import Table
+from earpiece.reports.warnings import PARTIAL
 from earpiece.store.reader import Cursor, Reader
 
 # What is kept of other runs beside the one in use.

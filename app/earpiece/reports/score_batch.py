@@ -11,11 +11,11 @@ import msgspec
 from earpiece.errors import BadRequest, GatewayError, Unavailable
 from earpiece.records import DEFAULT_RUN, Score, request_id_prefix
 from earpiece.reports.columns import digests
-from earpiece.reports.numerals import Numerals
 from earpiece.reports.runs import Runs
 from earpiece.reports.score_rows import RowReader, bad_row
 from earpiece.stats.arrays import find
-from earpiece.wire.rows import Row, iter_rows
+from earpiece.tables.numerals import Numerals
+from earpiece.tables.rows import Row, iter_rows
 
 # The gateway decodes one block at a time in its event loop, so a block must be quick.
 _BLOCK = 2000

@@ -6,9 +6,9 @@ from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.records import Score
-from earpiece.reports.numerals import AmbiguousNumber, Numerals
 from earpiece.reports.table import BUILT_IN_FIELDS
-from earpiece.wire.rows import Row
+from earpiece.tables.numerals import AmbiguousNumber, Numerals
+from earpiece.tables.rows import Row
 
 _LABELS = ("run", "model", "task", "repeat", "request_id")
 _MOST_REPEATS = 2**31

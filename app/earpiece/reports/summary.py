@@ -9,10 +9,11 @@ import numpy as np
 from msgspec.json import encode
 
 from earpiece.errors import NotFound, did_you_mean
-from earpiece.reports import cautions, metrics
+from earpiece.reports import metrics
 from earpiece.reports.runs import Run
 from earpiece.reports.samples import Sampler
 from earpiece.reports.table import Flag, Table
+from earpiece.reports.warnings import PARTIAL, about_model, about_run
 
 
 def find_model(run: Run, model: str, param: str) -> int:
@@ -32,10 +33,10 @@ def summary(run: Run, model: str | None, with_tasks: bool) -> Iterator[bytes]:
     head = {"run": run.name, "repeats_from": sampler.repeats_from, "partial": run.partial}
     del sampler
     requests = _request_counts(table, model)
-    warnings = [cautions.PARTIAL] if run.partial else []
+    warnings = [PARTIAL] if run.partial else []
     for samples in models:
-        warnings += cautions.about_model(samples, run_has_requests=len(table.requests) > 0)
-    warnings += cautions.about_run(table, requests["changes"])
+        warnings += about_model(samples, run_has_requests=len(table.requests) > 0)
+    warnings += about_run(table, requests["changes"])
     models = [samples for samples in models if len(samples)]
 
     yield encode({**head, "requests": requests})[:-1]

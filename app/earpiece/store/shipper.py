@@ -8,8 +8,8 @@ import logging
 import time
 
 from earpiece.errors import Unavailable
-from earpiece.store.chore import Chore, Every, often_enough_for
 from earpiece.store.journal import Journal, Lane
+from earpiece.store.periodic import Chore, Every, often_enough_for
 from earpiece.store.streams import Streams
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from earpiece.settings.model import Settings
 from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.journal import Journal, storable
 from earpiece.store.limits import LocalLimits, RedisLimits
-from earpiece.store.upkeep import Upkeep, sweep
+from earpiece.store.maintenance import Upkeep, sweep
 from earpiece.store.writer import Writer
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import msgspec
 
 from earpiece.records import FORMAT
 from earpiece.store.address import parse_address
+from earpiece.store.connection import Link
 from earpiece.store.journal import Batch, Lane
-from earpiece.store.link import Link
 
 _PREFIX = f"earpiece:v{FORMAT}"
 # On a Cluster this set is not on its runs' nodes, so no script can keep it exact. A name is added

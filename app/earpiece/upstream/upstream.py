@@ -17,7 +17,7 @@ from earpiece.upstream.queue import Queue
 from earpiece.upstream.replicas import Replica, Replicas
 from earpiece.upstream.retry import pause_before_retry
 from earpiece.wire.body import Buffer
-from earpiece.wire.faults import from_status
+from earpiece.wire.reply.errors import from_status
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Reads audio containers without decoding them: headers, and checks for damage."""

@@ -1,0 +1,30 @@
+"""What each format's walk gives, and the checks that they share."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from earpiece.audio import errors
+from earpiece.errors import BadAudio
+
+# Bytes before the first frame or after the last that may be anything: a part of a frame, a tag.
+SLACK = 4096
+
+
+class Framing(NamedTuple):
+    format: str | None  # None: left for FFmpeg to tell
+    links: list[memoryview]  # each is a file by itself, and they play one after another
+    regular: bool = True  # False: cut off, or framed in a way that some readers stumble on
+
+
+def damaged_at(at: int) -> BadAudio:
+    return errors.damaged(f"near byte {at:,}")
+
+
+def split_at(data: memoryview, borders: list[int]) -> list[memoryview]:
+    return [data[start:end] for start, end in pairwise(borders)]
+
+
+def check_tail(data: memoryview, at: int) -> None:
+    """The framing ends at `at`. What is left must be too little to be a part of the recording."""
+    if len(data) - at > SLACK:
+        raise damaged_at(at)

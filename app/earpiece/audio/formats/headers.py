@@ -1,0 +1,107 @@
+"""What a file's first bytes tell. Quick enough for the event loop, and never raises on them."""
+
+import re
+import struct
+from dataclasses import dataclass
+
+from earpiece.audio.formats import mpeg, riff
+from earpiece.errors import BadAudio
+
+Buffer = bytes | bytearray | memoryview
+
+RATE = 16000
+"""The sample rate of all converted audio."""
+SAMPLE_RATES = range(1000, 768_001)
+MAX_CHANNELS = 64
+
+_SIGNATURES = {
+    "wav": rb"(RIFF|RIFX|RF64|BW64)....WAVE",
+    "flac": rb"fLaC",
+    "ogg": rb"OggS",
+    "webm": rb"\x1a\x45\xdf\xa3",
+    "m4a": rb"....(ftyp(?!avif|heic|heix|mif1)|moov|mdat)",
+    "aiff": rb"FORM....AIF[FC]",
+    "caf": rb"caff",
+    "wma": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
+    "amr": rb"#!AMR",
+}
+_PATTERNS = {name: re.compile(pattern, re.DOTALL) for name, pattern in _SIGNATURES.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class AudioInfo:
+    format: str
+    seconds: float
+    sample_rate: int
+    channels: int
+    plain: bool = True
+    """A server that takes this format will read all of this file as it is."""
+    misstated: bool = False
+    """A WAV that is not plain only because its header misstates its length; see `repair_wav`."""
+
+
+def sniff(head: Buffer) -> str | None:
+    """The format that a file's first bytes show. An ID3 tag that fills `head` counts as MP3."""
+    view = memoryview(head)
+    tagged = bytes(view[:3]) == b"ID3"
+    start = mpeg.tag_size(view, 0) if tagged else 0
+    for name, pattern in _PATTERNS.items():
+        if pattern.match(view[start:]):
+            return name
+    if frame := mpeg.run_at(view, start):
+        return frame.format if frame.format != "mp2" else None
+    return "mp3" if tagged else None
+
+
+def read_wav(head: Buffer, size: int) -> AudioInfo | None:
+    """Describes a 16-bit PCM WAV of `size` bytes that has samples and a true header.
+
+    Stereo gets an answer only if `head` is the whole file, since its channels may cancel.
+    """
+    view = memoryview(head)
+    layout = riff.read_layout(view, size)
+    if layout is None or layout.bits != 16 or (layout.channels == 2 and len(view) < size):
+        return None
+    info = _describe(view, layout)
+    return info if info and info.plain else None
+
+
+def describe_wav(data: Buffer) -> AudioInfo | None:
+    """Describes a whole WAV of linear samples, whose length needs no decoding."""
+    view = memoryview(data)
+    layout = riff.read_layout(view, len(view))
+    return _describe(view, layout) if layout else None
+
+
+def _describe(data: memoryview, layout: riff.Layout) -> AudioInfo | None:
+    usual = layout.sample_rate in SAMPLE_RATES and layout.channels <= MAX_CHANNELS
+    if not (layout.linear and layout.length and usual) or layout.followed:
+        return None
+    seconds = layout.length / layout.frame_bytes / layout.sample_rate
+    cancelling = layout.channels == 2 and cancels(riff.some_pairs(data, layout))
+    usable = bytes(data[:4]) == b"RIFF" and not cancelling
+    plain, misstated = usable and not layout.misstated, usable and layout.misstated
+    return AudioInfo("wav", seconds, layout.sample_rate, layout.channels, plain, misstated)
+
+
+def cancels(pairs: list[tuple[float, float]]) -> bool:
+    """Whether a server that averages these left and right samples would lose 20 dB or more."""
+    together = sum((left + right) * (left + right) for left, right in pairs)
+    return together < 0.02 * sum(left * left + right * right for left, right in pairs)
+
+
+def wav_header(sample_count_bytes: int, sample_rate: int, channels: int = 1) -> bytes:
+    """The 44 bytes that make a WAV of that many bytes of 16-bit samples."""
+    frame_bytes = 2 * channels
+    fields = (riff.PCM, channels, sample_rate, sample_rate * frame_bytes, frame_bytes, 16)
+    return riff.header(struct.pack("<HHIIHH", *fields), sample_count_bytes)
+
+
+def repair_wav(data: Buffer) -> bytes:
+    """The same samples under a header that states their true length."""
+    view = memoryview(data)
+    layout = riff.read_layout(view, len(view))
+    if layout is None:
+        raise BadAudio("The WAV file's header is damaged. Export the recording again.")
+    samples = view[layout.start : layout.start + layout.length]
+    return b"".join((riff.header(layout.format_chunk, layout.length), samples))

@@ -1,0 +1,1 @@
+"""`earpiece check`: finds out whether each model is reachable and hears audio."""

@@ -1,0 +1,96 @@
+"""Sends single requests down the real pipeline from within the process, for `earpiece check`."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from earpiece.errors import GatewayError
+from earpiece.proxy.budget import Budget, Lease
+from earpiece.proxy.exchange import Exchange, Identity
+from earpiece.proxy.models import models_of
+from earpiece.proxy.pipeline import Pipeline
+from earpiece.settings import Settings
+from earpiece.store.store import Store
+from earpiece.telemetry.metrics import Metrics
+from earpiece.upstream.upstream import Upstream
+from earpiece.wire.body import Json, as_dict, dumps, loads
+from earpiece.wire.reply.errors import scrub
+
+_WAIT_SECONDS = 120
+
+
+class Outcome(NamedTuple):
+    status: int
+    body: Json
+    was_sent: bool  # False if the gateway refused it before any call
+
+
+class Probe:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self.router = pipeline, pipeline.router
+
+    async def send(self, route: str, body: Json) -> Outcome:
+        client = _Loopback(dumps(body))
+        exchange = _exchange(route, client)
+        await self._pipeline.handle(exchange, {})
+        return Outcome(client.status, as_dict(loads(client.reply)), exchange.tries > 0)
+
+    async def models(self, upstream: Upstream) -> Outcome:
+        try:
+            served = await models_of(upstream, _exchange("models", _Loopback(b"")))
+        except GatewayError as error:
+            scrub(error, upstream.address.secrets)
+            return Outcome(error.status, error.body(), True)
+        return Outcome(200, {"data": list(served.values())}, True)
+
+
+def _exchange(route: str, client: "_Loopback") -> Exchange:
+    return Exchange(route, {}, Identity(), client, Lease(Budget(0)))
+
+
+@asynccontextmanager
+async def open_probe(settings: Settings) -> AsyncIterator[Probe]:
+    """It keeps no record, waits for no start, and lets no fallback answer for a model."""
+    with TemporaryDirectory(prefix="earpiece-check-") as folder:
+        settings = settings.model_copy(
+            update={"data_dir": Path(folder), "redis_url": None}, deep=True
+        )
+        for model in settings.models.values():
+            model.fallbacks = []
+        store = Store(settings)
+        pipeline = Pipeline(settings, store, Metrics((), has_redis=False), None)
+        for upstream in pipeline.router.upstreams.values():
+            upstream.settings.startup_wait_seconds = 0
+            upstream.settings.retries = min(upstream.settings.retries, 1)
+            upstream.settings.timeout_seconds = min(
+                upstream.settings.timeout_seconds, _WAIT_SECONDS
+            )
+        await store.start()
+        try:
+            yield Probe(pipeline)
+        finally:
+            await pipeline.close()
+            await store.close()
+
+
+class _Loopback:
+    """A `Client` that is a pair of buffers."""
+
+    is_streaming = has_left = False
+
+    def __init__(self, request: bytes) -> None:
+        self._request, self.status, self.reply = request, 0, b""
+
+    async def read_body(self, lease: Lease) -> bytes:
+        return self._request
+
+    def stop_watching(self) -> None:
+        pass
+
+    async def start(self, status: int, headers: dict[str, str], length: int | None) -> None:
+        self.status = status
+
+    async def send(self, data: bytes, *, more: bool = True) -> None:
+        self.reply += data

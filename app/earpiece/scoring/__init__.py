@@ -1,0 +1,1 @@
+"""Scores a reply against its reference. No I/O happens here."""

@@ -1,0 +1,87 @@
+"""Keeps the journal's files small: checkpoints, erasing what was dropped, and retention."""
+
+import os
+import time
+from contextlib import suppress
+
+from earpiece.store.database import LOCK_WAIT_SECONDS
+from earpiece.store.journal import Journal
+from earpiece.store.periodic import Chore, Every, often_enough_for
+
+_LOG_BYTES = 16 << 20
+_CHECKPOINT_SECONDS = 30
+_ROWS_PER_SWEEP = 5000
+_GAP_SECONDS = 0.05
+
+
+class Upkeep(Chore):
+    def __init__(self, journal: Journal, retention_seconds: float | None) -> None:
+        super().__init__(journal)
+        self._retention = retention_seconds
+        self._expiry = often_enough_for(retention_seconds or 0)
+        self._checkpoint = Every(_CHECKPOINT_SECONDS)
+        self._stuck_bytes = 0
+
+    def step(self) -> None:
+        size = _log_bytes(self.journal)
+        # If a reader kept the log from being emptied, writers are not held up again at once.
+        self._stuck_bytes = min(self._stuck_bytes, size)
+        if size > self._stuck_bytes + _LOG_BYTES or (self._checkpoint.due() and size):
+            checkpoint(self.journal)
+            self._stuck_bytes = _log_bytes(self.journal)
+        if self._retention and self._expiry.due():
+            self.journal.expire(time.time() - self._retention)
+        sweep(self.journal, 0.5)
+
+
+def _log_bytes(journal: Journal) -> int:
+    with suppress(FileNotFoundError):
+        return os.stat(f"{journal.path}-wal").st_size
+    return 0
+
+
+def checkpoint(journal: Journal) -> None:
+    """Moves the write-ahead log into the main file. Writers wait meanwhile, so it is kept short."""
+    # The slow part is syncing the log, and that needs no lock.
+    with suppress(FileNotFoundError), open(f"{journal.path}-wal", "rb+") as log:
+        os.fsync(log.fileno())
+    journal.sql.execute("PRAGMA busy_timeout = 100")
+    try:
+        journal.sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    finally:
+        journal.sql.execute(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000:.0f}")
+
+
+def sweep(journal: Journal, seconds: float) -> None:
+    """Erases dropped entries for about that long, and gives their space back to the disk."""
+    if not _has_garbage(journal):
+        return
+    deadline = time.monotonic() + seconds
+    while _has_garbage(journal) and time.monotonic() < deadline:
+        _erase_some(journal)
+        time.sleep(_GAP_SECONDS)
+    checkpoint(journal)
+
+
+def _has_garbage(journal: Journal) -> bool:
+    query = "SELECT EXISTS (SELECT * FROM garbage WHERE due < ?)"
+    return bool(journal.sql.execute(query, (time.time() + _GAP_SECONDS,)).fetchone()[0])
+
+
+def _erase_some(journal: Journal) -> None:
+    room = _ROWS_PER_SWEEP
+    with journal.writing() as sql:
+        query = "SELECT low, high FROM garbage WHERE due < ? LIMIT 10"
+        if not (ranges := sql.execute(query, (time.time(),)).fetchall()):
+            return
+        for low, high in ranges:
+            end = min(high, low + room - 1)
+            sql.execute("DELETE FROM entries WHERE id BETWEEN ? AND ?", (low, end))
+            sql.execute("DELETE FROM garbage WHERE low = ?", (low,))
+            if end < high:
+                sql.execute("INSERT INTO garbage VALUES (?, ?, 0)", (end + 1, high))
+            room -= end + 1 - low
+        # Every worker sweeps. This keeps the others out of the gap that is meant for writers.
+        sql.execute("UPDATE garbage SET due = max(due, ?)", (time.time() + _GAP_SECONDS,))
+    # execute() would stop after the first page.
+    journal.sql.executescript("PRAGMA incremental_vacuum")

@@ -1,0 +1,1 @@
+"""Reads the tables that users write: CSV, TSV, JSON and JSON Lines."""

@@ -1,0 +1,1 @@
+"""Replies from upstreams: their errors, their streams, and how several are joined."""

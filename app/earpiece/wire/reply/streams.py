@@ -1,0 +1,107 @@
+"""Reads a stream as it passes: what to forward, what to note, and whether it ended well."""
+
+import re
+from collections.abc import Callable
+
+from earpiece.errors import BadReply, GatewayError, UpstreamError
+from earpiece.wire.body import Json, loads
+from earpiece.wire.reply.errors import raise_if_error
+from earpiece.wire.reply.sse import Framer, field_of, split_events, write_event
+from earpiece.wire.reply.stats import ReplyStats
+
+# What an event must hold to be worth parsing. A match inside the model's text only costs time.
+_NOTABLE = re.compile(rb'"(?:usage":\s*\{|finish_reason":\s*"|error"|type":\s*"(?:resp|trans))')
+_LAST_TYPES = (
+    "response.completed",
+    "response.incomplete",
+    "transcript.text.done",
+    "transcription.done",
+)
+
+Edit = Callable[[Json], bool]  # changes an event in place, and says whether it did
+
+
+class StreamReader:
+    """Holds back the closing event, so that the record can be written before it leaves."""
+
+    def __init__(
+        self,
+        stats: ReplyStats,
+        *,
+        choices: int | None = None,
+        hide_usage: bool = False,
+        read_all: bool = False,
+        edit: Edit | None = None,
+    ) -> None:
+        """With `choices`, a stream that lacks `[DONE]` is whole once that many have finished."""
+        self.started = False  # an event with data, and not only a comment, has come
+        self.done = False
+        self.closing = b""
+        self.error: GatewayError | None = None
+        self._stats, self._choices, self._hide_usage = stats, choices, hide_usage
+        self._edit, self._read_all = edit, read_all or edit is not None
+        self._framer = Framer()
+
+    def feed(self, data: bytes) -> bytes:
+        """What to forward now; empty `data` is the end. Look at `error` and `done` afterwards."""
+        if not data:
+            return self._end()
+        block = self._framer.feed(data)
+        may_skip = self._stats.has_output and not (self._read_all or self.closing)
+        if may_skip and not (b"[DONE]" in block or b"event:" in block or _NOTABLE.search(block)):
+            return block
+        return b"".join([self._read(event) for event in split_events(block)])
+
+    def _end(self) -> bytes:
+        """What is left to forward when the upstream closes. Sets `error` if that was too soon."""
+        rest = self._framer.rest()
+        is_whole = field_of(rest) == b"[DONE]" or loads(field_of(rest)) is not None
+        forward = self._read(rest.rstrip() + b"\n\n") if is_whole else b""
+        finished = self._choices is not None and self._stats.finishes >= self._choices
+        if not (self.error or self.closing or finished):
+            self.error = BadReply(
+                "The upstream's stream ended before its answer did.", code="stream_broken"
+            )
+        self.done = True
+        return forward
+
+    def _read(self, event: bytes) -> bytes:
+        if self.done:
+            return b""
+        data = field_of(event)
+        if self.closing or data == b"[DONE]":
+            self.closing += event
+            self.done = data == b"[DONE]"
+            return b""
+        try:
+            forward = self._read_data(event, data) if data else event
+        except GatewayError as error:
+            self.error, self.done = error, True
+            return b""
+        self.started = self.started or bool(data)
+        return forward
+
+    def _read_data(self, event: bytes, data: bytes) -> bytes:
+        parsed, name = loads(data), field_of(event, b"event")
+        raise_if_error(parsed)
+        if name == b"error":
+            raise UpstreamError(data.decode(errors="replace"))
+        if not isinstance(parsed, dict):
+            return event
+        if self._edit and self._edit(parsed):
+            event = write_event(parsed, name)
+        self._stats.add(parsed)
+        if parsed.get("type") in _LAST_TYPES:
+            self.closing = event
+            return b""
+        if self._hide_usage and parsed.get("usage") and not parsed.get("choices"):
+            return b""
+        return event
+
+
+def error_event(error: GatewayError, route: str) -> bytes:
+    """Ends a stream that broke. The Responses API names its events, and reads errors flat."""
+    body = error.body()
+    if route == "responses":
+        return write_event({**body["error"], "type": "error", **body}, b"error")
+    return write_event(body)

@@ -1,0 +1,93 @@
+"""Any mix of requests and scores gives the samples that a plain reading of the rules gives."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from earpiece.errors import BadRequest
+from earpiece.records import Score, encode_entry
+from earpiece.reports.comparison import comparison
+from earpiece.reports.runs import Run
+from earpiece.reports.summary import summary
+from tests.reports.desk import request, strict_json
+
+models, tasks, small = st.sampled_from("ab"), st.sampled_from("xyz"), st.integers(0, 2)
+
+
+@st.composite
+def runs(draw):
+    seeds, repeats = (draw(st.sampled_from([st.none(), small, st.none() | small])) for _ in "ab")
+    made = st.builds(
+        request,
+        tasks | st.none(),
+        model=models,
+        outcome=st.sampled_from(["ok", "ok", "failed", "hung_up"]),
+        seed=seeds,
+        repeat=repeats,
+        latency_s=st.none() | small,
+        audio_seconds=st.none() | small,
+    )
+    records = draw(st.lists(made, max_size=12))
+    labels = st.fixed_dictionaries({"model": models, "task": tasks, "repeat": small})
+    ids = st.sampled_from([{"request_id": id_} for id_ in ["?", *(r.request_id for r in records)]])
+    values = st.dictionaries(st.sampled_from(["reward", "style"]), small, min_size=1)
+    rows = draw(st.lists(st.tuples(labels | ids, values), max_size=8))
+    return records, [Score(run="r", time=n, scores=v, **to) for n, (to, v) in enumerate(rows)]
+
+
+def repeats_by_id(records, rule):
+    found, answers = {}, Counter()
+    for record in records:
+        if rule == "label":
+            found[record.request_id] = record.repeat or 0
+        elif rule == "seed":
+            seeds = sorted({other.seed for other in records if other.model == record.model})
+            found[record.request_id] = seeds.index(record.seed)
+        elif record.outcome == "ok":
+            found[record.request_id] = answers[record.model, record.task]
+            answers[record.model, record.task] += 1
+    return found
+
+
+def expected_samples(records, scores, rule):
+    records = [record for record in records if record.task]
+    repeats, samples = repeats_by_id(records, rule), defaultdict(dict)
+    keys = {r.request_id: (r.model, r.task, repeats.get(r.request_id)) for r in records}
+    for record in records:
+        if record.outcome == "ok":
+            samples[keys[record.request_id]] = {"latency_s": record.latency_s}
+    for score in scores:
+        key = keys.get(score.request_id, (score.model, score.task, score.repeat))
+        if key[2] is not None:
+            samples[key].update(score.scores)
+    return samples
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(max_examples=200)
+@given(runs())
+def test_each_tasks_samples(entries):
+    records, scores = entries
+    run = Run("r")
+    run.table.add([encode_entry(entry) for entry in reversed(records + scores)])
+    stats = strict_json(b"".join(summary(run, None, with_tasks=True)))
+    by_task = defaultdict(list)
+    for key, fields in expected_samples(records, scores, stats["repeats_from"]).items():
+        by_task[key[:2]].append(fields)
+    found = {(e["agent_ref"]["name"], e["task"]): e for e in stats["group_level_metrics"]}
+    assert list(found) == sorted(by_task)
+    for key, samples in by_task.items():
+        assert found[key]["num_rollouts"] == len(samples)
+        for field in ("latency_s", "reward", "style"):
+            values = [sample[field] for sample in samples if sample.get(field) is not None]
+            mean = sum(values) / len(values) if values else None
+            assert found[key].get(f"mean/{field}") == mean
+    if len(run.table.models) == 2:
+        with suppress(BadRequest):
+            shared = [
+                t for t in "xyz" if all("mean/latency_s" in found.get((m, t), ()) for m in "ab")
+            ]
+            assert comparison(run, "a", run, "b", "latency_s")["tasks"] == len(shared)
