@@ -1,0 +1,1 @@
+"""Child processes that work for the gateway, and the messages that go over their pipes."""
