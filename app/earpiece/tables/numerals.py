@@ -1,4 +1,4 @@
-"""Scores as spreadsheets write them: as text, with a decimal comma, or as true and false."""
+"""Numbers as spreadsheets write them: as text, with a decimal comma, or as true and false."""
 
 import math
 import re
@@ -11,35 +11,45 @@ _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class AmbiguousNumber(Exception):
-    """The text is the cause and the fix."""
+    """A number whose point or comma may separate thousands. The message gives the fix."""
+
+
+def parse_number(text: str) -> float:
+    """Reads a decimal point or comma. Returns NaN for text that is not a number."""
+    text = _plain(text)
+    if "," in text and _MAYBE_THOUSANDS.fullmatch(text):
+        whole, fraction = text.replace(",", ""), text.replace(",", ".")
+        raise AmbiguousNumber(f"{text} can be read in two ways. Write {whole} or {fraction}.")
+    with suppress(ValueError):
+        return math.nan if "_" in text else float(text.replace(",", "."))  # 1_0 is not 10
+    return math.nan
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().lower().replace("\u2212", "-")
 
 
 class Numerals:
-    """Reads one file's numbers. Whether 1.234 is in doubt depends on the others."""
+    """The number reader for one file. 1.234 is ambiguous if the file also has a decimal comma."""
 
     def __init__(self) -> None:
         self._decimal_comma: str | None = None
         self._doubtful_point: str | None = None
 
     def read(self, value: Any) -> float | None:
-        """None for anything but a finite number."""
+        """Returns None for anything but a finite number."""
         with suppress(ValueError, TypeError, OverflowError):
-            number = self._parse(value) if isinstance(value, str) else float(value)
+            number = self._parse(_plain(value)) if isinstance(value, str) else float(value)
             if math.isfinite(number):
                 return number
         return None
 
     def _parse(self, text: str) -> float:
-        text = unicodedata.normalize("NFKC", text).strip().lower().replace("\u2212", "-")
-        if text in _TRUTH or "_" in text:  # Python would read 1_0 as 10
+        if math.isnan(number := parse_number(text)):
             return _TRUTH.get(text, math.nan)
-        number, doubtful = float(text.replace(",", ".")), _MAYBE_THOUSANDS.fullmatch(text)
-        if "," in text and doubtful:
-            whole, fraction = text.replace(",", ""), text.replace(",", ".")
-            raise AmbiguousNumber(f"{text} can be read in two ways. Write {whole} or {fraction}.")
         if "," in text:
             self._decimal_comma = text[:20]
-        elif doubtful:
+        elif _MAYBE_THOUSANDS.fullmatch(text):
             self._doubtful_point = text
         if self._decimal_comma and self._doubtful_point:
             raise AmbiguousNumber(
