@@ -2,10 +2,10 @@
 
 import hashlib
 import hmac
-import ipaddress
 from collections.abc import Mapping
 
 from earpiece.errors import Forbidden, Unauthorized
+from earpiece.providers.urls import is_loopback
 from earpiece.proxy.exchange import Identity
 from earpiece.settings import ApiKey, Settings, require_variable
 
@@ -45,13 +45,6 @@ class Access:
                 "A browser must call this gateway by localhost or 127.0.0.1. To use another name, "
                 "set api_keys, or add the name's origin to cors_origins."
             )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
 
 
 def _without_port(host: str) -> str:

@@ -15,9 +15,9 @@ from typing import Any
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from earpiece.api.access import is_loopback
 from earpiece.api.protocol import GuardedProtocol
 from earpiece.errors import UsageError
+from earpiece.providers.urls import is_loopback
 from earpiece.server import create_app
 from earpiece.settings import Settings, load_settings
 from earpiece.store.store import Store, open_streams

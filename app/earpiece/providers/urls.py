@@ -36,7 +36,9 @@ def matches(host: str, patterns: Iterable[str]) -> bool:
 
 
 def is_loopback(host: str) -> bool:
-    return address.is_loopback if (address := _address(host)) else host == "localhost"
+    if address := _address(host.strip("[]")):
+        return address.is_loopback
+    return host == "localhost" or host.endswith(".localhost")
 
 
 def is_local(host: str) -> bool:

@@ -1,9 +1,11 @@
 """Every setting, with its default. The docstrings become the settings reference."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -34,6 +36,7 @@ def _as_list(value: Any) -> Any:
 
 _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Names = Annotated[list[str], BeforeValidator(_as_list)]
+Folder = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]
 
 
 class Section(BaseModel):
@@ -185,13 +188,13 @@ class Settings(AudioPolicy):
     cors_origins: Names = []
     """Other sites whose pages may call the gateway, such as `https://lab.example`."""
 
-    audio_root: Path | None = None
+    audio_root: Folder | None = None
     """The only folder that paths may name. Unset: paths are refused."""
     audio_hosts: Names = []
     """The only hosts that audio is fetched from: `host`, `host:port` or `*.domain`."""
     audio_fetch_seconds: PositiveFloat = 60
     """The longest that one fetch may take, redirects included."""
-    audio_output_dir: Path | None = None
+    audio_output_dir: Folder | None = None
     """Where to save audio that models return. Unset: it stays in the reply."""
     decode_workers: PositiveInt = 4
     """The most processes that decode at one moment."""
@@ -213,7 +216,7 @@ class Settings(AudioPolicy):
     body_timeout_seconds: PositiveFloat = 30
     """The longest wait for a request's headers, or for the next 64 KiB of its body."""
 
-    data_dir: Path = Path(".earpiece")
+    data_dir: Folder = Path(".earpiece")
     """Where the SQLite journal is kept."""
     redis_url: SecretStr | None = None
     """Store records in this Redis; see [Records](records.md)."""
