@@ -17,14 +17,14 @@ from earpiece.cli.support.report import add_format_argument, print_report
 from earpiece.cli.support.sources import STORE_FLAGS, add_source_arguments, named_gateway
 from earpiece.cli.support.summary import summary_report
 from earpiece.errors import UsageError
+from earpiece.evaluation.datasets.manifest import read_manifest
 from earpiece.evaluation.gateway import GatewayClient, Refused
-from earpiece.evaluation.manifest import DEFAULT_PROMPT, read_manifest
-from earpiece.evaluation.plan import Plan
+from earpiece.evaluation.plan import RunPlan
 from earpiece.evaluation.replies import Replies, open_replies
 from earpiece.evaluation.resume import reconcile
 from earpiece.evaluation.runner import Runner
 from earpiece.evaluation.sender import http_sender
-from earpiece.evaluation.tasks import Method
+from earpiece.evaluation.tasks import DEFAULT_PROMPT, Method
 from earpiece.settings import LongAudio, load_settings
 
 SERVE_FLAGS = (*STORE_FLAGS, "upstream", "provider")
@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if runner.failures else 0
 
 
-def _plan(arguments: argparse.Namespace) -> Plan:
+def _plan(arguments: argparse.Namespace) -> RunPlan:
     method: Method | None = arguments.score
     if arguments.judge and not method:
         method = "judge"
@@ -94,7 +94,7 @@ def _plan(arguments: argparse.Namespace) -> Plan:
         parameters["earpiece"] = {**options, "long_audio": arguments.long_audio}
     name = (arguments.run or "").strip() or arguments.manifest.stem
     models = list(dict.fromkeys(arguments.model))
-    return Plan(name, manifest.tasks, models, arguments.repeats, arguments.judge, parameters)
+    return RunPlan(name, manifest.tasks, models, arguments.repeats, arguments.judge, parameters)
 
 
 @contextmanager
@@ -114,7 +114,7 @@ def _gateway(arguments: argparse.Namespace) -> Iterator[GatewayClient]:
         yield GatewayClient(child.url, key)
 
 
-def _prepare(plan: Plan, replies: Replies, gateway: GatewayClient) -> Runner:
+def _prepare(plan: RunPlan, replies: Replies, gateway: GatewayClient) -> Runner:
     if lost := reconcile(plan.run, replies, gateway):
         terminal.warn(f"Saved replies that the gateway has no record of are asked again: {lost:,}.")
     runner = Runner(plan, replies, gateway)
@@ -125,7 +125,7 @@ def _prepare(plan: Plan, replies: Replies, gateway: GatewayClient) -> Runner:
     return runner
 
 
-def _print_summary(plan: Plan, replies: Replies, gateway: GatewayClient, form: str) -> None:
+def _print_summary(plan: RunPlan, replies: Replies, gateway: GatewayClient, form: str) -> None:
     stats = gateway.stats(plan.run)
     questions = {task.name for task in plan.tasks if task.method == "exact"}
     asked = (saved for saved in replies.saved.values() if saved.task in questions)
@@ -139,7 +139,7 @@ def _print_summary(plan: Plan, replies: Replies, gateway: GatewayClient, form: s
     print_report(replace(report, remarks=remarks), form)
 
 
-def _comparisons(plan: Plan, gateway: GatewayClient) -> Iterator[str]:
+def _comparisons(plan: RunPlan, gateway: GatewayClient) -> Iterator[str]:
     """The first model against each of the others."""
     methods = {task.method for task in plan.tasks}
     for field in (field for method, field in SCORED_FIELD.items() if method in methods):

@@ -1,14 +1,16 @@
-"""What a way of sending must return, and how a chat reply is read."""
+"""The contract between the runner and a sender, and how a chat reply is read."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from earpiece.wire.messages import text_of
+
 Body = dict[str, Any]
 
 
 class Failed(Exception):
-    """One sample failed. With `outage`, the cause is not the task's, so the next will fail too."""
+    """One sample failed. `outage` means that the model is down, so others will fail too."""
 
     def __init__(self, message: str, *, outage: bool = False) -> None:
         super().__init__(message)
@@ -17,6 +19,8 @@ class Failed(Exception):
 
 @dataclass(frozen=True)
 class Answer:
+    """A model's reply to one request."""
+
     request_id: str
     text: str
     changes: list[str]
@@ -26,22 +30,16 @@ class Answer:
     def read(cls, reply: Any, headers: Mapping[str, str]) -> Self:
         try:
             request_id = headers["x-earpiece-request-id"]
-            text = _text(reply["choices"][0]["message"])
+            message = reply["choices"][0]["message"]
+            text = text_of(message.get("content")) or (message.get("audio") or {}).get("transcript")
         except (LookupError, TypeError, AttributeError):
             raise Failed("The reply is not a chat completion from an Earpiece gateway.") from None
         changes = [c.strip() for c in headers.get("x-earpiece-changes", "").split(",") if c]
-        return cls(request_id, text, changes, _without_audio(reply))
+        return cls(request_id, str(text or ""), changes, _without_audio(reply))
 
 
 Send = Callable[[Body], Awaitable[Answer]]
 """Sends a chat request through a gateway. Raises `Failed`."""
-
-
-def _text(message: Body) -> str:
-    content = message.get("content")
-    if isinstance(content, list):
-        content = "".join(part.get("text") or "" for part in content)
-    return str(content or (message.get("audio") or {}).get("transcript") or "")
 
 
 def _without_audio(value: Any, key: str = "") -> Any:

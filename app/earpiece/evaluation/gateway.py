@@ -8,13 +8,13 @@ from typing import Any
 import httpx
 
 from earpiece.errors import UsageError
+from earpiece.providers.urls import is_loopback
 
 SCORES_PER_POST = 5000
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Refused(UsageError):
-    """The gateway's own answer to a question that it cannot answer."""
+    """The gateway answered with an error status."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -22,6 +22,8 @@ class Refused(UsageError):
 
 
 class GatewayClient:
+    """Reads a running gateway's reports, and posts scores to it."""
+
     def __init__(self, url: str, key: str | None = None) -> None:
         self.url = _root(url)
         self.key = key.strip() if key else None
@@ -30,10 +32,10 @@ class GatewayClient:
         self.options: dict[str, Any] = {
             "base_url": self.url,
             "headers": {"authorization": f"Bearer {self.key}"} if self.key else {},
-            # The gateway times its upstreams out, and knows how long they may take.
+            # No read timeout: the gateway applies its own to the upstream.
             "timeout": httpx.Timeout(None, connect=30),
             "verify": httpx.create_ssl_context(),  # slow to make, so all clients share one
-            "trust_env": self.url.host not in LOOPBACK,  # no proxy stands before this machine
+            "trust_env": not is_loopback(self.url.host),  # HTTP_PROXY is for other machines
         }
 
     @property
@@ -51,7 +53,7 @@ class GatewayClient:
         return [entry["run"] for entry in self._json("GET", "/runs")["runs"]]
 
     def records(self, run: str) -> tuple[bool, Iterator[dict[str, Any]]]:
-        """Whether the view is partial, as while Redis is down, and the records."""
+        """Returns whether some records are missing (Redis is down), and the records."""
         lines = self._lines(run)
         return next(lines), lines
 

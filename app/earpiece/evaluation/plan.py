@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from earpiece.evaluation.answers import Body
-from earpiece.evaluation.inline import with_audio
-from earpiece.evaluation.manifest import fingerprint
+from earpiece.evaluation.clips import with_audio
+from earpiece.evaluation.datasets.manifest import fingerprint
+from earpiece.evaluation.judge import judge_messages
 from earpiece.evaluation.replies import Key
-from earpiece.evaluation.scoring import judge_messages
 from earpiece.evaluation.tasks import Task
 
 
 def judge_run(run: str) -> str:
-    """A run of their own keeps the judge's requests out of the models' figures."""
+    """Names the run that holds the judge's requests, apart from the models' figures."""
     return f"{run}-judge"
 
 
@@ -28,7 +28,9 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
+    """A run's tasks, models, repeats and request parameters."""
+
     run: str
     tasks: list[Task]
     models: list[str]
@@ -72,3 +74,6 @@ class Plan:
             "temperature": 0,
             "earpiece": {"run": judge_run(self.run), "task": task, "repeat": sample.repeat},
         }
+
+
+Plan = RunPlan

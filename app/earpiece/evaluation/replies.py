@@ -1,4 +1,4 @@
-"""A run's saved replies: what its user reads afterwards, and what a resumed run skips."""
+"""Saves a run's replies, for the user to read and for a resumed run to skip."""
 
 import fcntl
 import json
@@ -40,7 +40,7 @@ class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class Replies:
-    """Lines are only appended while a run goes on, and a sample's last line counts."""
+    """A run's replies.jsonl. Lines are appended during the run; a sample's last line counts."""
 
     def __init__(self, folder: Path, log: IO[bytes], plan: Mapping[str, Any]) -> None:
         self.path, self._log, self._plan = folder / REPLIES_FILE, log, plan
@@ -72,7 +72,7 @@ class Replies:
     def add(self, saved: Saved) -> None:
         rest = _encode(saved)
         try:
-            while rest:  # a disk that fills up takes a part, and refuses only the next write
+            while rest:  # on a full disk, a write stores part of the line before one fails
                 rest = rest[self._log.write(rest) :]
         except OSError as error:
             raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None

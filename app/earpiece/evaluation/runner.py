@@ -4,31 +4,33 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from earpiece.errors import BadAudio, UsageError
 from earpiece.evaluation.answers import Answer, Body, Failed, Send
 from earpiece.evaluation.gateway import GatewayClient
-from earpiece.evaluation.plan import Plan, Sample
+from earpiece.evaluation.judge import read_verdict
+from earpiece.evaluation.plan import RunPlan, Sample
 from earpiece.evaluation.replies import Replies, Saved
-from earpiece.evaluation.scoring import exact_match, read_verdict
+from earpiece.scoring.exact import exact_match
 
 GIVE_UP_AFTER = 10
 GRACE_SECONDS = 10
 SCORES_EVERY_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     sample: Sample
     cause: str
 
 
 class Runner:
+    """Works through a plan's samples, several at a time."""
+
     def __init__(
-        self, plan: Plan, replies: Replies, gateway: GatewayClient, grace: float = GRACE_SECONDS
+        self, plan: RunPlan, replies: Replies, gateway: GatewayClient, grace: float = GRACE_SECONDS
     ) -> None:
         self.plan, self._replies, self._gateway, self._grace = plan, replies, gateway, grace
         self.waiting = deque(sample for sample in plan.samples() if not self._finished(sample))
@@ -66,7 +68,7 @@ class Runner:
             )
             for worker in ended:
                 worker.result()
-            with suppress(UsageError):  # they are kept, and the last try reports its fault
+            with suppress(UsageError):  # unposted scores are kept; the final post reports an error
                 await self._post_scores()
 
     async def _work(self, send: Send, on_change: Callable[[], None]) -> None:

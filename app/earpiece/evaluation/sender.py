@@ -17,7 +17,7 @@ LONGEST_WAIT_SECONDS = 60
 
 @asynccontextmanager
 async def http_sender(gateway: GatewayClient) -> AsyncIterator[Send]:
-    """httpx's pool scans all its connections at each request, so each gets a client to itself."""
+    """Uses one client per request in flight, because httpx's pool is slow when it is large."""
     idle: list[httpx.AsyncClient] = []
 
     async def send(body: Body) -> Answer:
@@ -36,7 +36,7 @@ async def http_sender(gateway: GatewayClient) -> AsyncIterator[Send]:
 
 
 async def _post(client: httpx.AsyncClient, content: bytes) -> httpx.Response:
-    """Tries again for a lost connection and a busy gateway. It retries upstreams' faults itself."""
+    """Retries a lost connection and a busy gateway. The gateway retries upstream errors."""
     faults = tries = 0
     while True:
         headers = {"content-type": "application/json", "x-stainless-retry-count": str(tries)}

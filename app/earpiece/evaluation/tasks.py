@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from earpiece.wire.messages import text_of
+
+DEFAULT_PROMPT = "Transcribe the audio. Reply with the transcript only."
+
 Method = Literal["wer", "exact", "judge", "none"]
 Message = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class AudioFile:
-    """Stands among a message's content parts until the request is sent."""
+    """A clip on disk. It stands among a message's parts, and is read when the request is sent."""
 
     name: str  # as the manifest has it
     path: Path
@@ -21,12 +25,19 @@ class AudioFile:
 
 @dataclass(frozen=True)
 class Task:
+    """One row of a data set: what to ask, and how to score the reply."""
+
     name: str
-    place: str
+    place: str  # where the row is, such as "line 3"
     messages: list[Message]
     expected: tuple[str, ...]  # the right answers
     method: Method
     task_type: str | None = None
+    has_audio: bool = True
+
+    @property
+    def question(self) -> str:
+        return "\n".join(filter(None, (text_of(m.get("content")) for m in self.messages)))
 
 
 def parts_of(messages: list[Message]) -> Iterator[Any]:
@@ -40,8 +51,3 @@ def parts_of(messages: list[Message]) -> Iterator[Any]:
 
 def files_of(messages: list[Message]) -> list[AudioFile]:
     return [part for part in parts_of(messages) if isinstance(part, AudioFile)]
-
-
-def text_of(messages: list[Message]) -> str:
-    texts = (part.get("text") for part in parts_of(messages) if isinstance(part, dict))
-    return "\n".join(text for text in texts if isinstance(text, str))

@@ -1,12 +1,10 @@
-"""Scores a reply by exact match or by a judge's verdict. The gateway counts word errors."""
+"""Asks a model to judge a reply, and reads its verdict."""
 
 import json
 import re
-import unicodedata
-from decimal import Decimal
 
 from earpiece.evaluation.answers import Failed
-from earpiece.evaluation.tasks import Message, Task, text_of
+from earpiece.evaluation.tasks import Message, Task
 
 JUDGE_INSTRUCTIONS = (
     "You grade a model's answer. The next message is a JSON object with the question (its audio "
@@ -15,25 +13,12 @@ JUDGE_INSTRUCTIONS = (
     "whatever its wording. End your reply with the line 'VERDICT: correct' or 'VERDICT: incorrect'."
 )
 
-_WRAPPING = re.compile(r"""^[\s"'“”‘’`*]+|[\s"'“”‘’`*.!?。]+$""")
-_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+)")
 _VERDICT = re.compile(r"\bverdict\W*(correct|incorrect)\b", re.IGNORECASE)
 _BARE_VERDICT = re.compile(r"\W*(correct|incorrect|yes|no)\W*", re.IGNORECASE)
 
 
-def exact_match(reply: str, expected: tuple[str, ...]) -> bool:
-    return _plain(reply) in map(_plain, expected)
-
-
-def _plain(text: str) -> str | Decimal:
-    """Less case, spacing, quotes and a final stop. Signs stay: -5 is not 5, nor is C++ C."""
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    text = _WRAPPING.sub("", text) or text
-    return Decimal(text) if _NUMBER.fullmatch(text) else text
-
-
 def judge_messages(task: Task, reply: str) -> list[Message]:
-    case = {"question": text_of(task.messages), "accepted": task.expected, "answer": reply}
+    case = {"question": task.question, "accepted": task.expected, "answer": reply}
     return [
         {"role": "system", "content": JUDGE_INSTRUCTIONS},
         {"role": "user", "content": json.dumps(case, ensure_ascii=False, indent=1)},

@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from earpiece.errors import BadAudio, UsageError
-from earpiece.evaluation.inline import with_audio
-from earpiece.evaluation.manifest import DEFAULT_PROMPT, fingerprint, read_manifest
-from earpiece.evaluation.tasks import files_of, text_of
+from earpiece.evaluation.clips import with_audio
+from earpiece.evaluation.datasets.manifest import fingerprint, read_manifest
+from earpiece.evaluation.tasks import DEFAULT_PROMPT, files_of
 from tests.support.audio import samples, speechlike
 
 A, B = speechlike(3, seed=1), speechlike(2, seed=2)
@@ -43,7 +43,7 @@ def sent_audio(task):
 def test_a_nemo_row_sends_its_segment_with_the_default_prompt(read):
     task = read(ROWS).tasks[0]
     assert (task.method, task.expected) == ("wer", ("Café, then tea",))
-    assert text_of(task.messages) == DEFAULT_PROMPT
+    assert task.question == DEFAULT_PROMPT
     assert np.array_equal(samples(sent_audio(task)[0]), samples(A)[8000:28000])
 
 
@@ -140,7 +140,7 @@ def test_rows_that_repeat_an_id_are_kept_apart_with_a_warning(read):
         ({"text": ["a", "b"]}, "one reference"),
         ({"offset": "soon"}, "'offset' is 'soon'"),
         ({"offset": -1}, "Give seconds"),
-        ({"offset": "1,500"}, "1.500 or 1500"),
+        ({"offset": "1,500"}, "1500 or 1.500"),
         ({"messages": "Hello"}, "must be a JSON list"),
     ],
 )

@@ -1,0 +1,1 @@
+"""Reads a data set into tasks."""
