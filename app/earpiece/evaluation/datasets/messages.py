@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from earpiece.audio.formats.headers import sniff
 from earpiece.errors import UsageError
 from earpiece.evaluation.tasks import AudioFile, Message, parts_of
-from earpiece.tables.numerals import Numerals
+from earpiece.tables.numerals import parse_number
 from earpiece.wire.body import as_dict, dicts
 from earpiece.wire.request.parts import fill
 from earpiece.wire.request.shapes import Slot, find_audio
@@ -110,7 +110,6 @@ def _file(name: str, folder: Path, times: Mapping[str, Any]) -> AudioFile:
 def _seconds(fields: Mapping[str, Any], name: str) -> float | None:
     if (value := fields.get(name)) in (None, ""):
         return None
-    seconds = Numerals().read(value)
-    if seconds is None or not 0 <= seconds < 1e9 or str(value).isalpha():
+    if not 0 <= (seconds := parse_number(str(value))) < 1e9:
         raise UsageError(f"'{name}' is '{str(value)[:40]}'. Give seconds, such as 12.5.")
     return seconds
