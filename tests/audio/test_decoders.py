@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from earpiece.audio import pool
+from earpiece.audio.decoders import pool
 from earpiece.errors import BadAudio, TooLarge, Unavailable
 from tests.support.audio import encode, speechlike, to_wav, tone
 from tests.support.gateway import wait_for
@@ -35,16 +35,18 @@ async def until(condition):
     await asyncio.to_thread(wait_for, condition)
 
 
-async def all_chunks(decoders, data, limit=30, **options):
-    return [chunk async for chunk in decoders.chunks(data, limit=limit, cut="pause", **options)]
+async def all_chunks(decoders, data, limit=30):
+    async with aclosing(decoders.cut(data, limit=limit, cut="pause")) as cutting:
+        return [chunk async for chunk in cutting]
 
 
 async def test_chunks_arrive_in_order_and_hold_the_whole_clip(decoders):
-    told = []
-    chunks = await all_chunks(decoders, SPEECH, on_spans=told.append)
+    async with aclosing(decoders.cut(SPEECH, limit=30, cut="pause")) as cutting:
+        assert await cutting.count() == 3
+        chunks = [chunk async for chunk in cutting]
     assert b"".join(chunk.wav[44:] for chunk in chunks) == SPEECH[44:]
     assert [chunk.last for chunk in chunks] == [False, False, True]
-    assert told == [[(chunk.start, chunk.end) for chunk in chunks]]
+    assert [chunk.end for chunk in chunks[:-1]] == [chunk.start for chunk in chunks[1:]]
     assert (chunks[0].start, chunks[-1].end) == (0, 70)
 
 
@@ -64,7 +66,7 @@ async def test_one_process_serves_job_after_job_also_after_a_refusal(decoders, m
     [worker] = workers()
     with pytest.raises(BadAudio, match="HTML"):
         await decoders.inspect(b"<html>Not found</html>", exact_up_to=30)
-    async with aclosing(decoders.chunks(MP3, limit=None, cut="pause")) as chunks:
+    async with aclosing(decoders.cut(MP3, limit=None, cut="pause")) as chunks:
         await anext(chunks)
     await all_chunks(decoders, MP3)
 
@@ -91,14 +93,12 @@ async def test_damage_after_the_first_chunks_fails_the_clip(decoders):
 
 
 async def test_the_first_chunk_comes_early_and_leaving_stops_the_process(decoders):
-    told = []
-    async with aclosing(
-        decoders.chunks(HOUR, limit=5, cut="pause", on_spans=told.append)
-    ) as chunks:
+    async with aclosing(decoders.cut(HOUR, limit=5, cut="pause")) as chunks:
+        counted = asyncio.create_task(chunks.count())
         await anext(chunks)
         [worker] = workers()
     await until(lambda: not worker.is_running())
-    assert not told
+    assert counted.cancelled()
 
 
 async def test_cancelling_stops_the_process(decoders):
@@ -111,7 +111,7 @@ async def test_cancelling_stops_the_process(decoders):
 @pytest.mark.parametrize(("fault", "words"), [("kill", "died"), ("suspend", "no progress for 3 s")])
 async def test_a_process_that_dies_or_hangs_fails_only_its_own_clip(make_decoders, fault, words):
     decoders = make_decoders(decode_timeout_seconds=3)
-    doomed = decoders.chunks(HOUR, limit=5, cut="pause")
+    doomed = decoders.cut(HOUR, limit=5, cut="pause")
     await anext(doomed)
     [worker] = workers()
     other = asyncio.create_task(all_chunks(decoders, SPEECH))
@@ -119,6 +119,7 @@ async def test_a_process_that_dies_or_hangs_fails_only_its_own_clip(make_decoder
 
     with pytest.raises(Unavailable, match=words):
         [chunk async for chunk in doomed]
+    await doomed.aclose()
     assert len(await other) == 3
     await until(lambda: not worker.is_running())
 
@@ -147,12 +148,10 @@ async def test_an_idle_process_is_retired(decoders, monkeypatch):
 async def test_clips_that_wait_for_a_model_hold_no_process_and_little_memory(make_decoders):
     decoders, me = make_decoders(decode_workers=2), psutil.Process()
     await all_chunks(decoders, SPEECH)
-    memory, files, decoded = me.memory_info().rss, me.num_fds(), []
-    clips = [
-        decoders.chunks(SPEECH, limit=5, cut="fixed", on_spans=decoded.append) for _ in range(100)
-    ]
+    memory, files = me.memory_info().rss, me.num_fds()
+    clips = [decoders.cut(SPEECH, limit=5, cut="fixed") for _ in range(100)]
     await asyncio.gather(*map(anext, clips))
-    await until(lambda: len(decoded) == 100)
+    assert [await clip.count() for clip in clips] == [14] * 100
 
     assert (await decoders.inspect(MP3, exact_up_to=30)).seconds == 1
     assert len(workers()) <= 2
@@ -165,7 +164,7 @@ async def test_clips_that_wait_for_a_model_hold_no_process_and_little_memory(mak
 
 async def test_a_short_clip_does_not_queue_behind_long_ones(make_decoders):
     decoders = make_decoders(decode_workers=2)
-    first = decoders.chunks(HOUR, limit=5, cut="pause")
+    first = decoders.cut(HOUR, limit=5, cut="pause")
     await anext(first)
     workers()[0].suspend()
     second = asyncio.create_task(all_chunks(decoders, HOUR))

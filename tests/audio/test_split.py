@@ -58,16 +58,16 @@ def test_chunks_hold_each_sample_once_at_any_rate_and_channel_count(data, rate, 
     signal = data.draw(signals(rate, channels).filter(lambda signal: len(signal) > 100))
     wav, at_pauses = to_wav(signal, rate), data.draw(st.booleans())
     whole = np.concatenate(list(decode(wav)))
-    pieces = list(cut_up(decode(wav), Splitter(limit, at_pauses=at_pauses)))
+    chunks = list(cut_up(decode(wav), Splitter(limit, at_pauses=at_pauses)))
 
     assert len(whole) == pytest.approx(len(signal) * RATE / rate, abs=2)
-    assert b"".join(piece.wav[44:] for piece in pieces) == whole.tobytes()
-    assert all(piece.wav == to_wav(whole[piece.start : piece.end]) for piece in pieces)
-    assert all(one.end == following.start for one, following in pairwise(pieces))
-    assert [piece.last for piece in pieces] == [False] * (len(pieces) - 1) + [True]
-    for piece in pieces:
-        assert piece.end - piece.start <= (limit if at_pauses else limit + 1) * RATE + 1e-3
-        assert piece.end - piece.start >= RATE or len(pieces) == 1
+    assert b"".join(chunk.wav[44:] for chunk in chunks) == whole.tobytes()
+    assert all(chunk.wav == to_wav(whole[chunk.start : chunk.end]) for chunk in chunks)
+    assert all(one.end == following.start for one, following in pairwise(chunks))
+    assert [chunk.last for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
+    for chunk in chunks:
+        assert chunk.end - chunk.start <= (limit if at_pauses else limit + 1) * RATE + 1e-3
+        assert chunk.end - chunk.start >= RATE or len(chunks) == 1
 
 
 @pytest.mark.parametrize("hiss", [0, 10, 1000])
@@ -84,8 +84,8 @@ def test_only_digital_silence_is_called_silent():
     dither = np.random.default_rng(0).integers(-1, 2, 2 * RATE)
     faint = samples(speechlike(2)) // 1000
     blocks = [block.astype(np.int16) for block in (np.zeros(2 * RATE), dither, faint)]
-    pieces = cut_up(blocks, Splitter(2, at_pauses=False))
-    assert [piece.silent for piece in pieces] == [True, True, False]
+    chunks = cut_up(blocks, Splitter(2, at_pauses=False))
+    assert [chunk.silent for chunk in chunks] == [True, True, False]
 
 
 def test_at_most_one_cut_in_fifty_falls_inside_a_word_in_babble_too():

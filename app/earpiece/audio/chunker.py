@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from earpiece.audio.formats.headers import RATE
-from earpiece.audio.split import Splitter
+from earpiece.audio.split import Samples, Splitter
 
 with warnings.catch_warnings():
     # pydub warns that there is no ffmpeg program, which slicing PCM and writing WAV do not need.
@@ -17,7 +16,9 @@ with warnings.catch_warnings():
     from pydub import AudioSegment
 
 
-class Piece(NamedTuple):
+class WavChunk(NamedTuple):
+    """A chunk inside the decoder. `start` and `end` count samples."""
+
     start: int
     end: int
     wav: memoryview
@@ -25,16 +26,16 @@ class Piece(NamedTuple):
     last: bool
 
 
-def cut_up(blocks: Iterable[NDArray[np.int16]], splitter: Splitter | None) -> Iterator[Piece]:
-    """Gives each chunk as soon as its end is known. With no splitter, all of it is one chunk."""
+def cut_up(blocks: Iterable[Samples], splitter: Splitter | None) -> Iterator[WavChunk]:
+    """Yields each chunk as soon as its end is known. With no splitter, there is only one."""
     pending, start = bytearray(), 0
 
-    def take(end: int, *, last: bool = False) -> Piece:
+    def take(end: int, *, last: bool = False) -> WavChunk:
         nonlocal start
-        piece = Piece(start, end, *_first_samples(pending, end - start), last)
+        chunk = WavChunk(start, end, *_first_samples(pending, end - start), last)
         del pending[: 2 * (end - start)]
         start = end
-        return piece
+        return chunk
 
     for block in blocks:
         pending += block.tobytes()
@@ -44,9 +45,9 @@ def cut_up(blocks: Iterable[NDArray[np.int16]], splitter: Splitter | None) -> It
 
 
 def _first_samples(pcm: bytearray, count: int) -> tuple[memoryview, bool]:
-    """They as a WAV, and whether they are digital silence."""
+    """Returns the first `count` samples as a WAV, and whether they are all silent."""
     audio = AudioSegment(memoryview(pcm), sample_width=2, frame_rate=RATE, channels=1)
     wav: io.BytesIO = audio.get_sample_slice(0, count).export(io.BytesIO(), format="wav")
     samples = np.frombuffer(pcm, np.int16, count)
-    # Converters dither silence by one step.
+    # Converters add dither of ±1 to silence.
     return wav.getbuffer(), bool(samples.min() >= -1 and samples.max() <= 1)

@@ -9,18 +9,20 @@ from numpy.typing import NDArray
 
 from earpiece.audio import errors
 from earpiece.audio.formats.framing import read_framing
-from earpiece.audio.formats.headers import RATE, Buffer
+from earpiece.audio.formats.headers import RATE
+from earpiece.audio.split import Samples
 from earpiece.audio.track import open_track
+from earpiece.wire.body import Buffer
 
 # A channel counts as used once it has come within 30 dB of the loudest.
 _USED_POWER = 1e-3
 _CORRELATED = 0.5
 
 
-def decode(data: Buffer) -> Iterator[NDArray[np.int16]]:
+def decode(data: Buffer) -> Iterator[Samples]:
     """Blocks of up to a second. Raises BadAudio, at the start or on reaching damage."""
     heard = False
-    for (*_, channels), frames in groupby(_frames(memoryview(data)), _kind):
+    for (*_, channels), frames in groupby(_frames(memoryview(data)), _sample_format):
         mixer = _Mixer(channels)
         for frame in _resample(frames):
             heard = True
@@ -39,8 +41,8 @@ def _frames(data: memoryview) -> Iterator[av.AudioFrame]:
                 yield from track.decode(packet)
 
 
-def _kind(frame: av.AudioFrame) -> tuple[str, int, str, int]:
-    """Any of these may change in mid-stream, and a resampler takes only one kind."""
+def _sample_format(frame: av.AudioFrame) -> tuple[str, int, str, int]:
+    """A file may change any of these midway, and then needs a new resampler."""
     layout = frame.layout
     return frame.format.name, frame.sample_rate, layout.name, layout.nb_channels
 
@@ -57,7 +59,7 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
 
 
 class _Mixer:
-    """Averages the channels in use, turning over any that would cancel the loudest.
+    """Averages the channels in use, inverting any that would cancel the loudest.
 
     FFmpeg's own mix gives silence for stereo in opposite phase, and drops some surround channels.
     """

@@ -1,4 +1,4 @@
-"""How long a file really is, and whether a server could be trusted with it as it is."""
+"""Measures a file's real length, and decides whether a backend can read it unconverted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,16 +13,16 @@ from earpiece.audio.track import Track, open_track
 # A first pass decodes no more than this, so that a file which is far too long is soon refused.
 _FIRST_PASS_SECONDS = 60
 _MAX_PAIRS = 4096
-_PROOF_SECONDS = 2
-PADDING_SECONDS = 0.25
+_MIN_DECODED_SECONDS = 2
+TOLERANCE_SECONDS = 0.25  # two measures of one file's length may differ by this much
 _USUAL_CODECS = {"ogg": ("opus", "vorbis"), "webm": ("opus", "vorbis"), "m4a": ("aac", "alac")}
-# Their stated length is FFmpeg's guess from the bit rate, or is rounded up to a large block.
+# In these formats FFmpeg guesses the length from the bit rate, or rounds it up to a large block.
 _LOOSE_LENGTH = ("mp3", "aac", "amr", "caf", "wma")
 
 
 @dataclass
 class _Clock:
-    """Adds up the steps between packets' times. A jump, as where a recorder paused, is no audio."""
+    """Adds up packet timestamps, leaving out jumps, such as where a recorder paused."""
 
     tick: float
     seconds: float = 0
@@ -36,7 +36,9 @@ class _Clock:
 
 
 @dataclass
-class _Tally:
+class _Measurement:
+    """One pass over a file's tracks."""
+
     exact_up_to: float
     max_seconds: float
     progress: Callable[[], None]
@@ -47,7 +49,7 @@ class _Tally:
     pairs: list[tuple[float, float]] = field(default_factory=list)  # one of each stereo frame
 
     def add(self, track: Track) -> None:
-        """Decodes; past `exact_up_to`, goes by the packets' times, if they have proved true."""
+        """Decodes up to `exact_up_to`, then only reads timestamps, if they were right so far."""
         clock = _Clock(float(track.stream.time_base or 0))
         counting, before = False, self.seconds
         for packet in track.packets():
@@ -56,12 +58,12 @@ class _Tally:
                 for frame in track.decode(packet):
                     self._note(frame)
                     clock.longest_step = max(clock.longest_step, frame.samples / frame.sample_rate)
-                enough = track.seconds > max(self.exact_up_to - before, _PROOF_SECONDS)
-                counting = enough and abs(clock.seconds - track.seconds) < PADDING_SECONDS
+                enough = track.seconds > max(self.exact_up_to - before, _MIN_DECODED_SECONDS)
+                counting = enough and abs(clock.seconds - track.seconds) < TOLERANCE_SECONDS
                 if counting:
                     clock.seconds, self.exact = track.seconds, False
             self.seconds = before + (clock.seconds if counting else track.seconds)
-            if self.seconds > self.max_seconds + PADDING_SECONDS:
+            if self.seconds > self.max_seconds + TOLERANCE_SECONDS:
                 raise errors.too_long(self.max_seconds)
             self.progress()
 
@@ -80,19 +82,19 @@ def measure(
     framing = read_framing(data)
     format = framing.format
     for decoded_seconds in (min(exact_up_to, _FIRST_PASS_SECONDS), exact_up_to):
-        tally = _Tally(decoded_seconds, max_seconds, progress)
+        found = _Measurement(decoded_seconds, max_seconds, progress)
         for link in framing.links:
             with open_track(link, framing) as track:
-                tally.add(track)
+                found.add(track)
                 format = format or track.container.format.name.split(",")[0]
-                tally.plain = _is_plain(track, format, tally.seconds)
-        if tally.exact or tally.seconds > exact_up_to + PADDING_SECONDS:
+                found.plain = _is_plain(track, format, found.seconds)
+        if found.exact or found.seconds > exact_up_to + TOLERANCE_SECONDS:
             break
-    if not tally.seconds or format is None:
+    if not found.seconds or format is None:
         raise errors.no_samples()
-    uniform = len(framing.links) == len(tally.kinds) == 1
-    plain = tally.plain and framing.regular and uniform and not cancels(tally.pairs)
-    return AudioInfo(format, round(tally.seconds, 6), *next(iter(tally.kinds)), plain=plain)
+    uniform = len(framing.links) == len(found.kinds) == 1
+    plain = found.plain and framing.regular and uniform and not cancels(found.pairs)
+    return AudioInfo(format, round(found.seconds, 6), *next(iter(found.kinds)), plain=plain)
 
 
 def _is_plain(track: Track, format: str, seconds: float) -> bool:
@@ -103,4 +105,4 @@ def _is_plain(track: Track, format: str, seconds: float) -> bool:
         return True
     if track.stated_seconds is None:
         return format != "flac"  # libsndfile cannot read a FLAC of unstated length
-    return abs(track.stated_seconds - seconds) <= PADDING_SECONDS
+    return abs(track.stated_seconds - seconds) <= TOLERANCE_SECONDS

@@ -1,21 +1,40 @@
-"""What the gateway and a decoding process say to each other over its standard streams.
+"""The jobs that the gateway sends to a decoder process, and the replies that it gets."""
 
-The gateway sends `HELLO`, and gets it back if the process is alive. Then it sends one message, the
-job with its file, and reads messages until one is `done` or `refused`.
-"""
+from msgspec import Struct
 
-import json
-import struct
-from typing import Any
-
-HELLO = b"?"
-PREFIX = struct.Struct("<IQ")  # the lengths of the fields, as JSON, and of the bytes after them
-PIECE = 1 << 18  # the most bytes moved in one step, so that no step holds up the event loop
-
-Fields = dict[str, Any]
+from earpiece.audio.formats.headers import AudioInfo
+from earpiece.processes.messages import Failure
 
 
-def opening(fields: Fields, payload_bytes: int) -> bytes:
-    """All of a message but its payload."""
-    text = json.dumps(fields).encode()
-    return PREFIX.pack(len(text), payload_bytes) + text
+class Ping(Struct):
+    """Asks only for `Done`, which shows that the process is alive."""
+
+
+class MeasureJob(Struct):
+    max_seconds: float
+    exact_up_to: float
+
+
+class CutJob(Struct):
+    max_seconds: float
+    limit: float | None
+    at_pauses: bool
+
+
+class Output(Struct, tag=True):
+    """Its payload is more of the current chunk's WAV. With none, it shows that the job goes on."""
+
+
+class ChunkEnd(Struct, tag=True):
+    start: float
+    end: float
+    silent: bool
+    last: bool
+
+
+class Done(Struct, tag=True):
+    info: AudioInfo | None = None
+
+
+Job = Ping | MeasureJob | CutJob
+JobReply = Output | ChunkEnd | Done | Failure

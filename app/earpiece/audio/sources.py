@@ -40,7 +40,7 @@ def _local_path(path: str) -> str:
 
 
 def _read(path: str, root: Path, settings: Settings) -> bytes:
-    # What is too long for a path is likely to be base64, which no error may repeat.
+    # A very long path is probably base64 audio, which must not be quoted in an error.
     shown = repr(path) if len(path) <= 255 else f"of {len(path)} characters"
     try:
         real = _resolve(root, path)
@@ -71,12 +71,12 @@ def _resolve(root: Path, path: str) -> Path | None:
     if len(path) > _MAX_PATH:
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
     real_root = Path(os.path.realpath(root))
-    # `..` goes first and by name alone, so that no answer depends on what exists outside.
+    # Resolve `..` without touching the disk, so that errors reveal nothing outside the root.
     named = Path(os.path.abspath(root / path))
     if not (named.is_relative_to(os.path.abspath(root)) or named.is_relative_to(real_root)):
         return None
     real = Path(os.path.realpath(named))
-    # realpath gives up at a loop of links, and leaves the links after it unfollowed.
+    # realpath stops at a loop of links, so check that the result has no links left.
     settled = real == Path(os.path.realpath(real))
     return real if settled and real.is_relative_to(real_root) else None
 
@@ -94,6 +94,8 @@ def _check_size(size: int, settings: Settings) -> None:
 
 
 class Fetcher:
+    """Downloads audio, from `audio_hosts` only."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._hosts = [_host_and_port(entry) for entry in settings.audio_hosts]

@@ -9,6 +9,8 @@ SHORTEST = RATE
 _SEARCHED = 5 * RATE
 _FRAME = RATE // 100
 
+Samples = NDArray[np.int16]
+
 
 class Splitter:
     """Takes blocks of any size, and gives each cut as the number of samples before it.
@@ -23,9 +25,9 @@ class Splitter:
             raise ValueError(f"a limit of {limit} s leaves no room for two chunks of a second")
         self._at_pauses = at_pauses
         self._start = self._total = 0
-        self._recent: NDArray[np.int16] = np.empty(0, np.int16)
+        self._recent: Samples = np.empty(0, np.int16)
 
-    def feed(self, block: NDArray[np.int16]) -> list[int]:
+    def feed(self, block: Samples) -> list[int]:
         self._recent = np.concatenate((self._recent[-(_SEARCHED + SHORTEST) :], block))
         self._total += len(block)
         cuts = []
@@ -34,7 +36,7 @@ class Splitter:
         return cuts
 
     def finish(self) -> list[int]:
-        """The last cut, if the rest is over the limit by less than a second."""
+        """Returns one more cut if the last chunk would otherwise pass the limit."""
         if self._at_pauses and self._total - self._start > self._limit:
             return [self._cut(self._total - SHORTEST)]
         return []
@@ -48,14 +50,14 @@ class Splitter:
         return latest
 
 
-def longest_pause(samples: NDArray[np.int16]) -> int:
-    """The middle of the longest run of quiet frames. Quiet is relative, so noise hides no pause."""
+def longest_pause(samples: Samples) -> int:
+    """Returns the middle of the longest run of frames that are quiet compared with the rest."""
     count = len(samples) // _FRAME
     if count == 0:
         return len(samples)
     frames = samples[: count * _FRAME].reshape(count, _FRAME).astype(np.float64)
     power = np.pad((frames**2).mean(axis=1), 1, mode="edge")
-    # Adding one step of 16-bit audio keeps digital silence from dragging the floor far down.
+    # The + 1 keeps digital silence at 0 dB, where it would otherwise be minus infinity.
     level = 10 * np.log10((power[:-2] + power[1:-1] + power[2:]) / 3 + 1)
     floor, peak = np.percentile(level, (2, 95))
     quiet = level <= floor + (peak - floor) / 4

@@ -19,6 +19,8 @@ _COUNTED = ("flac", "mpegts", "asf")
 
 
 class Track:
+    """A file's only sound track. Reading it raises BadAudio where audio would be lost."""
+
     def __init__(self, container: InputContainer, framing: Framing) -> None:
         tracks = [stream for stream in container.streams.audio if stream.codec_context]
         pictures = av.stream.Disposition.attached_pic
@@ -31,7 +33,7 @@ class Track:
         self.cut_off = False
         self.seconds = 0.0
         self._counts_samples = container.format.name in _COUNTED
-        # These two readers take damage for the end of the file. An MP4's framing shows a cut-off.
+        # FFmpeg reports damage in these two formats as a normal end of file, so check the length.
         self._must_reach_end = (framing.format == "m4a" and framing.regular) or (
             framing.format == "wma" and not self.is_video
         )
@@ -63,7 +65,7 @@ class Track:
             raise self._damaged()
 
     def decode(self, packet: "av.Packet[av.AudioStream]") -> list[av.AudioFrame]:
-        """A packet that fails is forgiven only if it turns out to be the last."""
+        """Only the last packet may fail to decode: `packets` raises if another follows it."""
         try:
             frames = self.stream.decode(packet)
         except av.FFmpegError:
@@ -82,7 +84,7 @@ class Track:
 
 @contextmanager
 def open_track(data: memoryview, framing: Framing) -> Iterator[Track]:
-    """`data` is one of the framing's links."""
+    """Opens one of `framing.links`."""
     format = framing.format
     demuxer = _DEMUXERS.get(format, format) if format else None
     options = {"format_whitelist": demuxer or _OTHER_DEMUXERS, "protocol_whitelist": "none"}
@@ -97,7 +99,7 @@ def open_track(data: memoryview, framing: Framing) -> Iterator[Track]:
 
 
 class _Reader(io.RawIOBase):
-    """BytesIO would copy the view, and raise where a damaged file asks for a wild position."""
+    """A file over a memoryview. BytesIO would copy it, and raise on a damaged file's bad seek."""
 
     def __init__(self, data: memoryview) -> None:
         self._data, self._at = data, 0
@@ -109,9 +111,9 @@ class _Reader(io.RawIOBase):
         return True
 
     def read(self, size: int = -1) -> bytes:
-        piece = bytes(self._data[self._at :][:size])
-        self._at += len(piece)
-        return piece
+        block = bytes(self._data[self._at :][:size])
+        self._at += len(block)
+        return block
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._at = max(0, offset + (0, self._at, len(self._data))[whence])

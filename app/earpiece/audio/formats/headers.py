@@ -1,4 +1,4 @@
-"""What a file's first bytes tell. Quick enough for the event loop, and never raises on them."""
+"""Reads audio headers. This is quick enough for the event loop, and bad bytes raise no error."""
 
 import re
 import struct
@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from earpiece.audio.formats import mpeg, riff
 from earpiece.errors import BadAudio
+from earpiece.wire.body import Buffer
 
-Buffer = bytes | bytearray | memoryview
-
-RATE = 16000
-"""The sample rate of all converted audio."""
+RATE = 16000  # the sample rate of all converted audio
+PADDING_SECONDS = 0.1  # an encoder may add this much to a clip
 SAMPLE_RATES = range(1000, 768_001)
 MAX_CHANNELS = 64
 
@@ -30,6 +29,8 @@ _PATTERNS = {name: re.compile(pattern, re.DOTALL) for name, pattern in _SIGNATUR
 
 @dataclass(frozen=True, slots=True)
 class AudioInfo:
+    """What measuring a clip found."""
+
     format: str
     seconds: float
     sample_rate: int
@@ -90,11 +91,11 @@ def cancels(pairs: list[tuple[float, float]]) -> bool:
     return together < 0.02 * sum(left * left + right * right for left, right in pairs)
 
 
-def wav_header(sample_count_bytes: int, sample_rate: int, channels: int = 1) -> bytes:
-    """The 44 bytes that make a WAV of that many bytes of 16-bit samples."""
+def wav_header(data_bytes: int, sample_rate: int, channels: int = 1) -> bytes:
+    """Returns the 44-byte header of a WAV with `data_bytes` of 16-bit samples."""
     frame_bytes = 2 * channels
     fields = (riff.PCM, channels, sample_rate, sample_rate * frame_bytes, frame_bytes, 16)
-    return riff.header(struct.pack("<HHIIHH", *fields), sample_count_bytes)
+    return riff.header(struct.pack("<HHIIHH", *fields), data_bytes)
 
 
 def repair_wav(data: Buffer) -> bytes:

@@ -87,7 +87,7 @@ def some_pairs(data: memoryview, layout: Layout) -> list[tuple[float, float]]:
 
 
 def header(format_chunk: bytes, length: int) -> bytes:
-    """All that stands before `length` bytes of samples."""
+    """Returns a WAV header for `length` bytes of samples."""
     chunk = b"fmt " + struct.pack("<I", len(format_chunk)) + format_chunk
     body = b"WAVE" + chunk + bytes(len(chunk) % 2) + b"data" + struct.pack("<I", length)
     return b"RIFF" + struct.pack("<I", len(body) + length) + body

@@ -18,7 +18,7 @@ _WALKS = {
     "ogg": ogg.walk,
     "webm": webm.walk,
 }
-# The others are only searched for the start of a next file, which is too long to occur by chance.
+# These formats are only searched for an appended file. The signatures cannot occur by chance.
 _STARTS = {
     "flac": rb"fLaC[\0\x80]\0\0\x22",
     "caf": rb"caff\0\x01\0\0desc",

@@ -1,4 +1,4 @@
-"""What each format's walk gives, and the checks that they share."""
+"""The result of walking a file's framing, and the checks that all formats share."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,8 +11,8 @@ SLACK = 4096
 
 
 class Framing(NamedTuple):
-    format: str | None  # None: left for FFmpeg to tell
-    links: list[memoryview]  # each is a file by itself, and they play one after another
+    format: str | None  # None if FFmpeg must detect it
+    links: list[memoryview]  # complete files, to be played one after another
     regular: bool = True  # False: cut off, or framed in a way that some readers stumble on
 
 
@@ -25,6 +25,6 @@ def split_at(data: memoryview, borders: list[int]) -> list[memoryview]:
 
 
 def check_tail(data: memoryview, at: int) -> None:
-    """The framing ends at `at`. What is left must be too little to be a part of the recording."""
+    """Raises if the bytes after the framing's end, at `at`, are enough to be lost audio."""
     if len(data) - at > SLACK:
         raise damaged_at(at)

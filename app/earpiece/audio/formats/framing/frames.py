@@ -28,11 +28,13 @@ def walk(data: memoryview, tags_end: int) -> Framing:
     if len(data) - _skip_zeros(data, at) > SLACK or _next_run(data, at) is not None:
         raise damaged_at(at)
     whole = first == (content if tags_end else 0) and end <= len(data)
-    return Framing(format, links, regular=whole and (format != "mp3" or _length_shows(links[0])))
+    return Framing(
+        format, links, regular=whole and (format != "mp3" or _length_is_evident(links[0]))
+    )
 
 
 def _next_run(data: memoryview, at: int) -> int | None:
-    """Where frames start, if they do so within the slack."""
+    """Returns where frames start, if that is within `SLACK` bytes of `at`."""
     for sync in _SYNC.finditer(data, at, at + SLACK):
         frame = mpeg.run_at(data, sync.start())
         if frame and sync.start() + 2 * frame.size <= len(data):
@@ -53,7 +55,7 @@ def _end_of_stream(data: memoryview, at: int, first: mpeg.Frame) -> int:
     return at
 
 
-def _length_shows(mp3: memoryview) -> bool:
+def _length_is_evident(mp3: memoryview) -> bool:
     """libsndfile stops at the length that a Xing header states, or the first frame suggests."""
     count = at = 0
     while frame := mpeg.frame_at(mp3, at):

@@ -1,4 +1,4 @@
-"""Holds a clip's chunks between a quick decoder and a slow model."""
+"""Holds decoded chunks until the model is ready for them."""
 
 import asyncio
 import tempfile
