@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.reports.desk import scored
 from tests.support.shared import missing
 
 REGULAR = (Path(__file__).parents[1] / "data" / "stats" / "regular.input.jsonl").read_bytes()
@@ -74,7 +73,10 @@ def test_two_models_side_by_side(page, gateway):
 
 def test_names_are_text_and_extreme_values_are_drawn(page, gateway):
     name = '<img src=x onerror="document.title=1">&amp;'
-    rows = [scored("a", 0, model=name, **{name: 1.7e308}), scored("b", 1, model=name, **{name: 0})]
+    rows = [
+        {"model": name, "task": task, "repeat": repeat, "scores": {name: value}}
+        for task, repeat, value in [("a", 0, 1.7e308), ("b", 1, 0)]
+    ]
     gateway.http.post("/scores", params={"run": name}, json=rows).raise_for_status()
     reply = page.goto(f"{gateway.url}/ui")
     assert "default-src 'none'" in reply.headers["content-security-policy"]
