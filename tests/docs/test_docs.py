@@ -11,21 +11,16 @@ import pytest
 from earpiece.providers.catalog import load_providers
 from earpiece.settings import load_settings
 from scripts import settings_reference
+from tests.docs.pages import PAGES, TUTORIAL, blocks
 from tests.support.audio import speechlike
 from tests.support.gateway import clean_environment
-from tests.support.shared import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-euo", "pipefail", "-c"]}
 
 
-def blocks(page, *languages):
-    found = re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
-    return [(language, code) for language, code in found if language in languages]
-
-
 def pages_with(*languages):
-    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, *languages)]
+    pages = [page for page in PAGES if page != TUTORIAL]  # it has a test of its own
+    return [pytest.param(page, id=page.name) for page in pages if blocks(page, *languages)]
 
 
 @pytest.mark.parametrize("page", pages_with(*RUNNERS))
