@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from earpiece.errors import Unavailable
-from earpiece.store import journal, streams
+from earpiece.store import journal, redis_store
 from tests.store.entries import ids, scores
 from tests.support.gateway import wait_for
 
@@ -48,7 +48,7 @@ async def test_a_run_is_not_deleted_by_half_while_redis_is_down(replica, redis):
 @pytest.mark.parametrize("skew", [0, -600, 600])
 async def test_another_journal_keeps_only_what_came_after(replica, redis, monkeypatch, skew):
     clock = SimpleNamespace(time=lambda: time.time() + skew)
-    for module in (journal, streams):
+    for module in (journal, redis_store):
         monkeypatch.setattr(module, "time", clock)
     deleter = await replica(redis_url=redis.url).start()
     cut_off = await replica().start()

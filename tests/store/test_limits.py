@@ -15,7 +15,7 @@ async def granted(stores, count, per_minute, name="key"):
 
 @given(st.lists(st.floats(0, 40), max_size=60), st.integers(1, 6))
 def test_no_minute_holds_more_than_the_limit_and_waits_are_true(gaps, per_minute):
-    counts, now, allowed = limits.Counts(":memory:"), 1000.0, deque(maxlen=per_minute)
+    counts, now, allowed = limits.RateCounter(":memory:"), 1000.0, deque(maxlen=per_minute)
     for gap in gaps:
         now += gap
         if wait := counts.take("key", per_minute, now):

@@ -27,6 +27,12 @@ async def test_a_user_that_may_touch_only_our_keys(replica, own, tmp_path):
     assert list(server.client.info("keyspace")) == ["db2"]
 
 
+async def test_the_options_of_redis_py_work(replica, redis):
+    options = "socket_timeout=5&health_check_interval=30&protocol=3&client_name=lab"
+    await check_works(replica, f"{redis.url}?{options}")
+    assert "lab" in {client["name"] for client in redis.client.client_list()}
+
+
 async def test_a_socket_file(replica, own, tmp_path):
     with tempfile.TemporaryDirectory() as short:
         path = Path(short) / "redis.sock"
@@ -64,7 +70,7 @@ async def test_tls_checks_the_certificate(replica, tls_redis, caplog):
 
 async def test_a_cluster_takes_any_name_and_mends_one_node(replica, own, tmp_path, caplog):
     cluster = own(Cluster(tmp_path)).start()
-    await check_works(replica, cluster.url)
+    await check_works(replica, f"{cluster.url}?socket_timeout=5")
     one, other = await replica(redis_url=cluster.url).start(), replica(redis_url=cluster.url)
     added = {run: ids(await one.add(2, run)) for run in ODD_RUNS}
 

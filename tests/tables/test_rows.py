@@ -60,7 +60,9 @@ def test_places(data, places):
         (b'{"a": ' + b"[" * 10**5, "line 1: the JSON is too deep"),
         (b"a,b\n1,2\n1,2,3", "line 3: 3 cells, but the header .line 1. has 2"),
         (b'a,b\n1,"2\n3,4', "line 2: the quotes do not pair up"),
-        ("a,b\n1,café".encode("cp1252"), "line 2: the byte 0xe9 is not valid UTF-8"),
+        ("a,b\n1,привет всем".encode("cp1251"), "line 2: not valid UTF-8"),
+        ("a,b\n1,今日はいい天気".encode("shift-jis"), "line 2: not valid UTF-8"),
+        ("a,b\n1,café\n".encode() + "2,café".encode("cp1252"), "line 3: not valid UTF-8"),
         (b"PK\x03\x04", "this is a workbook"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -68,6 +70,17 @@ def test_places(data, places):
 def test_a_fault_names_its_line_and_cause(data, message):
     with pytest.raises(BadRequest, match=message):
         read_rows(data)
+
+
+@pytest.mark.parametrize("text", ["café", "Grüße aus Köln", "“so” it’s 5 €", "¿Qué pasó, señor?"])
+def test_the_plain_csv_of_a_western_excel_is_read(text):
+    [row] = read_rows(f"task;text\r\nfirst;{text}\r\n".encode("cp1252"))
+    assert row.fields["text"] == text
+
+
+@given(st.text("a½÷ñÉÀÃ©…音п\x1b", min_size=1), st.sampled_from(["utf-8", "utf-16", "utf-16-le"]))
+def test_unicode_is_never_taken_for_another_encoding(text, encoding):
+    assert read_rows(f"a,b\n{text},0\n".encode(encoding))[0].fields["a"] == text
 
 
 cells = st.text('ab ,;"\t\n', min_size=1).filter(lambda cell: cell == cell.strip())

@@ -1,6 +1,5 @@
 """Reads the settings: flag, then environment, `.env`, the YAML file and the default."""
 
-import codecs
 import os
 import re
 import typing
@@ -40,7 +39,7 @@ class _Environment(Settings, BaseSettings):
 def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
     """`flags` maps settings to their command-line values, with None for one not given."""
     config = config or (Path(name) if (name := variable("EARPIECE_CONFIG")) else None)
-    merged = _read_yaml(config) if config else {}
+    merged = _read_yaml(config.expanduser()) if config else {}
     for source in (DotEnvSettingsSource(_Environment), EnvSettingsSource(_Environment)):
         merged = _overlay(merged, _from_variables(source()))
     merged = _overlay(merged, {k: v for k, v in (flags or {}).items() if v is not None})
@@ -113,7 +112,7 @@ def _decode(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _decode(item) for key, item in value.items()}
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        with suppress(yaml.YAMLError):  # what is no list after all fails as a wrong type
+        with suppress(yaml.YAMLError):  # validation then reports it as a wrong type
             return yaml.safe_load(value)
     return value
 
@@ -130,7 +129,13 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key given twice, where PyYAML would silently keep the last."""
+    """A YAML loader that refuses a key given twice, where PyYAML would keep the last."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+        pasted = r"(?m)(?:^[\ufeff -]*|:)\xa0[\xa0 ]*"
+        self.buffer = re.sub(pasted, lambda run: run[0].replace("\xa0", " "), self.buffer)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -146,7 +151,7 @@ class _Loader(yaml.SafeLoader):
 
 def _read_yaml(path: Path) -> dict[str, Any]:
     try:
-        data = yaml.load(_read_text(path), _Loader)
+        data = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise UsageError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -154,16 +159,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         tabs = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
         raise UsageError(f"{path}{line}: not valid YAML: {error.problem}.{tabs}") from None
-    except (yaml.YAMLError, UnicodeError):
+    except yaml.YAMLError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if data is not None and not isinstance(data, dict):
         raise UsageError(f"{path} must hold settings as 'name: value' lines.")
     return data or {}
-
-
-def _read_text(path: Path) -> str:
-    raw = path.read_bytes()
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if wide else "utf-8-sig")
-    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
-    return re.sub(r"(?m)(?:^[ -]*|:)\xa0[\xa0 ]*", lambda run: run[0].replace("\xa0", " "), text)

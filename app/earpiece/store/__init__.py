@@ -1,1 +1,1 @@
-"""Records at rest: the SQLite journal and Redis."""
+"""Stores records in a SQLite journal and in Redis. docs/records.md defines lane, mark and stamp."""

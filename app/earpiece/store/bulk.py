@@ -1,7 +1,7 @@
 """Writes a large batch, all or none, without holding the journal's lock for long.
 
 Each run's entries go, a piece at a time, under the id of a lane that does not exist yet. One short
-transaction then makes those lanes. Until it does, the rows are listed as garbage for a later hour,
+transaction then makes those lanes. Until it does, the rows are marked for erasing in an hour,
 so a batch that a crash cut short is erased without ever having been seen.
 """
 
@@ -50,7 +50,7 @@ def _fill(journal: Journal, lane: int, entries: list[Entry], now: float) -> None
         array = json_array(entries[start : start + _PIECE])
         began = time.monotonic()
         journal.insert(lane, start, array, now)
-        # Those who want the lock poll for it, so they need a gap.
+        # Other writers poll for the lock, so leave them a gap.
         time.sleep(min(time.monotonic() - began, 0.03))
 
 

@@ -1,10 +1,9 @@
-"""A connection to whichever kind of Redis the URL names, with its faults made one error."""
+"""Connects to any kind of Redis, and turns all its errors into `Unavailable`."""
 
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from hashlib import sha1
 from importlib import import_module
 from importlib.resources import files
 from typing import Any
@@ -14,17 +13,17 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from earpiece.errors import Unavailable
-from earpiece.store.address import Address
+from earpiece.store.redis_url import RedisUrl
 
 _TIMEOUT_SECONDS = 1.5
 
 
-class Link:
-    """Connects on first use, and afresh after a fault, so that it finds a new primary or layout."""
+class RedisConnection:
+    """A lazy connection to Redis. It reconnects after an error, to find a new primary or node."""
 
-    def __init__(self, address: Address) -> None:
-        self.address = address
-        self._clients: list[Any] = []  # the one for data, then any that it leans on
+    def __init__(self, url: RedisUrl) -> None:
+        self.url = url
+        self._clients: list[Any] = []  # the client for data, then those of any Sentinels
         self._lock = threading.Lock()
 
     def close(self) -> None:
@@ -39,55 +38,39 @@ class Link:
         clients = None
         try:
             with self._lock:
-                clients = self._clients = self._clients or _connect(self.address)
+                clients = self._clients = self._clients or _connect(self.url)
             yield clients[0]
-        # The Cluster client lets out several kinds of error beyond its own when nodes go away.
+        # The Cluster client raises built-in errors as well as its own when nodes go away.
         except Exception as error:
             if clients is self._clients:
                 self.close()
-            reason = self.address.scrub(_explain(error))
-            raise Unavailable(f"Redis at {self.address} cannot be used: {reason}") from None
+            reason = self.url.scrub(_explain(error))
+            raise Unavailable(f"Redis at {self.url} cannot be used: {reason}") from None
 
     def run(self, script: str, keys: Sequence[str], *values: str | bytes | float) -> Any:
         """Runs one of the scripts in `lua/`."""
-        source, digest = _script(script)
         with self.client() as client:
-            try:
-                return client.evalsha(digest, len(keys), *keys, *values)
-            except exceptions.NoScriptError:
-                return client.eval(source, len(keys), *keys, *values)
+            return client.eval(_script(script), len(keys), *keys, *values)
 
 
 @cache
-def _script(name: str) -> tuple[bytes, str]:
-    source = (files("earpiece.store") / "lua" / f"{name}.lua").read_bytes()
-    return source, sha1(source, usedforsecurity=False).hexdigest()
+def _script(name: str) -> bytes:
+    return (files("earpiece.store") / "lua" / f"{name}.lua").read_bytes()
 
 
-def _connect(address: Address) -> list[Any]:
+def _connect(url: RedisUrl) -> list[Any]:
     redis: Any = import_module("redis")  # which of its classes are typed varies by release
-    common = {
-        "protocol": 2,
-        "socket_timeout": _TIMEOUT_SECONDS,
-        "socket_connect_timeout": _TIMEOUT_SECONDS,
-        "retry": Retry(NoBackoff(), 0),
-        **address.tls,
-    }
-    options = {**common, **address.login}
-    match address.kind:
-        case "single":
-            return [redis.Redis(*address.hosts[0], db=address.db, **options)]
-        case "unix":
-            return [redis.Redis(unix_socket_path=address.name, db=address.db, **options)]
-        case "cluster":
-            nodes = [redis.cluster.ClusterNode(*host) for host in address.hosts]
-            return [redis.RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)]
-        case "sentinel":
-            watchers = redis.Sentinel(
-                address.hosts, sentinel_kwargs={**common, **address.sentinel_login}
-            )
-            primary = watchers.master_for(address.name, db=address.db, **options)
-            return [primary, *watchers.sentinels]
+    timeouts = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
+    options = {"protocol": 2, "retry": Retry(NoBackoff(), 0), **timeouts, **url.options}
+    if url.kind == "cluster":
+        nodes = [redis.cluster.ClusterNode(*host) for host in url.hosts]
+        return [redis.RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)]
+    if url.kind == "sentinel":
+        group = redis.Sentinel(url.hosts, sentinel_kwargs=options | url.sentinel_login | {"db": 0})
+        return [group.master_for(url.name, **options), *group.sentinels]
+    if url.kind == "unix":
+        return [redis.Redis(unix_socket_path=url.name, **options)]
+    return [redis.Redis(*url.hosts[0], **options)]
 
 
 def _explain(error: Exception) -> str:

@@ -44,11 +44,11 @@ _TABLES = (
 
 
 class Database:
-    """One connection, for one thread at a time."""
+    """A connection to the journal's file, for one thread at a time."""
 
     def __init__(self, folder: Path, *, inline: bool = False) -> None:
         """With `inline` it suits an event loop: it never waits for a lock or for the disk."""
-        self.path = folder.expanduser() / FILE_NAME
+        self.path = folder / FILE_NAME
         self._inline = inline
         self._open()
 
@@ -63,7 +63,7 @@ class Database:
             return True
 
     def follow(self) -> None:
-        """Moves on to the file that has the journal's name now, making it if need be."""
+        """Reopens the journal if its file was removed or replaced."""
         if self.was_replaced():
             self.close()
             self._inode = -1  # the next file may well get the same number

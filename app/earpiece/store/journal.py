@@ -32,7 +32,7 @@ class Lane(msgspec.Struct, array_like=True, frozen=True):
     stamp: int
 
 
-class Batch(NamedTuple):
+class EntryBatch(NamedTuple):
     """Consecutive entries of one lane."""
 
     first: int
@@ -61,6 +61,8 @@ def json_array(entries: Sequence[Entry]) -> str:
 
 
 class Journal(Database):
+    """The local store of records and scores, which also tracks what Redis has of them."""
+
     def append(self, writer: str, entries: Iterable[Entry]) -> None:
         """Commits all the entries, or none."""
         with self.writing() as sql:
@@ -125,7 +127,7 @@ class Journal(Database):
         row = self.sql.execute("SELECT stamp FROM deletions WHERE run = ?", (run,)).fetchone()
         return row[0] if row else 0
 
-    def read(self, lane: Lane, after: int, limit: int) -> Batch | None:
+    def read(self, lane: Lane, after: int, limit: int) -> EntryBatch | None:
         """Up to `limit` of the entries that are kept beyond the number `after`."""
         base, after = lane.id << 32, max(after, lane.dropped)
         if after >= lane.last:
@@ -135,7 +137,7 @@ class Journal(Database):
             " FROM (SELECT * FROM entries WHERE id > ? AND id <= ? ORDER BY id)",
             (base + after, base + min(after + limit, lane.last)),
         ).fetchone()
-        return Batch(first - base, last - base, newest, lines) if lines else None
+        return EntryBatch(first - base, last - base, newest, lines) if lines else None
 
     def written_by(self, lane: Lane, moment: float) -> int:
         """The number of the lane's last entry that was written at or before `moment`."""
@@ -149,7 +151,7 @@ class Journal(Database):
         return lane.dropped + bisect_right(kept, moment, key=written)
 
     def set_shipped(self, lane: Lane, mark: int, *, late: bool = False) -> None:
-        """`late` says that old entries went just now, so their time in the journal starts anew."""
+        """With `late`, the entries were old when shipped, so `journal_keep_hours` starts now."""
         self.sql.execute(
             "UPDATE lanes SET shipped = min(?, last), late = max(late, ?) WHERE id = ?",
             (mark, time.time() if late else 0, lane.id),
@@ -199,6 +201,6 @@ class Journal(Database):
             self.sql.execute("UPDATE lanes SET dropped = ? WHERE id = ?", (number, lane.id))
 
     def discard(self, lane: int, after: int, last: int, due: float = 0) -> None:
-        """Leaves the rows to `upkeep.sweep`, which erases a few at a time from `due` on."""
+        """Leaves the rows to `maintenance.sweep`, which erases a few at a time from `due` on."""
         ids = (lane << 32 | after + 1, lane << 32 | last)
         self.sql.execute("INSERT INTO garbage VALUES (?, ?, ?)", (*ids, due))

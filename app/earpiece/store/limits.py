@@ -16,17 +16,17 @@ from earpiece.errors import Unavailable
 from earpiece.store.database import is_busy
 
 if TYPE_CHECKING:
-    from earpiece.store.streams import Streams
+    from earpiece.store.redis_store import RedisStore
 
 log = logging.getLogger(__name__)
 
 _REDIS_WAIT_SECONDS = 0.5
-_REDIS_REST_SECONDS = 3
+_REDIS_COOLDOWN_SECONDS = 3
 _LOCK_TRIES = 500
 
 
-class Counts:
-    """Counts in a small SQLite file that workers share, or in memory. It never waits."""
+class RateCounter:
+    """A sliding-window counter in a SQLite file or in memory. It never waits for a lock."""
 
     def __init__(self, path: Path | str) -> None:
         self._path = path
@@ -66,12 +66,12 @@ class Counts:
         return sql
 
 
-class LocalLimits:
-    """Shared by the workers on one data_dir; by each worker alone while the disk is full."""
+class LocalRateLimiter:
+    """A rate limiter that the workers on one data_dir share. On a full disk each counts alone."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder.expanduser() / "limits.sqlite3"
-        self._shared, self._own = Counts(self._path), Counts(":memory:")
+        self._path = folder / "limits.sqlite3"
+        self._shared, self._own = RateCounter(self._path), RateCounter(":memory:")
         self._warned = False
 
     def close(self) -> None:
@@ -97,15 +97,15 @@ class LocalLimits:
         self._warned = True
 
 
-class RedisLimits:
-    """Asks Redis from a thread, with one call for all the requests of a key that are waiting."""
+class RedisRateLimiter:
+    """A rate limiter that replicas share. One Redis call serves a key's waiting requests."""
 
-    def __init__(self, streams: "Streams") -> None:
-        self._streams = streams
+    def __init__(self, redis: "RedisStore") -> None:
+        self._redis = redis
         self._thread = ThreadPoolExecutor(4, "earpiece-limits")
         self._waiting: dict[tuple[str, int], list[asyncio.Future[float | None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._rest_until = 0.0
+        self._cooldown_until = 0.0
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
@@ -131,12 +131,12 @@ class RedisLimits:
         del self._waiting[limit]
 
     async def _ask(self, name: str, per_minute: int, wanted: int) -> list[float] | list[None]:
-        if time.monotonic() < self._rest_until:
+        if time.monotonic() < self._cooldown_until:
             return [None] * wanted
-        call = self._thread.submit(self._streams.take, name, per_minute, wanted)
+        call = self._thread.submit(self._redis.take, name, per_minute, wanted)
         try:
             granted, wait = await asyncio.wait_for(asyncio.wrap_future(call), _REDIS_WAIT_SECONDS)
         except (Unavailable, TimeoutError):
-            self._rest_until = time.monotonic() + _REDIS_REST_SECONDS
+            self._cooldown_until = time.monotonic() + _REDIS_COOLDOWN_SECONDS
             return [None] * wanted
         return [0.0] * granted + [wait] * (wanted - granted)

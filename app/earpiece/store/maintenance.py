@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from earpiece.store.database import LOCK_WAIT_SECONDS
 from earpiece.store.journal import Journal
-from earpiece.store.periodic import Chore, Every, often_enough_for
+from earpiece.store.periodic import Interval, PeriodicTask, check_interval
 
 _LOG_BYTES = 16 << 20
 _CHECKPOINT_SECONDS = 30
@@ -14,12 +14,14 @@ _ROWS_PER_SWEEP = 5000
 _GAP_SECONDS = 0.05
 
 
-class Upkeep(Chore):
+class Maintenance(PeriodicTask):
+    """The background task that checkpoints the journal and erases dropped entries."""
+
     def __init__(self, journal: Journal, retention_seconds: float | None) -> None:
         super().__init__(journal)
         self._retention = retention_seconds
-        self._expiry = often_enough_for(retention_seconds or 0)
-        self._checkpoint = Every(_CHECKPOINT_SECONDS)
+        self._expiry = check_interval(retention_seconds or 0)
+        self._checkpoint = Interval(_CHECKPOINT_SECONDS)
         self._stuck_bytes = 0
 
     def step(self) -> None:
@@ -81,7 +83,7 @@ def _erase_some(journal: Journal) -> None:
             if end < high:
                 sql.execute("INSERT INTO garbage VALUES (?, ?, 0)", (end + 1, high))
             room -= end + 1 - low
-        # Every worker sweeps. This keeps the others out of the gap that is meant for writers.
+        # Interval worker sweeps. This keeps the others out of the gap that is meant for writers.
         sql.execute("UPDATE garbage SET due = max(due, ?)", (time.time() + _GAP_SECONDS,))
     # execute() would stop after the first page.
     journal.sql.executescript("PRAGMA incremental_vacuum")

@@ -14,8 +14,8 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 
 
-class Chore(threading.Thread, ABC):
-    """Calls `step` five times a second, and once more after `stop`.
+class PeriodicTask(threading.Thread, ABC):
+    """A thread that calls `step` five times a second, and once more after `stop`.
 
     It is a daemon, so that a Redis or disk that hangs cannot hold up the exit.
     """
@@ -55,8 +55,8 @@ class Chore(threading.Thread, ABC):
             self._fault = ""
 
 
-class Every:
-    """Is `due` at once, and then after each interval."""
+class Interval:
+    """A timer that is `due` at once, and then after each interval."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -69,5 +69,5 @@ class Every:
         return True
 
 
-def often_enough_for(lifetime_seconds: float) -> Every:
-    return Every(min(max(lifetime_seconds / 10, 1), 60))
+def check_interval(lifetime_seconds: float) -> Interval:
+    return Interval(min(max(lifetime_seconds / 10, 1), 60))

@@ -11,10 +11,10 @@ from earpiece.errors import Unavailable
 from earpiece.settings.model import Settings
 from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.journal import Journal, Lane, storable
-from earpiece.store.store import open_streams
+from earpiece.store.store import open_redis
 
 if TYPE_CHECKING:
-    from earpiece.store.streams import Slice, Streams
+    from earpiece.store.redis_store import RedisPage, RedisStore
 
 T = TypeVar("T")
 
@@ -28,14 +28,14 @@ class RunInfo(NamedTuple):
     updated: float
 
 
-class Runs(NamedTuple):
+class RunList(NamedTuple):
     runs: list[RunInfo]  # newest first
     partial: bool
 
 
 @dataclass(frozen=True)
 class Cursor:
-    """Both stores give a lane's entries in order, so one number per lane says what was read."""
+    """How far a run has been read: the number of the last entry seen in each lane."""
 
     seen: dict[str, int] = field(default_factory=dict)
     position: str = "0-0"  # in the Redis stream
@@ -44,7 +44,7 @@ class Cursor:
     has_gap: bool = False  # trimmed entries were passed over while Redis was down
 
 
-class Page(NamedTuple):
+class EntryPage(NamedTuple):
     entries: list[bytes]
     cursor: Cursor
     more: bool
@@ -53,31 +53,33 @@ class Page(NamedTuple):
 
 
 class Reader:
+    """A reader of stored runs, which merges Redis and the journal without duplicates."""
+
     def __init__(self, settings: Settings) -> None:
         self._journal = Journal(settings.data_dir)
-        self._streams = open_streams(settings)
+        self._redis = open_redis(settings)
         self._closed = threading.Event()
         self._probe: threading.Thread | None = None
 
     def close(self) -> None:
         self._closed.set()
         self._journal.close()
-        if self._streams:
-            self._streams.close()
+        if self._redis:
+            self._redis.close()
 
-    def runs(self) -> Runs:
+    def runs(self) -> RunList:
         with self._snapshot():
             local, stamps = self._journal.runs(), self._journal.stamps()
-        merged = self._ask_redis(lambda streams: _merge_runs(streams, local, stamps))
+        merged = self._ask_redis(lambda redis: _merge_runs(redis, local, stamps))
         found = [RunInfo(*item) for item in (local if merged is None else merged).items()]
         found.sort(key=lambda info: info.updated, reverse=True)
-        return Runs(found, partial=merged is None and self._streams is not None)
+        return RunList(found, partial=merged is None and self._redis is not None)
 
-    def read(self, run: str, cursor: Cursor | None = None) -> Page:
+    def read(self, run: str, cursor: Cursor | None = None) -> EntryPage:
         """The next entries. Between resets each comes exactly once, in no promised order."""
         # The journal is frozen before Redis is asked, so no entry can slip from one to the other.
         with self._snapshot():
-            page = self._read_on(storable(run), cursor or Cursor())
+            page = self._next_page(storable(run), cursor or Cursor())
         return page or self.read(run)._replace(reset=True)
 
     @contextmanager
@@ -89,10 +91,10 @@ class Reader:
         except JOURNAL_ERRORS as error:
             raise Unavailable(f"Cannot read the journal {self._journal.path}: {error}") from None
 
-    def _read_on(self, run: str, cursor: Cursor) -> Page | None:
-        """None if what the cursor has read no longer holds."""
+    def _next_page(self, run: str, cursor: Cursor) -> EntryPage | None:
+        """Returns None if entries that were read earlier have since been deleted or lost."""
         stamp, lanes = self._journal.stamp(run), self._journal.lanes(run)
-        remote = self._ask_redis(lambda streams: self._slice(streams, run, cursor, stamp, lanes))
+        remote = self._ask_redis(lambda redis: self._read_redis(redis, run, cursor, stamp, lanes))
         stamp = remote.stamp if remote else max(stamp, cursor.stamp)
         if cursor.seen and (
             stamp != cursor.stamp
@@ -102,29 +104,29 @@ class Reader:
             return None
         cursor = replace(cursor, stamp=stamp)
         if not remote:
-            return self._from_journal(lanes, cursor, partial=self._streams is not None)
+            return self._from_journal(lanes, cursor, partial=self._redis is not None)
         cursor = replace(cursor, seen=remote.seen, position=remote.position)
         if remote.more:
-            return Page(remote.entries, cursor, more=True, reset=False, partial=False)
+            return EntryPage(remote.entries, cursor, more=True, reset=False, partial=False)
         page = self._from_journal(lanes, cursor, partial=False)
         return page._replace(entries=remote.entries + page.entries)
 
-    def _slice(
-        self, streams: "Streams", run: str, cursor: Cursor, stamp: int, lanes: list[Lane]
-    ) -> "Slice | None":
-        """Reads Redis in the moments, too, when only one side knows of a deletion."""
-        found = streams.read(run, cursor.position, cursor.seen, _REDIS_PAGE)
+    def _read_redis(
+        self, redis: "RedisStore", run: str, cursor: Cursor, stamp: int, lanes: list[Lane]
+    ) -> "RedisPage | None":
+        """Reads a page, allowing for a deletion that only Redis or the journal knows of yet."""
+        found = redis.read(run, cursor.position, cursor.seen, _REDIS_PAGE)
         if found.stamp < stamp:
             return None
         if found.stamp > stamp and lanes:
-            moment = streams.clock(run).local(found.stamp)
+            moment = redis.clock(run).local(found.stamp)
             for lane in lanes:
                 deleted = self._journal.written_by(lane, moment)
                 if deleted > max(lane.dropped, found.seen.get(lane.token, 0)):
                     found.seen[lane.token] = deleted
         return found
 
-    def _from_journal(self, lanes: list[Lane], cursor: Cursor, *, partial: bool) -> Page:
+    def _from_journal(self, lanes: list[Lane], cursor: Cursor, *, partial: bool) -> EntryPage:
         entries: list[bytes] = []
         seen, local, has_gap = dict(cursor.seen), set(cursor.local), cursor.has_gap
         for lane in lanes:
@@ -135,40 +137,38 @@ class Reader:
                 seen[lane.token] = batch.last
                 local.add(lane.token)
         cursor = replace(cursor, seen=seen, local=frozenset(local), has_gap=has_gap)
-        return Page(entries, cursor, more=len(entries) == _PAGE, reset=False, partial=partial)
+        return EntryPage(entries, cursor, more=len(entries) == _PAGE, reset=False, partial=partial)
 
-    def _ask_redis(self, question: Callable[["Streams"], T]) -> T | None:
-        """None without Redis. One that hangs costs one time-out, and is then watched from aside."""
-        if not self._streams or (self._probe and self._probe.is_alive()):
+    def _ask_redis(self, question: Callable[["RedisStore"], T]) -> T | None:
+        """Returns None if Redis is unset or down. After a time-out, a thread waits for it."""
+        if not self._redis or (self._probe and self._probe.is_alive()):
             return None
         started = time.monotonic()
         try:
-            return question(self._streams)
+            return question(self._redis)
         except Unavailable:
             if time.monotonic() - started > _SLOW_SECONDS:
-                self._probe = threading.Thread(
-                    target=self._watch, args=[self._streams], daemon=True
-                )
+                self._probe = threading.Thread(target=self._watch, args=[self._redis], daemon=True)
                 self._probe.start()
             return None
 
-    def _watch(self, streams: "Streams") -> None:
+    def _watch(self, redis: "RedisStore") -> None:
         while not self._closed.wait(_SLOW_SECONDS):
             with suppress(Unavailable):
-                return streams.ping()
+                return redis.ping()
         return None
 
 
 def _merge_runs(
-    streams: "Streams", local: dict[str, float], stamps: dict[str, int]
+    redis: "RedisStore", local: dict[str, float], stamps: dict[str, int]
 ) -> dict[str, float]:
     """The runs of both stores, less those that either knows to be deleted."""
-    states = streams.runs()
-    states |= streams.states([run for run in local if run not in states])
+    states = redis.runs()
+    states |= redis.states([run for run in local if run not in states])
     merged = {}
     for run, state in states.items():
         stamp, here = stamps.get(run, 0), local.get(run, 0)
-        if here and state.stamp > stamp and here <= streams.clock(run).local(state.stamp):
+        if here and state.stamp > stamp and here <= redis.clock(run).local(state.stamp):
             here = 0
         there = (state.updated or 0) if state.stamp >= stamp else 0
         if here or there:

@@ -1,6 +1,6 @@
 """Moves the journal's entries to Redis, and keeps checking that Redis still has them.
 
-Every worker runs one, on the whole journal. An append is idempotent, so they need no leader, and
+Interval worker runs one, on the whole journal. An append is idempotent, so they need no leader, and
 what a dead worker left behind is shipped like anything else.
 """
 
@@ -9,8 +9,8 @@ import time
 
 from earpiece.errors import Unavailable
 from earpiece.store.journal import Journal, Lane
-from earpiece.store.periodic import Chore, Every, often_enough_for
-from earpiece.store.streams import Streams
+from earpiece.store.periodic import Interval, PeriodicTask, check_interval
+from earpiece.store.redis_store import RedisStore
 
 log = logging.getLogger(__name__)
 
@@ -20,18 +20,20 @@ _RUNS_PER_CHECK = 50
 _LATE_SECONDS = 60
 
 
-class Shipper(Chore):
+class Shipper(PeriodicTask):
+    """The background task that copies the journal to Redis."""
+
     def __init__(
-        self, journal: Journal, streams: Streams, keep_seconds: float, retention: float | None
+        self, journal: Journal, redis: RedisStore, keep_seconds: float, retention: float | None
     ) -> None:
         super().__init__(journal)
         self.backlog = journal.backlog()
         self.redis_up = False
-        self._streams = streams
+        self._redis = redis
         self._keep, self._retention = keep_seconds, retention
-        self._spot_check = Every(1)
-        self._trim = often_enough_for(keep_seconds)
-        self._expiry = often_enough_for(retention or 0)
+        self._spot_check = Interval(1)
+        self._trim = check_interval(keep_seconds)
+        self._expiry = check_interval(retention or 0)
         self._turn = 0
 
     def step(self) -> None:
@@ -39,7 +41,7 @@ class Shipper(Chore):
         try:
             self._check()
             self._ship()
-            self._tidy()
+            self._expire_and_trim()
         except Unavailable as error:
             if self.redis_up or not self.stepped.is_set():
                 log.warning("Records wait in the journal. %s", error)
@@ -49,14 +51,14 @@ class Shipper(Chore):
 
     def _note_up(self) -> None:
         if not self.redis_up:
-            log.info("Records go to Redis at %s.", self._streams.address)
+            log.info("Records go to Redis at %s.", self._redis.url)
         self.redis_up = True
 
     def _check(self) -> None:
         """Compares some runs with Redis each second, and all of them on any sign of a loss."""
         doubt = not self.redis_up or self.stopping.is_set()
         if doubt or self._spot_check.due():
-            self._streams.ping()
+            self._redis.ping()
             if doubt or not self._reconcile(self._sample(self.journal.stamps())):
                 self._reconcile_all()
 
@@ -76,8 +78,8 @@ class Shipper(Chore):
         """Brings the journal's and Redis's views of these runs together. True if they agreed."""
         # The journal is read first, so that another worker's progress never looks like a loss.
         lanes = self.journal.lanes(*stamps)
-        states = self._streams.states(list(stamps))
-        agreed = not self._streams.index([run for run in stamps if states[run].updated])
+        states = self._redis.states(list(stamps))
+        agreed = not self._redis.index([run for run in stamps if states[run].updated])
         for run, state in states.items():
             if state.stamp != stamps[run]:
                 self._share_deletion(run, stamps[run], state.stamp)
@@ -93,9 +95,9 @@ class Shipper(Chore):
     def _share_deletion(self, run: str, ours: int, theirs: int) -> None:
         """Whichever side knows of the later deletion tells the other."""
         if theirs > ours:
-            self.journal.apply_deletion(run, theirs, self._streams.clock(run).local(theirs))
+            self.journal.apply_deletion(run, theirs, self._redis.clock(run).local(theirs))
         else:
-            self._streams.delete(run, ours)
+            self._redis.delete(run, ours)
             for lane in self.journal.lanes(run):
                 self.journal.set_shipped(lane, 0)
 
@@ -112,10 +114,10 @@ class Shipper(Chore):
         self.journal.set_shipped(lane, mark)
 
     def _ship(self) -> None:
-        # Ends with a turn that left no lane behind; what arrived during that turn can wait a tick.
+        # Stops once a pass has sent every lane whole. Newer entries wait for the next step.
         caught_up = False
         while not caught_up and (lanes := self.journal.unshipped()):
-            self._streams.index([lane.run for lane in lanes])
+            self._redis.index([lane.run for lane in lanes])
             finished = [self._ship_lane(lane) for lane in lanes]
             caught_up = all(finished)
             self.backlog = self.journal.backlog()
@@ -127,7 +129,7 @@ class Shipper(Chore):
         for _ in range(_BATCHES_PER_TURN):
             if not (batch := self.journal.read(lane, mark, _BATCH)):
                 break
-            stamp, mark = self._streams.append(lane, mark, batch)
+            stamp, mark = self._redis.append(lane, mark, batch)
             if stamp != lane.stamp:
                 self._share_deletion(lane.run, lane.stamp, stamp)
                 return False
@@ -138,7 +140,7 @@ class Shipper(Chore):
         self.journal.set_shipped(lane, mark, late=late)
         return batch is None
 
-    def _tidy(self) -> None:
+    def _expire_and_trim(self) -> None:
         if self._retention and self._expiry.due():
             self._expire(self._retention)
         if self._trim.due():
@@ -147,9 +149,9 @@ class Shipper(Chore):
 
     def _expire(self, retention: float) -> None:
         before = time.time() - retention
-        for run, state in self._streams.runs().items():
+        for run, state in self._redis.runs().items():
             if state.updated is not None and state.updated < before:
-                # Backdated, so that newer entries still waiting in some journal are not hit.
-                stamp = self._streams.clock(run).now - round(retention * 1e6)
-                if self._streams.delete(run, stamp, idle_since=before):
+                # The stamp is backdated, to spare newer entries that still wait in a journal.
+                stamp = self._redis.clock(run).now - round(retention * 1e6)
+                if self._redis.delete(run, stamp, idle_since=before):
                     self._share_deletion(run, 0, stamp)

@@ -11,13 +11,13 @@ from earpiece.records import Entry
 from earpiece.settings.model import Settings
 from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.journal import Journal, storable
-from earpiece.store.limits import LocalLimits, RedisLimits
-from earpiece.store.maintenance import Upkeep, sweep
-from earpiece.store.writer import Writer
+from earpiece.store.limits import LocalRateLimiter, RedisRateLimiter
+from earpiece.store.maintenance import Maintenance, sweep
+from earpiece.store.writer import JournalWriter
 
 if TYPE_CHECKING:
+    from earpiece.store.redis_store import RedisStore
     from earpiece.store.shipper import Shipper
-    from earpiece.store.streams import Streams
 
 log = logging.getLogger(__name__)
 
@@ -26,34 +26,37 @@ _LAST_SHIPMENT_SECONDS = 10
 _SWEEP_SECONDS = 2
 
 
-class Health(NamedTuple):
+class StoreHealth(NamedTuple):
     backlog: int  # entries in the journal that are not yet in Redis
     journal_error: str | None
     unwritten: int  # entries that wait in memory because of that error
     redis_up: bool | None  # None: no Redis is configured
 
 
-def open_streams(settings: Settings) -> "Streams | None":
+def open_redis(settings: Settings) -> "RedisStore | None":
     url = settings.redis_url.get_secret_value() if settings.redis_url else ""
     if not url.strip():
         return None
-    from earpiece.store.streams import Streams  # importing redis takes a tenth of a second
+    from earpiece.store.redis_store import RedisStore  # importing redis takes a tenth of a second
 
-    return Streams(url)
+    return RedisStore(url)
+
+
+open_streams = open_redis
 
 
 class Store:
-    """Lives in the gateway's event loop, one per worker."""
+    """A worker's access to the records, for use in its event loop."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._folder = settings.data_dir
-        self._local_limits = LocalLimits(self._folder)
-        self._redis_limits: RedisLimits | None = None
+        self._local_limits = LocalRateLimiter(self._folder)
+        self._redis_limits: RedisRateLimiter | None = None
         self._shipper: Shipper | None = None
 
     async def start(self) -> None:
-        self._streams = open_streams(self._settings)
+        self._redis = open_redis(self._settings)
         try:
             await asyncio.to_thread(self._open)
         except UsageError:
@@ -67,16 +70,16 @@ class Store:
     def _open(self) -> None:
         days = self._settings.retention_days
         retention = days * 86400 if days else None
-        self._writer = Writer(self._folder)
+        self._writer = JournalWriter(self._folder)
         # With Redis only the shipper can tell whether a run is idle on every replica.
-        self._upkeep = Upkeep(Journal(self._folder), None if self._streams else retention)
-        self._upkeep.start()
-        if self._streams:
+        self._maintenance = Maintenance(Journal(self._folder), None if self._redis else retention)
+        self._maintenance.start()
+        if self._redis:
             from earpiece.store.shipper import Shipper
 
             keep = self._settings.journal_keep_hours * 3600
-            self._redis_limits = RedisLimits(self._streams)
-            self._shipper = Shipper(Journal(self._folder), self._streams, keep, retention)
+            self._redis_limits = RedisRateLimiter(self._redis)
+            self._shipper = Shipper(Journal(self._folder), self._redis, keep, retention)
             self._shipper.start()
             self._shipper.stepped.wait(_FIRST_CONTACT_SECONDS)
 
@@ -87,8 +90,8 @@ class Store:
             await asyncio.to_thread(self._shipper.stop, _LAST_SHIPMENT_SECONDS)
             if left := self._shipper.backlog:
                 log.warning("%d entries are not in Redis yet. The next start sends them.", left)
-        await asyncio.to_thread(self._upkeep.stop, _SWEEP_SECONDS)
-        for part in (self._local_limits, self._redis_limits, self._streams):
+        await asyncio.to_thread(self._maintenance.stop, _SWEEP_SECONDS)
+        for part in (self._local_limits, self._redis_limits, self._redis):
             if part:
                 part.close()
 
@@ -111,19 +114,19 @@ class Store:
 
     def _delete(self, run: str) -> None:
         with closing(Journal(self._folder)) as journal:
-            if self._streams:
-                clock = self._streams.clock(run)
+            if self._redis:
+                clock = self._redis.clock(run)
                 stamp = max(clock.now, clock.stamp + 1, journal.stamp(run) + 1)
-                self._streams.delete(run, stamp)
+                self._redis.delete(run, stamp)
                 journal.apply_deletion(run, stamp, clock.local(clock.now))
             else:
                 journal.delete(run)
-            with suppress(*JOURNAL_ERRORS):  # the run is gone, and Upkeep erases what is left
+            with suppress(*JOURNAL_ERRORS):  # the run is gone, and Maintenance erases what is left
                 sweep(journal, _SWEEP_SECONDS)
 
-    def health(self) -> Health:
+    def health(self) -> StoreHealth:
         shipper, error = self._shipper, self._writer.error
-        return Health(
+        return StoreHealth(
             backlog=shipper.backlog if shipper else 0,
             journal_error=error,
             unwritten=self._writer.unwritten if error else 0,
@@ -131,7 +134,7 @@ class Store:
         )
 
     async def take(self, name: str, per_minute: int) -> float:
-        """Counts a request against a key's limit: 0 if it may go, else the seconds to wait."""
+        """RateCounter a request against a key's limit: 0 if it may go, else the seconds to wait."""
         name, wait = sha256(name.encode(errors="replace")).hexdigest()[:16], None
         if self._redis_limits and self._shipper and self._shipper.redis_up:
             wait = await self._redis_limits.take(name, per_minute)

@@ -20,15 +20,15 @@ _MOST_INLINE = 500
 _MOST_GROUPED = 5000
 _RETRY_SECONDS = 0.25
 
-# The entries of one `append`, and whoever waits for them.
-_Parcel = tuple[Sequence[Entry], asyncio.Future[bool]]
+# The entries of one `append`, and the future that its caller awaits.
+_Pending = tuple[Sequence[Entry], asyncio.Future[bool]]
 
 
-class Writer:
-    """Commits in the event loop itself, which is cheapest, when that needs no waiting.
+class JournalWriter:
+    """The queue in front of the journal. It commits in the event loop if that needs no waiting.
 
-    A large group, a lock held by somebody else or any error sends the work to a thread. What
-    that cannot write either stays in the queue, and is tried until it can.
+    A large group, a lock held by somebody else or any error sends the work to a thread. If that
+    fails too, the entries stay in the queue and are retried.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -36,10 +36,10 @@ class Writer:
         self.unwritten = 0
         self._lost = 0
         self._name = os.urandom(8).hex()
-        self._patient = Journal(folder)
+        self._blocking = Journal(folder)
         self._inline = Journal(folder, inline=True)
         self._thread = ThreadPoolExecutor(1, "earpiece-writer")
-        self._queue: deque[_Parcel] = deque()
+        self._queue: deque[_Pending] = deque()
         self._bulks: set[asyncio.Task[bool]] = set()
         self._draining: asyncio.Task[None] | None = None
 
@@ -54,7 +54,7 @@ class Writer:
 
     async def _write_bulk(self, entries: Sequence[Entry]) -> bool:
         try:
-            await asyncio.to_thread(append_bulk, self._patient.path.parent, entries)
+            await asyncio.to_thread(append_bulk, self._blocking.path.parent, entries)
         except Exception:
             return await self._enqueue(entries)
         return True
@@ -79,11 +79,11 @@ class Writer:
             lost = self.unwritten + self._lost
             log.error("%d records and scores are lost, as the journal failed: %s", lost, self.error)
         self._thread.submit(self._inline.close)
-        await asyncio.wrap_future(self._thread.submit(self._patient.close))
+        await asyncio.wrap_future(self._thread.submit(self._blocking.close))
         self._thread.shutdown()
 
     def _has_room(self, count: int) -> bool:
-        # The sender of a batch is told of the failure, so half the room is for single records.
+        # Batches may fill only half the queue: their senders get a 503 and can post again.
         if self.unwritten + count <= (MOST_KEPT if count == 1 else MOST_KEPT // 2):
             return count > 0
         if count and not self._lost:
@@ -110,7 +110,7 @@ class Writer:
         while self._queue:
             group = self._next_group()
             try:
-                await asyncio.wrap_future(self._thread.submit(self._commit_patiently, group))
+                await asyncio.wrap_future(self._thread.submit(self._commit_blocking, group))
             except Exception as error:  # of any kind, or the requests would wait for ever
                 self._fail(error)
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -129,15 +129,15 @@ class Writer:
                 break
         return group
 
-    def _commit_patiently(self, group: list[Sequence[Entry]]) -> None:
+    def _commit_blocking(self, group: list[Sequence[Entry]]) -> None:
         if self._inline.was_replaced() and not self.error:
             log.warning("%s was removed or replaced while in use.", self._inline.path)
-        self._patient.follow()
+        self._blocking.follow()
         self._inline.follow()
-        self._patient.append(self._name, chain.from_iterable(group))
+        self._blocking.append(self._name, chain.from_iterable(group))
 
-    def _finish(self, parcels: int) -> None:
-        for _ in range(parcels):
+    def _finish(self, count: int) -> None:
+        for _ in range(count):
             entries, done = self._queue.popleft()
             self.unwritten -= len(entries)
             _settle(done, True)
@@ -147,7 +147,7 @@ class Writer:
             self.error = str(error) or type(error).__name__
             log.error(
                 "Cannot write the journal %s: %s. Is the disk full? Records wait in memory.",
-                self._patient.path,
+                self._blocking.path,
                 self.error,
             )
             for _, done in self._queue:

@@ -3,11 +3,14 @@
 import csv
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+from charset_normalizer import from_bytes
 
 from earpiece.errors import BadRequest
 
@@ -49,15 +52,17 @@ def _decode(data: bytes) -> str:
         raise BadRequest(
             "line 1: this is a workbook or an archive, not text. Save it as CSV or JSON Lines."
         )
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise BadRequest(
-            f"line {line}: the byte 0x{error.object[error.start]:02x} is not valid "
-            f"{error.encoding.upper()}. Save the file as UTF-8 (in Excel: CSV UTF-8)."
-        ) from None
+    # Ranked by looks alone, UTF-8's "½" can lose to Windows-1252's "Â½", so Unicode goes first.
+    allowed = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
+    matches = from_bytes(data, cp_isolation=allowed, threshold=math.inf)
+    for match in sorted(matches, key=lambda match: match.encoding == "cp1252"):
+        # Garbled text, or some valid UTF-8 in it, means that it is not Windows-1252 either.
+        if match.encoding != "cp1252" or (
+            match.chaos < 0.2 and data.decode(errors="ignore").isascii()
+        ):
+            return str(match).lstrip("\ufeff")
+    line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+    raise BadRequest(f"line {line}: not valid UTF-8. Save the file as UTF-8 (in Excel: CSV UTF-8).")
 
 
 def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
@@ -75,7 +80,7 @@ def _keys(names: Collection[str], place: str) -> list[str]:
 
 
 class _JsonRows:
-    """Objects one after another, bare or in lists. It keeps count of the lines as it goes."""
+    """A reader of JSON objects, one after another or in lists, that tracks line numbers."""
 
     def __init__(self, text: str, start: int) -> None:
         self._text, self._position = text, start

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earpiece.errors import UsageError
-from earpiece.store.address import parse_address
+from earpiece.store.redis_url import parse_redis_url
 
 
 @pytest.mark.parametrize(
@@ -21,9 +21,10 @@ from earpiece.store.address import parse_address
     ],
 )
 def test_forms(url, kind, hosts, name, db):
-    address = parse_address(url)
-    assert (address.kind, address.hosts, address.name, address.db) == (kind, hosts, name, db)
-    assert bool(address.tls) == url.startswith("rediss")
+    address = parse_redis_url(url)
+    assert (address.kind, address.hosts, address.name) == (kind, hosts, name)
+    assert address.options.get("db", 0) == db
+    assert address.options.get("ssl", False) == url.startswith("rediss")
 
 
 @pytest.mark.parametrize(
@@ -46,20 +47,30 @@ def test_forms(url, kind, hosts, name, db):
         ("rediss://cache?ssl_cert_reqs=off", "required or none"),
         ("redis+sentinel://:hunter2@a", "primary's name"),
         ("redis+cluster://a/1", "only number 0"),
+        ("redis://cache?socket_timeout=hunter2", "socket_timeout"),
+        ("redis://cache?decode_responses=true", "unknown option"),
         ("unix://", "socket's path"),
     ],
 )
 def test_a_bad_url_is_explained_without_its_password(url, message):
     with pytest.raises(UsageError, match=message) as raised:
-        parse_address(url)
+        parse_redis_url(url)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "start", ["redis://a", "unix:///a", "redis+sentinel://a/main", "redis+cluster://a"]
+)
+def test_options_reach_the_client_with_their_types(start):
+    options = parse_redis_url(f"{start}?socket_timeout=5&password=a+b%26").options
+    assert options == {"socket_timeout": 5.0, "password": "a+b&"}
 
 
 @given(st.text(), st.text(min_size=1))
 def test_any_login_arrives_and_is_not_shown(user, password):
-    address = parse_address(f"redis://{quote(user, safe='')}:{quote(password, safe='')}@cache")
-    assert address.login == {"username": user or None, "password": password}
-    assert repr(address) == repr(parse_address("redis://cache"))
+    address = parse_redis_url(f"redis://{quote(user, safe='')}:{quote(password, safe='')}@cache")
+    assert address.options == {"password": password} | ({"username": user} if user else {})
+    assert repr(address) == repr(parse_redis_url("redis://cache"))
 
 
 @given(
@@ -68,4 +79,4 @@ def test_any_login_arrives_and_is_not_shown(user, password):
 )
 def test_any_text_is_read_or_refused(scheme, rest):
     with suppress(UsageError):
-        assert str(parse_address(f"{scheme}://{rest}"))
+        assert str(parse_redis_url(f"{scheme}://{rest}"))
