@@ -14,9 +14,9 @@ from collections import Counter
 import numpy as np
 
 from earpiece.records import Score
-from earpiece.reports.comparison import comparison
-from earpiece.reports.runs import Run
-from earpiece.reports.summary import summary
+from earpiece.reports.bodies.comparison import comparison
+from earpiece.reports.bodies.summary import summary
+from earpiece.reports.cache import CachedRun
 
 DESIGNS = [(50, 4), (50, 8), (50, 32), (200, 2)]  # tasks, repeats
 POPULATION_MEAN, HANDICAP = 0.5, 0.9
@@ -24,14 +24,14 @@ MISREAD = "Across repeats, misread as: the mean on all such tasks"
 
 
 def simulated_run(rng, rates, repeats):
-    run = Run("trial")
+    run = CachedRun("trial")
     scores = [
         Score(run="trial", time=0, model=model, task=str(task), repeat=repeat, scores={"reward": x})
         for model, factor in {"a": 1, "b": HANDICAP}.items()
         for repeat in range(repeats)
         for task, x in enumerate((rng.random(len(rates)) < factor * rates).tolist())
     ]
-    run.table.scores.add(scores, run.table.models, run.table.tasks)
+    run.columns.scores.add(scores, run.columns.models, run.columns.tasks)
     return run
 
 

@@ -7,7 +7,10 @@ import time
 import msgspec
 
 from earpiece.records import Record, Score, new_request_id
-from earpiece.reports.queries import Queries
+from earpiece.reports.bodies.comparison import CompareQuery
+from earpiece.reports.bodies.summary import StatsQuery
+from earpiece.reports.cache import RunCache
+from earpiece.reports.scores.batch import ScoresQuery
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 
@@ -48,26 +51,27 @@ class Desk:
 
     async def __aenter__(self):
         await self.store.start()
-        self.queries = Queries(self.settings)
+        self.runs = RunCache(self.settings)
         return self
 
     async def __aexit__(self, *_):
-        self.queries.close()
+        self.runs.close()
         await self.store.close()
 
     async def write(self, *entries):
         assert await self.store.append(*entries)
 
     def read_scores(self, body, run="r"):
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        blocks = filter(None, self.queries.scores(run, body))
+        query = ScoresQuery(run)
+        query.body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        blocks = filter(None, query.answer(self.runs))
         return [score for b in blocks for score in msgspec.json.decode(b, type=list[Score])]
 
     async def post(self, body, run="r"):
         await self.write(*self.read_scores(body, run))
 
     def stats(self, run="r", model=None, tasks=False):
-        return strict_json(b"".join(self.queries.stats(run, model, tasks)))
+        return strict_json(b"".join(StatsQuery(run, model, tasks).answer(self.runs)))
 
     def agent(self, run="r"):
         (only,) = self.stats(run)["agent_metrics"]
@@ -78,5 +82,5 @@ class Desk:
         return {entry["_ng_rollout_index"]: entry.get(key) for entry in entries}
 
     def compare(self, model="a", other_model="b", field="reward", other_run="r"):
-        answer = self.queries.compare("r", model, other_run, other_model, field)
+        answer = CompareQuery("r", model, other_run, other_model, field).answer(self.runs)
         return strict_json(b"".join(answer))

@@ -1,7 +1,6 @@
 """Any mix of requests and scores gives the samples that a plain reading of the rules gives."""
 
 from collections import Counter, defaultdict
-from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -9,9 +8,9 @@ from hypothesis import strategies as st
 
 from earpiece.errors import BadRequest
 from earpiece.records import Score, encode_entry
-from earpiece.reports.comparison import comparison
-from earpiece.reports.runs import Run
-from earpiece.reports.summary import summary
+from earpiece.reports.bodies.comparison import comparison
+from earpiece.reports.bodies.summary import summary
+from earpiece.reports.cache import CachedRun
 from tests.reports.desk import request, strict_json
 
 models, tasks, small = st.sampled_from("ab"), st.sampled_from("xyz"), st.integers(0, 2)
@@ -71,8 +70,8 @@ def expected_samples(records, scores, rule):
 @given(runs())
 def test_each_tasks_samples(entries):
     records, scores = entries
-    run = Run("r")
-    run.table.add([encode_entry(entry) for entry in reversed(records + scores)])
+    run = CachedRun("r")
+    run.columns.add([encode_entry(entry) for entry in reversed(records + scores)])
     stats = strict_json(b"".join(summary(run, None, with_tasks=True)))
     by_task = defaultdict(list)
     for key, fields in expected_samples(records, scores, stats["repeats_from"]).items():
@@ -85,9 +84,11 @@ def test_each_tasks_samples(entries):
             values = [sample[field] for sample in samples if sample.get(field) is not None]
             mean = sum(values) / len(values) if values else None
             assert found[key].get(f"mean/{field}") == mean
-    if len(run.table.models) == 2:
-        with suppress(BadRequest):
-            shared = [
-                t for t in "xyz" if all("mean/latency_s" in found.get((m, t), ()) for m in "ab")
-            ]
-            assert comparison(run, "a", run, "b", "latency_s")["tasks"] == len(shared)
+    if len(run.columns.models) < 2:
+        return
+    if any(record.latency_s is not None for record in records):
+        shared = [t for t in "xyz" if all("mean/latency_s" in found.get((m, t), ()) for m in "ab")]
+        assert comparison(run, "a", run, "b", "latency_s")["tasks"] == len(shared)
+    else:
+        with pytest.raises(BadRequest, match="has no field 'latency_s'"):
+            comparison(run, "a", run, "b", "latency_s")

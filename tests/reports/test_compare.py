@@ -53,3 +53,17 @@ async def test_what_is_missing_is_named(desk):
         desk.compare(field="rewrd")
     with pytest.raises(BadRequest, match="Give model: the run 'r' has 'a', 'b'"):
         desk.compare(model=None)
+
+
+@pytest.mark.parametrize(
+    ("b", "verdict"),
+    [
+        ({"x": 0}, "Too few shared tasks to compare reward of a and b."),
+        ({"x": 1, "y": 1}, "No clear difference in reward between a and b (95% interval -11.7 to"),
+        ({"x": 2, "y": 4}, "reward is lower for a than for b, by 1.000 (95% interval -1.000 to"),
+        ({"x": 0, "y": 2}, "reward is higher for a than for b, by 1.000 (95% interval 1.000 to"),
+    ],
+)
+async def test_the_verdict(desk, b, verdict):
+    await desk.post(side("a", x=1, y=3) + side("b", **b))
+    assert desk.compare()["verdict"].startswith(verdict)

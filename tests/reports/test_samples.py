@@ -6,8 +6,8 @@ import pytest
 
 from earpiece.errors import NotFound
 from earpiece.records import Score, encode_entry
-from earpiece.reports.runs import Run
-from earpiece.reports.summary import summary
+from earpiece.reports.bodies.summary import summary
+from earpiece.reports.cache import CachedRun
 from tests.reports.desk import request, scored, strict_json
 
 LATENCY = "mean/latency_s"
@@ -190,9 +190,9 @@ def test_the_answer_does_not_depend_on_the_order_or_pages_of_reading():
     ]
     entries, answers = [encode_entry(entry) for entry in records + scores], set()
     for page in (10_000, 2100):
-        run = Run("r")
+        run = CachedRun("r")
         for start in range(0, len(entries), page):
-            run.table.add(entries[start : start + page])
+            run.columns.add(entries[start : start + page])
             next(summary(run, None, False))
         answers.add(b"".join(summary(run, None, True)))
         rng.shuffle(entries)
@@ -207,4 +207,4 @@ async def test_only_the_latest_runs_stay_in_memory(desk):
     await desk.write(*(request(run=f"run-{n}", latency_s=n) for n in range(50)))
     for n in [*range(50), 0]:
         assert desk.agent(f"run-{n}")[LATENCY] == n
-    assert len(desk.queries._runs._held) == 33
+    assert len(desk.runs._held) == 33

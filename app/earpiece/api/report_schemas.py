@@ -60,7 +60,7 @@ STATS: Responses = {
     200: _reply("The summary. Keys have the form `mean/<field>`.", _object(_SUMMARY))
 }
 
-_SIDES = dict.fromkeys(("run", "model", "other_run", "other_model", "field"), _TEXT)
+_SIDES = dict.fromkeys(("run", "model", "other_run", "other_model", "field", "verdict"), _TEXT)
 _TEST = ("difference", "mean", "other_mean", "se", "ci_low_95", "ci_high_95", "p_value")
 _COMPARISON = _object(
     _SIDES | {"tasks": _COUNT, "warnings": _list(_TEXT)}, **dict.fromkeys(_TEST, _NUMBER)

@@ -10,7 +10,11 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from earpiece.api import report_schemas as schemas
 from earpiece.records import DEFAULT_RUN
-from earpiece.reports.service import Pieces, Reports
+from earpiece.reports.bodies.comparison import CompareQuery
+from earpiece.reports.bodies.runs import RecordsQuery, RunsQuery
+from earpiece.reports.bodies.summary import StatsQuery
+from earpiece.reports.service import Reports
+from earpiece.reports.worker.process import Pieces
 
 # An answer up to this size is sent whole, so that a fault in it still gets an error status.
 _WHOLE_BYTES = 1 << 20
@@ -19,7 +23,7 @@ RunName = Annotated[str, Query(description="The run's name.")]
 
 
 class _RunNameConvertor(PathConvertor):
-    regex = r"[\s\S]*"  # `path` leaves out a final line break, and would name another run
+    regex = r"[\s\S]*"  # `path` drops a final line break, which would name another run
 
 
 register_url_convertor("run_name", _RunNameConvertor())
@@ -36,7 +40,9 @@ def router(reports: Reports) -> APIRouter:
     ) -> Response:
         """Means and 95% intervals per repeat and per model, under NeMo Gym's keys, with warnings.
         A statistic that is undefined has no key."""
-        return await _json(reports.stats(run or DEFAULT_RUN, model or None, tasks))
+        return await json_response(
+            reports.ask(StatsQuery(run or DEFAULT_RUN, model or None, tasks))
+        )
 
     @routes.get("/stats/compare", summary="Compare two models or runs", responses=schemas.COMPARE)
     async def compare(
@@ -51,12 +57,12 @@ def router(reports: Reports) -> APIRouter:
         """A minus B, paired by task, over the tasks that both have. With fewer than two such
         tasks there is no interval and no p-value."""
         sides = (model or None, other_run or None, other_model or None)
-        return await _json(reports.compare(run or DEFAULT_RUN, *sides, field or None))
+        return await json_response(reports.ask(CompareQuery(run or DEFAULT_RUN, *sides, field)))
 
     @routes.get("/runs", summary="List the runs", responses=schemas.RUNS)
     async def runs() -> Response:
         """Newest first."""
-        return await _json(reports.runs())
+        return await json_response(reports.ask(RunsQuery()))
 
     @routes.get(
         "/records",
@@ -67,8 +73,8 @@ def router(reports: Reports) -> APIRouter:
     async def records(run: RunName = DEFAULT_RUN) -> Response:
         """One line of JSON per request, in no fixed order. While Redis is down the reply has the
         header `x-earpiece-partial: true`."""
-        partial, lines = await reports.records(run or DEFAULT_RUN)
-        headers = {"x-earpiece-partial": "true"} if partial else None
+        lines = reports.ask(RecordsQuery(run or DEFAULT_RUN))
+        headers = {"x-earpiece-partial": "true"} if await anext(lines) == b"true" else None
         return StreamingResponse(_rest([], lines), headers=headers, media_type=schemas.JSON_LINES)
 
     @routes.post(
@@ -93,7 +99,7 @@ def router(reports: Reports) -> APIRouter:
     return routes
 
 
-async def _json(pieces: Pieces) -> Response:
+async def json_response(pieces: Pieces) -> Response:
     first, size = [], 0
     async for piece in pieces:
         first.append(piece)

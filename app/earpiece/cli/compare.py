@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _the_two(source: Source, run: str, model: str | None, other: str | None) -> tuple[str, str]:
-    """In a run of two models, a side that is not named is the model that is left."""
+    """If the run has exactly two models, fills in the sides that were not named."""
     known = [entry["agent_ref"]["name"] for entry in source.stats(run)["agent_metrics"]]
     if len(known) != 2:
         raise UsageError(

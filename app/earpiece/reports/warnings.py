@@ -4,23 +4,23 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from earpiece.reports.samples import Samples
-from earpiece.reports.table import NO_ROW, Flag, Table
+from earpiece.reports.columns.run import NO_ROW, RunColumns, Trait
+from earpiece.reports.columns.samples import Samples
 
 PARTIAL = "partial view: Redis is down, so records that only Redis holds may be missing"
 
 _FLAGGED = {
-    Flag.EMPTY: "an empty reply",
-    Flag.LENGTH_CUT: "a reply that was cut by the length limit (finish_reason: length)",
-    Flag.JOINED_BLINDLY: "a reply joined from chunks, but no task_type or reference; joining is "
+    Trait.EMPTY: "an empty reply",
+    Trait.LENGTH_CUT: "a reply that was cut by the length limit (finish_reason: length)",
+    Trait.JOINED_BLINDLY: "a reply joined from chunks, but no task_type or reference; joining is "
     "right only for transcription and translation (for a question, use long_audio: parts)",
 }
 
 
-def about_run(table: Table, changes: Mapping[str, int]) -> Iterator[str]:
-    if table.unreadable:
-        yield f"{_have(table.unreadable, 'stored item')} a form that this release cannot read"
-    if lost := int(np.count_nonzero(table.scores.task.values < 0)):
+def about_run(columns: RunColumns, changes: Mapping[str, int]) -> Iterator[str]:
+    if columns.unreadable:
+        yield f"{_have(columns.unreadable, 'stored item')} a form that this release cannot read"
+    if lost := int(np.count_nonzero(columns.scores.task.values < 0)):
         yield f"{_have(lost, 'score row')} a request_id that matches no request in this run"
     dropped = [
         f"{change.removeprefix('dropped:')} ({_count(count, 'request')})"
@@ -38,8 +38,8 @@ def about_model(samples: Samples, run_has_requests: bool) -> Iterator[str]:
     if tasks := samples.failed_tasks:
         verb = "is" if tasks == 1 else "are"
         yield f"{_have(tasks, 'task', of)} no successful request, and {verb} in no mean"
-    for flag, what in _FLAGGED.items():
-        if count := samples.count(flag):
+    for trait, what in _FLAGGED.items():
+        if count := samples.count(trait):
             yield f"{_have(count, 'sample', of)} {what}"
     if len(samples) < len(samples.task_numbers) * len(samples.repeat_labels):
         yield _unequal_repeats(samples)

@@ -10,14 +10,16 @@ from typing import Any
 from rich.console import Console
 
 from earpiece.cli.support import terminal
-from earpiece.cli.support.tables import Table, as_markdown, as_text, markdown_text, write_csv
+from earpiece.cli.support.tables import FigureTable, as_markdown, as_text, markdown_text, write_csv
 
 
 @dataclass(frozen=True)
 class Report:
+    """A reply of the gateway, laid out for printing."""
+
     body: dict[str, Any]  # as the gateway gave it
     heading: str
-    tables: Sequence[Table]  # CSV has room only for the first
+    tables: Sequence[FigureTable]  # CSV has room only for the first
     remarks: Sequence[str] = ()
 
 

@@ -13,7 +13,11 @@ from earpiece.cli.support import terminal
 from earpiece.errors import GatewayError, UsageError
 from earpiece.evaluation.gateway import GatewayClient
 from earpiece.evaluation.plan import judge_run
-from earpiece.reports.queries import Queries
+from earpiece.reports.bodies.comparison import CompareQuery
+from earpiece.reports.bodies.runs import RecordsQuery, RunsQuery
+from earpiece.reports.bodies.summary import StatsQuery
+from earpiece.reports.cache import RunCache
+from earpiece.reports.query import Query
 from earpiece.settings import Settings, load_settings
 from earpiece.store.database import FILE_NAME
 
@@ -45,27 +49,23 @@ def named_gateway(arguments: argparse.Namespace, local_flags: tuple[str, ...]) -
     return GatewayClient(arguments.gateway, arguments.api_key or os.environ.get("EARPIECE_API_KEY"))
 
 
-class StoredRecords:
-    """The answers of a gateway's reports, worked out in this process."""
+class StoredRecords(RunCache):
+    """Answers the same questions as a gateway, from the store and in this process."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._queries = Queries(settings)
-
-    def close(self) -> None:
-        self._queries.close()
+    def ask(self, query: Query) -> dict[str, Any]:
+        return dict(json.loads(b"".join(query.answer(self))))
 
     def stats(self, run: str, model: str | None = None, tasks: bool = False) -> dict[str, Any]:
-        return _whole(self._queries.stats(run, model, tasks))
+        return self.ask(StatsQuery(run, model, tasks))
 
     def compare(self, run: str, **choices: str | None) -> dict[str, Any]:
-        other = choices["other_run"] or run, choices["other_model"]
-        return _whole(self._queries.compare(run, choices["model"], *other, choices["field"]))
+        return self.ask(CompareQuery(run, **choices))
 
     def runs(self) -> list[str]:
-        return [entry["run"] for entry in _whole(self._queries.runs())["runs"]]
+        return [entry["run"] for entry in self.ask(RunsQuery())["runs"]]
 
     def records(self, run: str) -> tuple[bool, Iterator[dict[str, Any]]]:
-        pieces = self._queries.records(run)
+        pieces = RecordsQuery(run).answer(self)
         partial = json.loads(next(pieces))
         return partial, (json.loads(line) for piece in pieces for line in piece.splitlines())
 
@@ -82,7 +82,7 @@ def open_run(arguments: argparse.Namespace) -> Iterator[tuple[Source, str]]:
         return
     flags = {"data_dir": arguments.data_dir, "redis_url": arguments.redis_url}
     settings = load_settings(arguments.config, flags)
-    with _readable(settings) as usable, closing(StoredRecords(usable)) as stored:
+    with readable_store(settings) as usable, closing(StoredRecords(usable)) as stored:
         try:
             yield stored, _chosen_run(arguments, stored)
         except GatewayError as error:
@@ -90,8 +90,8 @@ def open_run(arguments: argparse.Namespace) -> Iterator[tuple[Source, str]]:
 
 
 @contextmanager
-def _readable(settings: Settings) -> Iterator[Settings]:
-    """Reading must not leave a new, empty journal behind."""
+def readable_store(settings: Settings) -> Iterator[Settings]:
+    """Settings to read with, such that reading creates no new, empty journal."""
     if (settings.data_dir / FILE_NAME).exists():
         yield settings
     elif settings.redis_url:
@@ -114,7 +114,3 @@ def _chosen_run(arguments: argparse.Namespace, source: Source) -> str:
     if len(runs) > 1:
         terminal.note(f"Using the newest run, {runs[0]}. Others: {', '.join(runs[1:6])}")
     return runs[0]
-
-
-def _whole(pieces: Iterator[bytes]) -> dict[str, Any]:
-    return dict(json.loads(b"".join(pieces)))

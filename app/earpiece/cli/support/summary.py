@@ -5,22 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from earpiece.cli.support.report import Report
-from earpiece.cli.support.tables import HIGH, LOW, Table
+from earpiece.cli.support.tables import HIGH, LOW, FigureTable
+from earpiece.reports.columns.fields import MEASURES
 
 Metrics = dict[str, Any]
 
-MEASURED = (
-    "latency_s",
-    "ttft_s",
-    "prompt_tokens",
-    "completion_tokens",
-    "total_tokens",
-    "audio_seconds",
-    "chunks",
-    "cost",
-)
+MEASURED = (*MEASURES, "cost")
 INTERVALS = [f"{end}_across_{unit}" for unit in ("repeats", "tasks") for end in (LOW, HIGH)]
-AT_K = ("pass", "best", "worst")
+AT_K = ("pass@k", "best@k", "worst@k")
 TOTALS = {
     "samples": "sample_count",
     "tasks": "task_count",
@@ -79,37 +71,37 @@ def _mean_key(field: str) -> str:
     return field if field == "corpus_wer" else f"mean/{field}"
 
 
-def _means(models: list[Metrics]) -> Table:
+def _means(models: list[Metrics]) -> FigureTable:
     rows = []
     for field in _fields(models):
         mean = _mean_key(field)
         ends = {name: f"{name}/{mean if 'repeats' in name else field}" for name in INTERVALS}
         rows += [_row(m, {"mean": mean, **ends}, field=field) for m in models if mean in m]
-    return Table("Means", ["field", "model", "mean", *INTERVALS], rows)
+    return FigureTable("Means", ["field", "model", "mean", *INTERVALS], rows)
 
 
-def _at_k(models: list[Metrics]) -> Table:
+def _at_k(models: list[Metrics]) -> FigureTable:
     rows = [row for model in models for row in _at_k_rows(model)]
-    return Table("Over k repeats", ["field", "model", "k", *(f"{name}@k" for name in AT_K)], rows)
+    return FigureTable("Over k repeats", ["field", "model", "k", *AT_K], rows)
 
 
 def _at_k_rows(model: Metrics) -> Iterator[Metrics]:
     for key in model:
         if found := re.fullmatch(r"best@(\d+)/(.*)", key, re.DOTALL):
             k, field = found.groups()
-            keys = {f"{name}@k": f"{name}@{k}/{field}" for name in AT_K}
+            keys = {name: f"{name[:-1]}{k}/{field}" for name in AT_K}
             yield _row(model, keys, field=field, k=int(k))
 
 
 def _breakdown(
     title: str, entries: list[Metrics], label: str, size: str, measured: tuple[str, ...] = MEASURED
-) -> Table:
+) -> FigureTable:
     keys = {title.lower().removesuffix("s"): label, "samples": size}
     for field in _fields(entries, measured):
         # A score may be called what one of the other columns is.
         keys[_mean_key(field) if field in (*keys, "model") else field] = _mean_key(field)
-    return Table(title, ["model", *keys], [_row(entry, keys) for entry in entries])
+    return FigureTable(title, ["model", *keys], [_row(entry, keys) for entry in entries])
 
 
-def _totals(models: list[Metrics]) -> Table:
-    return Table("Totals and latency", ["model", *TOTALS], [_row(m, TOTALS) for m in models])
+def _totals(models: list[Metrics]) -> FigureTable:
+    return FigureTable("Totals and latency", ["model", *TOTALS], [_row(m, TOTALS) for m in models])

@@ -7,9 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
-from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from earpiece.cli.support.terminal import visible
+from earpiece.reports.wording import number
 
 LOW, HIGH = "ci_low_95", "ci_high_95"
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
@@ -21,22 +24,22 @@ _CONVERTED = re.compile(
 
 
 @dataclass(frozen=True)
-class Table:
-    """A row maps column names to values. It leaves out those that it has no value for."""
+class FigureTable:
+    """A titled table. Each row maps column names to values, and may leave columns out."""
 
     title: str
     columns: Sequence[str]
     rows: Sequence[Mapping[str, Any]]
 
     def shown(self) -> list[str]:
-        """The columns with a value. An interval's two ends share one."""
+        """The columns that have a value. The two ends of an interval are shown as one column."""
         used = (name for name in self.columns if any(name in row for row in self.rows))
         return [name for name in used if not name.startswith(HIGH)]
 
     def is_text(self, column: str) -> bool:
         return any(isinstance(row.get(column), str) for row in self.rows)
 
-    def split_by(self, column: str) -> list["Table"]:
+    def split_by(self, column: str) -> list["FigureTable"]:
         """One table per value of the column, which moves into the title."""
         if column not in self.columns:
             return [self]
@@ -44,22 +47,22 @@ class Table:
         for row in self.rows:
             groups[row[column]].append(row)
         rest = [name for name in self.columns if name != column]
-        return [Table(f"{self.title}: {value}", rest, rows) for value, rows in groups.items()]
+        return [FigureTable(f"{self.title}: {value}", rest, rows) for value, rows in groups.items()]
 
 
-def as_text(table: Table) -> list[str]:
+def as_text(table: FigureTable) -> list[str]:
     """Aligned lines, the headings first. No figure is ever cut to fit a terminal."""
-    columns = []
+    grid, columns = Table.grid(padding=(0, 2)), []
     for name in table.shown():
-        cells = [visible(_heading(name)), *(visible(_cell(row, name)) for row in table.rows)]
-        width = max(map(cell_len, cells))
-        gaps = [(cell, " " * (width - cell_len(cell))) for cell in cells]
-        left = table.is_text(name)
-        columns.append([cell + gap if left else gap + cell for cell, gap in gaps])
-    return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+        cells = [_heading(name), *(_cell(row, name) for row in table.rows)]
+        grid.add_column(justify="left" if table.is_text(name) else "right", no_wrap=True)
+        columns.append(Text("\n".join(map(visible, cells))))
+    grid.add_row(*columns)  # one tall row, which rich draws much faster than many
+    lines = Console(width=1_000_000).render_lines(grid, pad=False)
+    return ["".join(part.text for part in line).rstrip() for line in lines]
 
 
-def as_markdown(table: Table) -> str:
+def as_markdown(table: FigureTable) -> str:
     shown = table.shown()
     lines = [
         [markdown_text(_heading(name)) for name in shown],
@@ -75,19 +78,10 @@ def markdown_text(text: str) -> str:
 
 
 def write_csv(out: IO[str], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    """Text is quoted and numbers are not, so a spreadsheet set to semicolons splits no name."""
+    """Quotes all text, so that a spreadsheet which splits at semicolons keeps names whole."""
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     csv.writer(out, lineterminator="\n").writerow(map(_csv_cell, columns))
     writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in rows)
-
-
-def number(value: float) -> str:
-    """Four digits or so, with no exponent but for the very small."""
-    if isinstance(value, int) or abs(value) >= 1000:
-        return f"{value:,.0f}"
-    if 1e-12 < abs(value) < 0.001:
-        return f"{value:.1e}"
-    return f"{value:z.{4 if abs(value) < 1 else 3 if abs(value) < 10 else 1}f}"
 
 
 def _heading(column: str) -> str:

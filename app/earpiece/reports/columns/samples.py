@@ -6,16 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from earpiece.reports.table import MEASURES, NO_ROW, USAGE, Flag, Table
-from earpiece.stats.arrays import (
-    Floats,
-    Ints,
-    Mask,
-    by_appearance,
-    last_of_each,
-    ranks,
-    stable_order,
-)
+from earpiece.reports.columns.fields import MEASURES, USAGE
+from earpiece.reports.columns.run import NO_ROW, RunColumns, Trait
+from earpiece.stats import arrays
+from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order
 from earpiece.stats.repeats import NO_REPEAT, by_order, seeds_vary
 
 RepeatsFrom = Literal["label", "seed", "order"]
@@ -27,13 +21,13 @@ class Samples:
 
     model: str
     task: Ints  # for each sample, its place in `task_numbers`
-    task_numbers: Ints  # as `Table.tasks` has them, in the order of their first samples
+    task_numbers: Ints  # as `RunColumns.tasks` has them, in the order of their first samples
     repeat: Ints  # for each sample, its place in `repeat_labels`
     repeat_labels: Ints
     row: Ints  # the request that counts, or NO_ROW for a sample that has only scores
     scores: dict[str, Floats]
     numbers: dict[str, Floats]  # by request row; only those that the run has
-    flags: Ints
+    traits: Ints
     totals: dict[str, float]  # over all the model's requests
     failed_tasks: int  # tasks with requests and no sample
     replaced: int  # answers that gave way to a later one with the same labels
@@ -78,13 +72,13 @@ class Samples:
         values[rows == NO_ROW] = np.nan
         return values
 
-    def count(self, flag: int) -> int:
-        return int(np.count_nonzero(self.flags & flag))
+    def count(self, trait: int) -> int:
+        return int(np.count_nonzero(self.traits & trait))
 
 
 @dataclass
 class _Labelled:
-    """Some of a table's rows, oldest first, each with its task and repeat."""
+    """Some rows of the columns, oldest first, each with its task and repeat."""
 
     rows: Ints
     task: Ints
@@ -96,27 +90,29 @@ class _Labelled:
         return _Labelled(self.rows[chosen], self.task[chosen], self.repeat[chosen])
 
 
-class Sampler:
+class SampleBuilder:
     """Finds the run's rule for repeats, and then each model's samples."""
 
-    def __init__(self, table: Table) -> None:
-        self._table, self._requests = table, table.requests
-        table.scores.link(table.requests)
+    def __init__(self, columns: RunColumns) -> None:
+        self._columns, self._requests = columns, columns.requests
+        columns.scores.link(columns.requests)
         # A request that was refused before it could be read belongs to no sample.
         readable = (self._requests.task.values >= 0) & (self._requests.model.values >= 0)
         order = self._requests.in_time_order()
         self._order = order[readable.take(order)]
-        columns = {name: column.values for name, column in self._requests.numbers.items()}
-        self._numbers = {name: all_ for name, all_ in columns.items() if not np.isnan(all_).all()}
+        numbers = self._requests.numbers.items()
+        self._numbers = {
+            name: one.values for name, one in numbers if not np.isnan(one.values).all()
+        }
         self.repeats_from = self._rule(readable)
 
     def _rule(self, readable: Mask) -> RepeatsFrom:
         requests = self._requests
         if not len(requests) or (requests.repeat.values != NO_REPEAT).any():
             return "label"
-        if (requests.flags.values[readable] & Flag.SEEDED).all():
+        if (requests.traits.values[readable] & Trait.SEEDED).all():
             models = requests.model.values[readable].astype(np.int64)
-            pairs = models * len(self._table.tasks) + requests.task.values[readable]
+            pairs = models * len(self._columns.tasks) + requests.task.values[readable]
             if seeds_vary(pairs, requests.seed.values[readable]):
                 return "seed"
         return "order"
@@ -125,8 +121,8 @@ class Sampler:
         asked, answered = self._asked(model)
         scored = self._scored(model, asked)
         answers, placed = asked.only(answered), scored.only(scored.repeat != NO_REPEAT)
-        # This order is the same from any store, so sums are too, and it reads the columns in turn.
-        tasks, task = by_appearance(np.concatenate([answers.task, placed.task]))
+        # Order of arrival is the same from any store, so sums are too. It also keeps reads local.
+        tasks, task = arrays.by_appearance(np.concatenate([answers.task, placed.task]))
         labels, repeat = ranks(np.concatenate([answers.repeat, placed.repeat]))
         keys, sample = ranks(repeat.astype(np.int64) * len(tasks) + task)
         latest = last_of_each(sample[: len(answers.rows)], len(keys))
@@ -134,7 +130,7 @@ class Sampler:
         repeat, task = np.divmod(keys, max(len(tasks), 1))
         unanswered = np.unique(asked.task[~answered])
         return Samples(
-            model=self._table.models[model],
+            model=self._columns.models[model],
             task=task,
             task_numbers=tasks,
             repeat=repeat,
@@ -142,7 +138,7 @@ class Sampler:
             row=row,
             scores=self._latest_scores(placed.rows, sample[len(answers.rows) :], len(keys)),
             numbers=self._numbers,
-            flags=np.append(self._requests.flags.values, np.uint8(0)).take(row),
+            traits=np.append(self._requests.traits.values, np.uint8(0)).take(row),
             totals=self._totals(asked.rows),
             failed_tasks=int(np.count_nonzero(~np.isin(unanswered, tasks))),
             replaced=len(answers.rows) - int(np.count_nonzero(latest >= 0)),
@@ -153,20 +149,20 @@ class Sampler:
         """The model's requests, and which of them succeeded."""
         requests = self._requests
         rows = _of_model(self._order, requests.model.values, model)
-        task, flags = requests.task.values[rows], requests.flags.values[rows]
-        answered = flags & Flag.ANSWERED > 0
+        task, traits = requests.task.values[rows], requests.traits.values[rows]
+        answered = traits & Trait.ANSWERED > 0
         if self.repeats_from == "label":
             repeat = requests.repeat.values[rows].clip(min=0)
         elif self.repeats_from == "seed":
             repeat = ranks(requests.seed.values[rows])[1]
         else:
-            hung_up = flags & Flag.HUNG_UP > 0
+            hung_up = traits & Trait.HUNG_UP > 0
             repeat = by_order(task, answered, hung_up, requests.client_retry.values[rows])
         return _Labelled(rows, task, repeat), answered
 
     def _scored(self, model: int, asked: _Labelled) -> _Labelled:
         """The model's scores. One that names a request takes that request's repeat."""
-        scores = self._table.scores
+        scores = self._columns.scores
         rows = _of_model(scores.in_time_order(), scores.model.values, model)
         repeat, request = scores.repeat.values[rows], scores.request_row.values[rows]
         if (by_id := request != NO_ROW).any():
@@ -177,10 +173,10 @@ class Sampler:
 
     def _latest_scores(self, rows: Ints, sample: Ints, count: int) -> dict[str, Floats]:
         """For each score name, each sample's newest value."""
-        places = np.full(len(self._table.scores), -1, np.int32)
+        places = np.full(len(self._columns.scores), -1, np.int32)
         places[rows] = np.arange(len(rows))
         found = {}
-        for name, (named_rows, values) in sorted(self._table.scores.by_name.items()):
+        for name, (named_rows, values) in sorted(self._columns.scores.by_name.items()):
             place = places.take(named_rows.values)
             if len(ours := np.flatnonzero(place >= 0)):
                 oldest_first = ours[stable_order(place[ours])]
@@ -198,5 +194,5 @@ class Sampler:
 
 
 def _of_model(order: Ints, models: Ints, model: int) -> Ints:
-    """In NumPy's own index type, which saves a conversion each time that they index a column."""
+    """The model's rows, in NumPy's index type so that indexing need not convert them."""
     return np.compress(models.take(order) == model, order).astype(np.intp)

@@ -6,7 +6,7 @@ from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.records import Score
-from earpiece.reports.table import BUILT_IN_FIELDS
+from earpiece.reports.columns.fields import BUILT_IN_FIELDS
 from earpiece.tables.numerals import AmbiguousNumber, Numerals
 from earpiece.tables.rows import Row
 
@@ -18,13 +18,15 @@ def bad_row(place: str, cause: str, param: str, code: str | None = None) -> BadR
     return BadRequest(f"{place}: {cause} No score was stored.", param=param, code=code)
 
 
-class RowReader:
+class ScoreRow:
+    """One posted row, read field by field."""
+
     def __init__(self, row: Row, longest_label: int, numerals: Numerals) -> None:
         self._numerals = numerals
         self._place, self._fields, self._longest = row.place, row.fields, longest_label
 
     def score(self, time: float) -> Score:
-        """Its `run` is empty if the row gives none."""
+        """The score's `run` is empty if the row names no run."""
         score = Score(run=self._label("run") or "", time=time, scores=self._scores())
         if request_id := self._label("request_id"):
             score.request_id = request_id
@@ -83,7 +85,7 @@ class RowReader:
         return scores
 
     def _named_values(self) -> dict[str, Any]:
-        """What `scores` holds, or without it each column that is no label."""
+        """The row's `scores` object or, if it has none, every column that is not a label."""
         if "scores" not in self._fields:
             columns = self._fields.items()
             return {k.removeprefix("scores."): v for k, v in columns if k not in _LABELS}

@@ -2,26 +2,24 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from operator import attrgetter
 
 import msgspec
 import numpy as np
 
-from earpiece.records import Record, Score, decode_entry
-from earpiece.reports.columns import NO_NAME, Column, Names, digests
+from earpiece.records import Entry, Record, Score, decode_entry
+from earpiece.reports.columns.arrays import NO_NAME, Column, NameIndex, digests
+from earpiece.reports.columns.fields import MEASURES
 from earpiece.stats.arrays import Ints, find
 from earpiece.stats.repeats import NO_REPEAT
 
-TIMINGS = ("latency_s", "ttft_s")
-USAGE = ("prompt_tokens", "completion_tokens", "total_tokens", "audio_seconds")
-MEASURES = (*TIMINGS, *USAGE, "chunks")
-BUILT_IN_FIELDS = (*MEASURES, "wer")
 _NUMBERS = (*MEASURES, "cost", "word_errors", "reference_words")
 NO_ROW = -1
 
 
-class Flag:
-    """Bits of a request's `flags`. Plain numbers, which are quicker than an enum's members."""
+class Trait:
+    """The bits of a request's `traits`. They are plain numbers because an enum is slower."""
 
     ANSWERED = 1
     HUNG_UP = 2
@@ -29,11 +27,13 @@ class Flag:
     LENGTH_CUT = 8
     WITH_AUDIO = 16
     CHUNKED = 32
-    JOINED_BLINDLY = 64  # with nothing to say that the task was a transcription
+    JOINED_BLINDLY = 64  # chunks were joined, and the task may not be a transcription
     SEEDED = 128
 
 
-class _Rows:
+class _EntryColumns:
+    """The columns that records and scores share."""
+
     def __init__(self) -> None:
         self.time = Column(np.float64)
         self.request_id = Column(np.uint64)
@@ -55,7 +55,7 @@ class _Rows:
             self._order = np.append(self._order[:settled], rows)
         return self._order
 
-    def _extend(self, entries: list[Record] | list[Score], models: Names, tasks: Names) -> None:
+    def _extend(self, entries: Sequence[Entry], models: NameIndex, tasks: NameIndex) -> None:
         self.time.extend(np.array([entry.time for entry in entries]))
         self.request_id.extend(digests(entry.request_id or "" for entry in entries))
         self.model.extend(models.add([entry.model for entry in entries]))
@@ -63,18 +63,20 @@ class _Rows:
         self.repeat.extend(_int64([NO_REPEAT if e.repeat is None else e.repeat for e in entries]))
 
 
-class Requests(_Rows):
+class RequestColumns(_EntryColumns):
+    """One row per request."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.flags = Column(np.uint8)
+        self.traits = Column(np.uint8)
         self.seed = Column(np.int16)
         self.client_retry = Column(np.int8)
         self.numbers = {name: Column(np.float32) for name in _NUMBERS}
         self.changes: dict[str | None, Counter[str]] = defaultdict(Counter)  # by model
 
-    def add(self, records: list[Record], models: Names, tasks: Names) -> None:
+    def add(self, records: list[Record], models: NameIndex, tasks: NameIndex) -> None:
         self._extend(records, models, tasks)
-        self.flags.extend(np.array([_flags(record) for record in records], np.uint8))
+        self.traits.extend(np.array([_traits(record) for record in records], np.uint8))
         self.seed.extend(_int64([record.seed or 0 for record in records]))
         self.client_retry.extend(_int64([record.client_retry for record in records]))
         for name, column in self.numbers.items():
@@ -83,13 +85,15 @@ class Requests(_Rows):
             self.changes[model].update(dict.fromkeys(changes, count))
 
 
-class Scores(_Rows):
+class ScoreColumns(_EntryColumns):
+    """One row per posted row of scores."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.request_row = Column(np.int32)  # for a score that names a request which was read
+        self.request_row = Column(np.int32)  # of the request that the score names, once read
         self.by_name: dict[str, tuple[Column, Column]] = {}  # rows, and their values
 
-    def add(self, scores: list[Score], models: Names, tasks: Names) -> None:
+    def add(self, scores: list[Score], models: NameIndex, tasks: NameIndex) -> None:
         found: dict[str, dict[int, float]] = defaultdict(dict)
         for row, score in enumerate(scores, len(self)):
             for name, value in score.scores.items():
@@ -101,7 +105,7 @@ class Scores(_Rows):
         self._extend(scores, models, tasks)
         self.request_row.extend(np.full(len(scores), NO_ROW))
 
-    def link(self, requests: Requests) -> None:
+    def link(self, requests: RequestColumns) -> None:
         """Gives each score that names a request that request's row, model and task."""
         open_rows = np.flatnonzero((self.task.values < 0) & (self.request_row.values == NO_ROW))
         if not len(open_rows):
@@ -113,10 +117,12 @@ class Scores(_Rows):
         self.model.values[rows] = np.where(tasks >= 0, requests.model.values[found], NO_NAME)
 
 
-class Table:
+class RunColumns:
+    """Everything stored for one run."""
+
     def __init__(self) -> None:
-        self.models, self.tasks = Names(), Names()
-        self.requests, self.scores = Requests(), Scores()
+        self.models, self.tasks = NameIndex(), NameIndex()
+        self.requests, self.scores = RequestColumns(), ScoreColumns()
         self.unreadable = 0
 
     def __len__(self) -> int:
@@ -146,19 +152,19 @@ class Table:
             self.scores.add(scores, self.models, self.tasks)
 
 
-def _flags(record: Record) -> int:
+def _traits(record: Record) -> int:
     answered = record.outcome == "ok"
     audio = record.audio_seconds is not None or "unchecked:audio_url" in record.changes
     described = record.task_type is not None or record.reference_words is not None
     return (
-        answered * Flag.ANSWERED
-        | (record.outcome == "hung_up") * Flag.HUNG_UP
-        | (answered and record.empty) * Flag.EMPTY
-        | (answered and record.finish_reason == "length") * Flag.LENGTH_CUT
-        | (audio or record.chunks is not None) * Flag.WITH_AUDIO
-        | ((record.chunks or 0) > 1) * Flag.CHUNKED
-        | (record.joined and not described) * Flag.JOINED_BLINDLY
-        | (record.seed is not None) * Flag.SEEDED
+        answered * Trait.ANSWERED
+        | (record.outcome == "hung_up") * Trait.HUNG_UP
+        | (answered and record.empty) * Trait.EMPTY
+        | (answered and record.finish_reason == "length") * Trait.LENGTH_CUT
+        | (audio or record.chunks is not None) * Trait.WITH_AUDIO
+        | ((record.chunks or 0) > 1) * Trait.CHUNKED
+        | (record.joined and not described) * Trait.JOINED_BLINDLY
+        | (record.seed is not None) * Trait.SEEDED
     )
 
 

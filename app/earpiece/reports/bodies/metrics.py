@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from earpiece.reports.columns import Names
-from earpiece.reports.samples import Samples
-from earpiece.reports.table import TIMINGS
+from earpiece.reports.columns.arrays import NameIndex
+from earpiece.reports.columns.fields import TIMINGS
+from earpiece.reports.columns.samples import Samples
 from earpiece.stats.arrays import Floats, Ints, starts
 from earpiece.stats.at_k import at_k
 from earpiece.stats.describe import describe, describe_groups, group_means, widened
@@ -20,7 +20,7 @@ _BASIC = ("mean", "max", "min", "median", "std")
 _INTERVAL = ("ci_low_95", "ci_high_95")
 _PER_REPEAT = {"sem": "se"} | {name: name for name in (*_BASIC, "p25", "p75", *_INTERVAL)}
 _PERCENTILES = {"p50": "median", "p90": "p90", "p95": "p95", "p99": "p99"}
-# The long lists are made a block at a time, which bounds their memory.
+# Long lists are made this many entries at a time, to bound their memory.
 _BLOCK = 1000
 
 
@@ -79,13 +79,10 @@ def _pick(found: Mapping[str, float], names: Iterable[str], suffix: str) -> dict
     return {name + suffix: found[name] for name in names if name in found}
 
 
-def _word_counts(samples: Samples) -> tuple[Floats, Floats]:
+def _word_counts(samples: Samples) -> list[Floats]:
     """Each repeat's word errors and reference words. `fmax` turns a missing count into 0."""
-    errors, words = (
-        np.add.reduceat(np.fmax(samples.measured(name), 0), starts(samples.repeat_sizes))
-        for name in ("word_errors", "reference_words")
-    )
-    return errors, words
+    counts = (np.fmax(samples.measured(name), 0) for name in ("word_errors", "reference_words"))
+    return [np.add.reduceat(column, starts(samples.repeat_sizes)) for column in counts]
 
 
 def _ratio(above: Any, below: Any) -> Any:
@@ -116,7 +113,7 @@ def repeat_level_metrics(samples: Samples) -> Iterator[list[Metrics]]:
         ]
 
 
-def group_level_metrics(samples: Samples, task_names: Names) -> Iterator[list[Metrics]]:
+def group_level_metrics(samples: Samples, task_names: NameIndex) -> Iterator[list[Metrics]]:
     """Blocks of entries, by task name. A task has too few samples to get an interval."""
     names = [task_names[number] for number in samples.task_numbers]
     order = np.argsort(np.array(names, object))
@@ -141,7 +138,7 @@ def group_level_metrics(samples: Samples, task_names: Names) -> Iterator[list[Me
 
 
 def _blocks(groups: Ints, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Some of the groups at a time, with the places of their members."""
+    """Yields the groups in blocks, each with the positions of its members."""
     first = starts(sizes)
     for start in range(0, len(groups), _BLOCK):
         block = groups[start : start + _BLOCK]
@@ -150,7 +147,7 @@ def _blocks(groups: Ints, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
 
 
 def _rows(columns: Mapping[str, Floats]) -> Iterator[dict[str, float]]:
-    """One dict per row, without what is undefined."""
+    """One dict per row, leaving out undefined values."""
     table = np.column_stack(list(columns.values()))
     for row, defined in zip(table.tolist(), np.isfinite(table).tolist(), strict=True):
         yield dict(compress(zip(columns, row, strict=True), defined))

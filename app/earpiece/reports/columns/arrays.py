@@ -1,4 +1,4 @@
-"""Arrays that grow at the end, so that a view taken earlier stays as it was."""
+"""Append-only arrays. A view taken earlier stays valid while they grow."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ NO_NAME = -1
 
 
 class Column:
-    """Keeps the narrow type that it starts with until a value would not survive in it."""
+    """A growing array. It starts with a narrow type, and widens it when a value does not fit."""
 
     def __init__(self, dtype: DTypeLike) -> None:
         self._room = np.empty(0, dtype)
@@ -33,12 +33,12 @@ class Column:
 
 
 def digests(texts: Iterable[str]) -> Ints:
-    """64 bits for each text. Among a million, two are the same once in 37 million runs."""
+    """A 64-bit hash of each text. A million texts collide once in 37 million runs."""
     return np.array([xxh3_64_intdigest(text.encode()) for text in texts], np.uint64)
 
 
-class Names:
-    """Numbers each distinct name, in a third of the memory that a dict of strings would take."""
+class NameIndex:
+    """Gives each distinct name a number, in a third of the memory that a dict would take."""
 
     def __init__(self) -> None:
         self._digests: Ints = np.empty(0, np.uint64)  # in rising order
@@ -58,7 +58,7 @@ class Names:
         return len(self._text) + 16 * len(self)
 
     def digests_of(self, numbers: Ints) -> Ints:
-        """What stands for these names in another run too."""
+        """The names' hashes, which unlike their numbers are the same in every run."""
         by_number = np.empty_like(self._digests)
         by_number[self._numbers] = self._digests
         return by_number[numbers]

@@ -1,0 +1,1 @@
+"""Checks the rows of POST /scores."""

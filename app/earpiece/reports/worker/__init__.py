@@ -1,0 +1,1 @@
+"""The child process that answers queries, so that reports never block the event loop."""

@@ -1,0 +1,98 @@
+"""The gateway's end of the pipes to its reports process."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import AsyncGenerator, Sequence
+from typing import Literal, NamedTuple
+
+from earpiece.errors import Unavailable
+from earpiece.processes.child import ChildProcess
+from earpiece.processes.messages import Failure
+from earpiece.reports.query import Query
+from earpiece.settings import Settings
+
+log = logging.getLogger(__name__)
+
+Pieces = AsyncGenerator[bytes, None]
+Progress = Literal["more", "done"] | Failure
+
+_STEP_SECONDS = 300  # a step takes well under a second, so this is a process that hangs
+
+
+class NextPiece(NamedTuple):
+    """Asks the child for the next piece of a job's answer."""
+
+    job: int
+    query: Query | None  # only in a job's first message
+    settings: Settings
+    finished: list[int]  # jobs that have ended or lost their client, for the child to drop
+
+
+class ReportsProcess:
+    """The child process that answers queries. It starts on first use, and again after it dies."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._child: ChildProcess[NextPiece, Progress] | None = None
+        self._turn = asyncio.Lock()
+        self._job_numbers = itertools.count()
+        self._jobs: set[int] = set()  # those that the present child holds
+        self._finished: list[int] = []
+
+    async def ask(self, query: Query, body: Sequence[bytes] = ()) -> Pieces:
+        """Yields the answer's pieces. If the child dies before the first, a new one is asked."""
+        answered = False
+        for _ in range(2):
+            job = next(self._job_numbers)
+            try:
+                reply = await self._step(job, query, body)
+                while reply:
+                    progress, piece = reply
+                    if isinstance(progress, Failure):
+                        raise progress.error()
+                    if progress == "done":
+                        return
+                    if piece:
+                        answered = True
+                        yield piece
+                    reply = await self._step(job, None, ())
+            finally:
+                self._finished.append(job)
+            if answered:
+                break
+        message = "The reports process ended, perhaps for want of memory. Try again."
+        raise Unavailable(message, retry_after=1)
+
+    async def close(self) -> None:
+        child, self._child = self._child, None
+        self._jobs.clear()
+        if child:
+            await child.stop()  # it only reads, so nothing is lost
+
+    async def _step(
+        self, job: int, query: Query | None, body: Sequence[bytes]
+    ) -> tuple[Progress, bytes] | None:
+        # Shielded: if a client's leaving cancelled it, half a message would stay in the pipe.
+        await self._turn.acquire()
+        exchange = asyncio.ensure_future(self._exchange(job, query, body))
+        exchange.add_done_callback(lambda _: self._turn.release())
+        return await asyncio.shield(exchange)
+
+    async def _exchange(
+        self, job: int, query: Query | None, body: Sequence[bytes]
+    ) -> tuple[Progress, bytes] | None:
+        """Returns None if the child that held the job has died."""
+        if query is None and job not in self._jobs:
+            return None
+        finished, self._finished = self._finished, []
+        self._jobs = self._jobs.difference(finished) | {job}
+        try:
+            async with asyncio.timeout(_STEP_SECONDS):
+                self._child = self._child or await ChildProcess.start(__package__, Progress)
+                await self._child.send(NextPiece(job, query, self._settings, finished), *body)
+                return await self._child.receive()
+        except OSError as fault:
+            log.warning("the reports process was lost: %r", fault)
+            await self.close()
+            return None
