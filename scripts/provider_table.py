@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import get_args
 
 from earpiece.providers.catalog import load_providers
-from earpiece.providers.schema import Format, Route
+from earpiece.providers.schema import Format
+from earpiece.routes import PROVIDER_ROUTES
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/providers.md"
 
@@ -34,7 +35,7 @@ def chat_audio(providers):
 def routes(providers):
     yield "Provider", "Routes besides chat", "Uploads sent as they are", "Upload limits"
     for p in providers:
-        served = ", ".join(route for route in get_args(Route)[1:] if usual_rules(p, route))
+        served = ", ".join(route for route in PROVIDER_ROUTES[1:] if usual_rules(p, route))
         rules = usual_rules(p, "transcriptions")
         uploads = (formats(rules.audio), limits(rules.audio)) if rules else ("", "")
         yield f"`{p.name}`", served or "none", *uploads

@@ -1,7 +1,7 @@
 """The errors that a user can meet. Faults of libraries become one of these at the boundary."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -32,6 +32,7 @@ class GatewayError(Exception):
         self.retry_after = retry_after
         # The value of `x-should-retry`; None leaves the choice to the client.
         self.should_retry: bool | None = None
+        self.upstream_headers: Mapping[str, str] = {}  # of the reply that caused it, if any
 
     def body(self) -> dict[str, Any]:
         fields = {"message": self.message, "type": self.type, "param": self.param}

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 from earpiece import __version__
 from earpiece.api import health, reports, ui
 from earpiece.api.access import Access
-from earpiece.api.dispatch import Front
+from earpiece.api.dispatch import Dispatcher
 from earpiece.api.errors import handle_failures
 from earpiece.api.openapi import describe_proxied_routes
 from earpiece.errors import UsageError
@@ -58,11 +58,11 @@ def create_app(settings: Settings) -> ASGIApp:
     app.include_router(ui.router)
     handle_failures(app)
     describe_proxied_routes(app)
-    front = Front(settings, access, pipeline, metrics, app)
+    dispatcher = Dispatcher(settings, access, pipeline, metrics, app)
     if not access.origins:
-        return front
+        return dispatcher
     return CORSMiddleware(
-        front, access.origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
+        dispatcher, access.origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
     )
 
 

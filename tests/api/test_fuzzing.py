@@ -1,4 +1,4 @@
-"""Generated requests and generated upstream replies never give a 500 or a hang."""
+"""Generated requests and replies never give a 500 or a hang, and never lose audio silently."""
 
 import json
 import subprocess
@@ -9,14 +9,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.audio import tone
-from tests.support.chat import b64, user, with_audio
-from tests.support.upstream import event
+from tests.support.chat import b64, clips_in, user, with_audio
+from tests.support.upstream import completion, event
 
 WAV = tone(0.2)
 QUICK = settings(max_examples=200, suppress_health_check=list(HealthCheck))
-
-
-names = str.split
 
 
 def shaped(keys, words):
@@ -95,6 +92,48 @@ def test_any_request(gateway, route, model, messages, fields):
     reply = gateway.http.post(f"/v1/{route}", json={"model": model, "messages": messages, **fields})
     assert reply.status_code != 500, gateway.log[-3000:]
     assert b"internal_error" not in reply.content
+
+
+CLIP = tone(0.3)  # no other generated value holds this one
+CLIP_TEXTS = st.sampled_from([b64(CLIP), f"data:audio/wav;base64,{b64(CLIP)}"])
+HOLDERS = CLIP_TEXTS | st.builds(
+    lambda key, text, others: others | {key: text},
+    st.sampled_from(["data", "url"]),
+    CLIP_TEXTS,
+    st.dictionaries(
+        st.sampled_from(["format", "id", "filename", "sample_rate"]), PARTS, max_size=2
+    ),
+)
+EXTRAS = st.dictionaries(st.sampled_from(["type", "role", "uuid", "text", "id"]), PARTS, max_size=2)
+
+
+@QUICK
+@given(
+    st.sampled_from(["chat/completions", "embeddings", "audio/transcriptions"]),
+    st.sampled_from(["m", "openai:gpt-audio", "whisper", "openrouter:m"]),
+    st.sampled_from(["part", "message", "body", "extra_body"]),
+    st.sampled_from(["input_audio", "audio_url", "audio"]),
+    HOLDERS,
+    EXTRAS,
+)
+def test_a_200_means_that_the_upstream_got_the_audio(
+    gateway, backend, route, model, place, key, holder, extras
+):
+    backend.calls = []
+    backend.answer = lambda call: {**completion(), "text": "Hi"}
+    carrier = extras | {key: holder}
+    fields = {
+        "part": {"messages": user([{"type": key} | carrier])},
+        "message": {"messages": [user()[0] | carrier]},
+        "body": {"messages": user(), key: holder},
+        "extra_body": {"messages": user(), "extra_body": {key: holder}},
+    }[place]
+    reply = gateway.http.post(f"/v1/{route}", json={"model": model, **fields})
+    assert reply.status_code in (200, 400), reply.text
+    if reply.status_code == 200:
+        (call,) = backend.calls
+        as_json = call.json and call.json.get("input_audio")  # how OpenRouter takes an upload
+        assert as_json["data"] == b64(CLIP) if as_json else clips_in(call) == [CLIP]
 
 
 REPLY_KEYS = [

@@ -37,7 +37,7 @@ class Hold:
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_passing_failure_is_retried_and_counted_once(gateway, backend, stream):
+def test_a_transient_failure_is_retried_and_counted_once(gateway, backend, stream):
     backend.answer = in_turn(failure(503), failure(429, {"retry-after-ms": "10"}))
     assert gateway.chat(model="retrying:m", stream=stream).status_code == 200
     assert [(record["outcome"], record["tries"]) for record in gateway.records()] == [("ok", 3)]
@@ -151,6 +151,34 @@ def test_the_queue_is_bounded(serve, upstream):
     assert sorted(reply.result().status_code for reply in replies) == [200] * 5 + [429] * 3
     assert all(r.result().headers["retry-after"] for r in replies if r.result().is_error)
     assert upstream.most_in_flight == 2
+
+
+def test_a_fallback_keeps_to_its_upstreams_queue(serve, make_upstream):
+    down, spare = make_upstream(lambda call: failure(503)), make_upstream(Hold())
+    upstreams = {
+        "down": {"base_url": down.url, "retries": 0},
+        "spare": {"base_url": spare.url, "max_concurrency": 1, "max_queue": 1},
+    }
+    gateway = serve(upstreams=upstreams, models={"m": {"upstream": "down", "fallbacks": "spare:m"}})
+    with ThreadPoolExecutor(5) as pool:
+        replies = [pool.submit(gateway.chat) for _ in range(5)]
+        try:
+            wait_for(lambda: sum(reply.done() for reply in replies) == 3)
+        finally:
+            spare.answer.is_open = True
+    assert sorted(reply.result().status_code for reply in replies) == [200] * 2 + [503] * 3
+
+
+@pytest.mark.parametrize("status", [200, 400, 429])
+@pytest.mark.parametrize(("seconds", "stream"), [(1, False), (1, True), (40, False)])
+def test_an_error_keeps_the_upstreams_request_id_and_rate_limits(
+    gateway, backend, status, seconds, stream
+):
+    headers = {"x-request-id": "theirs-1", "x-ratelimit-remaining-requests": "0"}
+    backend.answer = lambda call: failure(status, headers)
+    reply = gateway.chat(with_audio(tone(seconds)), stream=stream)
+    assert reply.is_error
+    assert {name: reply.headers.get(name) for name in headers} == headers
 
 
 def test_requests_per_minute_spaces_the_calls(serve, upstream):

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earpiece.wire.reply.joining import Joiner, join_texts, sum_usage
+from earpiece.wire.reply.chat import ChatJoiner
+from earpiece.wire.reply.joining import join_texts, sum_usage
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.forms import parse_form, write_form
 from earpiece.wire.request.parts import AudioPart
@@ -34,10 +35,10 @@ def test_a_count_that_one_chunk_lacks_is_left_out():
 
 @given(st.lists(st.none() | st.text("ab 。日\n", max_size=4), min_size=1, max_size=5))
 def test_the_stream_says_what_the_whole_reply_says(texts):
-    joiner = Joiner({"id": "x"})
-    events = [event for text in texts for event in joiner.add(completion(text))[0]]
+    joiner = ChatJoiner({"id": "x"})
+    events = [event for text in texts for event in joiner.add(completion(text), 0, 1).events]
     streamed = "".join(event["choices"][0]["delta"].get("content", "") for event in events)
-    assert streamed == (joiner.reply()["choices"][0]["message"]["content"] or "")
+    assert streamed == (joiner.reply(None)["choices"][0]["message"]["content"] or "")
 
 
 NAMES = st.text("abc_", min_size=1, max_size=3)

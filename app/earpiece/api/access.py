@@ -11,6 +11,8 @@ from earpiece.settings import ApiKey, Settings, require_variable
 
 
 class Access:
+    """Checks a request's key and origin."""
+
     def __init__(self, settings: Settings) -> None:
         self._keys = [(_digest(_text(key, i)), key) for i, key in enumerate(settings.api_keys)]
         self.origins = [origin.rstrip("/").lower() for origin in settings.cors_origins]

@@ -11,6 +11,8 @@ from earpiece.settings import Settings
 
 
 class AsgiClient:
+    """A client's connection, as the pipeline sees it."""
+
     def __init__(
         self, headers: Mapping[str, str], receive: Receive, send: Send, settings: Settings
     ) -> None:

@@ -1,7 +1,8 @@
-"""The door that every request passes. Proxied ones go on as raw ASGI, the rest to FastAPI."""
+"""The first stop of every request. Proxied ones go on as raw ASGI, and the rest to FastAPI."""
 
 import time
 
+import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from earpiece.api.access import Access
@@ -10,18 +11,20 @@ from earpiece.api.client import AsgiClient
 from earpiece.api.paths import Proxied, match_proxied
 from earpiece.errors import GatewayError, WrongMethod
 from earpiece.proxy.budget import Budget, Lease
-from earpiece.proxy.exchange import JSON, Exchange, Identity
+from earpiece.proxy.exchange import Exchange, Identity
 from earpiece.proxy.pipeline import Pipeline
 from earpiece.records import DEFAULT_RUN, Record, new_request_id
 from earpiece.settings import Settings
 from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
-from earpiece.wire.body import dumps
+from earpiece.wire.body import JSON, dumps
 
 _NO_KEY_NEEDED = ("/healthz", "/readyz", "/ui")
 
 
-class Front:
+class Dispatcher:
+    """The outermost ASGI app. It checks keys and origins, and hands each request on."""
+
     def __init__(
         self, settings: Settings, access: Access, pipeline: Pipeline, metrics: Metrics, app: ASGIApp
     ) -> None:
@@ -30,8 +33,11 @@ class Front:
         self._budget = Budget(int(settings.max_inflight_mb * 2**20 / settings.workers))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
+            return
+        if scope["type"] != "http":  # keys and origins are checked for HTTP only
+            await send({"type": "websocket.close"})
             return
         headers = {name.decode("latin-1"): _text(value) for name, value in scope["headers"]}
         proxied = match_proxied(scope["raw_path"])
@@ -44,7 +50,7 @@ class Front:
                 return
             body = await read_body(headers, receive, lease, self._settings)
         except GatewayError as error:
-            await self._turn_away(client, error, proxied)
+            await self._refuse(client, error, proxied)
         else:
             await self._app(scope, _replay(bytes(body), receive), _with_request_id(send))
         finally:
@@ -53,11 +59,11 @@ class Front:
     def _admit(self, scope: Scope, headers: dict[str, str], proxied: Proxied | None) -> Identity:
         self._access.check_origin(headers)
         who = Identity() if scope["path"] in _NO_KEY_NEEDED else self._access.identify(headers)
-        if proxied and scope["method"] != proxied.method:
-            raise WrongMethod(proxied.method)
+        if proxied and scope["method"] != proxied.route.method:
+            raise WrongMethod(proxied.route.method)
         return who
 
-    async def _turn_away(
+    async def _refuse(
         self, client: AsgiClient, error: GatewayError, proxied: Proxied | None
     ) -> None:
         """This is logged and in the metrics, but not stored: strangers must not fill the store."""
@@ -65,7 +71,7 @@ class Front:
             request_id=new_request_id(),
             run=DEFAULT_RUN,
             time=time.time(),
-            route=proxied.route if proxied else "other",
+            route=proxied.route.name if proxied else "other",
             status=error.status,
             outcome="failed",
             error=str(error.code),
@@ -79,11 +85,8 @@ class Front:
 
 
 def _text(value: bytes) -> str:
-    """Clients write a label's accents in UTF-8 or in Latin-1."""
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return value.decode("latin-1")
+    """Clients write a label's accents in UTF-8 or in Latin-1, and httpx reads both."""
+    return value.decode() if value.isascii() else httpx.Headers({b"value": value})["value"]
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

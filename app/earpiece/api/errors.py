@@ -5,8 +5,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from earpiece.errors import BadRequest, GatewayError, NotFound, WrongMethod
-from earpiece.proxy.exchange import JSON
-from earpiece.wire.body import dumps
+from earpiece.wire.body import JSON, dumps
 
 
 def handle_failures(app: FastAPI) -> None:

@@ -5,22 +5,20 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from earpiece.proxy.plan import PATHS
+from earpiece.routes import ROUTES, Route
 
-_ROUTES = {path: route for route, path in PATHS.items()} | {
-    "/models": "models",
-    "/explain": "explain",
-}
+_BY_PATH = {route.path: route for route in ROUTES.values()}
 _PATTERN = re.compile(
     r"(?:/run/(?P<run>[^/]+)(?:/repeat/(?P<repeat>[^/]+))?)?"
     r"(?:/openai(?:/deployments/(?P<model>.+?))?)?"
-    rf"(?:/v1)?(?P<path>{'|'.join(_ROUTES)})/?"
+    rf"(?:/v1)?(?P<path>{'|'.join(_BY_PATH)})/?"
 )
 
 
 class Proxied(NamedTuple):
-    route: str
-    method: str
+    """A URL that names a proxied route."""
+
+    route: Route
     labels: dict[str, str]  # the run, repeat and model that the URL names
 
 
@@ -28,6 +26,5 @@ class Proxied(NamedTuple):
 def match_proxied(raw_path: bytes) -> Proxied | None:
     if not (match := _PATTERN.fullmatch(raw_path.decode("latin-1"))):
         return None
-    route = _ROUTES[match["path"]]
     labels = {name: unquote(match[name]) for name in ("run", "repeat", "model") if match[name]}
-    return Proxied(route, "GET" if route == "models" else "POST", labels)
+    return Proxied(_BY_PATH[match["path"]], labels)

@@ -11,17 +11,18 @@ from earpiece.proxy.budget import Budget, Lease
 from earpiece.proxy.exchange import Exchange, Identity
 from earpiece.proxy.models import models_of
 from earpiece.proxy.pipeline import Pipeline
+from earpiece.routes import Route
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
-from earpiece.upstream.upstream import Upstream
+from earpiece.upstream.upstream import Caller, Upstream
 from earpiece.wire.body import Json, as_dict, dumps, loads
 from earpiece.wire.reply.errors import scrub
 
 _WAIT_SECONDS = 120
 
 
-class Outcome(NamedTuple):
+class ProbeResult(NamedTuple):
     status: int
     body: Json
     was_sent: bool  # False if the gateway refused it before any call
@@ -31,23 +32,21 @@ class Probe:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self.router = pipeline, pipeline.router
 
-    async def send(self, route: str, body: Json) -> Outcome:
-        client = _Loopback(dumps(body))
-        exchange = _exchange(route, client)
+    async def send(self, route: Route, body: Json) -> ProbeResult:
+        client = _BufferClient(dumps(body))
+        exchange = Exchange(route, {}, Identity(), client, Lease(Budget(0)))
         await self._pipeline.handle(exchange, {})
-        return Outcome(client.status, as_dict(loads(client.reply)), exchange.tries > 0)
+        return ProbeResult(
+            client.status, as_dict(loads(client.reply)), exchange.attempt.caller.tries > 0
+        )
 
-    async def models(self, upstream: Upstream) -> Outcome:
+    async def models(self, upstream: Upstream) -> ProbeResult:
         try:
-            served = await models_of(upstream, _exchange("models", _Loopback(b"")))
+            served = await models_of(upstream, Caller(None, {}))
         except GatewayError as error:
             scrub(error, upstream.address.secrets)
-            return Outcome(error.status, error.body(), True)
-        return Outcome(200, {"data": list(served.values())}, True)
-
-
-def _exchange(route: str, client: "_Loopback") -> Exchange:
-    return Exchange(route, {}, Identity(), client, Lease(Budget(0)))
+            return ProbeResult(error.status, error.body(), True)
+        return ProbeResult(200, {"data": list(served.values())}, True)
 
 
 @asynccontextmanager
@@ -75,7 +74,7 @@ async def open_probe(settings: Settings) -> AsyncIterator[Probe]:
             await store.close()
 
 
-class _Loopback:
+class _BufferClient:
     """A `Client` that is a pair of buffers."""
 
     is_streaming = has_left = False

@@ -6,7 +6,9 @@ from importlib.resources import files
 
 import pybase64
 
-from earpiece.check.probe import Outcome, Probe
+from earpiece.check.probe import Probe, ProbeResult
+from earpiece.routes.chat import CHAT
+from earpiece.routes.transcription import TRANSCRIPTIONS
 from earpiece.scoring.wer import normalise
 from earpiece.upstream.upstream import Upstream
 from earpiece.wire.body import Json, as_dict, dicts
@@ -56,16 +58,16 @@ async def _check(probe: Probe, model: str) -> Verdict:
     recordings = files("earpiece") / "recordings"
     data = pybase64.b64encode_as_string((recordings / "check.wav").read_bytes())
     audio: Json = {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}
-    outcome = await probe.send("chat", _chat(model, audio, {"type": "text", "text": _PROMPT}))
+    outcome = await probe.send(CHAT, _chat(model, audio, {"type": "text", "text": _PROMPT}))
     note = ""
     if outcome.status == 404 or not outcome.was_sent:  # it may be a model that only transcribes
         upload = await probe.send(
-            "transcriptions", {"model": model, "input_audio": audio["input_audio"]}
+            TRANSCRIPTIONS, {"model": model, "input_audio": audio["input_audio"]}
         )
         if upload.status == 200:
             outcome, note = upload, " (By upload only. For chat, set 'audio_via: transcriptions'.)"
     if not outcome.was_sent:
-        hello = await probe.send("chat", _chat(model, {"type": "text", "text": "Say hello."}))
+        hello = await probe.send(CHAT, _chat(model, {"type": "text", "text": "Say hello."}))
         verdict = _judge_call(model, hello)
         verdict.heard, verdict.detail = False, _message(outcome)
         return verdict
@@ -86,7 +88,7 @@ def _chat(model: str, *parts: Json) -> Json:
     return {"model": model, "messages": [{"role": "user", "content": list(parts)}]}
 
 
-def _judge_call(model: str, outcome: Outcome) -> Verdict:
+def _judge_call(model: str, outcome: ProbeResult) -> Verdict:
     verdict = Verdict(model, detail=_message(outcome))
     if outcome.was_sent:
         verdict.reachable = as_dict(outcome.body.get("error")).get("code") not in _NOT_REACHED
@@ -97,5 +99,5 @@ def _judge_call(model: str, outcome: Outcome) -> Verdict:
     return verdict
 
 
-def _message(outcome: Outcome) -> str:
+def _message(outcome: ProbeResult) -> str:
     return str(as_dict(outcome.body.get("error")).get("message", ""))

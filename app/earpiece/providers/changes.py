@@ -18,9 +18,11 @@ def label(name: str) -> str:
 
 
 class Changes:
+    """The changes made to one request's fields, in the words of `x-earpiece-changes`."""
+
     def __init__(self, rules: Rules, strict: bool) -> None:
         self.rules, self.strict = rules, strict
-        self._kinds = kinds(rules.route)
+        self._kinds = kinds(rules.route.name)
         self._noted: dict[str, None] = {}
 
     def kind(self, name: str) -> Kind:
@@ -28,7 +30,9 @@ class Changes:
 
     def is_neutral(self, name: str, value: Any) -> bool:
         kind = self.kind(name)
-        return kind.is_neutral(value) or (self.rules.is_form and kind.is_neutral(from_form(value)))
+        return kind.is_neutral(value) or (
+            self.rules.route.is_form and kind.is_neutral(from_form(value))
+        )
 
     def note(self, verb: str, *names: str) -> None:
         self._noted[f"{verb}:{'>'.join(map(label, names))}"] = None
@@ -56,14 +60,15 @@ class Changes:
         noted = list(self._noted)
         if len(noted) <= MAX_CHANGES:
             return noted
-        # Only dropped names are without number, so they are the ones to give way.
+        # Only dropped names can be arbitrarily many, so the list is cut among them.
         noted.sort(key=lambda text: text.startswith("dropped:"))
         return [*noted[: MAX_CHANGES - 1], "dropped:..."]
 
     def _refusal(self, name: str, why: str, advice: str) -> BadRequest:
+        why = why or f"on {self.rules.route.name} for this model"
         return BadRequest(
             f"The provider '{self.rules.provider}' does not take '{label(name)}' "
-            f"{why or f'on {self.rules.route} for this model'}. {advice}, or, if the server does "
+            f"{why}. {advice}, or, if the server does "
             f"take it, adjust providers.{self.rules.provider} in the settings.",
             param=label(name),
             code="unsupported_parameter",

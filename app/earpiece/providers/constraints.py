@@ -23,7 +23,7 @@ def translate(fields: dict[str, Any], changes: Changes) -> None:
     if rules.constraints == "structured_outputs":
         _to_structured_outputs(fields, changes)
     # On a form, response_format is another thing: the kind of transcript.
-    elif rules.constraints == "response_format" and not rules.is_form:
+    elif rules.constraints == "response_format" and not rules.route.is_form:
         _to_response_format(fields, changes)
 
 

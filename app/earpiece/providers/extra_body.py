@@ -34,7 +34,11 @@ def lift(body: Mapping[str, Any], rules: Rules) -> tuple[dict[str, Any], list[st
 
 
 def _is_settled(name: str, rules: Rules) -> bool:
-    return name in _SETTLED or name == "extra_body" or (rules.is_form and name == "response_format")
+    return (
+        name in _SETTLED
+        or name == "extra_body"
+        or (rules.route.is_form and name == "response_format")
+    )
 
 
 def _take(fields: dict[str, Any], rules: Rules) -> dict[str, Any]:
@@ -42,6 +46,8 @@ def _take(fields: dict[str, Any], rules: Rules) -> dict[str, Any]:
     if not isinstance(extra, dict | None):
         raise BadRequest("'extra_body' must be a JSON object.", param="extra_body")
     # A form spells an object's members as extra_body[top_k].
-    spelled = [name for name in fields if name.startswith("extra_body[")] if rules.is_form else []
+    spelled = (
+        [name for name in fields if name.startswith("extra_body[")] if rules.route.is_form else []
+    )
     members = {n.removeprefix("extra_body[").replace("]", "", 1): fields.pop(n) for n in spelled}
     return {**(extra or {}), **members}

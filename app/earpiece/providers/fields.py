@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from earpiece.providers.files import FOLDER, read_yaml
-from earpiece.providers.schema import Route
+from earpiece.routes.chat import CHAT
 
 
 class Kind(NamedTuple):
@@ -45,19 +45,20 @@ def from_form(value: Any) -> Any:
 
 
 @cache
-def kinds(route: Route) -> Mapping[str, Kind]:
+def kinds(route: str) -> Mapping[str, Kind]:
     """A field that strays onto a route that lacks it is judged as it would be in chat."""
-    found = {} if route == "chat" else dict(kinds("chat"))
-    for origin, groups in _table()["routes"][route].items():
-        for effect, fields in groups.items():
-            for name, neutral in fields.items():
-                found[name] = Kind(effect, tuple(neutral), origin == "vllm")
-    return found
+    return {
+        name: Kind(effect, tuple(neutral), origin == "vllm")
+        for source in (CHAT.name, route)
+        for origin, groups in _table()["routes"].get(source, {}).items()
+        for effect, fields in groups.items()
+        for name, neutral in fields.items()
+    }
 
 
 @cache
-def openai_fields(route: Route) -> frozenset[str]:
-    groups = _table()["routes"][route].get("openai", {})
+def openai_fields(route: str) -> frozenset[str]:
+    groups = _table()["routes"].get(route, {}).get("openai", {})
     return frozenset(name for fields in groups.values() for name in fields)
 
 

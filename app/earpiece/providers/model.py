@@ -8,15 +8,16 @@ from urllib.parse import urlsplit
 
 from earpiece.providers import urls
 from earpiece.providers.rules import AudioRules, Rules, fold
-from earpiece.providers.schema import Entry, Route, RouteEntry, RuleSet
+from earpiece.providers.schema import Entry, RouteEntry, RuleSet
+from earpiece.routes import ROUTES
 
-__all__ = ["AudioRules", "Provider", "Route", "Rules"]
+__all__ = ["AudioRules", "Provider", "Rules"]
 
 _JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
 
 
 class Provider:
-    """`entries` run from the most general to the most specific; a later one wins."""
+    """A kind of server, such as vLLM or OpenAI, built from entries of which a later one wins."""
 
     def __init__(self, name: str, entries: Sequence[Entry]) -> None:
         given = {key: getattr(e, key) for e in entries for key in e.model_fields_set}
@@ -56,12 +57,12 @@ class Provider:
             return {self.key_header.lower(): key}
         return {"authorization": f"Bearer {key}"}
 
-    def _resolve(self, route: Route, model: str, url: str) -> Rules | None:
+    def _resolve(self, route: str, model: str, url: str) -> Rules | None:
         """None if the provider has no such route."""
         found: list[RouteEntry] = [r for e in self.entries if (r := getattr(e.routes, route))]
         if not found or not found[-1].enabled:
             return None
-        return fold(self.name, route, _layers(found, model.lower(), urls.host_of(url)))
+        return fold(self.name, ROUTES[route], _layers(found, model.lower(), urls.host_of(url)))
 
 
 def _host_in(base_url: str | None) -> tuple[str, ...]:

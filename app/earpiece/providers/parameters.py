@@ -37,7 +37,7 @@ def adapt(
 
 def _goes_as_it_is(body: Mapping[str, Any], rules: Rules) -> bool:
     unruled = rules.takes_all and rules.nulls and not (rules.denied or rules.values)
-    return unruled and not rules.is_form and _IGNORED.isdisjoint(body)
+    return unruled and not rules.route.is_form and _IGNORED.isdisjoint(body)
 
 
 def _idle(name: str, value: Any, changes: Changes) -> bool:
@@ -77,7 +77,7 @@ def _keep_allowed(fields: dict[str, Any], changes: Changes) -> None:
     rules = changes.rules
     for name in list(fields):
         # A form spells an object's members as chunking_strategy[type].
-        field = name.partition("[")[0] if rules.is_form else name
+        field = name.partition("[")[0] if rules.route.is_form else name
         # An extra_body that is still here holds only the keys that the provider reads in it.
         if not rules.allows(field) and name != "extra_body":
             changes.leave_out(field, fields.pop(name))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from earpiece.providers.fields import openai_fields, openai_message_keys
-from earpiece.providers.schema import AudioEntry, Constraints, Route, RuleSet, Shape, ValueRule
-from earpiece.wire.request import UPLOAD_ROUTES
+from earpiece.providers.schema import AudioEntry, Constraints, RuleSet, Shape, ValueRule
+from earpiece.routes import Route
 
 _REPLACED = (
     "constraints",
@@ -21,6 +21,8 @@ _REPLACED = (
 
 @dataclass(frozen=True)
 class AudioRules:
+    """The audio that a provider takes on one route."""
+
     shape: Shape = "input_audio"
     formats: frozenset[str] = frozenset({"wav"})
     chunk_seconds: float | None = None
@@ -35,6 +37,8 @@ class AudioRules:
 
 @dataclass(frozen=True)
 class Rules:
+    """What a provider takes on one route, for one model."""
+
     provider: str
     route: Route
     fields: frozenset[str]
@@ -59,17 +63,12 @@ class Rules:
     @property
     def stream_usage(self) -> bool:
         """May it be sent `stream_options.include_usage`?"""
-        return self.route in ("chat", "completions") and self.allows("stream_options")
-
-    @property
-    def is_form(self) -> bool:
-        """Do clients send this route's values as the strings of a form?"""
-        return self.route in UPLOAD_ROUTES
+        return self.route.has_stream_options and self.allows("stream_options")
 
 
 def fold(provider: str, route: Route, layers: Iterable[RuleSet]) -> Rules:
     """Starts from OpenAI's fields and no audio. Each layer changes only what it names."""
-    rules = Rules(provider, route, openai_fields(route), message_keys=openai_message_keys())
+    rules = Rules(provider, route, openai_fields(route.name), message_keys=openai_message_keys())
     for layer in layers:
         added_keys = {role: frozenset(keys) for role, keys in layer.message_keys.items()}
         rules = replace(
@@ -85,7 +84,7 @@ def fold(provider: str, route: Route, layers: Iterable[RuleSet]) -> Rules:
 def _with_fields(rules: Rules, layer: RuleSet) -> Rules:
     if layer.fields is not None:
         named = frozenset(layer.fields)
-        fields = named | openai_fields(rules.route) if "openai" in named else named
+        fields = named | openai_fields(rules.route.name) if "openai" in named else named
         fields -= {"openai", "all"}
         rules = replace(
             rules, fields=fields, takes_all="all" in named, denied=frozenset(), renames={}

@@ -4,21 +4,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, create_model
 
 from earpiece.providers.urls import check_host_pattern, check_url
+from earpiece.routes import PROVIDER_ROUTES
 from earpiece.settings.model import MIN_CHUNK_SECONDS, Names, Section
 
-Route = Literal[
-    "chat",
-    "completions",
-    "responses",
-    "embeddings",
-    "transcriptions",
-    "translations",
-    "tokenize",
-    "detokenize",
-]
 Shape = Literal["input_audio", "input_audio_data_uri", "input_audio_string", "audio_url"]
 Format = Literal["wav", "mp3", "flac", "ogg", "webm", "m4a", "aac", "aiff", "caf", "wma", "amr"]
 Constraints = Literal["response_format", "structured_outputs", "as_sent"]
@@ -115,15 +106,11 @@ class RouteEntry(RuleSet):
 RouteOrOff = Annotated[RouteEntry | None, BeforeValidator(_switch)]
 
 
-class Routes(Part):
-    chat: RouteOrOff = None
-    completions: RouteOrOff = None
-    responses: RouteOrOff = None
-    embeddings: RouteOrOff = None
-    transcriptions: RouteOrOff = None
-    translations: RouteOrOff = None
-    tokenize: RouteOrOff = None
-    detokenize: RouteOrOff = None
+_ROUTE_FIELDS: dict[str, Any] = dict.fromkeys(PROVIDER_ROUTES, (RouteOrOff, None))
+
+
+class Routes(create_model("Routes", __base__=Part, **_ROUTE_FIELDS)):  # type: ignore[misc]
+    """A provider's rules, with one field for each route in the table of routes."""
 
 
 class Poll(Part):

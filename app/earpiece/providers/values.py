@@ -13,7 +13,9 @@ def apply(fields: dict[str, Any], changes: Changes) -> None:
     for name, rule in changes.rules.values.items():
         if fields.get(name) is None or not changes.rules.allows(name):
             continue
-        read = {k: from_form(v) for k, v in fields.items()} if changes.rules.is_form else fields
+        read = (
+            {k: from_form(v) for k, v in fields.items()} if changes.rules.route.is_form else fields
+        )
         if why := _objection(rule, read[name], read):
             changes.leave_out(name, fields.pop(name), why)
         elif rule.count_from and read[name] is True:

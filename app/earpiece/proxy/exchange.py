@@ -2,7 +2,7 @@
 
 import string
 import time
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
@@ -10,10 +10,12 @@ from urllib.parse import quote
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.routing import Target
 from earpiece.records import new_request_id
+from earpiece.routes import Route
+from earpiece.upstream.upstream import Caller
+from earpiece.wire.body import JSON
 from earpiece.wire.reply.stats import ReplyStats
 from earpiece.wire.request.options import Options
 
-JSON = "application/json"
 EVENT_STREAM = "text/event-stream; charset=utf-8"
 
 _PASSED_UP = ("traceparent", "tracestate", "x-request-id", "openai-beta", "http-referer", "x-title")
@@ -21,11 +23,27 @@ _PASSED_DOWN = ("x-request-id", "x-ratelimit-", "openai-processing-ms")
 _HEADER_SAFE = string.punctuation.replace("%", "")
 
 
-class Last(NamedTuple):
-    """What leaves after the record is committed: a whole reply, or a stream's closing event."""
+@dataclass(slots=True)
+class Findings:
+    """What a step found or changed. Steps return these, and the pipeline writes them down."""
+
+    changes: Iterable[str] = ()
+    chunks: int | None = None
+    joined: bool = False
+    audio_seconds: float | None = None
+    stats: ReplyStats | None = None
+    upstream_headers: Mapping[str, str] | None = None
+
+
+class FinalBody(NamedTuple):
+    """What is sent after the record is committed: a complete reply, or a stream's closing event."""
 
     data: bytes
     content_type: str = JSON
+
+
+# An answer as it develops: findings, a stream's bytes to send at once, and last the final body.
+Answer = AsyncGenerator[Findings | bytes | FinalBody, None]
 
 
 class Client(Protocol):
@@ -35,7 +53,7 @@ class Client(Protocol):
     has_left: bool
 
     async def read_body(self, lease: Lease) -> bytes | bytearray:
-        """From its return on, the task is cancelled if the client hangs up."""
+        """Once this has returned, the task is cancelled if the client hangs up."""
 
     def stop_watching(self) -> None: ...
 
@@ -56,8 +74,9 @@ class Identity:
 
 @dataclass(slots=True)
 class Attempt:
-    """What belongs to one model's try at the request. A fallback starts a new one."""
+    """One model's try at the request. A fallback starts a new one."""
 
+    caller: Caller
     target: Target | None = None
     changes: dict[str, None] = field(default_factory=dict)  # an ordered set
     stats: ReplyStats = field(default_factory=ReplyStats)
@@ -65,18 +84,16 @@ class Attempt:
     joined: bool = False
     upstream_headers: Mapping[str, str] = field(default_factory=dict)
 
-    def report(self, *changes: str) -> None:
-        self.changes.update(dict.fromkeys(changes))
-
 
 class Exchange:
+    """The state of one request. Any step may read it, and only the pipeline writes to it."""
+
     def __init__(
-        self, route: str, headers: Mapping[str, str], who: Identity, client: Client, lease: Lease
+        self, route: Route, headers: Mapping[str, str], who: Identity, client: Client, lease: Lease
     ) -> None:
         self.route, self.headers, self.who = route, headers, who
         self.client, self.lease = client, lease
         self.arrived, self.started = time.time(), time.monotonic()
-        self.client_key = who.key
         self.passed_headers = {
             name: value
             for name in _PASSED_UP
@@ -88,8 +105,8 @@ class Exchange:
         self.seed: int | None = None
         self.stream = False
         self.audio_seconds: float | None = None
-        self.attempt = Attempt()
-        self.tries = self.retries = 0
+        self.callers: list[Caller] = []  # of every attempt
+        self.begin_attempt()
         self._id = ""
 
     @property
@@ -98,11 +115,18 @@ class Exchange:
         self._id = self._id or new_request_id(self.options.run)
         return self._id
 
-    async def send_events(self, data: bytes) -> None:
-        """After the first of these, the request can be neither retried nor sent elsewhere."""
-        if not self.client.is_streaming:
-            await self.client.start(200, self.reply_headers(EVENT_STREAM), None)
-        await self.client.send(data)
+    def begin_attempt(self, target: Target | None = None) -> None:
+        self.attempt = Attempt(Caller(self.who.key, self.passed_headers), target)
+        self.callers.append(self.attempt.caller)
+
+    def note(self, findings: Findings) -> None:
+        attempt = self.attempt
+        attempt.changes.update(dict.fromkeys(findings.changes))
+        attempt.chunks = findings.chunks or attempt.chunks
+        attempt.joined |= findings.joined
+        attempt.stats = findings.stats or attempt.stats
+        attempt.upstream_headers = findings.upstream_headers or attempt.upstream_headers
+        self.audio_seconds = findings.audio_seconds or self.audio_seconds
 
     def reply_headers(self, content_type: str) -> dict[str, str]:
         attempt = self.attempt
@@ -119,14 +143,10 @@ class Exchange:
             headers["x-earpiece-chunks"] = str(attempt.chunks)
         if content_type == EVENT_STREAM:  # keeps proxies such as nginx from holding events back
             headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
-        headers.update(_passed_down(attempt.upstream_headers.items()))
+        for name, value in attempt.upstream_headers.items():
+            if name.lower().startswith(_PASSED_DOWN) and value.isascii():
+                headers[name.lower()] = value
         return headers
-
-
-def _passed_down(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [
-        (k.lower(), v) for k, v in headers if k.lower().startswith(_PASSED_DOWN) and v.isascii()
-    ]
 
 
 def _header_text(text: str) -> str:

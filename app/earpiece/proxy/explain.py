@@ -2,46 +2,41 @@
 
 from contextlib import aclosing
 
-from earpiece.proxy.clips import Clip
-from earpiece.proxy.exchange import Exchange, Last
+from earpiece.proxy.audio.read import Clip
+from earpiece.proxy.encode import with_audio
+from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Blob, Json, dumps
 from earpiece.wire.request.parts import AudioPart
-from earpiece.wire.request.shapes import Slot
+from earpiece.wire.request.shapes import Slot, naming
 
 
-async def explain(exchange: Exchange, plan: Plan, clips: dict[Slot, Clip]) -> Last:
-    """For a long clip, the body is that of its first chunk."""
-    first, spans = await _cut(plan)
-    exchange.attempt.chunks = len(spans) or exchange.attempt.chunks
-    upstream = plan.target.upstream
-    body, upload = plan.filled(first)
+async def explain(exchange: Exchange, plan: Plan) -> Answer:
+    """For a long clip, the body shown is that of its first chunk."""
+    first, spans, upstream = None, [], plan.target.upstream
+    if long := plan.audio.long:
+        with naming(long.clip.slot.place):
+            async with aclosing(await long.cut()) as chunks:
+                async for chunk in chunks:
+                    part, changes = long.part_for(chunk)
+                    first, start, end = first or part, round(chunk.start, 3), round(chunk.end, 3)
+                    spans.append({"start": start, "end": end, "silent": part is None})
+                    yield Findings(changes, chunks=len(spans))
+    body, upload = with_audio(plan, first or AudioPart(None, "wav"))
     shown = {
         "upstream": upstream.name,
         "provider": upstream.provider.name,
         "model": plan.target.name,
-        "url": str(upstream.replicas.all[0].url(plan.path).with_query(None)),
-        "header_names": sorted(upstream.address.headers_for(exchange.client_key)),
+        "url": str(upstream.replicas.all[0].url(plan.rules.route).with_query(None)),
+        "header_names": sorted(upstream.address.headers_for(exchange.who.key)),
         "body": body | {"file": f"audio.{upload.format}"} if upload else body,
         "changes": list(exchange.attempt.changes),
-        "audio": [_describe(slot, clips.get(slot)) for slot in plan.request.slots],
+        "audio": [_describe(slot, plan.audio.clips.get(slot)) for slot in plan.request.slots],
         "chunks": spans,
         "task": exchange.task,
         "fallbacks": plan.target.settings.fallbacks,
     }
-    return Last(dumps(shown, _leave_out))
-
-
-async def _cut(plan: Plan) -> tuple[AudioPart | None, list[Json]]:
-    if plan.audio.long is None:
-        return None, []
-    first, spans = None, []
-    async with aclosing(plan.audio.long.chunks()) as chunks:
-        async for chunk, piece in chunks:
-            first = first or piece
-            start, end = round(chunk.start, 3), round(chunk.end, 3)
-            spans.append({"start": start, "end": end, "silent": chunk.silent})
-    return first or AudioPart(None, "wav"), spans
+    yield FinalBody(dumps(shown, _leave_out))
 
 
 def _describe(slot: Slot, clip: Clip | None) -> Json:

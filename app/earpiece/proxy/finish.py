@@ -7,13 +7,11 @@ from earpiece.errors import GatewayError, HungUp
 from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.routing import UNNAMED
 from earpiece.records import Record
+from earpiece.routes import Route
 from earpiece.settings import Prices
 from earpiece.store.store import Store
 from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
-
-# No model answers on these, so they are in the log and the metrics but in no run.
-_UNRECORDED = ("models", "tokenize", "detokenize", "explain")
 
 
 async def finish(
@@ -22,9 +20,9 @@ async def finish(
     record = _record(exchange, error)
     if error is None:
         await _add_results(record, exchange)
-    if exchange.route not in _UNRECORDED:
+    if exchange.route.is_recorded:
         await store.append(record)
-    metrics.count(record, exchange.retries)
+    metrics.count(record, sum(caller.retries for caller in exchange.callers))
     log_request(record)
     return record
 
@@ -39,7 +37,7 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         request_id=exchange.id,
         run=options.run,
         time=exchange.arrived,
-        route=exchange.route,
+        route=exchange.route.name,
         status=error.status if error else 200,
         outcome="hung_up" if isinstance(error, HungUp) else "failed" if error else "ok",
         model=model,
@@ -53,7 +51,7 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         upstream_model=target.name if target else None,
         fallback_from=None if model in (exchange.model, UNNAMED) else exchange.model or UNNAMED,
         stream=exchange.stream,
-        tries=exchange.tries or None,
+        tries=sum(caller.tries for caller in exchange.callers) or None,
         error=_name_of(error) if error else None,
         finish_reason=stats.finish_reason,
         latency_s=round(time.monotonic() - exchange.started, 6),
@@ -73,10 +71,10 @@ def _name_of(error: GatewayError) -> str:
 
 
 async def _add_results(record: Record, exchange: Exchange) -> None:
-    stats, target = exchange.attempt.stats, exchange.attempt.target
-    record.empty = not (stats.has_output or exchange.route in ("embeddings", *_UNRECORDED))
+    route, stats, target = exchange.route, exchange.attempt.stats, exchange.attempt.target
+    record.empty = route.generates and route.is_recorded and not stats.has_output
     if target and target.settings.prices:
-        record.cost = _cost(record, target.settings.prices)
+        record.cost = _cost(record, route, target.settings.prices)
     if (reference := exchange.options.reference) is not None:
         counts = await asyncio.to_thread(_word_errors, reference, "".join(stats.texts))
         record.word_errors, record.reference_words = counts
@@ -88,9 +86,9 @@ def _word_errors(reference: str, said: str) -> tuple[int, int]:
     return word_errors(reference, said)
 
 
-def _cost(record: Record, prices: Prices) -> float | None:
+def _cost(record: Record, route: Route, prices: Prices) -> float | None:
     """None if something that has a price was not counted."""
-    completion_tokens = 0 if record.route == "embeddings" else record.completion_tokens
+    completion_tokens = record.completion_tokens if route.generates else 0
     priced = [
         (prices.input_per_million / 1e6, record.prompt_tokens),
         (prices.output_per_million / 1e6, completion_tokens),

@@ -4,46 +4,48 @@ import asyncio
 from contextlib import closing
 
 from earpiece.errors import BadReply, GatewayError, TimedOut
-from earpiece.proxy.exchange import Exchange, Last
+from earpiece.proxy.exchange import Answer, FinalBody, Findings
 from earpiece.proxy.routing import Router
+from earpiece.routes.passthrough import MODELS
 from earpiece.upstream.http import Reply
-from earpiece.upstream.upstream import Call, Upstream
+from earpiece.upstream.upstream import Call, Caller, Upstream
 from earpiece.wire.body import Json, as_dict, dicts, dumps, loads
 from earpiece.wire.reply.errors import raise_if_error
 
 _LIST_SECONDS = 5  # one slow upstream must not hold up the list of all
 
 
-async def list_models(exchange: Exchange, router: Router) -> Last:
+async def list_models(router: Router, caller: Caller) -> Answer:
     upstreams = list(router.upstreams.values())
     if len(upstreams) == 1 and not router.aliases:
-        return Last(await upstreams[0].call(Call("/models"), exchange, _read))
-    lists = await asyncio.gather(*(_models_if_up(upstream, exchange) for upstream in upstreams))
-    served = dict(zip(upstreams, lists, strict=True))
+        yield FinalBody(await upstreams[0].call(Call(MODELS), caller, _read))
+        return
+    lists = await asyncio.gather(*(_models_if_up(upstream, caller) for upstream in upstreams))
+    served = {u: found for u, found in zip(upstreams, lists, strict=True) if found is not None}
+    yield Findings([f"unlisted:{u.name}" for u in upstreams if u not in served])
     models = {}
     for alias, target in router.aliases.items():
-        own = served[target.upstream].get(target.name or "", {})
+        own = served.get(target.upstream, {}).get(target.name or "", {})
         usual = {"object": "model", "created": 0, "owned_by": target.upstream.name}
         models[alias] = {**usual, **own, "id": alias}
     for upstream, by_name in served.items():
         for name, model in by_name.items():
             routed = name if upstream is router.default else f"{upstream.name}:{name}"
             models.setdefault(routed, {**model, "id": routed})
-    return Last(dumps({"object": "list", "data": list(models.values())}))
+    yield FinalBody(dumps({"object": "list", "data": list(models.values())}))
 
 
-async def _models_if_up(upstream: Upstream, exchange: Exchange) -> dict[str, Json]:
+async def _models_if_up(upstream: Upstream, caller: Caller) -> dict[str, Json] | None:
     try:
-        return await models_of(upstream, exchange)
+        return await models_of(upstream, caller)
     except GatewayError:
-        exchange.attempt.report(f"unlisted:{upstream.name}")
-        return {}
+        return None
 
 
-async def models_of(upstream: Upstream, exchange: Exchange) -> dict[str, Json]:
+async def models_of(upstream: Upstream, caller: Caller) -> dict[str, Json]:
     try:
         async with asyncio.timeout(_LIST_SECONDS):
-            listed = loads(await upstream.call(Call("/models", patient=False), exchange, _read))
+            listed = loads(await upstream.call(Call(MODELS, retry=False), caller, _read))
     except TimeoutError:
         raise TimedOut(f"Upstream '{upstream.name}' did not list its models in time.") from None
     models = dicts(as_dict(listed).get("data") or listed)  # Together answers with a bare list

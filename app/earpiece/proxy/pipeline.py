@@ -1,29 +1,33 @@
-"""A request's whole way: read, label, route, find audio, prepare, send, relay or join, finish."""
+"""A request's whole way through the gateway. Start reading at `Pipeline._serve`."""
 
 import asyncio
 import logging
 import math
 import time
 from collections.abc import Mapping
+from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from earpiece.audio.formats.headers import sniff
 from earpiece.errors import GatewayError, HungUp, Overloaded, Unavailable, release_frames
-from earpiece.proxy.answering import Answerer
-from earpiece.proxy.clips import Clip, ClipReader
-from earpiece.proxy.exchange import JSON, Exchange, Last
+from earpiece.proxy.audio.prepare import AudioPreparer
+from earpiece.proxy.audio.read import Clip, ClipReader
+from earpiece.proxy.exchange import EVENT_STREAM, Answer, Attempt, Exchange, FinalBody, Findings
+from earpiece.proxy.explain import explain
 from earpiece.proxy.finish import finish
-from earpiece.proxy.fitting import Fitter
+from earpiece.proxy.join import join
 from earpiece.proxy.models import list_models
 from earpiece.proxy.offload import offload
+from earpiece.proxy.plan import Planner
+from earpiece.proxy.relay import relay
 from earpiece.proxy.routing import Router
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
-from earpiece.wire.body import dumps
+from earpiece.upstream.retry import is_transient
+from earpiece.wire.body import JSON, dumps
 from earpiece.wire.reply.errors import scrub
-from earpiece.wire.reply.streams import error_event
-from earpiece.wire.request import Request, read_request
+from earpiece.wire.request import Request
 from earpiece.wire.request.options import apply_options, check_label, from_headers
 from earpiece.wire.request.shapes import Slot
 
@@ -36,13 +40,15 @@ _LAST_RECORDS_SECONDS = 5
 
 
 class Pipeline:
+    """Takes each proxied request through its phases, and writes down what the steps report."""
+
     def __init__(
         self, settings: Settings, store: Store, metrics: Metrics, traces: "Traces | None"
     ) -> None:
         self._settings, self._store, self._metrics, self._traces = settings, store, metrics, traces
         self.router = Router(settings)
         self._clips = ClipReader(settings)
-        self._answerer = Answerer(Fitter(self._clips.decoders), settings.audio_output_dir)
+        self._planner = Planner(AudioPreparer(self._clips.decoders), settings.audio_output_dir)
         self._secrets = [key for u in self.router.upstreams.values() for key in u.address.secrets]
         self._unfinished = 0
 
@@ -56,13 +62,14 @@ class Pipeline:
 
     async def handle(self, exchange: Exchange, in_url: Mapping[str, str]) -> None:
         """Serves one request. Whatever happens, it is counted once, before its last byte leaves."""
-        span = self._traces and self._traces.start(exchange.route, exchange.passed_headers)
+        span = self._traces and self._traces.start(exchange.route.name, exchange.passed_headers)
         error = None
         self._count_unfinished(+1)
         try:
-            last = await self._serve(exchange, in_url)
+            body = await self._serve(exchange, in_url)
         except (Exception, asyncio.CancelledError) as fault:
             error = self._as_error(fault, exchange)
+            exchange.note(Findings(upstream_headers=error.upstream_headers))
             release_frames(fault)
         exchange.client.stop_watching()
         try:
@@ -71,37 +78,57 @@ class Pipeline:
             self._count_unfinished(-1)
         if span:
             span.end(record)
-        await (_fail(exchange, error) if error else _succeed(exchange, last))
+        await (_send_error(exchange, error) if error else _send_final_body(exchange, body))
 
-    async def _serve(self, exchange: Exchange, in_url: Mapping[str, str]) -> Last:
-        if exchange.route == "models":
+    async def _serve(self, exchange: Exchange, in_url: Mapping[str, str]) -> FinalBody:
+        """Reads, routes, plans and answers. If no fallback answers, the first error stands."""
+        if exchange.route.asks_every_upstream:
             await exchange.client.read_body(exchange.lease)
-            return await list_models(exchange, self.router)
-        request = await self._read_and_label(exchange, in_url)
+            return await _deliver(exchange, list_models(self.router, exchange.attempt.caller))
+
+        request = await self._read_request(exchange, in_url)
         await self._check_rate(exchange)
         targets = self.router.route(exchange.model)
         exchange.attempt.target = targets[0]
-        clips = await self._find_audio(exchange, request)
-        return await self._answerer.answer(exchange, request, clips, targets)
+        clips = await self._read_audio(exchange, request)
 
-    async def _read_and_label(self, exchange: Exchange, in_url: Mapping[str, str]) -> Request:
-        """Labels go on in the order URL, header, body, so the last wins."""
-        settings, options = self._settings, exchange.options
+        failures: list[tuple[Attempt, GatewayError]] = []
+        for target in targets:
+            if failures:
+                exchange.begin_attempt(target)
+                exchange.note(Findings([f"fallback:{target.label}"]))
+            try:
+                plan = await self._planner.plan(exchange, request, clips, target)
+                exchange.note(Findings(plan.changes, chunks=plan.audio.chunks))
+                step = explain if exchange.route.dry_run_of else join if plan.is_joined else relay
+                delivery = _deliver(exchange, step(exchange, plan))
+                # In a task of its own, each event of a stream resumes fewer coroutines.
+                return await (asyncio.create_task(delivery) if exchange.stream else delivery)
+            except GatewayError as error:
+                if exchange.client.is_streaming or not (failures or _allows_fallback(error)):
+                    raise
+                if failures:
+                    log.warning("The fallback '%s' failed with %d.", target.label, error.status)
+                release_frames(error)
+                failures.append((exchange.attempt, error))
+        exchange.attempt, first_error = failures[0]
+        raise first_error
+
+    async def _read_request(self, exchange: Exchange, in_url: Mapping[str, str]) -> Request:
+        """Options are applied in the order URL, headers, body, so the body's win."""
+        settings, options, route = self._settings, exchange.options, exchange.route
         labels = {name: value for name, value in in_url.items() if name != "model"}
         apply_options(options, labels | from_headers(exchange.headers), settings.max_label_length)
         raw = await exchange.client.read_body(exchange.lease)
-        route = "chat" if exchange.route == "explain" else exchange.route
         content_type = exchange.headers.get("content-type", "")
-        request = await offload(
-            len(raw), read_request, route, raw, content_type, settings.max_json_depth
-        )
+        request = await offload(len(raw), route.parse, raw, content_type, settings.max_json_depth)
         if "model" in in_url:
             request.body["model"] = in_url["model"]
         if (given := request.take_options()) is not None:
             apply_options(options, given, settings.max_label_length)
         if isinstance(model := request.body.get("model"), str) and model:
             exchange.model = check_label(model, "model", settings.max_label_length)
-        request.check_types()
+        route.check(request.body)
         exchange.stream, exchange.seed = request.stream, request.seed
         return request
 
@@ -111,12 +138,13 @@ class Pipeline:
             message = f"This key may send {limit} requests a minute. Wait {math.ceil(wait)} s."
             raise Overloaded(message, code="rate_limit_exceeded", retry_after=wait)
 
-    async def _find_audio(self, exchange: Exchange, request: Request) -> dict[Slot, Clip]:
+    async def _read_audio(self, exchange: Exchange, request: Request) -> dict[Slot, Clip]:
+        route = exchange.route.dry_run_of or exchange.route
         try:
-            request.find_audio(sniff)
+            request.slots = route.find_audio(request, sniff)
             clips = await self._clips.read(request.slots, exchange.lease) if request.slots else {}
         finally:  # a task whose audio is refused is still a task of its run
-            exchange.task = exchange.options.task or request.digest()
+            exchange.task = exchange.options.task or request.digest(route.name)
         if clips:
             exchange.audio_seconds = round(sum(clip.info.seconds for clip in clips.values()), 3)
         return clips
@@ -127,7 +155,7 @@ class Pipeline:
 
     def _as_error(self, fault: BaseException, exchange: Exchange) -> GatewayError:
         if isinstance(fault, GatewayError):
-            scrub(fault, [*self._secrets, exchange.client_key or ""])
+            scrub(fault, [*self._secrets, exchange.who.key or ""])
             return fault
         if isinstance(fault, asyncio.CancelledError):
             if exchange.client.has_left:
@@ -137,15 +165,36 @@ class Pipeline:
         return GatewayError(f"The gateway failed. Its log has the cause, under {exchange.id}.")
 
 
-async def _succeed(exchange: Exchange, last: Last) -> None:
+def _allows_fallback(error: GatewayError) -> bool:
+    """`Unavailable` is the gateway's own fault, such as a decoder that died."""
+    return is_transient(error) and not isinstance(error, Unavailable)
+
+
+async def _deliver(exchange: Exchange, answer: Answer) -> FinalBody:
+    """Once a stream's first bytes are sent, the request can no longer go to a fallback."""
+    client = exchange.client
+    async with aclosing(answer):
+        async for item in answer:
+            if isinstance(item, bytes):
+                if not client.is_streaming:
+                    await client.start(200, exchange.reply_headers(EVENT_STREAM), None)
+                await client.send(item)
+            elif isinstance(item, Findings):
+                exchange.note(item)
+            else:
+                body = item
+    return body
+
+
+async def _send_final_body(exchange: Exchange, body: FinalBody) -> None:
     if not exchange.client.is_streaming:
-        await exchange.client.start(200, exchange.reply_headers(last.content_type), len(last.data))
-    await exchange.client.send(last.data, more=False)
+        await exchange.client.start(200, exchange.reply_headers(body.content_type), len(body.data))
+    await exchange.client.send(body.data, more=False)
 
 
-async def _fail(exchange: Exchange, error: GatewayError) -> None:
+async def _send_error(exchange: Exchange, error: GatewayError) -> None:
     if exchange.client.is_streaming:
-        data = error_event(error, exchange.route)
+        data = exchange.route.error_event(error)
     else:
         data = dumps(error.body())
         headers = exchange.reply_headers(JSON) | error.headers()

@@ -1,81 +1,129 @@
-"""What will be sent to one backend for a request, and how it becomes a call."""
+"""Works out what one backend is sent for a request: its route, its audio, then its parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
+from earpiece.errors import BadRequest
 from earpiece.providers.model import Rules
-from earpiece.proxy.fitting import Fitted
-from earpiece.proxy.offload import offload
+from earpiece.providers.parameters import adapt
+from earpiece.proxy import uploads
+from earpiece.proxy.audio.limits import audio_limits, cannot_join
+from earpiece.proxy.audio.prepare import AudioPreparer, PreparedAudio
+from earpiece.proxy.audio.read import Clip
+from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.routing import Target
-from earpiece.upstream.upstream import Call
-from earpiece.wire.body import Json, write_body
+from earpiece.proxy.transform import ReplyTransform
+from earpiece.proxy.translations import Translation, translation_for
+from earpiece.routes import Route
+from earpiece.wire.body import Json, as_dict
+from earpiece.wire.reply.transcripts import response_format
 from earpiece.wire.request import Request
-from earpiece.wire.request.forms import write_form
-from earpiece.wire.request.parts import AudioPart, audio_part, fill
+from earpiece.wire.request.shapes import Slot
 
-PATHS = {
-    "chat": "/chat/completions",
-    "completions": "/completions",
-    "responses": "/responses",
-    "embeddings": "/embeddings",
-    "transcriptions": "/audio/transcriptions",
-    "translations": "/audio/translations",
-    "tokenize": "/tokenize",
-    "detokenize": "/detokenize",
-}
+# Structured replies from separate chunks cannot be concatenated.
+_UNJOINABLE = ("tools", "functions", "structured_outputs", "regex", "ebnf", "grammar")
 
 
 @dataclass(slots=True)
 class Plan:
+    """What will be sent to one backend for a request, and what is done with the reply."""
+
     request: Request
+    route: Route  # the request's. After a translation, `rules.route` is another.
     target: Target
-    rules: Rules  # of the upstream's route, which `audio_via` may make another than the client's
-    body: Json  # adapted, with slots where the audio goes
-    audio: Fitted
+    rules: Rules
+    body: Json  # adapted to the backend, with slots where the audio goes
+    translation: Translation | None = None
+    audio: PreparedAudio = field(default_factory=PreparedAudio)
+    changes: list[str] = field(default_factory=list)
+    transform: ReplyTransform | None = None
+    is_joined: bool = False  # the gateway builds the reply, in place of relaying the upstream's
     hides_usage: bool = False  # usage was asked for only for the record's sake
 
-    @property
-    def path(self) -> str:
-        return PATHS[self.rules.route]
+    def edit(self, body: Json, changes: list[str]) -> None:
+        self.body = body
+        self.changes += changes
 
-    async def call(self, chunk: AudioPart | None = None) -> Call:
-        """The call for the whole request, or for one chunk of its long clip."""
-        size = self.audio.size + (chunk.content.size if chunk and chunk.content else 0)
-        return await offload(size, self._write, chunk)
 
-    def _write(self, chunk: AudioPart | None) -> Call:
-        body, upload = self.filled(chunk)
-        if self.rules.is_form and self.rules.upload == "multipart":
-            return Call(self.path, *write_form(body, upload))
-        return Call(self.path, write_body(body))
+class Planner:
+    """Makes a request's plan for each target that it is tried on."""
 
-    def filled(self, chunk: AudioPart | None = None) -> tuple[Json, AudioPart | None]:
-        """The body with its audio in place, and the file that goes beside it in a form."""
-        pieces = self.audio.pieces
-        if self.audio.long and chunk:
-            pieces = {**pieces, self.audio.long.clip.slot: [chunk]}
-        if not pieces:
-            return self.body, None
-        if self.rules.is_form:
-            ((piece,),) = pieces.values()
-            return self._with_upload(piece)
-        key = self.request.messages_key
-        parts = {slot: [self._part(piece) for piece in some] for slot, some in pieces.items()}
-        return {**self.body, key: fill(self.body[key], parts)}, None
+    def __init__(self, preparer: AudioPreparer, audio_output_dir: Path | None) -> None:
+        self._preparer, self._folder = preparer, audio_output_dir
 
-    def _part(self, piece: AudioPart) -> Json:
-        assert self.rules.audio is not None
-        chosen = self.target.upstream.settings.audio_format
-        # A URL goes in the provider's own shape, which is the one known to take it.
-        is_chosen = chosen and (piece.content or chosen == "audio_url")
-        return audio_part(piece, str(chosen) if is_chosen else self.rules.audio.shape)
+    async def plan(
+        self, exchange: Exchange, request: Request, clips: dict[Slot, Clip], target: Target
+    ) -> Plan:
+        route, options = exchange.route.dry_run_of or exchange.route, exchange.options
+        translation = translation_for(route, target.settings)
+        rules = _rules(target, translation.to if translation else route)
+        strict = bool(target.settings.strict if options.strict is None else options.strict)
+        body = request.body if target.name is None else {**request.body, "model": target.name}
+        plan = Plan(request, route, target, rules, body, translation)
 
-    def _with_upload(self, piece: AudioPart) -> tuple[Json, AudioPart | None]:
-        if self.rules.upload == "json":
-            return {
-                **self.body,
-                "input_audio": audio_part(piece, "input_audio")["input_audio"],
-            }, None
-        if piece.content:
-            return self.body, piece
-        name = next((key for key in ("url", "file_url") if self.rules.allows(key)), "file")
-        return {**self.body, name: piece.url}, None
+        if translation:
+            plan.edit(*translation.request(request, body, rules, strict))
+        if request.slots:
+            limits = audio_limits(request.slots, rules, target, options)
+            plan.audio = await self._preparer.prepare(request.slots, clips, limits, exchange.lease)
+            plan.changes += plan.audio.changes
+        is_cut = plan.audio.long is not None
+        if route.is_form:
+            plan.edit(*uploads.fields_for_backend(request, plan.body, rules, is_cut=is_cut))
+        plan.edit(*adapt(plan.body, rules, strict=strict))
+
+        if plan.audio.long and not rules.route.is_form:
+            _check_joinable(plan, plan.audio.long.clip.slot.place)
+        _choose_streaming(plan)
+        is_reformatted = route.is_form and response_format(plan.body) != response_format(body)
+        plan.is_joined = is_cut or is_reformatted or translation is not None
+        moves = bool(target.settings.extract_debug_info)
+        if route.replies_with_messages and (self._folder or moves):
+            plan.transform = ReplyTransform(exchange.id, self._folder, moves_debug_info=moves)
+        return plan
+
+
+def _rules(target: Target, route: Route) -> Rules:
+    upstream = target.upstream
+    rules = upstream.provider.rules(route.name, target.name or "", upstream.address.bases[0])
+    if rules is None:
+        raise BadRequest(
+            f"Provider '{upstream.provider.name}' has no route {route.path}. "
+            "Use /v1/chat/completions, or a model of another provider.",
+            param="model",
+            code="route_not_supported",
+        )
+    return rules
+
+
+def _check_joinable(plan: Plan, place: str) -> None:
+    body = plan.body
+    if not plan.route.joins_chunks:
+        raise cannot_join(f"the route {plan.route.path}", place)
+    if name := next((name for name in _UNJOINABLE if body.get(name)), None):
+        raise cannot_join(f"'{name}'", place)
+    if as_dict(body.get("response_format")).get("type", "text") != "text":
+        raise cannot_join("a JSON response format", place)
+    if isinstance(body.get("modalities"), list) and "audio" in body["modalities"]:
+        raise cannot_join("spoken output", place)
+
+
+def _choose_streaming(plan: Plan) -> None:
+    """Chunks are not streamed, so that one which breaks off can be retried on its own."""
+    body, rules, request = plan.body, plan.rules, plan.request
+    if rules.route.is_form:
+        if request.stream and "stream" in body and rules.allows("stream_include_usage"):
+            body["stream_include_usage"] = "true"
+            plan.hides_usage = not plan.route.wants_usage(request.body)
+        return
+    streams = request.stream and not plan.audio.long
+    if rules.stream_only:
+        if not request.stream:
+            plan.changes.append("changed:stream")
+        streams = body["stream"] = True
+    if streams and rules.stream_usage:
+        body["stream_options"] = {**as_dict(body.get("stream_options")), "include_usage": True}
+        plan.hides_usage = not plan.route.wants_usage(request.body)
+    elif plan.audio.long and not streams:
+        body.pop("stream", None)
+        body.pop("stream_options", None)

@@ -14,6 +14,8 @@ UNNAMED = "default"  # stands for the model in records when a request names none
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """A model at an upstream, which a request can be sent to."""
+
     label: str  # the client's name for the model
     upstream: Upstream
     name: str | None  # the upstream's name for it
@@ -21,6 +23,8 @@ class Target:
 
 
 class Router:
+    """Holds the upstreams, and finds the targets for a model's name."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         addresses, default = resolve_addresses(settings)

@@ -26,6 +26,8 @@ _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 36
 
 
 class Metrics:
+    """One worker's counters and gauges."""
+
     def __init__(self, aliases: Collection[str], *, has_redis: bool) -> None:
         self._aliases = aliases
         self._registry = registry = CollectorRegistry()
@@ -105,7 +107,7 @@ class Metrics:
 
 
 def _forget_dead_workers(folder: Path) -> None:
-    """A killed worker's requests would else stay in flight for ever."""
+    """Without this, a killed worker's requests would count as in flight for ever."""
     for pid in {int(file.stem.rpartition("_")[2]) for file in folder.glob("gauge_live*.db")}:
         try:
             os.kill(pid, 0)

@@ -18,6 +18,8 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 @dataclass
 class Address:
+    """Where an upstream is, and the key and headers that it gets."""
+
     name: str
     settings: UpstreamSettings
     provider: Provider

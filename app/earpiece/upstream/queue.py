@@ -7,8 +7,8 @@ from earpiece.errors import Overloaded
 from earpiece.settings import UpstreamSettings
 
 
-class Queue:
-    """First come, first served. Each of several workers takes an even share of the limits."""
+class CallQueue:
+    """The calls that wait for one upstream, in order. Workers share its limits evenly."""
 
     def __init__(self, name: str, settings: UpstreamSettings, workers: int) -> None:
         most, per_minute = settings.max_concurrency, settings.requests_per_minute

@@ -8,7 +8,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 8
 _LONGEST_RETRY_AFTER = 60  # a longer wait is passed on, for the client to decide
 
 
-def is_passing(error: GatewayError) -> bool:
+def is_transient(error: GatewayError) -> bool:
     """Is the upstream down or overloaded, rather than the request wrong?"""
     return error.status in (408, 409, 429) or (error.status >= 500 and error.status != 501)
 
@@ -17,7 +17,7 @@ def pause_before_retry(error: GatewayError, retries_so_far: int) -> float | None
     """Seconds to wait; None if another try would be useless."""
     hopeless = isinstance(error, TimedOut) or "insufficient_quota" in (error.code, error.type)
     wanted = (
-        is_passing(error) and not hopeless if error.should_retry is None else error.should_retry
+        is_transient(error) and not hopeless if error.should_retry is None else error.should_retry
     )
     if not wanted or (error.retry_after or 0) > _LONGEST_RETRY_AFTER:
         return None

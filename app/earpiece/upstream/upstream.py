@@ -5,18 +5,20 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 from yarl import URL
 
 from earpiece.errors import GatewayError, Overloaded, TimedOut, Unreachable, UpstreamError
+from earpiece.routes import Route
+from earpiece.routes.passthrough import MODELS
 from earpiece.upstream.address import Address
 from earpiece.upstream.http import Connections, NotConnected, Reply
-from earpiece.upstream.queue import Queue
+from earpiece.upstream.queue import CallQueue
 from earpiece.upstream.replicas import Replica, Replicas
 from earpiece.upstream.retry import pause_before_retry
-from earpiece.wire.body import Buffer
+from earpiece.wire.body import JSON, Buffer
 from earpiece.wire.reply.errors import from_status
 
 T = TypeVar("T")
@@ -26,30 +28,35 @@ _POLL_PAUSE_SECONDS = 0.25
 _PROBE_SECONDS = 2
 
 
-class Caller(Protocol):
-    """The request on whose behalf calls are made."""
+@dataclass(slots=True)
+class Caller:
+    """One request's use of one upstream: what it passes on, and a count of its calls."""
 
     client_key: str | None
     passed_headers: dict[str, str]
-    tries: int
-    retries: int
+    tries: int = 0
+    retries: int = 0
 
 
 @dataclass(slots=True)
 class Call:
-    path: str
+    """One HTTP request to an upstream, ready to be sent any number of times."""
+
+    route: Route
     body: Sequence[Buffer] = ()
-    content_type: str = "application/json"
-    patient: bool = True  # False: one try, and no wait for an upstream that is loading
+    content_type: str = JSON
+    retry: bool = True  # False: one try, and no wait for an upstream that is loading
 
 
 class Upstream:
+    """A backend that the gateway sends requests to."""
+
     def __init__(self, address: Address, workers: int = 1) -> None:
         self.address = address
         self.name, self.provider, self.settings = address.name, address.provider, address.settings
         self.replicas = Replicas(address.bases)
         self._connections = Connections(address)
-        self._queue = Queue(self.name, self.settings, workers)
+        self._queue = CallQueue(self.name, self.settings, workers)
         self._has_answered = not self.provider.self_hosted
 
     async def call(self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]) -> T:
@@ -58,14 +65,14 @@ class Upstream:
         What `read` returns takes the reply over, and closes it.
         """
         retries, replicas_left = 0, len(self.replicas.all) - 1
-        loading_until = time.monotonic() + self.settings.startup_wait_seconds * call.patient
+        loading_until = time.monotonic() + self.settings.startup_wait_seconds * call.retry
         while True:
             try:
                 return await self._try(call, caller, read)
             except Overloaded:
                 raise
             except GatewayError as error:
-                if isinstance(error, NotConnected) and replicas_left and self.replicas.awake():
+                if isinstance(error, NotConnected) and replicas_left and self.replicas.available():
                     replicas_left -= 1
                     continue
                 if time.monotonic() < loading_until and await self._is_loading(error):
@@ -73,8 +80,8 @@ class Upstream:
                     await asyncio.sleep(_LOADING_PAUSE_SECONDS)
                     continue
                 pause = pause_before_retry(error, retries)
-                if pause is None or retries >= self.settings.retries * call.patient:
-                    # The client's SDK would repeat all of this, twice over.
+                if pause is None or retries >= self.settings.retries * call.retry:
+                    # Without this, the client's SDK would repeat all these tries twice more.
                     if retries and pause is not None:
                         error.should_retry = False
                     raise
@@ -112,6 +119,8 @@ class Upstream:
             return await read(reply)
         except BaseException as error:
             reply.close() if reply else leave()
+            if reply and isinstance(error, GatewayError):
+                error.upstream_headers = reply.headers
             if isinstance(error, GatewayError) and error.status in (502, 503, 504):
                 replica.failed()
             if isinstance(error, UpstreamError) and not _says_loading(error):
@@ -121,7 +130,7 @@ class Upstream:
     async def _send(self, replica: Replica, call: Call, caller: Caller) -> Reply:
         headers = {**caller.passed_headers, **self.address.headers_for(caller.client_key)}
         sent = {"content-type": call.content_type, **headers} if call.body else headers
-        reply = await self._connections.send(replica.url(call.path), sent, call.body)
+        reply = await self._connections.send(replica.url(call.route), sent, call.body)
         return await self._poll(reply, replica, headers) if reply.status == 202 else reply
 
     async def _poll(self, reply: Reply, replica: Replica, headers: dict[str, str]) -> Reply:
@@ -153,7 +162,7 @@ class Upstream:
         with suppress(GatewayError, TimeoutError):
             async with asyncio.timeout(_PROBE_SECONDS):
                 headers = self.address.headers_for(None)
-                reply = await self._connections.send(replica.url("/models"), headers, ())
+                reply = await self._connections.send(replica.url(MODELS), headers, ())
             reply.close()
             self._has_answered |= reply.status not in (502, 503, 504)
 

@@ -11,6 +11,8 @@ import msgspec
 
 from earpiece.errors import BadRequest
 
+JSON = "application/json"
+
 Json = dict[str, Any]
 Buffer = bytes | bytearray | memoryview
 

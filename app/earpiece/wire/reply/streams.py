@@ -22,7 +22,10 @@ Edit = Callable[[Json], bool]  # changes an event in place, and says whether it 
 
 
 class StreamReader:
-    """Holds back the closing event, so that the record can be written before it leaves."""
+    """Reads an upstream's event stream, fed as bytes, and returns what to forward.
+
+    It holds back the closing event, so that the record can be written before that leaves.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,7 @@ class StreamReader:
         self.done = False
         self.closing = b""
         self.error: GatewayError | None = None
-        self._stats, self._choices, self._hide_usage = stats, choices, hide_usage
+        self.stats, self._choices, self._hide_usage = stats, choices, hide_usage
         self._edit, self._read_all = edit, read_all or edit is not None
         self._framer = Framer()
 
@@ -47,7 +50,7 @@ class StreamReader:
         if not data:
             return self._end()
         block = self._framer.feed(data)
-        may_skip = self._stats.has_output and not (self._read_all or self.closing)
+        may_skip = self.stats.has_output and not (self._read_all or self.closing)
         if may_skip and not (b"[DONE]" in block or b"event:" in block or _NOTABLE.search(block)):
             return block
         return b"".join([self._read(event) for event in split_events(block)])
@@ -57,7 +60,7 @@ class StreamReader:
         rest = self._framer.rest()
         is_whole = field_of(rest) == b"[DONE]" or loads(field_of(rest)) is not None
         forward = self._read(rest.rstrip() + b"\n\n") if is_whole else b""
-        finished = self._choices is not None and self._stats.finishes >= self._choices
+        finished = self._choices is not None and self.stats.finishes >= self._choices
         if not (self.error or self.closing or finished):
             self.error = BadReply(
                 "The upstream's stream ended before its answer did.", code="stream_broken"
@@ -90,18 +93,10 @@ class StreamReader:
             return event
         if self._edit and self._edit(parsed):
             event = write_event(parsed, name)
-        self._stats.add(parsed)
+        self.stats.add(parsed)
         if parsed.get("type") in _LAST_TYPES:
             self.closing = event
             return b""
         if self._hide_usage and parsed.get("usage") and not parsed.get("choices"):
             return b""
         return event
-
-
-def error_event(error: GatewayError, route: str) -> bytes:
-    """Ends a stream that broke. The Responses API names its events, and reads errors flat."""
-    body = error.body()
-    if route == "responses":
-        return write_event({**body["error"], "type": "error", **body}, b"error")
-    return write_event(body)

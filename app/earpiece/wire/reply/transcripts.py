@@ -1,47 +1,71 @@
-"""Joins the transcripts of a clip's chunks on the clip's clock, and writes them in each format."""
+"""Joins the transcripts of a clip's chunks, and writes a transcript in each response format."""
 
 from typing import Any
 
-from earpiece.wire.body import Json, dicts, dumps
+from earpiece.wire.body import Json, dicts
 from earpiece.wire.messages import text_of
-from earpiece.wire.reply.joining import join_texts, merge, sum_usage
+from earpiece.wire.reply.joining import Addition, Joiner, join_texts, merge, sum_usage
 
 TIMED_FORMATS = ("verbose_json", "srt", "vtt")
 TEXT_FORMATS = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
 
 _FRAMES_PER_SECOND = 100  # the unit of Whisper's `seek`
-_CHAT_NAMES = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}
 
 
-class Transcript:
-    def __init__(self) -> None:
-        self.text = ""
+def response_format(body: Json) -> str:
+    return str(body.get("response_format") or "json")
+
+
+class TranscriptJoiner(Joiner):
+    """Joins transcripts, and writes the result in the response format that the client wants."""
+
+    def __init__(self, wanted: str) -> None:
+        self._wanted, self._is_timed = wanted, wanted in TIMED_FORMATS
+        self._text = ""
         self._fields: Json = {}
         self._usages: list[Any] = []
 
-    def add(self, reply: Json, start: float, end: float, *, timed: bool) -> Json:
-        """Takes the next chunk's reply, and returns its values that could not be merged."""
-        text = text_of(reply.get("text")).strip()
-        self.text = join_texts(self.text, text)
+    def add(self, reply: Json, start: float, end: float) -> Addition:
+        text, known = text_of(reply.get("text")).strip(), len(self._text)
+        self._text = join_texts(self._text, text)
         self._usages.append(reply.get("usage"))
         fields = {k: v for k, v in reply.items() if k not in ("text", "usage", "duration")}
-        if timed and text and not fields.get("segments"):
-            fields["segments"] = [{"id": 0, "start": 0, "end": end - start, "text": text}]
+        # Speaker A of one chunk need not be speaker A of the next.
+        changes: tuple[str, ...] = (
+            ("unchecked:speakers",) if self._wanted == "diarized_json" else ()
+        )
+        if self._is_timed and text and not fields.get("segments"):
+            fields["segments"], changes = one_segment(text, end - start), ("estimated:timestamps",)
         _shift(fields, start, end)
-        return merge(self._fields, fields)
+        events = [transcript_event(self._text[known:])] if text else []
+        return Addition(text, events, merge(self._fields, fields), changes)
 
-    def whole(self, seconds: float | None, *, timed: bool) -> Json:
-        whole = {"text": self.text, **self._fields}
+    def reply(self, seconds: float | None) -> Json:
+        whole = {"text": self._text, **self._fields}
         for number, segment in enumerate(dicts(whole.get("segments"))):
             if "id" in segment:
                 segment["id"] = number if isinstance(segment["id"], int) else f"seg_{number}"
-        if timed:
+        if self._is_timed:
             whole = {"duration": seconds, "segments": [], **whole}
         return whole | {"usage": usage} if (usage := sum_usage(self._usages)) else whole
 
+    def last_events(self, reply: Json) -> list[Json]:
+        return [reply | transcript_event(self._text, is_last=True)]
+
+    def write(self, reply: Json) -> tuple[bytes, str]:
+        if self._wanted not in TEXT_FORMATS:
+            return super().write(reply)
+        text = f"{self._text}\n" if self._wanted == "text" else _subtitles(reply, self._wanted)
+        return text.encode(errors="replace"), f"{TEXT_FORMATS[self._wanted]}; charset=utf-8"
+
+
+def one_segment(text: str, seconds: float) -> list[Json]:
+    """Stands in for the segments of a transcript that came without times."""
+    return [{"id": 0, "start": 0, "end": round(seconds, 3), "text": text}]
+
 
 def _shift(holder: Json, start: float, end: float) -> None:
-    """Moves segments and words to the clip's clock. A model may guess past its chunk's end."""
+    """Counts times from the clip's start, and cuts off those that pass the chunk's end."""
     for item in dicts(holder.get("segments")) + dicts(holder.get("words")):
         for key in ("start", "end"):
             if isinstance(item.get(key), int | float):
@@ -51,12 +75,14 @@ def _shift(holder: Json, start: float, end: float) -> None:
         _shift(item, start, end)
 
 
-def write_transcript(whole: Json, wanted: str) -> tuple[bytes, str]:
-    """The body and its content type."""
-    if wanted not in TEXT_FORMATS:
-        return dumps(whole), "application/json"
-    text = f"{whole['text']}\n" if wanted == "text" else _subtitles(whole, wanted)
-    return text.encode(errors="replace"), f"{TEXT_FORMATS[wanted]}; charset=utf-8"
+def spoken_text(raw: bytes) -> str:
+    """Returns the words of a plain transcript or of subtitles, without cue numbers and times."""
+    lines = raw.decode(errors="replace").splitlines()
+    timed = {number for number, line in enumerate(lines) if "-->" in line}
+    is_cue_head = timed | {number - 1 for number in timed}
+    return " ".join(
+        line for number, line in enumerate(lines) if number not in is_cue_head and line != "WEBVTT"
+    )
 
 
 def _subtitles(whole: Json, wanted: str) -> str:
@@ -88,14 +114,3 @@ def transcript_event(text: str, *, is_last: bool = False) -> Json:
         choice = {"delta": {"content": text}}
         own = {"type": "transcript.text.delta", "delta": text}
     return {**own, "object": "transcription.chunk", "choices": [choice]}
-
-
-def as_chat_reply(reply: Json) -> Json:
-    """A transcript as a chat reply. Token counts take chat's names; none is made up."""
-    message = {"role": "assistant", "content": text_of(reply.get("text"))}
-    others = {key: value for key, value in reply.items() if key not in ("text", "logprobs")}
-    if isinstance(usage := reply.get("usage"), dict):
-        others["usage"] = {_CHAT_NAMES.get(name, name): count for name, count in usage.items()}
-    logprobs = {"content": reply["logprobs"]} if reply.get("logprobs") else None
-    choice = {"index": 0, "message": message, "logprobs": logprobs, "finish_reason": "stop"}
-    return {**others, "choices": [choice]}

@@ -22,6 +22,8 @@ _GUESSED_SHARE = 1 / 16
 
 @dataclass(slots=True)
 class Clip:
+    """One piece of audio from a request, read and measured."""
+
     slot: Slot
     content: AudioBytes
     info: AudioInfo
@@ -29,6 +31,8 @@ class Clip:
 
 
 class ClipReader:
+    """Gets each clip's bytes from wherever the request says they are, and measures them."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._fetcher = Fetcher(settings)

@@ -8,7 +8,6 @@ from typing import Any
 import pybase64
 
 from earpiece.audio.formats.headers import sniff
-from earpiece.proxy.exchange import Exchange
 from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.reply.assembly import Speech, index_of
 from earpiece.wire.reply.debug_info import DebugFilter
@@ -16,11 +15,12 @@ from earpiece.wire.reply.debug_info import DebugFilter
 log = logging.getLogger(__name__)
 
 
-class Editor:
-    """Edits a whole reply, or a stream event by event."""
+class ReplyTransform:
+    """Edits a complete chat reply, or a stream event by event, and lists what it changed."""
 
-    def __init__(self, exchange: Exchange, folder: Path | None, *, moves_debug_info: bool) -> None:
-        self._exchange, self._folder, self._moves_debug_info = exchange, folder, moves_debug_info
+    def __init__(self, request_id: str, folder: Path | None, *, moves_debug_info: bool) -> None:
+        self._id, self._folder, self._moves_debug_info = request_id, folder, moves_debug_info
+        self.changes: dict[str, None] = {}  # an ordered set
         self._filters: defaultdict[int, DebugFilter] = defaultdict(DebugFilter)
         self._speech = Speech()
         self._head: Json = {}
@@ -49,7 +49,7 @@ class Editor:
         return is_changed
 
     def last_event(self) -> Json | None:
-        """What is still held of choices that had no finish reason, as spoken answers may not."""
+        """Flushes the choices that never finished. A spoken answer may have no finish reason."""
         choices: list[Json] = []
         for index in sorted(self._open):
             delta: Json = {}
@@ -65,14 +65,14 @@ class Editor:
             said["content"] = (said.get("content") or "") + rest
         if text.blocks:
             self.blocks += text.blocks
-            self._exchange.attempt.report("moved:debug_info")
+            self.changes["moved:debug_info"] = None
         if speech := self._speech.pop(index):
             said["audio"] = as_dict(said.get("audio")) | self._save(speech)
         return bool(rest or text.blocks or speech)
 
     def _save(self, speech: bytes) -> Json:
         assert self._folder is not None
-        path = self._folder / f"{self._exchange.id}-{self._files}.{sniff(speech[:64]) or 'pcm'}"
+        path = self._folder / f"{self._id}-{self._files}.{sniff(speech[:64]) or 'pcm'}"
         self._files += 1
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -80,7 +80,7 @@ class Editor:
         except OSError as error:
             log.error("Cannot save audio in %s, so it stays in the reply: %s", self._folder, error)
             return {"data": pybase64.b64encode_as_string(speech)}
-        self._exchange.attempt.report("saved:audio")
+        self.changes["saved:audio"] = None
         return {"path": str(path.absolute())}
 
 

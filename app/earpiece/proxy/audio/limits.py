@@ -1,0 +1,118 @@
+"""Decides, without touching the audio, what a backend's limits mean for a clip."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from earpiece.audio.formats.headers import PADDING_SECONDS, RATE, AudioInfo
+from earpiece.errors import BadAudio, BadRequest
+from earpiece.providers.model import AudioRules, Rules
+from earpiece.proxy.routing import Target
+from earpiece.settings import MIN_CHUNK_SECONDS, Cut, LongAudio
+from earpiece.wire.request.options import Options
+from earpiece.wire.request.shapes import Slot
+
+_WAV_HEADER_BYTES, _WAV_BYTES_PER_SECOND = 44, 2 * RATE  # converted audio is mono PCM16
+
+
+class Action(Enum):
+    """What a clip needs before a backend can take it."""
+
+    KEEP = auto()
+    CONVERT = auto()
+    CUT = auto()
+
+
+def wav_bytes(seconds: float) -> int:
+    return _WAV_HEADER_BYTES + math.ceil(seconds * _WAV_BYTES_PER_SECOND)
+
+
+@dataclass(slots=True)
+class AudioLimits:
+    """The limits on one request's audio, from the provider, the settings and the options."""
+
+    provider: str
+    rules: AudioRules
+    seconds: float
+    mode: LongAudio
+    cut: Cut
+
+    def room(self, others_bytes: int = 0) -> float:
+        """The bytes that one clip may have, beside the other clips of its request."""
+        in_request = (self.rules.max_request_bytes or math.inf) - others_bytes
+        return min(self.rules.max_bytes or math.inf, in_request)
+
+    def is_over(self, seconds: float, size: int, others_bytes: int = 0) -> bool:
+        return seconds > self.seconds + PADDING_SECONDS or size > self.room(others_bytes)
+
+    def takes(self, info: AudioInfo) -> bool:
+        rate = self.rules.sample_rate
+        has_rate = rate is None or (info.sample_rate, info.channels) == (rate, 1)
+        return info.plain and has_rate and info.format in self.rules.formats
+
+    def action_for(self, info: AudioInfo, size: int) -> Action:
+        uncut = Action.KEEP if self.takes(info) else Action.CONVERT
+        converted_size = wav_bytes(info.seconds)
+        size = size if uncut is Action.KEEP else converted_size
+        if self.mode == "whole" or not self.is_over(info.seconds, size):
+            return uncut
+        if self.mode == "refuse":
+            raise self._refusal(info.seconds, size)
+        # A clip with too many bytes may fit whole at 16 kHz.
+        return Action.CUT if self.is_over(info.seconds, converted_size) else Action.CONVERT
+
+    def chunk_seconds(self, others_bytes: int) -> float:
+        fitting = (self.room(others_bytes) - _WAV_HEADER_BYTES) / _WAV_BYTES_PER_SECOND
+        tail = 1 if self.cut == "fixed" else 0  # a fixed last chunk may be a second longer
+        return max(MIN_CHUNK_SECONDS, min(self.seconds, fitting - tail))
+
+    def check_clip_count(self, slots: list[Slot]) -> None:
+        """`slots` has one entry for each audio part of the call."""
+        if (most := self.rules.max_clips) and len(slots) > most:
+            why = f"'{self.provider}' takes {most} audio part(s) a request, not {len(slots)}."
+            raise _not_taken(slots[most], f"{why} Send one clip, with long_audio 'join'.")
+
+    def _refusal(self, seconds: float, size: int) -> BadRequest:
+        if size > self.room():
+            fact = f"has {size:,} bytes, and the backend takes {self.room():,.0f}"
+        else:
+            fact = f"lasts {seconds:.1f} s, and the model hears {self.seconds:g} s"
+        return BadRequest(
+            f"The clip {fact}. Shorten it, or set long_audio to join, parts or whole.",
+            code="audio_too_long",
+        )
+
+
+def audio_limits(slots: list[Slot], rules: Rules, target: Target, options: Options) -> AudioLimits:
+    """Returns the limits for a request, or refuses it if the backend takes no such audio."""
+    audio, route, policy = rules.audio, rules.route, target.settings
+    if audio is None:
+        why = f"'{rules.provider}' takes no audio on {route.path}. {route.no_audio_advice}"
+        raise _not_taken(slots[0], why)
+    for slot in slots:
+        if audio.roles is not None and slot.role not in audio.roles:
+            roles = " or ".join(sorted(audio.roles))
+            raise _not_taken(slot, f"'{rules.provider}' takes audio only in {roles} messages.")
+    seconds = options.chunk_seconds or policy.chunk_seconds or audio.chunk_seconds or math.inf
+    types = policy.chunk_task_types
+    is_exempt = types is not None and options.task_type not in types
+    mode = options.long_audio or ("whole" if is_exempt else policy.long_audio or "join")
+    if route.is_form:  # a form holds one file, and it is right to join a transcript
+        audio, mode = replace(audio, keeps_uuid=False), "join" if mode == "parts" else mode
+    elif target.upstream.settings.audio_format == "audio_url":
+        audio = replace(audio, takes_urls=True)
+    return AudioLimits(rules.provider, audio, seconds, mode, options.cut or policy.cut or "pause")
+
+
+def _not_taken(slot: Slot, why: str) -> BadAudio:
+    return BadAudio(f"{slot.place}: Provider {why}", param=slot.place, code="audio_not_supported")
+
+
+def cannot_join(what: str, param: str) -> BadRequest:
+    return BadRequest(
+        f"The audio is longer than the model hears, and answers to its chunks cannot be joined "
+        f"with {what}. Set long_audio to 'parts' (one request, in consecutive parts), 'whole' "
+        "(sent as it is) or 'refuse'.",
+        param=param,
+        code="audio_too_long",
+    )

@@ -1,0 +1,172 @@
+"""Makes a request's clips into what one backend takes, and lists each change."""
+
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from earpiece.audio.decoders import Chunk, Cutting, Decoders
+from earpiece.audio.formats.headers import RATE
+from earpiece.errors import BadAudio
+from earpiece.proxy.audio.limits import Action, AudioLimits, cannot_join, wav_bytes
+from earpiece.proxy.audio.read import Clip
+from earpiece.proxy.budget import Lease
+from earpiece.proxy.offload import offload
+from earpiece.wire.body import Json
+from earpiece.wire.request.content import AudioBytes
+from earpiece.wire.request.parts import AudioPart, format_of_url
+from earpiece.wire.request.shapes import Slot, naming
+
+_REMEMBERED_UUIDS = 50_000
+
+
+@dataclass(slots=True)
+class LongClip:
+    """A clip that is longer than the model hears. It is cut as it is decoded."""
+
+    clip: Clip
+    chunk_seconds: float
+    limits: AudioLimits
+    decoders: Decoders
+
+    async def cut(self) -> Cutting:
+        raw = await offload(self.clip.content.size, self.clip.content.raw)
+        return self.decoders.cut(raw, limit=self.chunk_seconds, cut=self.limits.cut)
+
+    def part_for(self, chunk: Chunk) -> tuple[AudioPart | None, list[str]]:
+        """Returns the part to send, and the changes. A model would invent words for silence."""
+        if chunk.silent:
+            return None, ["skipped:silent_chunk"]
+        is_over = self.limits.is_over(chunk.end - chunk.start, len(chunk.wav))
+        return AudioPart(AudioBytes.of(chunk.wav), "wav"), ["unchecked:over_limit"] * is_over
+
+
+@dataclass(slots=True)
+class PreparedAudio:
+    """A request's audio, ready for one backend."""
+
+    clips: dict[Slot, Clip] = field(default_factory=dict)  # as they were read
+    parts: dict[Slot, list[AudioPart]] = field(default_factory=dict)
+    long: LongClip | None = None  # the clip whose chunks each get a request of their own
+    chunks: int | None = None  # not yet known if there is such a clip
+    changes: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """The bytes of all the parts."""
+        return sum(p.content.size for some in self.parts.values() for p in some if p.content)
+
+    def add(self, slot: Slot, part: AudioPart, *, keeps_uuid: bool) -> None:
+        """Fills a slot. The part keeps the other keys of the client's part."""
+        extras: Json = dict(slot.extras)
+        if not keeps_uuid and extras.pop("uuid", None):
+            self.changes.append("dropped:uuid")
+        part.extras, self.parts[slot] = extras, [part]
+
+
+class AudioPreparer:
+    """Keeps, converts or cuts each clip of a request, as a backend's limits require."""
+
+    def __init__(self, decoders: Decoders) -> None:
+        self._decoders = decoders
+        self._uuids: dict[int, str] = {}  # from a uuid's hash to the digest of its first audio
+
+    async def prepare(
+        self, slots: list[Slot], clips: dict[Slot, Clip], limits: AudioLimits, lease: Lease
+    ) -> PreparedAudio:
+        audio, to_cut = PreparedAudio(clips), []
+        for slot in slots:
+            with naming(slot.place):
+                if (clip := clips.get(slot)) is None:
+                    _leave_to_backend(audio, slot, limits)
+                    continue
+                audio.changes += clip.changes
+                if (action := limits.action_for(clip.info, clip.content.size)) is Action.CUT:
+                    to_cut.append(clip)
+                else:
+                    await self._add_whole(audio, clip, action, limits, lease)
+
+        long = [
+            LongClip(c, limits.chunk_seconds(audio.size), limits, self._decoders) for c in to_cut
+        ]
+        for clip in to_cut:
+            audio.changes += [*_conversion(clip), f"cut:{limits.cut}"]
+            if "uuid" in clip.slot.extras:  # vLLM would answer every chunk from the first's audio
+                audio.changes.append("dropped:uuid")
+        if not long or limits.mode != "join":
+            audio.chunks = sum([await _add_as_parts(audio, one, lease) for one in long]) or 1
+        elif len(long) > 1:
+            raise cannot_join("two long clips", long[1].clip.slot.place)
+        else:
+            audio.long = long[0]
+
+        if limits.rules.max_request_bytes and audio.size > limits.rules.max_request_bytes:
+            audio.changes.append("unchecked:over_limit")
+        filled = [slot for slot, parts in audio.parts.items() for _ in parts]
+        limits.check_clip_count(filled + ([audio.long.clip.slot] if audio.long else []))
+        return audio
+
+    async def _add_whole(
+        self, audio: PreparedAudio, clip: Clip, action: Action, limits: AudioLimits, lease: Lease
+    ) -> None:
+        content, format = clip.content, clip.info.format
+        if action is Action.CONVERT:
+            await lease.grow(wav_bytes(clip.info.seconds))
+            raw = await offload(content.size, content.raw)
+            async with aclosing(self._decoders.cut(raw, limit=None, cut=limits.cut)) as chunks:
+                content, format = AudioBytes.of((await anext(chunks)).wav), "wav"
+            audio.changes += _conversion(clip) or ["converted:wav>wav"]
+        if limits.is_over(clip.info.seconds, content.size):
+            audio.changes.append("unchecked:over_limit")
+        keeps_uuid = limits.rules.keeps_uuid and not self._is_reused(clip.slot)
+        audio.add(clip.slot, AudioPart(content, format), keeps_uuid=keeps_uuid)
+
+    def _is_reused(self, slot: Slot) -> bool:
+        """Has its uuid stood for other audio? vLLM would then answer about that audio."""
+        if "uuid" not in slot.extras or slot.digest is None:
+            return False
+        if len(self._uuids) >= _REMEMBERED_UUIDS:
+            del self._uuids[next(iter(self._uuids))]
+        return self._uuids.setdefault(hash(str(slot.extras["uuid"])), slot.digest) != slot.digest
+
+
+def _leave_to_backend(audio: PreparedAudio, slot: Slot, limits: AudioLimits) -> None:
+    """Passes on a part whose audio only the backend can get: from its cache, or by a URL."""
+    if slot.source.kind == "cached":
+        if not limits.rules.keeps_uuid:
+            raise BadAudio("The part has a uuid and no audio. Only vLLM can serve that.")
+        audio.changes.append("unchecked:uuid")
+        part = AudioPart(None, "wav")
+    elif limits.rules.takes_urls:
+        audio.changes.append("unchecked:audio_url")
+        part = AudioPart(None, format_of_url(slot.source.address), slot.source.address)
+    else:
+        raise BadAudio(
+            "This backend takes no audio by URL. Add the URL's host to audio_hosts, so that "
+            "the gateway fetches it, or send the audio as base64.",
+            code="invalid_audio_url",
+        )
+    audio.add(slot, part, keeps_uuid=limits.rules.keeps_uuid)
+
+
+async def _add_as_parts(audio: PreparedAudio, long: LongClip, lease: Lease) -> int:
+    """Fills the clip's slot with its chunks, and returns how many it was cut into."""
+    slot, parts = long.clip.slot, []
+    await lease.grow(wav_bytes(long.clip.info.seconds))
+    with naming(slot.place):
+        async with aclosing(await long.cut()) as chunks:
+            async for chunk in chunks:
+                part, changes = long.part_for(chunk)
+                parts.append(part)
+                audio.changes += changes
+        if not any(parts):
+            raise BadAudio("The clip holds only digital silence.")
+    audio.parts[slot] = [part for part in parts if part]
+    return len(parts)
+
+
+def _conversion(clip: Clip) -> list[str]:
+    """Lists the changes that make this clip a 16 kHz mono WAV."""
+    info = clip.info
+    if info.format != "wav" or not info.plain:
+        return [f"converted:{info.format}>wav"]
+    resampled = [f"resampled:{info.sample_rate}>{RATE}"] if info.sample_rate != RATE else []
+    return resampled + ([f"downmixed:{info.channels}>1"] if info.channels > 1 else [])

@@ -1,0 +1,114 @@
+"""Builds chat replies: one from the replies to a clip's chunks, or a stream from a complete one."""
+
+from typing import Any
+
+from earpiece.wire.body import Json, as_dict, dicts
+from earpiece.wire.messages import text_of
+from earpiece.wire.reply.assembly import NAMING_KEYS, index_of
+from earpiece.wire.reply.joining import Addition, Joiner, gap, merge, sum_usage
+from earpiece.wire.reply.stats import gravest
+
+_PER_CALL_KEYS = ("id", "created", "object", "choices", "usage", "earpiece")
+
+
+class ChatJoiner(Joiner):
+    """Joins chat replies, choice by choice."""
+
+    def __init__(self, head: Json, choices: int = 1, *, with_usage: bool = False) -> None:
+        """`head` gives `id`, `created` and `model` where no upstream does."""
+        self._fallback, self._count, self._with_usage = head, choices, with_usage
+        self._head: Json = {}
+        self._choices: dict[int, Json] = {}
+        self._usages: list[Any] = []
+
+    def add(self, reply: Json, start: float, end: float) -> Addition:
+        if not self._usages:
+            self._head = {key: reply[key] for key in ("id", "created") if reply.get(key)}
+        self._usages.append(reply.get("usage"))
+        others = {key: value for key, value in reply.items() if key not in _PER_CALL_KEYS}
+        unmerged = merge(self._head, others)
+        events = []
+        for choice in dicts(reply.get("choices")):
+            step, left = self._add_choice(choice)
+            events.append(self._event([step], others))
+            if left:
+                unmerged.setdefault("choices", []).append({"index": step["index"], **left})
+        said = as_dict(dicts(reply["choices"])[0].get("message"))
+        return Addition(text_of(said.get("content")).strip(), events, unmerged)
+
+    def _add_choice(self, choice: Json) -> tuple[Json, Json]:
+        index, said = index_of(choice), as_dict(choice.get("message"))
+        whole = self._choices.setdefault(index, {"index": index, "message": {}})
+        message = whole["message"]
+        delta = _continuation(message, said)
+        whole["finish_reason"] = gravest(whole.get("finish_reason"), choice.get("finish_reason"))
+        others = {k: v for k, v in choice.items() if k not in ("message", "finish_reason")}
+        left = merge(whole, others)
+        # Audio files cannot be concatenated, so a later one stays in its chunk's entry.
+        apart = {"audio": said["audio"]} if said.get("audio") and message.get("audio") else {}
+        apart |= merge(message, {k: v for k, v in said.items() if k not in apart}, join_text=True)
+        step = {**others, "index": index, "delta": delta, "finish_reason": None}
+        return step, left | {"message": apart} if apart else left
+
+    def reply(self, seconds: float | None) -> Json:
+        choices = [
+            {**choice, "message": {"role": "assistant", "content": "", **choice["message"]}}
+            for choice in self._finished()
+        ]
+        reply = {**self._fallback, **self._head, "object": "chat.completion", "choices": choices}
+        return reply | {"usage": usage} if (usage := self._usage()) else reply
+
+    def last_events(self, reply: Json) -> list[Json]:
+        role = {} if self._choices else {"role": "assistant", "content": ""}
+        finishes = [
+            {"index": choice["index"], "delta": role, "finish_reason": choice["finish_reason"]}
+            for choice in self._finished()
+        ]
+        usage = reply.get("usage") if self._with_usage else None
+        return [self._event(finishes, {}), *([self._event([], {"usage": usage})] if usage else [])]
+
+    def _finished(self) -> list[Json]:
+        choices = self._choices or {i: {"index": i, "message": {}} for i in range(self._count)}
+        return [
+            {**choices[index], "finish_reason": choices[index].get("finish_reason") or "stop"}
+            for index in sorted(choices)
+        ]
+
+    def _usage(self) -> Json | None:
+        if not self._usages:  # every chunk was silent, so nothing was spent
+            return {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+        return sum_usage(self._usages)
+
+    def _event(self, choices: list[Json], fields: Json) -> Json:
+        head = {key: self._head.get(key) or value for key, value in self._fallback.items()}
+        return {**fields, **head, "object": "chat.completion.chunk", "choices": choices}
+
+
+def _continuation(message: Json, said: Json) -> Json:
+    """Returns the message `said` as a delta that continues `message`."""
+    delta: Json = {} if message else {"role": "assistant"}
+    for key, value in said.items():
+        if isinstance(value, str) and key not in NAMING_KEYS:
+            before = message.get(key)
+            delta[key] = gap(before if isinstance(before, str) else "", value.strip())
+            delta[key] += value.strip()
+        elif key == "tool_calls" and value:
+            first = len(dicts(message.get(key)))
+            delta[key] = [{**call, "index": i} for i, call in enumerate(dicts(value), first)]
+        elif value is not None and key != "role":
+            delta[key] = value
+    return delta
+
+
+def as_events(reply: Json, *, with_usage: bool) -> list[Json]:
+    """Returns a complete chat or completions reply as stream events, with its text untouched."""
+    head = {key: value for key, value in reply.items() if key not in ("choices", "usage")}
+    choices = dicts(reply.get("choices"))
+    for choice in choices:
+        if "message" in choice:
+            head["object"] = "chat.completion.chunk"
+            delta = choice["delta"] = as_dict(choice.pop("message"))
+            for index, call in enumerate(dicts(delta.get("tool_calls"))):
+                call["index"] = index
+    usage = [{**head, "choices": [], "usage": reply["usage"]}] if reply.get("usage") else []
+    return [{**head, "choices": choices}, *(usage if with_usage else [])]
