@@ -9,6 +9,7 @@ Python packages go into .venv/, and programs that the tests need into .tools/ wh
 import functools
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ VENV, TOOLS = ROOT / ".venv", ROOT / ".tools"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = BIN / ("python.exe" if os.name == "nt" else "python")
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+PIP_INSTALL = (PYTHON, "-m", "pip", "install", "-qq")
 
 
 def main(arguments):
@@ -26,10 +28,10 @@ def main(arguments):
         sys.exit(f"Earpiece needs Python 3.11 or newer, and this is {sys.version.split()[0]}.")
     command, rest = arguments[:1], arguments[1:]
     if command == ["demo"]:
-        install_packages("local")
+        install_packages("local", megabytes=150)
         return hand_over("earpiece", "demo", *rest)
     if command == ["test"]:
-        install_packages("local", "otel", "dev")
+        install_packages("local", "otel", "dev", megabytes=350)
         install_programs()
         os.chdir(ROOT)
         return hand_over("pytest", *rest)
@@ -59,7 +61,7 @@ def works(*command, quiet=False, **options):
         return False
 
 
-def install_packages(*extras):
+def install_packages(*extras, megabytes):
     """Installs again only if the pins, the dependencies or the checkout's place have changed."""
     pins = ROOT / "constraints.txt"
     inputs = bytes(ROOT) + pins.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
@@ -69,10 +71,30 @@ def install_packages(*extras):
         return
     make_environment()
     say(f"installing Python packages in {VENV}; the first time takes a few minutes")
+    say(f"downloads: up to {megabytes} MB of packages, 200 MB for torch and 290 MB for Whisper")
+    if sys.platform == "linux":  # elsewhere, torch's default build is the CPU one
+        install_cpu_torch(pins)
     package = f".[{','.join(extras)}]"
-    if not works(PYTHON, "-m", "pip", "install", "-qq", "-c", pins, "-e", package, cwd=ROOT):
+    if not works(*PIP_INSTALL, "-c", pins, "-e", package, cwd=ROOT):
         sys.exit("run.py: pip failed, for the reason above. Run this command again to go on.")
     stamp.write_text("\n".join(sorted(wanted)))
+
+
+def install_cpu_torch(pins):
+    """Tries pip's own sources, then uv, which knows where PyTorch publishes its CPU builds."""
+    pin = re.search(r"^torch==(\S+)", pins.read_text(), re.MULTILINE)
+    if not pin:
+        return
+    has_it = f"import importlib.metadata as m; assert m.version('torch').split('+')[0] == '{pin[1]}'"
+    wheel = ("--no-deps", f"{pin[0]}+cpu")
+    if works(PYTHON, "-c", has_it, quiet=True) or works(*PIP_INSTALL, *wheel, quiet=True):
+        return
+    with_uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, "--torch-backend=cpu")
+    if not (works(*PIP_INSTALL, "uv>=0.8", quiet=True) and works(*with_uv, *wheel, quiet=True)):
+        say(
+            "found no CPU build of torch, so pip will download the CUDA one: about 3 GB more. To "
+            "avoid that, press Ctrl-C and set PIP_FIND_LINKS to a folder that holds the CPU wheel."
+        )
 
 
 def make_environment():
@@ -131,14 +153,14 @@ def from_conda(name):
 
 @functools.cache
 def apt():
-    """How to run apt-get without a password, with its lists brought up to date; else None."""
+    """Updates apt's lists and returns the apt-get command, or None if that needs a password."""
     if not shutil.which("apt-get"):
         return None
     sudo = () if os.geteuid() == 0 else ("sudo", "-n")
     if not works(*sudo, "true", quiet=True):
         return None
     command = (*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq")
-    works(*command, "update")  # one broken source fails this, though the others serve
+    works(*command, "update")  # ignore failure: one broken source does not stop the others
     return command
 
 
@@ -150,7 +172,7 @@ def from_apt(package):
 
 
 def unpack_promtool():
-    """Older Debians ship it only with the server, which would start if it were installed."""
+    """Unpacks the package, since installing it on older Debians would start Prometheus."""
     if not shutil.which("apt-get"):
         return False
     apt()  # for fresh lists, where that is allowed; a download needs no root

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.shared import ROOT
 
-PYTHON = '#!/bin/sh\necho "$*" >> "$CALLS"\ncase "$*" in *"$FAIL"*) exit 7;; esac\n'
+PYTHON = '#!/bin/bash\necho "$*" >> "$CALLS"\nif [[ "$*" =~ $FAIL ]]; then exit 7; fi\n'
 
 
 @pytest.fixture
@@ -48,6 +48,24 @@ def test_a_failed_install_is_tried_again(checkout):
     assert failed.returncode == 1
     assert "pip failed" in failed.stderr
     assert run(checkout, "demo").installs == [".[local]"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch's default is the CPU build")
+@pytest.mark.parametrize(
+    ("fail", "tried", "takes_cuda"),
+    [
+        ("nothing", [], False),
+        ("metadata", ["pip"], False),
+        ("metadata|-qq --no-deps", ["pip", "uv"], False),
+        ("metadata|--no-deps", ["pip", "uv"], True),
+    ],
+)
+def test_it_takes_the_cpu_build_of_torch_if_it_can(checkout, fail, tried, takes_cuda):
+    done = run(checkout, "demo", fail=fail)
+    assert [call.split()[1] for call in done.calls if call.endswith("+cpu")] == tried
+    assert "200 MB for torch" in done.stderr
+    assert ("3 GB" in done.stderr) == takes_cuda
+    assert (done.installs[-1], done.returncode) == (".[local]", 0)
 
 
 def test_pytest_gets_the_arguments_and_gives_the_status(checkout):

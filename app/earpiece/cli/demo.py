@@ -81,9 +81,9 @@ def _task(path: Path) -> Task:
 
 @contextmanager
 def _servers(model: str, folder: Path) -> Iterator[GatewayClient]:
-    """Both run in the scratch folder, where there is no `.env`, and leave their files there.
+    """Starts the model and the gateway in a temporary folder, away from the user's `.env`.
 
-    Nothing that they hold outlives the demo, so they are given no time to stop.
+    They hold nothing worth saving, so they are killed at the end without a wait.
     """
     env = {"TMPDIR": str(folder), "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", **children.GATEWAY_SETTINGS}
     start = partial(children.start, env=env, folder=folder, stop_seconds=0)

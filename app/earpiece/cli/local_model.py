@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _serve(name: str, listener: socket.socket) -> None:
-    # The libraries read their settings when imported, and take seconds over it.
+    # Imported late: the libraries read LIBRARY_SETTINGS on import, which takes seconds.
     from earpiece.local_model.download import find_model
 
     folder = find_model(name, _say)
@@ -64,12 +64,12 @@ def _serve(name: str, listener: socket.socket) -> None:
     from aiohttp import web
 
     from earpiece.local_model.app import make_app
-    from earpiece.local_model.engine import Engine
+    from earpiece.local_model.whisper import Whisper
 
     host, port = listener.getsockname()[:2]
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
     web.run_app(
-        make_app(Engine(name, folder)),
+        make_app(Whisper(name, folder)),
         sock=listener,
         backlog=1024,
         handler_cancellation=True,

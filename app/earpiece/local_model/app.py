@@ -1,55 +1,40 @@
 """The local model's routes, and its errors in OpenAI's shape."""
 
-from collections.abc import AsyncIterator
+from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from earpiece.errors import BadRequest, GatewayError, HungUp
 from earpiece.local_model.chat import chat
-from earpiece.local_model.engine import Engine
 from earpiece.local_model.jobs import WINDOW_SECONDS
-from earpiece.local_model.protocol import ENGINE
+from earpiece.local_model.protocol import WHISPER
 from earpiece.local_model.transcriptions import transcribe
+from earpiece.local_model.whisper import Whisper
 
 MAX_BODY_BYTES = 512 << 20
 
 
-def make_app(engine: Engine) -> web.Application:
+def make_app(whisper: Whisper) -> web.Application:
     app = web.Application(middlewares=[_errors], client_max_size=MAX_BODY_BYTES)
-    app[ENGINE] = engine
-    app.cleanup_ctx.append(_running)
+    app[WHISPER] = whisper
     app.router.add_get("/health", _health)
     app.router.add_get("/v1/models", _models)
     app.router.add_post("/v1/chat/completions", chat)
-    app.router.add_post("/v1/audio/transcriptions", _transcriptions)
-    app.router.add_post("/v1/audio/translations", _translations)
+    app.router.add_post("/v1/audio/transcriptions", partial(transcribe, task="transcribe"))
+    app.router.add_post("/v1/audio/translations", partial(transcribe, task="translate"))
     return app
 
 
-async def _running(app: web.Application) -> AsyncIterator[None]:
-    app[ENGINE].start()
-    yield
-    app[ENGINE].stop()
-
-
 async def _health(request: web.Request) -> web.Response:
-    engine = request.app[ENGINE]
-    return web.json_response({"jobs": engine.jobs, "clips_heard": engine.clips_heard})
+    whisper = request.app[WHISPER]
+    return web.json_response({"jobs": whisper.jobs, "clips_heard": whisper.clips_heard})
 
 
 async def _models(request: web.Request) -> web.Response:
-    model = {"id": request.app[ENGINE].name, "object": "model", "created": 0}
+    model = {"id": request.app[WHISPER].name, "object": "model", "created": 0}
     details = {"owned_by": "earpiece", "audio_window_seconds": WINDOW_SECONDS}
     return web.json_response({"object": "list", "data": [model | details]})
-
-
-async def _transcriptions(request: web.Request) -> web.StreamResponse:
-    return await transcribe(request, "transcribe")
-
-
-async def _translations(request: web.Request) -> web.StreamResponse:
-    return await transcribe(request, "translate")
 
 
 @web.middleware

@@ -3,7 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -12,16 +13,18 @@ from aiohttp import web
 from pydantic import BaseModel, Field, PositiveInt
 
 from earpiece.errors import BadAudio, BadRequest
-from earpiece.local_model.engine import Ticket
-from earpiece.local_model.jobs import Clip, Job, Token
-from earpiece.local_model.protocol import ENGINE, Fields, read_fields, send_events
+from earpiece.local_model.jobs import AudioWindow, Job
+from earpiece.local_model.protocol import WHISPER, CommonFields, read_fields, send_events
+from earpiece.local_model.whisper import Whisper
 
 
 class StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class ChatFields(Fields):
+class ChatFields(CommonFields):
+    """The fields of a chat request."""
+
     messages: list[dict[str, Any]]
     n: Annotated[int, Field(ge=1, le=16)] = 1
     max_tokens: PositiveInt | None = None
@@ -30,64 +33,60 @@ class ChatFields(Fields):
 
 
 @dataclass
-class Choice:
+class ChatChoice:
     """One answer: the transcripts of the message's clips, in order, within one token budget."""
 
-    tickets: Sequence[Ticket]
+    whisper: Whisper
+    jobs: list[Job]
     budget: int | None
     tokens: int = 0
     finish_reason: str = "stop"
 
-    async def text(self) -> AsyncIterator[str]:
+    async def text(self) -> AsyncGenerator[str]:
         begun = False
-        for ticket in self.tickets:
-            while isinstance(event := await ticket.next(), Token):
-                if self.tokens == self.budget:
-                    self.finish_reason = "length"
-                    for unwanted in self.tickets:
-                        unwanted.wanted = False
-                    return
-                self.tokens += 1
-                if piece := (event.text if begun else event.text.lstrip()):
-                    begun = True
-                    yield piece
-            if event.finish_reason == "length":
+        for job in self.jobs:
+            async with aclosing(self.whisper.run(job)) as tokens:
+                async for token in tokens:
+                    if self.tokens == self.budget:
+                        self.finish_reason = "length"
+                        return
+                    self.tokens += 1
+                    if piece := (token.text if begun else token.text.lstrip()):
+                        begun = True
+                        yield piece
+            if job.finish_reason == "length":
                 self.finish_reason = "length"
 
 
 async def chat(request: web.Request) -> web.StreamResponse:
-    engine = request.app[ENGINE]
-    fields = read_fields(ChatFields, await _read_json(request), engine)
+    whisper = request.app[WHISPER]
+    fields = read_fields(ChatFields, await _read_json(request), whisper)
     clips = await asyncio.to_thread(_read_clips, fields.messages)
-    jobs = [_job(clip, index, fields) for clip in clips for index in range(fields.n)]
-    prompt = sum(job.clip.tokens + engine.vocabulary.prefix_length(job) for job in jobs) // fields.n
+    choices = []
+    for index in range(fields.n):
+        # Multiplied by the largest `n`, so that no two seeds share a choice.
+        seed = None if fields.seed is None else fields.seed * 16 + index
+        jobs = [Job(clip, fields.language, fields.temperature, seed) for clip in clips]
+        choices.append(ChatChoice(whisper, jobs, fields.max_completion_tokens or fields.max_tokens))
+    prompt = sum(map(whisper.input_tokens, jobs))
     head = {"id": f"chatcmpl-{os.urandom(12).hex()}", "created": int(time.time())}
-    head["model"] = engine.name
-    with engine.submit(jobs) as tickets:
-        budget = fields.max_completion_tokens or fields.max_tokens
-        choices = [Choice(tickets[index :: fields.n], budget) for index in range(fields.n)]
-        if fields.stream:
-            counted = prompt if fields.stream_options.include_usage else None
-            return await send_events(request, _chunks(head, choices, counted))
-        answers = [await _whole(index, choice) for index, choice in enumerate(choices)]
+    head["model"] = whisper.name
+    if fields.stream:
+        counted = prompt if fields.stream_options.include_usage else None
+        return await send_events(request, _chunks(head, choices, counted))
+    answers = [await _whole(index, choice) for index, choice in enumerate(choices)]
     body = {"object": "chat.completion", "choices": answers, "usage": _usage(prompt, choices)}
     return web.json_response(head | body)
 
 
-def _job(clip: Clip, index: int, fields: ChatFields) -> Job:
-    # Choices of one seed must differ from those of the next seed too, hence the stride.
-    seed = None if fields.seed is None else fields.seed * 16 + index
-    return Job(clip, language=fields.language, temperature=fields.temperature, seed=seed)
-
-
-async def _whole(index: int, choice: Choice) -> dict[str, Any]:
+async def _whole(index: int, choice: ChatChoice) -> dict[str, Any]:
     message = {"role": "assistant", "content": "".join([piece async for piece in choice.text()])}
     return {"index": index, "message": message, "finish_reason": choice.finish_reason}
 
 
 async def _chunks(
-    head: dict[str, Any], choices: list[Choice], prompt_tokens: int | None
-) -> AsyncIterator[dict[str, Any]]:
+    head: dict[str, Any], choices: list[ChatChoice], prompt_tokens: int | None
+) -> AsyncGenerator[dict[str, Any]]:
     head = head | {"object": "chat.completion.chunk"}
 
     def chunk(index: int, delta: dict[str, str], reason: str | None = None) -> dict[str, Any]:
@@ -102,7 +101,7 @@ async def _chunks(
         yield head | {"choices": [], "usage": _usage(prompt_tokens, choices)}
 
 
-def _usage(prompt: int, choices: list[Choice]) -> dict[str, int]:
+def _usage(prompt: int, choices: list[ChatChoice]) -> dict[str, int]:
     written = sum(choice.tokens for choice in choices)
     return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
 
@@ -114,7 +113,7 @@ async def _read_json(request: web.Request) -> Any:
         raise BadRequest("The body is not valid JSON.") from None
 
 
-def _read_clips(messages: list[dict[str, Any]]) -> list[Clip]:
+def _read_clips(messages: list[dict[str, Any]]) -> list[AudioWindow]:
     for number, message in reversed(list(enumerate(messages))):
         content = message.get("content")
         clips = [
@@ -131,7 +130,7 @@ def _read_clips(messages: list[dict[str, Any]]) -> list[Clip]:
     )
 
 
-def _read_clip(part: dict[str, Any], param: str) -> Clip:
+def _read_clip(part: dict[str, Any], param: str) -> AudioWindow:
     source = part.get(part["type"])
     text = source.get("data") or source.get("url") if isinstance(source, dict) else source
     if not isinstance(text, str) or (part["type"] == "audio_url" and not text.startswith("data:")):
@@ -141,4 +140,4 @@ def _read_clip(part: dict[str, Any], param: str) -> Clip:
         data = pybase64.b64decode(text.rpartition(",")[2])
     except ValueError:
         raise BadAudio("The audio is not valid base64.", param=param) from None
-    return Clip.read(data, param)
+    return AudioWindow.read(data, param)

@@ -25,7 +25,8 @@ def find_model(name: str, report: Callable[[str], None]) -> Path:
     report(f"Downloading {name}")
     try:
         snapshot_download(name, allow_patterns=SMALL_FILES)
-        # Last, so that cached weights mean a whole model; and alone, so that Ctrl-C can stop it.
+        # The weights come last, so that finding them in the cache proves the model complete.
+        # They are fetched on this thread, where Ctrl-C can stop the download.
         return Path(hf_hub_download(name, WEIGHTS, tqdm_class=_meter(name, report))).parent
     except Exception as error:  # the hub's client lets its HTTP library's errors through
         cause = str(error).strip().partition("\n")[0]

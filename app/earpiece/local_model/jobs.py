@@ -1,6 +1,6 @@
 """What the routes ask of the model, and what they get back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 import numpy as np
@@ -13,11 +13,11 @@ RATE = 16000
 WINDOW_SECONDS = 30
 AUDIO_TOKENS_PER_SECOND = 50
 
-Task = Literal["transcribe", "translate"]
+WhisperTask = Literal["transcribe", "translate"]
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class AudioWindow:
     """The part of a recording that the model hears: its first 30 seconds."""
 
     samples: NDArray[np.int16]
@@ -40,32 +40,31 @@ class Clip:
 
     @property
     def tokens(self) -> int:
-        """The encoder's positions that hold sound."""
+        """The number of the encoder's positions that the audio fills."""
         return -(-len(self.samples) * AUDIO_TOKENS_PER_SECOND // RATE)
 
 
 @dataclass(frozen=True)
-class Job:
-    """One pass over one clip."""
+class Token:
+    """A piece of text, or a timestamp, that the model wrote."""
 
-    clip: Clip
-    task: Task = "transcribe"
-    language: str | None = None  # None: the model detects it
+    id: int
+    text: str = ""  # empty for a timestamp, and until a character's last byte has come
+    logprob: float = 0
+    time: float | None = None
+
+
+@dataclass
+class Job:
+    """One pass of the model over one clip. `Whisper.run` fills in the last three fields."""
+
+    audio: AudioWindow
+    language: str | None  # None: the model detects it
+    temperature: float
+    seed: int | None
+    task: WhisperTask = "transcribe"
     prompt: str = ""
     timestamps: bool = False
-    temperature: float = 0
-    seed: int | None = None
-
-
-@dataclass(frozen=True)
-class Token:
-    id: int
-    text: str  # empty for a timestamp, and until a character's last byte has come
-    logprob: float
-    time: float | None = None  # for a timestamp
-
-
-@dataclass(frozen=True)
-class End:
-    finish_reason: Literal["stop", "length"]
-    language: str
+    tokens: list[Token] = field(default_factory=list)
+    finish_reason: Literal["stop", "length"] = "length"
+    spoken_language: str = ""

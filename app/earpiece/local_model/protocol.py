@@ -1,20 +1,20 @@
 """What the routes share: checking a request's fields, and sending events."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Annotated, Any, TypeVar
 
 from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
 
 from earpiece.errors import BadRequest, GatewayError, NotFound
-from earpiece.local_model.engine import Engine
+from earpiece.local_model.whisper import Whisper
 
-ENGINE = web.AppKey("engine", Engine)
+WHISPER = web.AppKey("whisper", Whisper)
 
 
-class Fields(BaseModel):
-    """The fields that all routes take. Those that no route knows are ignored."""
+class CommonFields(BaseModel):
+    """The request fields that all routes take. Unknown fields are ignored."""
 
     model: str | None = None
     language: str | None = None
@@ -23,10 +23,10 @@ class Fields(BaseModel):
     stream: bool = False
 
 
-Asked = TypeVar("Asked", bound=Fields)
+FieldsT = TypeVar("FieldsT", bound=CommonFields)
 
 
-def read_fields(kind: type[Asked], values: Any, engine: Engine) -> Asked:
+def read_fields(kind: type[FieldsT], values: Any, whisper: Whisper) -> FieldsT:
     if not isinstance(values, dict):
         raise BadRequest("The body must be a JSON object.")
     try:
@@ -35,14 +35,14 @@ def read_fields(kind: type[Asked], values: Any, engine: Engine) -> Asked:
         fault = error.errors()[0]
         param = str(fault["loc"][0])
         raise BadRequest(f"'{param}': {fault['msg']}.", param=param) from None
-    if fields.model and fields.model not in (engine.name, engine.name.rpartition("/")[2]):
-        message = f"The model '{fields.model[:200]}' does not exist. Ask for '{engine.name}'."
+    if fields.model and fields.model not in (whisper.name, whisper.name.rpartition("/")[2]):
+        message = f"The model '{fields.model[:200]}' does not exist. Ask for '{whisper.name}'."
         raise NotFound(message, param="model", code="model_not_found")
-    fields.language = engine.vocabulary.language_code(fields.language)
+    fields.language = fields.language and whisper.language_code(fields.language)
     return fields
 
 
-async def send_events(request: web.Request, events: AsyncIterator[Any]) -> web.StreamResponse:
+async def send_events(request: web.Request, events: AsyncGenerator[Any]) -> web.StreamResponse:
     reply = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await reply.prepare(request)
     try:

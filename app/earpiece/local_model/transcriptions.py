@@ -2,45 +2,43 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from statistics import fmean
 from typing import Any, Literal
 
 from aiohttp import web
 
 from earpiece.errors import BadRequest
-from earpiece.local_model.engine import Ticket
-from earpiece.local_model.jobs import Clip, Job, Task, Token
-from earpiece.local_model.protocol import ENGINE, Fields, read_fields, send_events
+from earpiece.local_model.jobs import AudioWindow, Job, Token, WhisperTask
+from earpiece.local_model.protocol import WHISPER, CommonFields, read_fields, send_events
+from earpiece.local_model.whisper import Whisper
 
 
-class FormFields(Fields):
+class FormFields(CommonFields):
+    """The fields of an upload."""
+
     prompt: str = ""
     response_format: Literal["json", "text", "verbose_json"] = "json"
     timestamp_granularities: tuple[Literal["segment"], ...] = ()
 
 
-async def transcribe(request: web.Request, task: Task) -> web.StreamResponse:
-    engine = request.app[ENGINE]
+async def transcribe(request: web.Request, task: WhisperTask) -> web.StreamResponse:
+    whisper = request.app[WHISPER]
     values, data = await _read_form(request)
-    fields = read_fields(FormFields, values, engine)
-    clip = await asyncio.to_thread(Clip.read, data, "file")
+    fields = read_fields(FormFields, values, whisper)
+    audio = await asyncio.to_thread(AudioWindow.read, data, "file")
     verbose = fields.response_format == "verbose_json"
-    job = Job(clip, task, fields.language, fields.prompt, verbose, fields.temperature, fields.seed)
-    prompt_tokens = clip.tokens + engine.vocabulary.prefix_length(job)
-    with engine.submit([job]) as [ticket]:
-        if fields.stream:
-            return await send_events(request, _deltas(ticket, prompt_tokens))
-        tokens = []
-        while isinstance(event := await ticket.next(), Token):
-            tokens.append(event)
+    job = Job(audio, fields.language, fields.temperature, fields.seed, task, fields.prompt, verbose)
+    if fields.stream:
+        return await send_events(request, _deltas(whisper, job))
+    text = _text([token async for token in whisper.run(job)]).strip()
     if fields.response_format == "text":
-        return web.Response(text=_text(tokens).strip() + "\n")
+        return web.Response(text=text + "\n")
     if not verbose:
-        return web.json_response(_result(tokens, prompt_tokens))
-    details = {"task": task, "language": event.language, "duration": clip.seconds}
-    segments = [_segment(n, *found, job) for n, found in enumerate(_spans(tokens, clip.seconds))]
-    return web.json_response({**details, "text": _text(tokens).strip(), "segments": segments})
+        return web.json_response(_result(whisper, job))
+    details = {"task": task, "language": job.spoken_language, "duration": audio.seconds}
+    segments = [_segment(n, *span, job) for n, span in enumerate(_spans(job.tokens, audio.seconds))]
+    return web.json_response({**details, "text": text, "segments": segments})
 
 
 async def _read_form(request: web.Request) -> tuple[dict[str, Any], bytes]:
@@ -57,27 +55,25 @@ async def _read_form(request: web.Request) -> tuple[dict[str, Any], bytes]:
     return values, upload.file.read()
 
 
-async def _deltas(ticket: Ticket, prompt_tokens: int) -> AsyncIterator[dict[str, Any]]:
-    tokens: list[Token] = []
-    while isinstance(event := await ticket.next(), Token):
-        if delta := (event.text if _text(tokens).strip() else event.text.lstrip()):
+async def _deltas(whisper: Whisper, job: Job) -> AsyncGenerator[dict[str, Any]]:
+    async for token in whisper.run(job):
+        if delta := (token.text if _text(job.tokens[:-1]).strip() else token.text.lstrip()):
             yield {"type": "transcript.text.delta", "delta": delta}
-        tokens.append(event)
-    yield {"type": "transcript.text.done", **_result(tokens, prompt_tokens)}
+    yield {"type": "transcript.text.done", **_result(whisper, job)}
 
 
 def _text(tokens: list[Token]) -> str:
     return "".join(token.text for token in tokens)
 
 
-def _result(tokens: list[Token], prompt_tokens: int) -> dict[str, Any]:
-    counts = {"input_tokens": prompt_tokens, "output_tokens": len(tokens)}
+def _result(whisper: Whisper, job: Job) -> dict[str, Any]:
+    counts = {"input_tokens": whisper.input_tokens(job), "output_tokens": len(job.tokens)}
     usage = {"type": "tokens", **counts, "total_tokens": sum(counts.values())}
-    return {"text": _text(tokens).strip(), "usage": usage}
+    return {"text": _text(job.tokens).strip(), "usage": usage}
 
 
 def _spans(tokens: list[Token], seconds: float) -> Iterator[tuple[float, float, list[Token]]]:
-    """The start, end and words between timestamps. Words with none after them run to the end."""
+    """Yields each segment's start, end and words. One with no closing timestamp ends the clip."""
     start = 0.0
     words: list[Token] = []
     for token in tokens:

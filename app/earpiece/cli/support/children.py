@@ -20,15 +20,17 @@ from earpiece.errors import UsageError
 
 STOP_SECONDS = 20
 GATEWAY_SETTINGS = {"EARPIECE_LOG_LEVEL": "warning", "EARPIECE_DRAIN_SECONDS": "2"}
-_FAULT = "earpiece: "  # how a command's last words start
+_FAULT = "earpiece: "  # the prefix of a command's error message
 
 
 class Child:
+    """A server that runs as a child process."""
+
     def __init__(self, name: str, url: str, process: subprocess.Popen[bytes], log: IO[bytes]):
         self.name, self.url, self._process, self._log = name, url, process, log
 
     def wait_until_up(self, path: str, show: Callable[[str], None] | None = None) -> None:
-        """`show` is given the server's latest line, again and again."""
+        """Polls `path` until it answers, and meanwhile passes the latest log line to `show`."""
         with httpx.Client(base_url=self.url, trust_env=False, verify=False) as client:
             while self._process.poll() is None:
                 with suppress(httpx.TransportError):
@@ -99,7 +101,7 @@ def _free_port() -> int:
 
 
 def _end_with_parent() -> None:
-    """The parent holds the other end of this input, which closes even if it is killed."""
+    """Waits for standard input to close, as it does when the parent ends or is killed."""
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)
 

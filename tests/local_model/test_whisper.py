@@ -1,4 +1,4 @@
-"""The decoder's step is our own, so it is held to what `transformers` itself generates."""
+"""The server hooks into `generate` to stream. That must not change the words."""
 
 import pytest
 

@@ -1,0 +1,134 @@
+"""Runs Whisper with transformers' `generate`, and hands over each token as it is chosen."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
+from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+
+from earpiece.errors import BadRequest, GatewayError, UsageError
+from earpiece.local_model.jobs import AUDIO_TOKENS_PER_SECOND, RATE, AudioWindow, Job, Token
+
+
+class Whisper:
+    """A loaded Whisper model. It runs one job at a time, on a thread of its own."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        try:
+            if (kind := AutoConfig.from_pretrained(folder).model_type) != "whisper":
+                raise ValueError(f"it is a model of type '{kind}'")
+            model = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
+            processor = WhisperProcessor.from_pretrained(folder)
+        except Exception as error:  # each damaged or missing file raises its own library's error
+            cause = str(error).strip().partition("\n")[0]
+            raise UsageError(f"Cannot load '{name}' as a Whisper model: {cause}") from None
+        self.name, self.jobs, self.clips_heard = name, 0, 0
+        self._model, self._config = model, model.generation_config
+        self._max_length: int = model.config.max_target_positions
+        self._features, self._tokenizer = processor.feature_extractor, processor.tokenizer
+        marks = getattr(self._config, "lang_to_id", None) or {}  # none in an English-only model
+        self._languages = {token: mark.strip("<|>") for mark, token in marks.items()}
+        self._thread = ThreadPoolExecutor(1, "whisper")
+        self._encode_once = functools.lru_cache(1)(self._encode)  # for a request's `n` choices
+
+    def language_code(self, name: str) -> str:
+        """Returns the model's code for a language given as `en`, `en-GB` or `English`."""
+        code: str = TO_LANGUAGE_CODE.get(name.lower(), name.lower().partition("-")[0])
+        if code not in (self._languages.values() or ["en"]):
+            message = "The model does not know this language. Give a code such as 'en', or none."
+            raise BadRequest(message, param="language")
+        return code
+
+    def input_tokens(self, job: Job) -> int:
+        """Counts the audio, the prompt, and the tokens that start every transcript."""
+        start = (3 if self._languages else 1) + (not job.timestamps)
+        return job.audio.tokens + len(self._prompt_ids(job)) + start
+
+    async def run(self, job: Job) -> AsyncGenerator[Token]:
+        """Yields the job's tokens. Closing the generator, as on a hang-up, stops the model."""
+        loop, closed = asyncio.get_running_loop(), threading.Event()
+        tokens: asyncio.Queue[Token | None] = asyncio.Queue()
+        deliver = functools.partial(loop.call_soon_threadsafe, tokens.put_nowait)
+        work = loop.run_in_executor(
+            self._thread, self._generate, job, self._prompt_ids(job), deliver, closed
+        )
+        work.add_done_callback(lambda _: tokens.put_nowait(None))
+        self.jobs += 1
+        try:
+            while token := await tokens.get():
+                job.tokens.append(token)
+                yield token
+            if error := work.exception():
+                raise GatewayError(f"The model failed: {error}")
+        finally:
+            self.jobs -= 1
+            closed.set()
+            work.cancel()
+
+    def _prompt_ids(self, job: Job) -> list[int]:
+        """A prompt may fill half of the model's context. A longer one loses its beginning."""
+        if not (prompt := job.prompt.strip()):
+            return []
+        as_text = {"add_special_tokens": False, "split_special_tokens": True}
+        ids = self._tokenizer.encode(f" {prompt}", **as_text)
+        return [self._config.prev_sot_token_id, *ids[1 - self._max_length // 2 :]]
+
+    def _encode(self, audio: AudioWindow) -> Any:
+        self.clips_heard += 1
+        features = self._features(audio.samples / 32768, sampling_rate=RATE, return_tensors="pt")
+        return self._model.get_encoder()(features.input_features)
+
+    def _generate(
+        self,
+        job: Job,
+        prompt: list[int],
+        deliver: Callable[[Token], object],
+        closed: threading.Event,
+    ) -> None:
+        end, first_time = self._config.eos_token_id, self._config.no_timestamps_token_id + 1
+        logprobs, undecoded = torch.empty(0), []
+
+        def score(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            nonlocal logprobs
+            logits[:, end + 1 : first_time if job.timestamps else None] = -torch.inf  # not text
+            logprobs = logits[0].log_softmax(-1)
+            return logits
+
+        def report(ids: torch.Tensor, _: object) -> torch.Tensor:
+            if (token := int(ids[0, -1])) == end:
+                job.finish_reason = "stop"
+            elif token >= first_time:
+                deliver(Token(token, time=(token - first_time) / AUDIO_TOKENS_PER_SECOND))
+            else:
+                undecoded.append(token)
+                text = self._tokenizer.backend_tokenizer.decode(undecoded)
+                if is_whole := not text.endswith("\ufffd"):  # a token can end inside a character
+                    undecoded.clear()
+                deliver(Token(token, text if is_whole else "", float(logprobs[token])))
+            return torch.tensor([closed.is_set()])
+
+        with torch.inference_mode():
+            heard, language = self._encode_once(job.audio), job.language or "en"
+            if self._languages and not job.language:
+                language = self._languages[int(self._model.detect_language(encoder_outputs=heard))]
+            job.spoken_language = LANGUAGES[language]
+            torch.manual_seed(torch.seed() if job.seed is None else job.seed % 2**63)
+            self._model.generate(
+                encoder_outputs=heard,
+                prompt_ids=torch.tensor(prompt) if prompt else None,
+                return_timestamps=job.timestamps,
+                temperature=job.temperature if job.temperature > 1e-5 else 0.0,
+                top_k=0,
+                num_beams=1,
+                max_length=self._max_length,
+                force_unique_generate_call=True,
+                logits_processor=[score],
+                stopping_criteria=[report],
+                **({"language": language, "task": job.task} if self._languages else {}),
+            )
