@@ -85,7 +85,9 @@ def install_cpu_torch(pins):
     pin = re.search(r"^torch==(\S+)", pins.read_text(), re.MULTILINE)
     if not pin:
         return
-    has_it = f"import importlib.metadata as m; assert m.version('torch').split('+')[0] == '{pin[1]}'"
+    has_it = (
+        f"import importlib.metadata as m; assert m.version('torch').split('+')[0] == '{pin[1]}'"
+    )
     wheel = ("--no-deps", f"{pin[0]}+cpu")
     if works(PYTHON, "-c", has_it, quiet=True) or works(*PIP_INSTALL, *wheel, quiet=True):
         return

@@ -16,11 +16,10 @@ from earpiece.cli.support.progress import print_failures, run_with_progress
 from earpiece.errors import BadAudio, UsageError
 from earpiece.evaluation.answers import Answer, Body, Failed, Send
 from earpiece.evaluation.gateway import GatewayClient
-from earpiece.evaluation.manifest import DEFAULT_PROMPT
-from earpiece.evaluation.plan import Plan
+from earpiece.evaluation.plan import RunPlan
 from earpiece.evaluation.replies import open_replies
 from earpiece.evaluation.runner import Runner
-from earpiece.evaluation.tasks import AudioFile, Task
+from earpiece.evaluation.tasks import DEFAULT_PROMPT, AudioFile, Task
 
 RECORDING = Path(earpiece.__file__).parent / "recordings" / "demo.ogg"
 REPEATS = 3
@@ -43,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     children.exit_cleanly_on_signals()
     _forget_the_users_settings()
     model = os.path.abspath(arguments.model) if os.path.isdir(arguments.model) else arguments.model
-    plan = Plan("demo", [_task(arguments.audio)], [model], REPEATS)
+    plan = RunPlan("demo", [_task(arguments.audio)], [model], REPEATS)
     demo_output.print_opening(arguments.audio.name, model)
     with (
         tempfile.TemporaryDirectory(prefix="earpiece-demo-") as folder,
