@@ -28,7 +28,7 @@ def main(arguments):
         sys.exit(f"Earpiece needs Python 3.11 or newer, and this is {sys.version.split()[0]}.")
     command, rest = arguments[:1], arguments[1:]
     if command == ["demo"]:
-        install_packages("local", megabytes=150)
+        install_packages("local", megabytes=120)
         return hand_over("earpiece", "demo", *rest)
     if command == ["test"]:
         install_packages("local", "otel", "dev", megabytes=350)

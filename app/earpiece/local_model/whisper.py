@@ -54,7 +54,10 @@ class Whisper:
         """Yields the job's tokens. Closing the generator, as on a hang-up, stops the model."""
         loop, closed = asyncio.get_running_loop(), threading.Event()
         tokens: asyncio.Queue[Token | None] = asyncio.Queue()
-        deliver = functools.partial(loop.call_soon_threadsafe, tokens.put_nowait)
+
+        def deliver(token: Token) -> None:
+            loop.call_soon_threadsafe(tokens.put_nowait, token)
+
         work = loop.run_in_executor(
             self._thread, self._generate, job, self._prompt_ids(job), deliver, closed
         )
