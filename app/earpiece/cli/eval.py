@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 from earpiece.cli.support import children, terminal
-from earpiece.cli.support.comparison import verdict
 from earpiece.cli.support.progress import print_failures, run_with_progress
 from earpiece.cli.support.report import add_format_argument, print_report
 from earpiece.cli.support.sources import STORE_FLAGS, add_source_arguments, named_gateway
@@ -146,7 +145,7 @@ def _comparisons(plan: RunPlan, gateway: GatewayClient) -> Iterator[str]:
         for other in plan.models[1:]:
             sides = {"model": plan.models[0], "other_model": other}
             with suppress(Refused):  # a model with no sample, of which the summary warns
-                yield verdict(gateway.compare(plan.run, field=field, **sides))
+                yield gateway.compare(plan.run, field=field, **sides)["verdict"]
 
 
 def _folder_name(run: str) -> str:

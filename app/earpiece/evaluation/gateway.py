@@ -11,6 +11,7 @@ from earpiece.errors import UsageError
 from earpiece.providers.urls import is_loopback
 
 SCORES_PER_POST = 5000
+JSON = {"content-type": "application/json"}
 
 
 class Refused(UsageError):
@@ -58,7 +59,7 @@ class GatewayClient:
         return next(lines), lines
 
     def _lines(self, run: str) -> Iterator[Any]:
-        with self._call("GET", "/records", run=run) as reply:
+        with self.call("GET", "/records", run=run) as reply:
             yield "x-earpiece-partial" in reply.headers
             rest = b""
             for block in reply.iter_bytes():  # `iter_lines` would also split a name at U+2028
@@ -77,18 +78,19 @@ class GatewayClient:
         return None
 
     def _json(self, method: str, path: str, body: Any = None, **query: Any) -> dict[str, Any]:
-        with self._call(method, path, body, **query) as reply:
+        with self.call(method, path, body, **query) as reply:
             return dict(json.loads(reply.read()))
 
     @contextmanager
-    def _call(
+    def call(
         self, method: str, path: str, body: Any = None, **query: Any
     ) -> Iterator[httpx.Response]:
         params = {name: value for name, value in query.items() if value is not None}
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body)
         try:
             with (
                 httpx.Client(**self.options) as client,
-                client.stream(method, path, params=params, json=body) as reply,
+                client.stream(method, path, params=params, content=content, headers=JSON) as reply,
             ):
                 if not reply.is_success:
                     reply.read()
