@@ -74,6 +74,3 @@ class RunPlan:
             "temperature": 0,
             "earpiece": {"run": judge_run(self.run), "task": task, "repeat": sample.repeat},
         }
-
-
-Plan = RunPlan

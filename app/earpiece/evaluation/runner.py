@@ -21,7 +21,7 @@ GRACE_SECONDS = 10
 SCORES_EVERY_SECONDS = 2
 
 
-class Failure(NamedTuple):
+class FailedSample(NamedTuple):
     sample: Sample
     cause: str
 
@@ -34,7 +34,7 @@ class Runner:
     ) -> None:
         self.plan, self._replies, self._gateway, self._grace = plan, replies, gateway, grace
         self.waiting = deque(sample for sample in plan.samples() if not self._finished(sample))
-        self.failures: list[Failure] = []
+        self.failures: list[FailedSample] = []
         self.total = len(plan.tasks) * len(plan.models) * plan.repeats
         self.done = self.total - len(self.waiting)
         self.stopping = False
@@ -78,7 +78,7 @@ class Runner:
                 await self._finish(sample, send)
                 self.done += 1
             except (Failed, BadAudio) as error:
-                self.failures.append(Failure(sample, str(error)))
+                self.failures.append(FailedSample(sample, str(error)))
             on_change()
 
     def _finished(self, sample: Sample) -> bool:

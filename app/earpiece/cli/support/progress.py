@@ -10,7 +10,7 @@ from rich.console import Console
 
 from earpiece.cli.support import terminal
 from earpiece.evaluation.answers import Send
-from earpiece.evaluation.runner import Failure, Runner
+from earpiece.evaluation.runner import FailedSample, Runner
 
 LOG_EVERY_SECONDS = 10
 MOST_CAUSES_SHOWN = 10
@@ -80,6 +80,6 @@ def print_failures(runner: Runner) -> None:
         out.print(f"  … and {hidden:,} other causes.")
 
 
-def _name(failure: Failure) -> str:
+def _name(failure: FailedSample) -> str:
     model, task, repeat = failure.sample
     return f"{task.place} ({model}, repeat {repeat})"

@@ -1,1 +1,0 @@
-from earpiece.evaluation.tasks import DEFAULT_PROMPT as DEFAULT_PROMPT
