@@ -64,7 +64,9 @@ def test_two_models_side_by_side(page, gateway):
         "model-b, across tasks: 0.550 (0.374 to 0.726)"
     )
     page.locator("#model").select_option("model-b")
-    expect(page.locator("#comparison")).to_contain_text("model-b is lower than model-a in reward")
+    expect(page.locator("#comparison")).to_contain_text(
+        "reward is lower for model-b than for model-a"
+    )
     page.locator("#other").select_option("")
     expect(page.locator("#repeats .interval")).to_have_count(4 + 1)
     page.set_viewport_size({"width": 360, "height": 700})

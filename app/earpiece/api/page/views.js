@@ -85,12 +85,10 @@ function showComparison(found) {
   const gap = { mean: found.difference, low: found.ci_low_95, high: found.ci_high_95 };
   const tested = found.p_value !== undefined && hasInterval(gap);
   const p = found.p_value < 0.001 ? "p < 0.001" : `p = ${number(found.p_value)}`;
-  const verdict = found.p_value < 0.05
-    ? `${found.model} is ${gap.mean > 0 ? "higher" : "lower"} than ${found.other_model} in ${found.field}`
-    : `No clear difference between ${found.model} and ${found.other_model} in ${found.field}`;
   show("comparison",
     html("p", { class: "figure" }, (gap.mean > 0 ? "+" : "") + number(gap.mean), tested && html("small", {}, `${range(gap)}, ${p}`)),
-    tested && [html("p", {}, `${verdict}, over ${number(found.tasks)} tasks.`), differenceChart(widthOf("comparison"), gap)],
+    html("p", {}, found.verdict),
+    tested && differenceChart(widthOf("comparison"), gap),
     found.warnings.map((warning) => html("p", { class: "muted" }, warning)));
 }
 
