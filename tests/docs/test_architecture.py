@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.shared import ROOT
 
+TOPS = ("app", "tests")
 # As released. The manual may add to them, and none may go.
 PUBLIC_NAMES = {
     "earpiece.cli": "main",
@@ -31,3 +32,11 @@ def test_the_table_of_layers_is_the_one_that_is_enforced():
     section = (ROOT / "CONTRIBUTING.md").read_text().split("## Layers")[1].split("\n## ")[0]
     rows = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
     assert [set(re.findall(r"`(\w+)", row)) for row in rows] == enforced
+
+
+def test_the_files_that_the_architecture_names_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    named = set(re.findall(r"`([\w/]+(?:\.py|/))`", page))
+    assert "proxy/pipeline.py" in named
+    found = [f"{path}{'/' * path.is_dir()}" for top in TOPS for path in (ROOT / top).rglob("*")]
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in found)] == []
