@@ -20,7 +20,7 @@ from earpiece.errors import UsageError
 from earpiece.providers.urls import is_loopback
 from earpiece.server import create_app
 from earpiece.settings import Settings, load_settings
-from earpiece.store.store import Store, open_streams
+from earpiece.store.store import Store, open_redis
 from earpiece.telemetry.metrics import SHARED_FOLDER
 from earpiece.upstream.address import Address, resolve_addresses
 
@@ -89,7 +89,7 @@ def _check_exposure(settings: Settings, addresses: list[Address]) -> None:
 async def _try_store(settings: Settings) -> None:
     """A worker that could not open its store would show a traceback, not the reason."""
     store = Store(settings.model_copy(update={"redis_url": None, "retention_days": None}))
-    open_streams(settings)
+    open_redis(settings)
     await store.start()
     await store.close()
 

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from importlib import import_module
 from importlib.resources import files
 from typing import Any
@@ -16,6 +15,7 @@ from earpiece.errors import Unavailable
 from earpiece.store.redis_url import RedisUrl
 
 _TIMEOUT_SECONDS = 1.5
+_SCRIPTS = {file.name: file.read_bytes() for file in (files("earpiece.store") / "lua").iterdir()}
 
 
 class RedisConnection:
@@ -50,12 +50,7 @@ class RedisConnection:
     def run(self, script: str, keys: Sequence[str], *values: str | bytes | float) -> Any:
         """Runs one of the scripts in `lua/`."""
         with self.client() as client:
-            return client.eval(_script(script), len(keys), *keys, *values)
-
-
-@cache
-def _script(name: str) -> bytes:
-    return (files("earpiece.store") / "lua" / f"{name}.lua").read_bytes()
+            return client.eval(_SCRIPTS[f"{script}.lua"], len(keys), *keys, *values)
 
 
 def _connect(url: RedisUrl) -> list[Any]:

@@ -84,17 +84,12 @@ class LocalRateLimiter:
                 return self._shared.take(name, per_minute, time.time())
             except sqlite3.Error as error:
                 if not is_busy(error):
-                    self._warn(error)
+                    if not self._warned:
+                        log.warning("Each worker counts alone, as %s fails: %s", self._path, error)
+                    self._warned = True
                     break
             await asyncio.sleep(0.001)
         return self._own.take(name, per_minute, time.time())
-
-    def _warn(self, error: Exception) -> None:
-        if not self._warned:
-            log.warning(
-                "Each worker counts rate limits alone while %s fails: %s", self._path, error
-            )
-        self._warned = True
 
 
 class RedisRateLimiter:

@@ -42,9 +42,6 @@ def open_redis(settings: Settings) -> "RedisStore | None":
     return RedisStore(url)
 
 
-open_streams = open_redis
-
-
 class Store:
     """A worker's access to the records, for use in its event loop."""
 
