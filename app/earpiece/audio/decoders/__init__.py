@@ -1,9 +1,5 @@
 """The gateway's side of decoding. FFmpeg runs in other processes, where a bad file does no harm."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
-
 from earpiece.audio import errors
 from earpiece.audio.decoders.cutting import Chunk, Cutting
 from earpiece.audio.decoders.pool import DecoderPool
@@ -16,8 +12,6 @@ __all__ = ["Chunk", "Cutting", "Decoders"]
 
 # A file of this size takes about a second to decode, if it is speech at a low bit rate.
 _LONG_BYTES = 1 << 21
-
-Spans = list[tuple[float, float]]
 
 
 class Decoders:
@@ -45,23 +39,3 @@ class Decoders:
         """Starts to cut a clip into chunks of `limit` seconds. With no limit, it is one chunk."""
         job = CutJob(self._max_seconds, limit, at_pauses=cut == "pause")
         return Cutting(self._pool, job, data, long=limit is not None or len(data) > _LONG_BYTES)
-
-    async def chunks(
-        self,
-        data: Buffer,
-        *,
-        limit: float | None,
-        cut: Cut,
-        on_spans: Callable[[Spans], object] | None = None,
-    ) -> AsyncGenerator[Chunk, None]:
-        """`cut`, for callers that take the number of chunks from a callback."""
-        async with aclosing(self.cut(data, limit=limit, cut=cut)) as cutting:
-            del data
-
-            def tell(task: "asyncio.Task[int]") -> None:
-                if on_spans and not task.cancelled() and not task.exception():
-                    on_spans([(0, 0)] * task.result())
-
-            asyncio.ensure_future(cutting.count()).add_done_callback(tell)
-            async for chunk in cutting:
-                yield chunk
