@@ -16,6 +16,7 @@ class GatewayError(Exception):
     status = 500
     type = "server_error"
     code: str | int | None = "internal_error"
+    extra_headers: tuple[tuple[str, str], ...] = ()
 
     def __init__(
         self,
@@ -39,7 +40,7 @@ class GatewayError(Exception):
         return {"error": {**fields, "code": self.code}}
 
     def headers(self) -> dict[str, str]:
-        headers = {}
+        headers = dict(self.extra_headers)
         if wait := self.retry_after or (1 if self.status == 429 else None):
             headers["retry-after"] = str(math.ceil(wait))
         if self.should_retry is not None:
@@ -72,17 +73,12 @@ class WrongMethod(GatewayError):
 
     def __init__(self, allowed: str) -> None:
         super().__init__(f"This route takes only {allowed}.")
-        self.allowed = allowed
-
-    def headers(self) -> dict[str, str]:
-        return {"allow": self.allowed}
+        self.extra_headers = (("allow", allowed),)
 
 
 class SlowSender(GatewayError):
     status, type, code = 408, "invalid_request_error", "body_timeout"
-
-    def headers(self) -> dict[str, str]:
-        return {"connection": "close"}
+    extra_headers = (("connection", "close"),)
 
 
 class TooLarge(GatewayError):

@@ -5,18 +5,16 @@ from fastapi import FastAPI
 from earpiece.routes import ROUTES, Route
 from earpiece.routes.schemas import TEXT, object_of
 from earpiece.wire.body import JSON, Json
-from earpiece.wire.request.options import header_name, option_schemas
+from earpiece.wire.request.options import OPTION_SCHEMAS, header_name
 
 _PREFIXES = (
     "Also served without `/v1`, under `/run/{run}` and `/run/{run}/repeat/{n}`, and under "
     "`/openai/deployments/{model}`. Fields that are not listed go to the upstream, or are reported."
 )
+_ERROR = {JSON: {"schema": object_of("error", error=object_of("message"))}}
 _RESPONSES = {
     "200": {"description": "The answer, with `x-earpiece-*` headers that say what was changed."},
-    "default": {
-        "description": "An OpenAI error.",
-        "content": {JSON: {"schema": object_of("error", error=object_of("message"))}},
-    },
+    "default": {"description": "An OpenAI error.", "content": _ERROR},
 }
 
 
@@ -25,7 +23,7 @@ def describe_proxied_routes(app: FastAPI) -> None:
 
     def openapi() -> Json:
         document = own()
-        proxied = {_path(r): {r.method.lower(): _operation(r)} for r in ROUTES.values()}
+        proxied = {r.public_path: {r.method.lower(): _operation(r)} for r in ROUTES.values()}
         document["paths"] = proxied | document["paths"]
         key = {"type": "http", "scheme": "bearer"}
         document.setdefault("components", {})["securitySchemes"] = {"key": key}
@@ -35,23 +33,18 @@ def describe_proxied_routes(app: FastAPI) -> None:
     app.openapi = openapi  # type: ignore[method-assign]
 
 
-def _path(route: Route) -> str:
-    return f"/v1{route.path}" if route.under_v1 else route.path
-
-
 def _operation(route: Route) -> Json:
     operation = {"tags": ["Proxied"], "summary": route.summary, "responses": _RESPONSES}
     if route.schema is None:
         return operation
-    options = option_schemas()
-    fields = {"model": TEXT, **route.schema["properties"], "earpiece": object_of(**options)}
+    fields = {"model": TEXT, **route.schema["properties"], "earpiece": object_of(**OPTION_SCHEMAS)}
     content_types = ["multipart/form-data", JSON] if route.is_form else [JSON]
     content = {name: {"schema": route.schema | {"properties": fields}} for name in content_types}
     return operation | {
         "description": _PREFIXES,
         "parameters": [
             {"name": header_name(name), "in": "header", "schema": option}
-            for name, option in options.items()
+            for name, option in OPTION_SCHEMAS.items()
             if name != "reference"
         ],
         "requestBody": {"required": True, "content": content},

@@ -9,7 +9,7 @@ from earpiece.providers.fields import from_json_text, same
 from earpiece.providers.rules import Rules
 
 # The gateway has acted on these by now: it has routed, found the audio and chosen how to reply.
-_SETTLED = frozenset({"earpiece", "file", "input", "messages", "metadata", "model", "stream"})
+_SETTLED = {"earpiece", "extra_body", "file", "input", "messages", "metadata", "model", "stream"}
 
 
 def lift(body: Mapping[str, Any], rules: Rules) -> tuple[dict[str, Any], list[str]]:
@@ -22,7 +22,7 @@ def lift(body: Mapping[str, Any], rules: Rules) -> tuple[dict[str, Any], list[st
             continue
         elif fields.get(name) is not None:
             raise conflict(f"extra_body.{name}", name)
-        elif _is_settled(name, rules):
+        elif name in _SETTLED or (rules.route.is_form and name == "response_format"):
             place = label(f"extra_body.{name}")
             raise BadRequest(f"Move '{place}' to the top level of the request.", param=place)
         else:
@@ -33,21 +33,11 @@ def lift(body: Mapping[str, Any], rules: Rules) -> tuple[dict[str, Any], list[st
     return fields, moved
 
 
-def _is_settled(name: str, rules: Rules) -> bool:
-    return (
-        name in _SETTLED
-        or name == "extra_body"
-        or (rules.route.is_form and name == "response_format")
-    )
-
-
 def _take(fields: dict[str, Any], rules: Rules) -> dict[str, Any]:
     extra = from_json_text(fields.pop("extra_body", None) or None)
     if not isinstance(extra, dict | None):
         raise BadRequest("'extra_body' must be a JSON object.", param="extra_body")
     # A form spells an object's members as extra_body[top_k].
-    spelled = (
-        [name for name in fields if name.startswith("extra_body[")] if rules.route.is_form else []
-    )
+    spelled = [n for n in fields if rules.route.is_form and n.startswith("extra_body[")]
     members = {n.removeprefix("extra_body[").replace("]", "", 1): fields.pop(n) for n in spelled}
     return {**(extra or {}), **members}

@@ -7,11 +7,9 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from earpiece.providers import urls
-from earpiece.providers.rules import AudioRules, Rules, fold
+from earpiece.providers.rules import Rules, fold
 from earpiece.providers.schema import Entry, RouteEntry, RuleSet
 from earpiece.routes import ROUTES
-
-__all__ = ["AudioRules", "Provider", "Rules"]
 
 _JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
 

@@ -1,7 +1,7 @@
 """Lists every model under a name that routes to it."""
 
 import asyncio
-from contextlib import closing
+from contextlib import closing, suppress
 
 from earpiece.errors import BadReply, GatewayError, TimedOut
 from earpiece.proxy.exchange import Answer, FinalBody, Findings
@@ -20,26 +20,24 @@ async def list_models(router: Router, caller: Caller) -> Answer:
     if len(upstreams) == 1 and not router.aliases:
         yield FinalBody(await upstreams[0].call(Call(MODELS), caller, _read))
         return
-    lists = await asyncio.gather(*(_models_if_up(upstream, caller) for upstream in upstreams))
-    served = {u: found for u, found in zip(upstreams, lists, strict=True) if found is not None}
+    served: dict[Upstream, dict[str, Json]] = {}
+
+    async def ask(upstream: Upstream) -> None:
+        with suppress(GatewayError):
+            served[upstream] = await models_of(upstream, caller)
+
+    await asyncio.gather(*map(ask, upstreams))
     yield Findings([f"unlisted:{u.name}" for u in upstreams if u not in served])
     models = {}
     for alias, target in router.aliases.items():
         own = served.get(target.upstream, {}).get(target.name or "", {})
         usual = {"object": "model", "created": 0, "owned_by": target.upstream.name}
         models[alias] = {**usual, **own, "id": alias}
-    for upstream, by_name in served.items():
-        for name, model in by_name.items():
+    for upstream in upstreams:
+        for name, model in served.get(upstream, {}).items():
             routed = name if upstream is router.default else f"{upstream.name}:{name}"
             models.setdefault(routed, {**model, "id": routed})
     yield FinalBody(dumps({"object": "list", "data": list(models.values())}))
-
-
-async def _models_if_up(upstream: Upstream, caller: Caller) -> dict[str, Json] | None:
-    try:
-        return await models_of(upstream, caller)
-    except GatewayError:
-        return None
 
 
 async def models_of(upstream: Upstream, caller: Caller) -> dict[str, Json]:

@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING
 from earpiece.audio.formats.headers import sniff
 from earpiece.errors import GatewayError, HungUp, Overloaded, Unavailable, release_frames
 from earpiece.proxy.audio.prepare import AudioPreparer
-from earpiece.proxy.audio.read import Clip, ClipReader
+from earpiece.proxy.audio.read import ClipReader, Clips
 from earpiece.proxy.exchange import EVENT_STREAM, Answer, Attempt, Exchange, FinalBody, Findings
 from earpiece.proxy.explain import explain
 from earpiece.proxy.finish import finish
 from earpiece.proxy.join import join
 from earpiece.proxy.models import list_models
 from earpiece.proxy.offload import offload
-from earpiece.proxy.plan import Planner
+from earpiece.proxy.plan import make_plan
 from earpiece.proxy.relay import relay
 from earpiece.proxy.routing import Router
+from earpiece.proxy.transform import transform_for
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
@@ -29,7 +30,6 @@ from earpiece.wire.body import JSON, dumps
 from earpiece.wire.reply.errors import scrub
 from earpiece.wire.request import Request
 from earpiece.wire.request.options import apply_options, check_label, from_headers
-from earpiece.wire.request.shapes import Slot
 
 if TYPE_CHECKING:
     from earpiece.telemetry.traces import Traces
@@ -48,7 +48,7 @@ class Pipeline:
         self._settings, self._store, self._metrics, self._traces = settings, store, metrics, traces
         self.router = Router(settings)
         self._clips = ClipReader(settings)
-        self._planner = Planner(AudioPreparer(self._clips.decoders), settings.audio_output_dir)
+        self._preparer = AudioPreparer(self._clips.decoders)
         self._secrets = [key for u in self.router.upstreams.values() for key in u.address.secrets]
         self._unfinished = 0
 
@@ -76,8 +76,8 @@ class Pipeline:
             record = await finish(exchange, error, self._store, self._metrics)
         finally:
             self._count_unfinished(-1)
-        if span:
-            span.end(record)
+        if self._traces and span:
+            self._traces.end(span, record)
         await (_send_error(exchange, error) if error else _send_final_body(exchange, body))
 
     async def _serve(self, exchange: Exchange, in_url: Mapping[str, str]) -> FinalBody:
@@ -98,7 +98,8 @@ class Pipeline:
                 exchange.begin_attempt(target)
                 exchange.note(Findings([f"fallback:{target.label}"]))
             try:
-                plan = await self._planner.plan(exchange, request, clips, target)
+                plan = await make_plan(exchange, request, clips, target, self._preparer)
+                plan.transform = transform_for(exchange, target, self._settings.audio_output_dir)
                 exchange.note(Findings(plan.changes, chunks=plan.audio.chunks))
                 step = explain if exchange.route.dry_run_of else join if plan.is_joined else relay
                 delivery = _deliver(exchange, step(exchange, plan))
@@ -138,7 +139,7 @@ class Pipeline:
             message = f"This key may send {limit} requests a minute. Wait {math.ceil(wait)} s."
             raise Overloaded(message, code="rate_limit_exceeded", retry_after=wait)
 
-    async def _read_audio(self, exchange: Exchange, request: Request) -> dict[Slot, Clip]:
+    async def _read_audio(self, exchange: Exchange, request: Request) -> Clips:
         route = exchange.route.dry_run_of or exchange.route
         try:
             request.slots = route.find_audio(request, sniff)

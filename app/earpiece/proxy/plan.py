@@ -1,15 +1,14 @@
 """Works out what one backend is sent for a request: its route, its audio, then its parameters."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from earpiece.errors import BadRequest
-from earpiece.providers.model import Rules
 from earpiece.providers.parameters import adapt
+from earpiece.providers.rules import Rules
 from earpiece.proxy import uploads
 from earpiece.proxy.audio.limits import audio_limits, cannot_join
 from earpiece.proxy.audio.prepare import AudioPreparer, PreparedAudio
-from earpiece.proxy.audio.read import Clip
+from earpiece.proxy.audio.read import Clips
 from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.routing import Target
 from earpiece.proxy.transform import ReplyTransform
@@ -18,7 +17,6 @@ from earpiece.routes import Route
 from earpiece.wire.body import Json, as_dict
 from earpiece.wire.reply.transcripts import response_format
 from earpiece.wire.request import Request
-from earpiece.wire.request.shapes import Slot
 
 # Structured replies from separate chunks cannot be concatenated.
 _UNJOINABLE = ("tools", "functions", "structured_outputs", "regex", "ebnf", "grammar")
@@ -45,42 +43,33 @@ class Plan:
         self.changes += changes
 
 
-class Planner:
-    """Makes a request's plan for each target that it is tried on."""
+async def make_plan(
+    exchange: Exchange, request: Request, clips: Clips, target: Target, preparer: AudioPreparer
+) -> Plan:
+    route, options = exchange.route.dry_run_of or exchange.route, exchange.options
+    translation = translation_for(route, target.settings)
+    rules = _rules(target, translation.to if translation else route)
+    strict = bool(target.settings.strict if options.strict is None else options.strict)
+    body = request.body if target.name is None else {**request.body, "model": target.name}
+    plan = Plan(request, route, target, rules, body, translation)
 
-    def __init__(self, preparer: AudioPreparer, audio_output_dir: Path | None) -> None:
-        self._preparer, self._folder = preparer, audio_output_dir
+    if translation:
+        plan.edit(*translation.request(request, body, rules, strict))
+    if request.slots:
+        limits = audio_limits(request.slots, rules, target, options)
+        plan.audio = await preparer.prepare(request.slots, clips, limits, exchange.lease)
+        plan.changes += plan.audio.changes
+    is_cut = plan.audio.long is not None
+    if route.is_form:
+        plan.edit(*uploads.fields_for_backend(request, plan.body, rules, is_cut=is_cut))
+    plan.edit(*adapt(plan.body, rules, strict=strict))
 
-    async def plan(
-        self, exchange: Exchange, request: Request, clips: dict[Slot, Clip], target: Target
-    ) -> Plan:
-        route, options = exchange.route.dry_run_of or exchange.route, exchange.options
-        translation = translation_for(route, target.settings)
-        rules = _rules(target, translation.to if translation else route)
-        strict = bool(target.settings.strict if options.strict is None else options.strict)
-        body = request.body if target.name is None else {**request.body, "model": target.name}
-        plan = Plan(request, route, target, rules, body, translation)
-
-        if translation:
-            plan.edit(*translation.request(request, body, rules, strict))
-        if request.slots:
-            limits = audio_limits(request.slots, rules, target, options)
-            plan.audio = await self._preparer.prepare(request.slots, clips, limits, exchange.lease)
-            plan.changes += plan.audio.changes
-        is_cut = plan.audio.long is not None
-        if route.is_form:
-            plan.edit(*uploads.fields_for_backend(request, plan.body, rules, is_cut=is_cut))
-        plan.edit(*adapt(plan.body, rules, strict=strict))
-
-        if plan.audio.long and not rules.route.is_form:
-            _check_joinable(plan, plan.audio.long.clip.slot.place)
-        _choose_streaming(plan)
-        is_reformatted = route.is_form and response_format(plan.body) != response_format(body)
-        plan.is_joined = is_cut or is_reformatted or translation is not None
-        moves = bool(target.settings.extract_debug_info)
-        if route.replies_with_messages and (self._folder or moves):
-            plan.transform = ReplyTransform(exchange.id, self._folder, moves_debug_info=moves)
-        return plan
+    if plan.audio.long and not rules.route.is_form:
+        _check_joinable(plan, plan.audio.long.clip.slot.place)
+    _choose_streaming(plan)
+    is_reformatted = route.is_form and response_format(plan.body) != response_format(body)
+    plan.is_joined = is_cut or is_reformatted or translation is not None
+    return plan
 
 
 def _rules(target: Target, route: Route) -> Rules:

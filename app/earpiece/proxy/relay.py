@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import closing, suppress
 from functools import partial
-from typing import NamedTuple
 
 from earpiece.errors import BadReply, GatewayError
 from earpiece.proxy.call import BufferedReply, is_stream, read_buffered, send
@@ -18,13 +17,7 @@ from earpiece.wire.reply.streams import StreamReader
 
 _DRAIN_SECONDS = 0.05
 
-
-class _OpenStream(NamedTuple):
-    """An upstream's stream whose first events have arrived."""
-
-    reply: Reply
-    reader: StreamReader
-    first_events: bytes
+_OpenStream = tuple[Reply, StreamReader, bytes]  # with the events that have arrived so far
 
 
 async def relay(exchange: Exchange, plan: Plan) -> Answer:
@@ -80,7 +73,7 @@ async def _open(plan: Plan, reply: Reply, *, read_all: bool) -> BufferedReply | 
         events += reader.feed(await reply.next_bytes())
     if not reader.started:
         raise reader.error or BadReply("The upstream's stream held no answer.")
-    return _OpenStream(reply, reader, events)
+    return reply, reader, events
 
 
 async def _drain(reply: Reply) -> None:

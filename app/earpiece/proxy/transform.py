@@ -8,6 +8,8 @@ from typing import Any
 import pybase64
 
 from earpiece.audio.formats.headers import sniff
+from earpiece.proxy.exchange import Exchange
+from earpiece.proxy.routing import Target
 from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.reply.assembly import Speech, index_of
 from earpiece.wire.reply.debug_info import DebugFilter
@@ -82,6 +84,12 @@ class ReplyTransform:
             return {"data": pybase64.b64encode_as_string(speech)}
         self.changes["saved:audio"] = None
         return {"path": str(path.absolute())}
+
+
+def transform_for(exchange: Exchange, target: Target, folder: Path | None) -> ReplyTransform | None:
+    moves = bool(target.settings.extract_debug_info)
+    is_due = exchange.route.replies_with_messages and (folder or moves)
+    return ReplyTransform(exchange.id, folder, moves_debug_info=moves) if is_due else None
 
 
 def debug_field(blocks: list[Any]) -> Json:

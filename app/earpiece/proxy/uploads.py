@@ -1,6 +1,6 @@
 """Adjusts an upload's response format and streaming to what the backend offers."""
 
-from earpiece.providers.model import Rules
+from earpiece.providers.rules import Rules
 from earpiece.wire.body import Json
 from earpiece.wire.reply.transcripts import TEXT_FORMATS, TIMED_FORMATS, response_format
 from earpiece.wire.request import Request

@@ -50,6 +50,10 @@ class Route:
     def method(self) -> str:
         return "GET" if self.schema is None else "POST"
 
+    @property
+    def public_path(self) -> str:
+        return f"/v1{self.path}" if self.under_v1 else self.path
+
     def parse(self, raw: bytes | bytearray, content_type: str, max_depth: int) -> Request:
         body = parse_body(raw, max_depth)
         return Request(body, messages_key="messages" if "messages" in body else "input")

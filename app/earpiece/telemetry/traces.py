@@ -23,32 +23,29 @@ _ATTRIBUTES = {
 }
 
 
-class Span:
-    def __init__(self, span: trace.Span) -> None:
-        self._span = span
-
-    def end(self, record: Record) -> None:
-        for field, attribute in _ATTRIBUTES.items():
-            if (value := getattr(record, field)) is not None:
-                self._span.set_attribute(attribute, value)
-        if record.status >= 500:
-            self._span.set_status(trace.StatusCode.ERROR)
-        self._span.end()
-
-
 class Traces:
+    """Starts and ends the requests' spans, and exports them."""
+
     def __init__(self) -> None:
         service = {"service.name": os.environ.get("OTEL_SERVICE_NAME", "earpiece")}
         self._provider = TracerProvider(resource=Resource.create(service))
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("earpiece")
 
-    def start(self, route: str, passed_headers: dict[str, str]) -> Span:
+    def start(self, route: str, passed_headers: dict[str, str]) -> trace.Span:
         """Continues the client's trace, and makes the new span the upstream's parent."""
         parent = propagate.extract(passed_headers)
         span = self._tracer.start_span(route, parent, trace.SpanKind.SERVER)
         propagate.inject(passed_headers, trace.set_span_in_context(span))
-        return Span(span)
+        return span
+
+    def end(self, span: trace.Span, record: Record) -> None:
+        for field, attribute in _ATTRIBUTES.items():
+            if (value := getattr(record, field)) is not None:
+                span.set_attribute(attribute, value)
+        if record.status >= 500:
+            span.set_status(trace.StatusCode.ERROR)
+        span.end()
 
     def close(self) -> None:
         self._provider.shutdown()

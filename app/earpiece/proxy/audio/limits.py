@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from earpiece.audio.formats.headers import PADDING_SECONDS, RATE, AudioInfo
 from earpiece.errors import BadAudio, BadRequest
-from earpiece.providers.model import AudioRules, Rules
+from earpiece.providers.rules import AudioRules, Rules
 from earpiece.proxy.routing import Target
 from earpiece.settings import MIN_CHUNK_SECONDS, Cut, LongAudio
 from earpiece.wire.request.options import Options

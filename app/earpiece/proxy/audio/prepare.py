@@ -7,10 +7,9 @@ from earpiece.audio.decoders import Chunk, Cutting, Decoders
 from earpiece.audio.formats.headers import RATE
 from earpiece.errors import BadAudio
 from earpiece.proxy.audio.limits import Action, AudioLimits, cannot_join, wav_bytes
-from earpiece.proxy.audio.read import Clip
+from earpiece.proxy.audio.read import Clip, Clips
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.offload import offload
-from earpiece.wire.body import Json
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.parts import AudioPart, format_of_url
 from earpiece.wire.request.shapes import Slot, naming
@@ -43,7 +42,7 @@ class LongClip:
 class PreparedAudio:
     """A request's audio, ready for one backend."""
 
-    clips: dict[Slot, Clip] = field(default_factory=dict)  # as they were read
+    clips: Clips = field(default_factory=dict)  # as they were read
     parts: dict[Slot, list[AudioPart]] = field(default_factory=dict)
     long: LongClip | None = None  # the clip whose chunks each get a request of their own
     chunks: int | None = None  # not yet known if there is such a clip
@@ -56,7 +55,7 @@ class PreparedAudio:
 
     def add(self, slot: Slot, part: AudioPart, *, keeps_uuid: bool) -> None:
         """Fills a slot. The part keeps the other keys of the client's part."""
-        extras: Json = dict(slot.extras)
+        extras = dict(slot.extras)
         if not keeps_uuid and extras.pop("uuid", None):
             self.changes.append("dropped:uuid")
         part.extras, self.parts[slot] = extras, [part]
@@ -70,7 +69,7 @@ class AudioPreparer:
         self._uuids: dict[int, str] = {}  # from a uuid's hash to the digest of its first audio
 
     async def prepare(
-        self, slots: list[Slot], clips: dict[Slot, Clip], limits: AudioLimits, lease: Lease
+        self, slots: list[Slot], clips: Clips, limits: AudioLimits, lease: Lease
     ) -> PreparedAudio:
         audio, to_cut = PreparedAudio(clips), []
         for slot in slots:

@@ -30,6 +30,9 @@ class Clip:
     changes: list[str]
 
 
+Clips = dict[Slot, Clip]
+
+
 class ClipReader:
     """Gets each clip's bytes from wherever the request says they are, and measures them."""
 
@@ -42,7 +45,7 @@ class ClipReader:
         await self._fetcher.close()
         await self.decoders.close()
 
-    async def read(self, slots: list[Slot], lease: Lease) -> dict[Slot, Clip]:
+    async def read(self, slots: list[Slot], lease: Lease) -> Clips:
         """A slot is left out if only a backend can get its audio: by a URL, or from its cache."""
         if len(slots) > self._settings.max_clips:
             raise BadRequest(

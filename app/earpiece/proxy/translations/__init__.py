@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from earpiece.providers.model import Rules
+from earpiece.providers.rules import Rules
 from earpiece.proxy.translations import chat_via_transcriptions
 from earpiece.routes import Route
 from earpiece.routes.chat import CHAT

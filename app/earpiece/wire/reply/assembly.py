@@ -12,13 +12,15 @@ NAMING_KEYS = frozenset({"id", "type", "role", "name", "format", "index", "expir
 
 
 class Assembly:
+    """Collects a chat stream's events into the reply that they add up to."""
+
     def __init__(self) -> None:
         self._head: Json = {}
         self._choices: dict[int, Json] = {}
         self._speech = Speech()
 
     def add(self, event: Json) -> bool:
-        """Takes one event. It is a `StreamReader`'s edit that changes nothing worth sending."""
+        """Takes one event. It serves as a `StreamReader`'s edit, so it returns False: unchanged."""
         for key, value in event.items():
             if key != "choices" and (value or key not in self._head):
                 self._head[key] = value

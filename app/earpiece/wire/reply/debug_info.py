@@ -8,7 +8,7 @@ _OPEN, _CLOSE = "<debug_info>", "</debug_info>"
 
 
 class DebugFilter:
-    """A block that is not JSON, or never closes, stays in the text."""
+    """Filters one text. A block that is not JSON, or never closes, stays in the text."""
 
     def __init__(self) -> None:
         self.blocks: list[Any] = []
@@ -16,7 +16,7 @@ class DebugFilter:
         self._has_text = False
 
     def feed(self, piece: str) -> str:
-        """The text that is sure to stay. White space goes with the block that it stands before."""
+        """Returns the text that is sure to stay. White space before a block is removed with it."""
         text, kept = self._held + piece, ""
         while (start := text.find(_OPEN)) >= 0 and (end := text.find(_CLOSE, start)) >= 0:
             start = text.rfind(_OPEN, start, end)

@@ -1,52 +1,47 @@
 """A request's own options, from its URL, its headers and its `earpiece` field."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import msgspec
+from msgspec import structs
 
 from earpiece.errors import BadRequest, did_you_mean
 from earpiece.records import DEFAULT_RUN
 from earpiece.settings import MIN_CHUNK_SECONDS, Cut, LongAudio
 
 
-@dataclass(slots=True)
-class Options:
-    run: str = DEFAULT_RUN
-    repeat: int | None = None
-    task: str | None = None
-    task_type: str | None = None
-    reference: str | None = None
-    long_audio: LongAudio | None = None
-    chunk_seconds: float | None = None
-    cut: Cut | None = None
-    strict: bool | None = None
+def _kind(description: str, **limits: Any) -> msgspec.Meta:
+    """The description completes "The option must be ..." in an error."""
+    return msgspec.Meta(description=description, **limits)
+
+
+Label = Annotated[str, _kind("text, and not empty", min_length=1)]
+Switch = Annotated[bool, _kind("true or false")]
+_SECONDS = f"a number of seconds, at least {MIN_CHUNK_SECONDS:g}"
+
+
+class Options(msgspec.Struct, gc=False):
+    """A request's options. Each field's annotation checks it, and describes it in OpenAPI."""
+
+    run: Label = DEFAULT_RUN
+    repeat: Annotated[int, _kind("a whole number, from 0", ge=0, lt=2**31)] | None = None
+    task: Label | None = None
+    task_type: Label | None = None
+    reference: Annotated[str, _kind("text")] | None = None
+    long_audio: Annotated[LongAudio, _kind("join, parts, whole or refuse")] | None = None
+    chunk_seconds: Annotated[float, _kind(_SECONDS, ge=MIN_CHUNK_SECONDS, le=1e9)] | None = None
+    cut: Annotated[Cut, _kind("pause or fixed")] | None = None
+    strict: Switch | None = None
 
 
 def header_name(option: str) -> str:
     return f"x-earpiece-{option.replace('_', '-')}"
 
 
-_NAMES = [option.name for option in fields(Options)]
-_HEADERS = {header_name(name): name for name in _NAMES if name != "reference"}
-_LABELS = ("run", "task", "task_type")
-_KINDS: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(_LABELS, (Annotated[str, msgspec.Meta(min_length=1)], "text, and not empty")),
-    "repeat": (Annotated[int, msgspec.Meta(ge=0, lt=2**31)], "a whole number, from 0"),
-    "reference": (str, "text"),
-    "long_audio": (LongAudio, "join, parts, whole or refuse"),
-    "chunk_seconds": (
-        Annotated[float, msgspec.Meta(ge=MIN_CHUNK_SECONDS, le=1e9)],
-        f"a number of seconds, at least {MIN_CHUNK_SECONDS:g}",
-    ),
-    "cut": (Cut, "pause or fixed"),
-    "strict": (bool, "true or false"),
-}
-
-
-def option_schemas() -> dict[str, Any]:
-    return {name: msgspec.json.schema(kind) for name, (kind, _) in _KINDS.items()}
+_KINDS = {f.name: f.type if f.default else get_args(f.type)[0] for f in structs.fields(Options)}
+_HEADERS = {header_name(name): name for name in _KINDS if name != "reference"}
+OPTION_SCHEMAS = {name: msgspec.json.schema(kind) for name, kind in _KINDS.items()}
 
 
 def from_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -71,15 +66,16 @@ def apply_options(options: Options, given: Any, max_label_length: int) -> None:
 def _checked(name: str, value: Any, max_label_length: int) -> Any:
     place = f"earpiece.{name[:64]}"
     if name not in _KINDS:
-        raise BadRequest(f"Unknown option {place}.{did_you_mean(name[:64], _NAMES)}", param=place)
-    kind, wanted = _KINDS[name]
-    if name in _LABELS and type(value) is int:
+        raise BadRequest(f"Unknown option {place}.{did_you_mean(name[:64], _KINDS)}", param=place)
+    kind = _KINDS[name]
+    if kind == Label and type(value) is int:
         value = str(value)
     try:
         value = msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
+        wanted = get_args(kind)[1].description
         raise BadRequest(f"The option '{name}' must be {wanted}.", param=place) from None
-    return check_label(value, place, max_label_length) if name in _LABELS else value
+    return check_label(value, place, max_label_length) if kind == Label else value
 
 
 def check_label(label: str, place: str, max_length: int) -> str:
