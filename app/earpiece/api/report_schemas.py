@@ -1,40 +1,34 @@
 """The bodies of the report routes, for the OpenAPI document. Nothing is validated against them."""
 
-from typing import Any
+from earpiece.routes.schemas import TEXT, either, list_of, object_of
+from earpiece.wire.body import Json
 
-Schema = dict[str, Any]
-Responses = dict[int | str, dict[str, Any]]
+Responses = dict[int | str, Json]
 
 JSON_LINES = "application/x-ndjson"
 
-_TEXT: Schema = {"type": "string"}
-_NAME: Schema = {"type": "string", "minLength": 1}
-_NUMBER: Schema = {"type": "number"}
-_COUNT: Schema = {"type": "integer", "minimum": 0}
-_TEXT_OR_NULL: Schema = {"type": ["string", "null"]}
-_PARTIAL: Schema = {"type": "boolean", "description": "Redis is down, so some may be missing."}
+_NAME: Json = {"type": "string", "minLength": 1}
+_NUMBER: Json = {"type": "number"}
+_COUNT: Json = {"type": "integer", "minimum": 0}
+_TEXT_OR_NULL: Json = {"type": ["string", "null"]}
+_PARTIAL: Json = {"type": "boolean", "description": "Redis is down, so some may be missing."}
 
 
-def _object(required: Schema, **optional: Schema) -> Schema:
-    return {"type": "object", "required": list(required), "properties": required | optional}
+def _object(required: Json, **optional: Json) -> Json:
+    return object_of(*required, **required, **optional)
 
 
-def _list(items: Schema) -> Schema:
-    return {"type": "array", "items": items}
-
-
-def _reply(description: str, schema: Schema, media_type: str = "application/json") -> Schema:
+def _reply(description: str, schema: Json, media_type: str = "application/json") -> Json:
     return {"description": description, "content": {media_type: {"schema": schema}}}
 
 
-def _metrics(**keys: Schema) -> Schema:
-    entry = _object({"agent_ref": _object({"name": _TEXT}), **keys})
-    return _list(entry | {"additionalProperties": _NUMBER})
+def _metrics(**keys: Json) -> Json:
+    entry = _object({"agent_ref": _object({"name": TEXT}), **keys})
+    return list_of(entry | {"additionalProperties": _NUMBER})
 
 
-_ERROR = _object(
-    {"error": _object({"message": _TEXT, "type": _TEXT, "param": _TEXT_OR_NULL, "code": _TEXT})}
-)
+_ERROR_KEYS = {"message": TEXT, "type": TEXT, "param": _TEXT_OR_NULL, "code": TEXT}
+_ERROR = _object({"error": _object(_ERROR_KEYS)})
 ERRORS: Responses = {
     "4XX": _reply("Bad input (400), no key (401), or an unknown run or model (404).", _ERROR),
     503: _reply("The store or the reports process cannot do this now. Try again.", _ERROR),
@@ -42,7 +36,7 @@ ERRORS: Responses = {
 
 _REQUESTS = ("total", "ok", "failed", "empty", "length_cut", "with_audio", "chunked")
 _SUMMARY = {
-    "run": _TEXT,
+    "run": TEXT,
     "repeats_from": {"enum": ["label", "seed", "order"]},
     "partial": _PARTIAL,
     "requests": _object(
@@ -53,45 +47,35 @@ _SUMMARY = {
         _ng_rollout_index=_COUNT, sample_count=_COUNT, missing_count=_COUNT
     ),
     "agent_metrics": _metrics(sample_count=_COUNT, task_count=_COUNT, repeat_count=_COUNT),
-    "group_level_metrics": _metrics(task=_TEXT, num_rollouts=_COUNT),
-    "warnings": _list(_TEXT),
+    "group_level_metrics": _metrics(task=TEXT, num_rollouts=_COUNT),
+    "warnings": list_of(TEXT),
 }
 STATS: Responses = {
     200: _reply("The summary. Keys have the form `mean/<field>`.", _object(_SUMMARY))
 }
 
-_SIDES = dict.fromkeys(("run", "model", "other_run", "other_model", "field", "verdict"), _TEXT)
+_SIDES = dict.fromkeys(("run", "model", "other_run", "other_model", "field", "verdict"), TEXT)
 _TEST = ("difference", "mean", "other_mean", "se", "ci_low_95", "ci_high_95", "p_value")
 _COMPARISON = _object(
-    _SIDES | {"tasks": _COUNT, "warnings": _list(_TEXT)}, **dict.fromkeys(_TEST, _NUMBER)
+    _SIDES | {"tasks": _COUNT, "warnings": list_of(TEXT)}, **dict.fromkeys(_TEST, _NUMBER)
 )
 COMPARE: Responses = {200: _reply("The paired comparison.", _COMPARISON)}
 
-_RUN = _object({"run": _TEXT, "updated": _NUMBER | {"description": "In Unix seconds."}})
-RUNS: Responses = {200: _reply("The runs.", _object({"runs": _list(_RUN), "partial": _PARTIAL}))}
+_RUN = _object({"run": TEXT, "updated": _NUMBER | {"description": "In Unix seconds."}})
+RUNS: Responses = {200: _reply("The runs.", _object({"runs": list_of(_RUN), "partial": _PARTIAL}))}
 RECORDS: Responses = {200: _reply("Each line has a `request_id`.", {}, JSON_LINES)}
 STORED: Responses = {200: _reply("All rows are stored.", _object({"stored": _COUNT}))}
 DELETED: Responses = {
-    200: _reply("The run is gone.", _object({"run": _TEXT, "deleted": {"const": True}}))
+    200: _reply("The run is gone.", _object({"run": TEXT, "deleted": {"const": True}}))
 }
 
-_SCORES: Schema = {
-    "type": "object",
-    "minProperties": 1,
-    "additionalProperties": {"type": ["number", "boolean"]},
-}
+_SCORE = {"type": ["number", "boolean"]}
+_SCORES = {"type": "object", "minProperties": 1, "additionalProperties": _SCORE}
 _BY_LABELS = _object({"model": _NAME, "task": _NAME, "scores": _SCORES}, run=_NAME, repeat=_COUNT)
 _BY_ID = _object({"request_id": _NAME, "scores": _SCORES})
 _ROW = {"run": "asr", "model": "qwen", "task": "clip-1", "repeat": 0, "scores": {"reward": 1}}
-SCORE_BODY: Schema = {
-    "requestBody": {
-        "required": True,
-        "content": {
-            "application/json": {
-                "schema": _list({"anyOf": [_BY_LABELS, _BY_ID]}),
-                "example": [_ROW],
-            },
-            "text/csv": {"schema": _TEXT, "example": "model,task,repeat,reward\nqwen,clip-1,0,1\n"},
-        },
-    }
+_CONTENT = {
+    "application/json": {"schema": list_of(either(_BY_LABELS, _BY_ID)), "example": [_ROW]},
+    "text/csv": {"schema": TEXT, "example": "model,task,repeat,reward\nqwen,clip-1,0,1\n"},
 }
+SCORE_BODY = {"requestBody": {"required": True, "content": _CONTENT}}

@@ -2,10 +2,14 @@
 
 import argparse
 
-from earpiece.cli.support.comparison import comparison_report
-from earpiece.cli.support.report import add_format_argument, print_report
+from earpiece.cli.support.report import Report, add_format_argument, print_report
 from earpiece.cli.support.sources import Source, add_run_argument, add_source_arguments, open_run
+from earpiece.cli.support.tables import HIGH, LOW, FigureTable
 from earpiece.errors import UsageError
+from earpiece.reports.bodies.comparison import side_names
+
+FIGURES = ["tasks", "mean", "other_mean", "difference", "se", LOW, HIGH, "p_value"]
+SIDES = ["run", "model", "other_run", "other_model", "field"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,14 +32,12 @@ def run(arguments: argparse.Namespace) -> int:
     with open_run(arguments) as (source, name):
         if not arguments.other_run and not (model and other):
             model, other = _the_two(source, name, model, other)
-        found = source.compare(
-            name,
-            model=model,
-            other_model=other,
-            other_run=arguments.other_run,
-            field=arguments.field,
-        )
-    print_report(comparison_report(found, arguments.format), arguments.format)
+        sides = {"model": model, "other_model": other, "other_run": arguments.other_run}
+        found = source.compare(name, **sides, field=arguments.field)
+    columns = SIDES + FIGURES if arguments.format == "csv" else FIGURES
+    table = FigureTable("Paired by task", columns, [found])
+    heading = f"{found['field']}: {' minus '.join(side_names(found))}"
+    print_report(Report(found, heading, [table], [found["verdict"]]), arguments.format)
     return 0
 
 
