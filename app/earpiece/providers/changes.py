@@ -29,10 +29,8 @@ class Changes:
         return self._kinds.get(name, UNKNOWN)
 
     def is_neutral(self, name: str, value: Any) -> bool:
-        kind = self.kind(name)
-        return kind.is_neutral(value) or (
-            self.rules.route.is_form and kind.is_neutral(from_form(value))
-        )
+        kind, is_form = self.kind(name), self.rules.route.is_form
+        return kind.is_neutral(value) or (is_form and kind.is_neutral(from_form(value)))
 
     def note(self, verb: str, *names: str) -> None:
         self._noted[f"{verb}:{'>'.join(map(label, names))}"] = None

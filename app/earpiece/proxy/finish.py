@@ -52,7 +52,7 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         fallback_from=None if model in (exchange.model, UNNAMED) else exchange.model or UNNAMED,
         stream=exchange.stream,
         tries=sum(caller.tries for caller in exchange.callers) or None,
-        error=_name_of(error) if error else None,
+        error=(error.code if isinstance(error.code, str) else error.type)[:64] if error else None,
         finish_reason=stats.finish_reason,
         latency_s=round(time.monotonic() - exchange.started, 6),
         ttft_s=round(first_token_at - exchange.started, 6) if first_token_at else None,
@@ -64,10 +64,6 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         joined=attempt.joined,
         changes=tuple(attempt.changes),
     )
-
-
-def _name_of(error: GatewayError) -> str:
-    return (error.code if isinstance(error.code, str) else error.type)[:64]
 
 
 async def _add_results(record: Record, exchange: Exchange) -> None:

@@ -26,7 +26,7 @@ from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
 from earpiece.upstream.retry import is_transient
-from earpiece.wire.body import JSON, dumps
+from earpiece.wire.body import dumps
 from earpiece.wire.reply.errors import scrub
 from earpiece.wire.request import Request
 from earpiece.wire.request.options import apply_options, check_label, from_headers
@@ -71,6 +71,8 @@ class Pipeline:
             error = self._as_error(fault, exchange)
             exchange.note(Findings(upstream_headers=error.upstream_headers))
             release_frames(fault)
+            event = exchange.client.is_streaming and exchange.route.error_event(error)
+            body = FinalBody(event or dumps(error.body()))
         exchange.client.stop_watching()
         try:
             record = await finish(exchange, error, self._store, self._metrics)
@@ -78,7 +80,7 @@ class Pipeline:
             self._count_unfinished(-1)
         if self._traces and span:
             self._traces.end(span, record)
-        await (_send_error(exchange, error) if error else _send_final_body(exchange, body))
+        await _send_last(exchange, body, error)
 
     async def _serve(self, exchange: Exchange, in_url: Mapping[str, str]) -> FinalBody:
         """Reads, routes, plans and answers. If no fallback answers, the first error stands."""
@@ -187,17 +189,8 @@ async def _deliver(exchange: Exchange, answer: Answer) -> FinalBody:
     return body
 
 
-async def _send_final_body(exchange: Exchange, body: FinalBody) -> None:
+async def _send_last(exchange: Exchange, body: FinalBody, error: GatewayError | None) -> None:
     if not exchange.client.is_streaming:
-        await exchange.client.start(200, exchange.reply_headers(body.content_type), len(body.data))
+        headers = exchange.reply_headers(body.content_type) | (error.headers() if error else {})
+        await exchange.client.start(error.status if error else 200, headers, len(body.data))
     await exchange.client.send(body.data, more=False)
-
-
-async def _send_error(exchange: Exchange, error: GatewayError) -> None:
-    if exchange.client.is_streaming:
-        data = exchange.route.error_event(error)
-    else:
-        data = dumps(error.body())
-        headers = exchange.reply_headers(JSON) | error.headers()
-        await exchange.client.start(error.status, headers, len(data))
-    await exchange.client.send(data, more=False)

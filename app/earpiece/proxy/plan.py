@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from earpiece.errors import BadRequest
 from earpiece.providers.parameters import adapt
 from earpiece.providers.rules import Rules
-from earpiece.proxy import uploads
 from earpiece.proxy.audio.limits import audio_limits, cannot_join
 from earpiece.proxy.audio.prepare import AudioPreparer, PreparedAudio
 from earpiece.proxy.audio.read import Clips
@@ -15,11 +14,12 @@ from earpiece.proxy.transform import ReplyTransform
 from earpiece.proxy.translations import Translation, translation_for
 from earpiece.routes import Route
 from earpiece.wire.body import Json, as_dict
-from earpiece.wire.reply.transcripts import response_format
+from earpiece.wire.reply.transcripts import TEXT_FORMATS, TIMED_FORMATS, response_format
 from earpiece.wire.request import Request
 
 # Structured replies from separate chunks cannot be concatenated.
 _UNJOINABLE = ("tools", "functions", "structured_outputs", "regex", "ebnf", "grammar")
+_STREAM_FIELDS = ("stream", "stream_include_usage", "stream_continuous_usage_stats")
 
 
 @dataclass(slots=True)
@@ -61,7 +61,7 @@ async def make_plan(
         plan.changes += plan.audio.changes
     is_cut = plan.audio.long is not None
     if route.is_form:
-        plan.edit(*uploads.fields_for_backend(request, plan.body, rules, is_cut=is_cut))
+        _choose_format(plan, is_cut=is_cut)
     plan.edit(*adapt(plan.body, rules, strict=strict))
 
     if plan.audio.long and not rules.route.is_form:
@@ -83,6 +83,22 @@ def _rules(target: Target, route: Route) -> Rules:
             code="route_not_supported",
         )
     return rules
+
+
+def _choose_format(plan: Plan, *, is_cut: bool) -> None:
+    """Asks for a format that the backend has, and from which the client's can be built."""
+    rules, fields, wanted = plan.rules, dict(plan.body), response_format(plan.body)
+    is_built = wanted not in rules.response_formats or (is_cut and wanted in TEXT_FORMATS)
+    if is_built and wanted in (*TEXT_FORMATS, *TIMED_FORMATS):
+        is_timed = wanted in TIMED_FORMATS
+        has_times = is_timed and "verbose_json" in rules.response_formats
+        fields["response_format"] = "verbose_json" if has_times else "json"
+        plan.changes.append("changed:response_format")
+        if is_timed and not rules.allows("response_format"):  # Mistral gives times when asked so
+            fields.setdefault("timestamp_granularities", ["segment"])
+    if plan.request.stream and (is_cut or not rules.allows("stream")):
+        fields = {name: value for name, value in fields.items() if name not in _STREAM_FIELDS}
+    plan.body = fields
 
 
 def _check_joinable(plan: Plan, place: str) -> None:
