@@ -1,5 +1,6 @@
 """The errors that a user can meet. Faults of libraries become one of these at the boundary."""
 
+import errno
 import math
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -103,6 +104,17 @@ class BadReply(GatewayError):
     status, type, code = 502, "upstream_error", "bad_upstream_reply"
 
 
+class ReplyTooLarge(BadReply):
+    code = "reply_too_large"
+
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(
+            f"The upstream's reply, or one event of its stream, is over {max_bytes / 2**20:g} MiB. "
+            "Ask for less, or raise max_reply_mb."
+        )
+        self.should_retry = False
+
+
 class Unavailable(GatewayError):
     status, type, code = 503, "server_error", "unavailable"
 
@@ -115,6 +127,17 @@ class UpstreamError(GatewayError):
     """The upstream's own refusal. Its status, type and code are set on the instance."""
 
     status, type, code = 502, "upstream_error", None
+
+
+def out_of_handles(fault: BaseException) -> Unavailable | None:
+    """Returns the error to report, if `fault` comes from the limit on open files."""
+    if getattr(fault, "errno", None) not in (errno.EMFILE, errno.ENFILE):
+        return None
+    return Unavailable(
+        "The gateway has too many open files. Send fewer requests at once, or raise its limit "
+        "with 'ulimit -n'.",
+        code="too_many_open_files",
+    )
 
 
 def release_frames(fault: BaseException | None) -> None:

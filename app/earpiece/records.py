@@ -54,7 +54,26 @@ class Record(_Stored, tag="request", kw_only=True):
     cost: float | None = None
     word_errors: int | None = None  # edits between the reply and the request's `reference`
     reference_words: int | None = None
+    whisper_errors: int | None = None  # the same two, after Whisper's normaliser
+    whisper_words: int | None = None
+    char_errors: int | None = None  # the same two, in characters
+    reference_chars: int | None = None
+    language: str | None = None  # the reference's
+    subset: str | None = None
+    group: str | None = None
     changes: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()  # ways in which the answer looks wrong, such as "loop"
+    ablate: str | None = None  # what the model heard in place of the audio
+    captured: bool = False  # its content was to be kept
+    sampling: dict[str, float | str] | None = None  # the sampling parameters that the client set
+    prompts: int | None = None  # how many, if the request is a batch of prompts
+    loglikelihood: bool = False  # it asked for its prompt's log-probabilities, not for an answer
+    reply_id: str | None = None  # the `id` of the reply that the client got
+    client_request_id: str | None = None  # the client's `x-request-id`
+    prompt_digest: str | None = None  # of the last user message's text
+    reply_digest: str | None = None  # of the reply's text, or of its tool calls' ids
+    conversation: str | None = None  # a digest of the messages and the reply
+    continues: str | None = None  # the `conversation` or `reply_id` that this request carries on
 
 
 class Score(_Stored, tag="score", kw_only=True):
@@ -67,6 +86,12 @@ class Score(_Stored, tag="score", kw_only=True):
     task: str | None = None
     repeat: int | None = None
     request_id: str | None = None
+    subset: str | None = None
+    group: str | None = None
+    # By a score's name, what its corpus figure sums: (errors, of), or sacreBLEU's statistics.
+    counts: dict[str, tuple[float, ...]] = {}
+    signatures: dict[str, str] = {}  # by a score's name, sacreBLEU's signature
+    imported: str | None = None  # the harness and benchmark that it was read from
 
 
 Entry = Record | Score

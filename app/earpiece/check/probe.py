@@ -44,7 +44,7 @@ class Probe:
         try:
             served = await models_of(upstream, Caller(None, {}))
         except GatewayError as error:
-            scrub(error, upstream.address.secrets)
+            scrub(error, upstream.address.private_texts)
             return ProbeResult(error.status, error.body(), True)
         return ProbeResult(200, {"data": list(served.values())}, True)
 

@@ -57,10 +57,11 @@ class Budget:
 class Lease:
     """One request's share of the budget."""
 
-    __slots__ = ("_free", "budget")
+    __slots__ = ("_free", "budget", "owner")
 
     def __init__(self, budget: Budget) -> None:
         self.budget, self._free = budget, _FREE_BYTES
+        self.owner = ("", "")  # the client's key and the run
 
     async def grow(self, size: int) -> None:
         if size <= self._free:

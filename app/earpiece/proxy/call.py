@@ -86,7 +86,9 @@ def _has(reply: Json, key: str | None) -> bool:
 
 async def _assemble(reply: Reply, choices: int | None) -> Json:
     assembly = Assembly()
-    reader = StreamReader(ReplyStats(), choices=choices, edit=assembly.add)
+    reader = StreamReader(
+        ReplyStats(), max_bytes=reply.max_bytes, choices=choices, edit=assembly.add
+    )
     while not reader.done:
         reader.feed(await reply.next_bytes())
     if reader.error:

@@ -28,6 +28,7 @@ class Findings:
     """What a step found or changed. Steps return these, and the pipeline writes them down."""
 
     changes: Iterable[str] = ()
+    flags: Iterable[str] = ()
     chunks: int | None = None
     joined: bool = False
     audio_seconds: float | None = None
@@ -79,6 +80,7 @@ class Attempt:
     caller: Caller
     target: Target | None = None
     changes: dict[str, None] = field(default_factory=dict)  # an ordered set
+    flags: dict[str, None] = field(default_factory=dict)
     stats: ReplyStats = field(default_factory=ReplyStats)
     chunks: int | None = None
     joined: bool = False
@@ -115,6 +117,11 @@ class Exchange:
         self._id = self._id or new_request_id(self.options.run)
         return self._id
 
+    @property
+    def needs_text(self) -> bool:
+        """Must every event of a stream be parsed, since the reply's text will be used?"""
+        return self.options.reference is not None
+
     def begin_attempt(self, target: Target | None = None) -> None:
         self.attempt = Attempt(Caller(self.who.key, self.passed_headers), target)
         self.callers.append(self.attempt.caller)
@@ -122,6 +129,7 @@ class Exchange:
     def note(self, findings: Findings) -> None:
         attempt = self.attempt
         attempt.changes.update(dict.fromkeys(findings.changes))
+        attempt.flags.update(dict.fromkeys(findings.flags))
         attempt.chunks = findings.chunks or attempt.chunks
         attempt.joined |= findings.joined
         attempt.stats = findings.stats or attempt.stats
@@ -137,6 +145,8 @@ class Exchange:
                 headers["x-earpiece-task"] = _header_text(self.task)
         if attempt.changes:
             headers["x-earpiece-changes"] = ",".join(map(_header_text, attempt.changes))
+        if attempt.flags:
+            headers["x-earpiece-flags"] = ",".join(attempt.flags)
         if self.audio_seconds is not None:
             headers["x-earpiece-audio-seconds"] = str(self.audio_seconds)
         if attempt.chunks is not None:

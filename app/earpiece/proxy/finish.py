@@ -62,7 +62,11 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         audio_seconds=exchange.audio_seconds,
         chunks=attempt.chunks,
         joined=attempt.joined,
+        language=options.language,
+        subset=options.subset,
+        group=options.group,
         changes=tuple(attempt.changes),
+        flags=tuple(attempt.flags),
     )
 
 

@@ -21,7 +21,7 @@ async def join(exchange: Exchange, plan: Plan) -> Answer:
             if isinstance(result, Findings):
                 yield result
                 continue
-            entry, events, findings = _add(result, joiner, plan)
+            entry, events, findings = await _add(result, joiner, plan)
             entries.append(entry)
             yield findings
             if events and plan.request.stream:
@@ -48,7 +48,7 @@ async def join(exchange: Exchange, plan: Plan) -> Answer:
     yield FinalBody(DONE)
 
 
-def _add(chunk: ChunkReply, joiner: Joiner, plan: Plan) -> tuple[Json, list[Json], Findings]:
+async def _add(chunk: ChunkReply, joiner: Joiner, plan: Plan) -> tuple[Json, list[Json], Findings]:
     """Joins one chunk's reply. Returns its entry in `earpiece.chunks`, its events and findings."""
     entry: Json = {"start": round(chunk.start, 3), "end": round(chunk.end, 3)}
     if chunk.reply is None:
@@ -57,7 +57,7 @@ def _add(chunk: ChunkReply, joiner: Joiner, plan: Plan) -> tuple[Json, list[Json
     if plan.translation:
         parsed = plan.translation.reply(parsed)
     if plan.transform:
-        plan.transform.edit(parsed)
+        await plan.transform.edit_complete(parsed)
         changes += plan.transform.changes
     added = joiner.add(parsed, chunk.start, chunk.end)
     entry |= {"text": added.text} | ({"unmerged": added.unmerged} if added.unmerged else {})

@@ -9,7 +9,14 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from earpiece.audio.formats.headers import sniff
-from earpiece.errors import GatewayError, HungUp, Overloaded, Unavailable, release_frames
+from earpiece.errors import (
+    GatewayError,
+    HungUp,
+    Overloaded,
+    Unavailable,
+    out_of_handles,
+    release_frames,
+)
 from earpiece.proxy.audio.prepare import AudioPreparer
 from earpiece.proxy.audio.read import ClipReader, Clips
 from earpiece.proxy.exchange import EVENT_STREAM, Answer, Attempt, Exchange, FinalBody, Findings
@@ -49,7 +56,9 @@ class Pipeline:
         self.router = Router(settings)
         self._clips = ClipReader(settings)
         self._preparer = AudioPreparer(self._clips.decoders)
-        self._secrets = [key for u in self.router.upstreams.values() for key in u.address.secrets]
+        self._secrets = [
+            key for u in self.router.upstreams.values() for key in u.address.private_texts
+        ]
         self._unfinished = 0
 
     async def close(self) -> None:
@@ -122,6 +131,7 @@ class Pipeline:
         settings, options, route = self._settings, exchange.options, exchange.route
         labels = {name: value for name, value in in_url.items() if name != "model"}
         apply_options(options, labels | from_headers(exchange.headers), settings.max_label_length)
+        exchange.lease.owner = (exchange.who.key or "", options.run)
         raw = await exchange.client.read_body(exchange.lease)
         content_type = exchange.headers.get("content-type", "")
         request = await offload(len(raw), route.parse, raw, content_type, settings.max_json_depth)
@@ -129,6 +139,7 @@ class Pipeline:
             request.body["model"] = in_url["model"]
         if (given := request.take_options()) is not None:
             apply_options(options, given, settings.max_label_length)
+            exchange.lease.owner = (exchange.who.key or "", options.run)
         if isinstance(model := request.body.get("model"), str) and model:
             exchange.model = check_label(model, "model", settings.max_label_length)
         route.check(request.body)
@@ -164,6 +175,8 @@ class Pipeline:
             if exchange.client.has_left:
                 return HungUp("The client hung up.")
             return Unavailable("The gateway is shutting down. Send the request again.")
+        if error := out_of_handles(fault):
+            return error
         log.error("Request %s failed.", exchange.id, exc_info=fault)
         return GatewayError(f"The gateway failed. Its log has the cause, under {exchange.id}.")
 

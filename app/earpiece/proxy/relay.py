@@ -24,12 +24,12 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
     caller, transform = exchange.attempt.caller, plan.transform
     started: BufferedReply | _OpenStream
     if plan.request.stream:
-        read = partial(_open, plan, read_all=exchange.options.reference is not None)
+        read = partial(_open, plan, read_all=exchange.needs_text)
         started = await plan.target.upstream.call(await encode(plan), caller, read)
     else:
         started = await send(plan, caller, exchange.audio_seconds)
     if isinstance(started, BufferedReply):
-        for item in _from_buffered(plan, started):
+        for item in await _from_buffered(plan, started):
             yield item
         return
 
@@ -44,7 +44,8 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
             if reader.done:
                 break
             try:
-                events = reader.feed(await reply.next_bytes())
+                data = await reply.next_bytes()
+                events = await transform.run(reader.feed, data) if transform else reader.feed(data)
             except GatewayError:
                 if not reader.closing:
                     raise
@@ -52,7 +53,7 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
         if reader.error:
             raise reader.error
         await _drain(reply)
-    held = transform and transform.last_event()
+    held = transform and await transform.last_event()
     yield Findings(transform.changes if transform else ())
     yield FinalBody((write_event(held) if held else b"") + reader.closing)
 
@@ -63,6 +64,7 @@ async def _open(plan: Plan, reply: Reply, *, read_all: bool) -> BufferedReply | 
         return await read_buffered(plan, reply)
     reader = StreamReader(
         ReplyStats(),
+        max_bytes=reply.max_bytes,
         choices=plan.rules.route.expected_choices(plan.body),
         hide_usage=plan.hides_usage,
         read_all=read_all,
@@ -70,7 +72,8 @@ async def _open(plan: Plan, reply: Reply, *, read_all: bool) -> BufferedReply | 
     )
     events = b""
     while not (reader.started or reader.done):
-        events += reader.feed(await reply.next_bytes())
+        data, transform = await reply.next_bytes(), plan.transform
+        events += await transform.run(reader.feed, data) if transform else reader.feed(data)
     if not reader.started:
         raise reader.error or BadReply("The upstream's stream held no answer.")
     return reply, reader, events
@@ -84,10 +87,10 @@ async def _drain(reply: Reply) -> None:
                 await reply.next_bytes()
 
 
-def _from_buffered(plan: Plan, reply: BufferedReply) -> list[Findings | bytes | FinalBody]:
+async def _from_buffered(plan: Plan, reply: BufferedReply) -> list[Findings | bytes | FinalBody]:
     """A client that asked for a stream gets one, even if the upstream answered in one piece."""
     transform, stats = plan.transform, ReplyStats()
-    is_edited = transform and transform.edit(reply.parsed)
+    is_edited = transform and await transform.edit_complete(reply.parsed)
     stats.add(reply.parsed)
     changes = [*reply.changes, *(transform.changes if transform else ())]
     found = Findings(changes, stats=stats, upstream_headers=reply.headers)

@@ -1,7 +1,9 @@
 """The two edits that a chat reply may get: its audio saved, and its debug block moved."""
 
+import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +29,16 @@ class ReplyTransform:
         self._speech = Speech()
         self._head: Json = {}
         self._open: set[int] = set()  # the choices that have not finished
-        self._files = 0
+        self._files, self._has_audio = 0, False
         self.blocks: list[Any] = []
+
+    async def run(self, feed: Callable[[bytes], bytes], data: bytes) -> bytes:
+        """Feeds a stream's reader, which calls `edit`. Files are written off the event loop."""
+        self._has_audio |= bool(self._folder) and b'"audio"' in data
+        return await asyncio.to_thread(feed, data) if self._has_audio else feed(data)
+
+    async def edit_complete(self, reply: Json) -> bool:
+        return await asyncio.to_thread(self.edit, reply) if self._folder else self.edit(reply)
 
     def edit(self, reply: Json) -> bool:
         """Changes `reply` in place, and says whether it did."""
@@ -50,12 +60,12 @@ class ReplyTransform:
             reply["earpiece"] = as_dict(reply.get("earpiece")) | debug_field(self.blocks)
         return is_changed
 
-    def last_event(self) -> Json | None:
+    async def last_event(self) -> Json | None:
         """Flushes the choices that never finished. A spoken answer may have no finish reason."""
         choices: list[Json] = []
         for index in sorted(self._open):
             delta: Json = {}
-            if self._close(index, delta):
+            if await asyncio.to_thread(self._close, index, delta):
                 choices.append({"index": index, "delta": delta, "finish_reason": None})
         debug = {"earpiece": debug_field(self.blocks)} if self.blocks else {}
         return {**self._head, "choices": choices, **debug} if choices else None

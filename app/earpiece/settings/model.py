@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -22,6 +22,8 @@ from earpiece.errors import did_you_mean
 
 LongAudio = Literal["join", "parts", "whole", "refuse"]
 Cut = Literal["pause", "fixed"]
+Guard = Literal["flag", "repair", "off"]
+Right = Literal["send", "read", "delete"]
 
 # Below this, a clip cannot always be cut into chunks of at least one second.
 MIN_CHUNK_SECONDS = 2.0
@@ -34,9 +36,14 @@ def _as_list(value: Any) -> Any:
     return value
 
 
+def _off_as_text(value: Any) -> Any:
+    """YAML reads a bare `off` as false."""
+    return "off" if value is False else value
+
+
 _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Names = Annotated[list[str], BeforeValidator(_as_list)]
-Folder = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]
+UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]
 
 
 class Section(BaseModel):
@@ -72,8 +79,12 @@ class AudioPolicy(Section):
     """If set, a long clip is cut only when the request's `task_type` is listed."""
     chunk_concurrency: PositiveInt | None = None
     """How many chunks of one request run side by side. Unset: 8."""
+    guard: Annotated[Guard | None, _ANY_CASE, BeforeValidator(_off_as_text)] = None
+    """What is done about a transcript that loops. Unset: `flag`."""
+    vad: bool | None = None
+    """Do not send audio that holds no speech. Needs the extra `vad`. Unset: false."""
     strict: bool | None = None
-    """Refuse a request in place of dropping one of its parameters. Unset: false."""
+    """Refuse a request instead of dropping one of its parameters. Unset: false."""
     extract_debug_info: bool | None = None
     """Move a `<debug_info>` block from the reply's text to `earpiece.debug_info`. Unset: false."""
 
@@ -133,6 +144,10 @@ class ModelSettings(AudioPolicy):
     """The upstream's name for it. Unset: the alias itself."""
     audio_via: Annotated[Literal["chat", "transcriptions"], _ANY_CASE] = "chat"
     """`transcriptions` lets chat clients use a model that only transcribes."""
+    uploads_via: Annotated[Literal["transcriptions", "chat"], _ANY_CASE] = "transcriptions"
+    """`chat` lets transcription clients use a model that only chats."""
+    transcriber: str | None = None
+    """Another model, whose transcript of each clip takes the clip's place."""
     fallbacks: Names = []
     """Models to try, in order, when this one's upstream is down or overloaded."""
     prices: Prices | None = None
@@ -148,6 +163,10 @@ class ApiKey(Section):
     """Stands for the key in records and logs."""
     requests_per_minute: PositiveInt | None = None
     """The most proxied requests in a minute, over all replicas that share a Redis."""
+    can: Annotated[list[Annotated[Right, _ANY_CASE]], BeforeValidator(_as_list)] = list(
+        get_args(Right)
+    )
+    """What the key may do. Posting scores is `send`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -188,18 +207,20 @@ class Settings(AudioPolicy):
     cors_origins: Names = []
     """Other sites whose pages may call the gateway, such as `https://lab.example`."""
 
-    audio_root: Folder | None = None
+    audio_root: UserPath | None = None
     """The only folder that paths may name. Unset: paths are refused."""
     audio_hosts: Names = []
     """The only hosts that audio is fetched from: `host`, `host:port` or `*.domain`."""
     audio_fetch_seconds: PositiveFloat = 60
     """The longest that one fetch may take, redirects included."""
-    audio_output_dir: Folder | None = None
+    audio_output_dir: UserPath | None = None
     """Where to save audio that models return. Unset: it stays in the reply."""
     decode_workers: PositiveInt = 4
     """The most processes that decode at one moment."""
     decode_timeout_seconds: PositiveFloat = 60
     """A decoder that makes no progress for this long is killed, and its request fails."""
+    vad_model: UserPath | None = None
+    """A Silero VAD model file (ONNX), for machines that cannot download it."""
 
     max_body_mb: PositiveFloat = 256
     """The largest body after decompression, and the largest file or download, in MiB."""
@@ -209,14 +230,24 @@ class Settings(AudioPolicy):
     """The most clips in one request."""
     max_json_depth: Annotated[int, Field(ge=8, le=256)] = 64
     """The deepest nesting in a body."""
+    max_json_values: PositiveInt = 4_000_000
+    """The most values in a JSON body."""
     max_label_length: PositiveInt = 256
-    """The longest `run`, `task`, `task_type` or model name, in characters."""
+    """The longest label, such as `run` or `task`, or model name, in characters."""
     max_inflight_mb: PositiveFloat = 1024
     """The MiB of bodies and audio held at one moment. Further large requests wait."""
+    max_waiting: NonNegativeInt = 4096
+    """The most requests that wait for memory, and a key's most clips that wait for a decoder."""
+    max_reply_mb: PositiveFloat = 256
+    """The largest reply from an upstream, or event of a stream, in MiB."""
+    max_spool_mb: PositiveFloat = 4096
+    """The MiB of cut chunks kept on disk. At this limit, decoding waits."""
+    send_timeout_seconds: PositiveFloat = 120
+    """A client that takes no bytes of its reply for this long is dropped."""
     body_timeout_seconds: PositiveFloat = 30
     """The longest wait for a request's headers, or for the next 64 KiB of its body."""
 
-    data_dir: Folder = Path(".earpiece")
+    data_dir: UserPath = Path(".earpiece")
     """Where the SQLite journal is kept."""
     redis_url: SecretStr | None = None
     """Store records in this Redis; see [Records](records.md)."""
@@ -224,6 +255,12 @@ class Settings(AudioPolicy):
     """How long records shipped to Redis stay in the journal too."""
     retention_days: PositiveFloat | None = None
     """Delete a run this long after its last entry. Unset: runs are kept."""
+    capture: Annotated[Literal["request", "always", "never"], _ANY_CASE] = "request"
+    """When a request's prompt, audio and reply are kept. `request`: if it asks for that."""
+    capture_dir: UserPath | None = None
+    """Where captured content is kept. Unset: under `data_dir`."""
+    capture_max_mb: PositiveFloat = 10240
+    """The most MiB of captured content. The oldest goes first."""
 
     drain_seconds: NonNegativeFloat = 600
     """How long SIGTERM waits for the requests in flight."""

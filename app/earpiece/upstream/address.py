@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from earpiece.errors import UsageError, did_you_mean
@@ -27,6 +27,7 @@ class Address:
     key: str | None
     forwards_key: bool  # the client's key is sent, since there is none of its own
     proxy: str | None
+    max_reply_bytes: int
 
     def __post_init__(self) -> None:
         self._headers = {name.lower(): value for name, value in self.settings.headers.items()}
@@ -45,15 +46,23 @@ class Address:
         added = [v.rpartition(" ")[2] for k, v in self.settings.headers.items() if named.search(k)]
         return [self.key, *added] if self.key else added
 
+    @property
+    def private_texts(self) -> list[str]:
+        """What an error must not quote: the secrets, and any value in a URL's query."""
+        pairs = [p.partition("=") for base in self.bases for p in urlsplit(base).query.split("&")]
+        values = [value for name, _, value in pairs if "version" not in name.lower()]
+        plain = list(map(unquote, values))
+        return [*self.secrets, *values, *plain, *(quote(text, safe="") for text in plain)]
+
 
 def resolve_addresses(settings: Settings) -> tuple[dict[str, Address], str | None]:
     """Every upstream by name, and the name of the default one if there is one."""
     upstreams, default = _with_flags(settings)
     providers = load_providers(settings.providers)
-    may_forward = not settings.api_keys
+    may_forward, limit = not settings.api_keys, int(settings.max_reply_mb * 2**20)
     return {
         name: _resolve(
-            name, one, providers, may_forward and (len(upstreams) == 1 or one.forward_auth)
+            name, one, providers, may_forward and (len(upstreams) == 1 or one.forward_auth), limit
         )
         for name, one in upstreams.items()
     }, default
@@ -76,7 +85,11 @@ def _with_flags(settings: Settings) -> tuple[dict[str, UpstreamSettings], str | 
 
 
 def _resolve(
-    name: str, settings: UpstreamSettings, providers: Mapping[str, Provider], may_forward: bool
+    name: str,
+    settings: UpstreamSettings,
+    providers: Mapping[str, Provider],
+    may_forward: bool,
+    max_reply_bytes: int,
 ) -> Address:
     place = f"upstreams.{name}"
     named = settings.provider or ""
@@ -92,7 +105,9 @@ def _resolve(
             raise UsageError(f"{place}: '{header}' holds a character that no header may have.")
     bases = [provider.api_base(url) for url in urls]
     proxy = _proxy(urls[0]) if not guess_provider(providers, urls[0]).self_hosted else None
-    return Address(name, settings, provider, bases, key, may_forward and not key, proxy)
+    return Address(
+        name, settings, provider, bases, key, may_forward and not key, proxy, max_reply_bytes
+    )
 
 
 def _urls(settings: UpstreamSettings, stated: Provider | None, place: str) -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
+from io import BytesIO
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
@@ -10,7 +11,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from earpiece import __version__
-from earpiece.errors import BadReply, TimedOut, Unreachable
+from earpiece.errors import BadReply, ReplyTooLarge, TimedOut, Unreachable, out_of_handles
 from earpiece.upstream.address import Address
 from earpiece.wire.body import Buffer
 
@@ -31,6 +32,7 @@ class Reply:
         self._response, self._content, self._address = response, response.content, address
         self.status: int = response.status
         self.headers: Mapping[str, str] = response.headers
+        self.max_bytes = address.max_reply_bytes
         self.on_close: Callable[[], None] | None = None
         self._waiting_since: float | None = None
         self._watchdog: asyncio.TimerHandle | None = None
@@ -40,10 +42,19 @@ class Reply:
         return self._content.is_eof()
 
     async def read(self) -> bytes:
-        pieces = []
-        while not self._content.at_eof():
-            pieces.append(await self.next_bytes())
-        return b"".join(pieces)
+        """Returns the whole body, unless it is over `max_reply_mb`."""
+        if (self._response.content_length or 0) <= self.max_bytes:
+            data = await self.read_up_to(self.max_bytes + 1)
+            if len(data) <= self.max_bytes:
+                return data
+        raise ReplyTooLarge(self.max_bytes)
+
+    async def read_up_to(self, size: int) -> bytes:
+        """Returns the body's start. It may go a little past `size`."""
+        body = BytesIO()  # grows in place and hands its buffer over, so nothing is held twice
+        while body.tell() < size and not self._content.at_eof():
+            body.write(await self.next_bytes())
+        return body.getvalue()
 
     async def next_bytes(self) -> bytes:
         """Whatever has arrived; empty at the end."""
@@ -99,7 +110,7 @@ class Connections:
                     allow_redirects=False,
                 )
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as fault:
-            raise NotConnected(self._cannot_reach(url, fault)) from None
+            raise out_of_handles(fault) or NotConnected(self._cannot_reach(url, fault)) from None
         except TimeoutError:
             raise _timed_out(self._address) from None
         except _FAULTS as fault:

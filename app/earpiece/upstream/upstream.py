@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from yarl import URL
 
-from earpiece.errors import GatewayError, Overloaded, TimedOut, Unreachable, UpstreamError
+from earpiece.errors import BadReply, GatewayError, Overloaded, TimedOut, Unreachable, UpstreamError
 from earpiece.routes import Route
 from earpiece.routes.passthrough import MODELS
 from earpiece.upstream.address import Address
@@ -23,9 +23,11 @@ from earpiece.wire.reply.errors import from_status
 
 T = TypeVar("T")
 
+_REPLICA_FAULTS = (BadReply, TimedOut, Unreachable, UpstreamError)
 _LOADING_PAUSE_SECONDS = 0.5
 _POLL_PAUSE_SECONDS = 0.25
 _PROBE_SECONDS = 2
+_ERROR_BYTES = 1 << 21  # enough for an error that quotes a 30 s clip before it names the cause
 
 
 @dataclass(slots=True)
@@ -113,7 +115,7 @@ class Upstream:
             reply = await self._send(replica, call, caller)
             reply.on_close = leave
             if reply.status >= 300:
-                raise from_status(reply.status, await reply.read(), reply.headers)
+                raise from_status(reply.status, await reply.read_up_to(_ERROR_BYTES), reply.headers)
             self._has_answered = True
             replica.answered()
             return await read(reply)
@@ -121,7 +123,7 @@ class Upstream:
             reply.close() if reply else leave()
             if reply and isinstance(error, GatewayError):
                 error.upstream_headers = reply.headers
-            if isinstance(error, GatewayError) and error.status in (502, 503, 504):
+            if isinstance(error, _REPLICA_FAULTS) and error.status in (502, 503, 504):
                 replica.failed()
             if isinstance(error, UpstreamError) and not _says_loading(error):
                 self._has_answered = True

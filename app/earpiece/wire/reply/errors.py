@@ -12,7 +12,7 @@ from typing import Any
 from earpiece.errors import GatewayError, UpstreamError
 from earpiece.wire.body import Json, as_dict, dicts, dumps, loads
 
-_MAX_MESSAGE = 4000
+_MAX_MESSAGE, _SEARCHED = 4000, 16_000  # characters
 _BASE64 = re.compile(
     r"(?:(?<=base64,)|UklGR|SUQz)[\w+/=.-]+"  # servers shorten a quote with dots
     r"|(?=[A-Za-z0-9+/]{0,47}[A-Z+])[A-Za-z0-9+/]{48,}={0,2}(?:\.{3}[A-Za-z0-9+/=]*)?"
@@ -125,6 +125,8 @@ def scrub(error: GatewayError, secrets: Iterable[str]) -> None:
     def clean(text: str) -> str:
         for key in keys:
             text = text.replace(key, "[key]")
+        if len(text) > 2 * _SEARCHED:  # the cause stands at either end of a long quote
+            text = text[:_SEARCHED] + text[-_SEARCHED:]
         return _BASE64.sub("[base64]", text)[:_MAX_MESSAGE]
 
     error.message, error.type = clean(error.message), clean(error.type)

@@ -3,34 +3,35 @@
 import re
 from typing import Any
 
-from earpiece.errors import BadReply
+from earpiece.errors import ReplyTooLarge
 from earpiece.wire.body import dumps
 
 DONE = b"data: [DONE]\n\n"
 
-_MAX_EVENT_BYTES = 64 << 20
 _EVENT_END = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 
 
 class Framer:
     """Regroups what the network delivers into blocks of whole events, byte for byte."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_event_bytes: int) -> None:
+        self._max_event_bytes = max_event_bytes
         self._pending = bytearray()
 
     def feed(self, data: bytes) -> bytes:
         """The events that `data` completes; empty if it completes none."""
-        if not self._pending and data.endswith((b"\n\n", b"\r\n\r\n")):
+        is_small = not self._pending and len(data) <= self._max_event_bytes
+        if is_small and data.endswith((b"\n\n", b"\r\n\r\n")):
             return data
         searched = max(0, len(self._pending) - 3)
         self._pending += data
-        end = 0
+        end = longest = 0
         for match in _EVENT_END.finditer(self._pending, searched):
             # A last CR may be the first half of a CRLF.
             if match.end() < len(self._pending) or not match[0].endswith(b"\r"):
-                end = match.end()
-        if not end and len(self._pending) > _MAX_EVENT_BYTES:
-            raise BadReply("The upstream sent an event that does not end.")
+                end, longest = match.end(), max(longest, match.end() - end)
+        if max(longest, len(self._pending) - end) > self._max_event_bytes:
+            raise ReplyTooLarge(self._max_event_bytes)
         block = bytes(self._pending[:end])
         del self._pending[:end]
         return block

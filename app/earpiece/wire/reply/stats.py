@@ -19,8 +19,6 @@ _COUNT_NAMES = {
 class ReplyStats:
     """Takes a whole reply, or a stream's events one by one, of any route."""
 
-    __slots__ = ("finish_reason", "finishes", "first_token_at", "has_output", "texts", "usage")
-
     def __init__(self) -> None:
         self.usage: Json = {}
         self.finish_reason: str | None = None
@@ -28,6 +26,7 @@ class ReplyStats:
         self.first_token_at: float | None = None
         self.has_output = False  # text, a tool call or audio; reasoning alone is no answer
         self.texts: list[str] = []  # of the first choice
+        self.text_size = 0
 
     def add(self, reply: Json) -> None:
         # Some providers repeat a running total in each event, so the last one counts.
@@ -54,6 +53,7 @@ class ReplyStats:
             self.has_output = self.has_output or not text.isspace()
             if is_first_choice:
                 self.texts.append(text)
+                self.text_size += len(text)
 
     def count(self, name: str) -> int | None:
         count = self.usage.get(name, self.usage.get(_COUNT_NAMES[name]))

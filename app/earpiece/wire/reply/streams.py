@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from earpiece.errors import BadReply, GatewayError, UpstreamError
+from earpiece.errors import BadReply, GatewayError, ReplyTooLarge, UpstreamError
 from earpiece.wire.body import Json, loads
 from earpiece.wire.reply.errors import raise_if_error
 from earpiece.wire.reply.sse import Framer, field_of, split_events, write_event
@@ -31,6 +31,7 @@ class StreamReader:
         self,
         stats: ReplyStats,
         *,
+        max_bytes: int = 1 << 28,
         choices: int | None = None,
         hide_usage: bool = False,
         read_all: bool = False,
@@ -43,7 +44,7 @@ class StreamReader:
         self.error: GatewayError | None = None
         self.stats, self._choices, self._hide_usage = stats, choices, hide_usage
         self._edit, self._read_all = edit, read_all or edit is not None
-        self._framer = Framer()
+        self._framer, self._max_bytes, self._kept = Framer(max_bytes), max_bytes, 0
 
     def feed(self, data: bytes) -> bytes:
         """What to forward now; empty `data` is the end. Look at `error` and `done` afterwards."""
@@ -53,6 +54,10 @@ class StreamReader:
         may_skip = self.stats.has_output and not (self._read_all or self.closing)
         if may_skip and not (b"[DONE]" in block or b"event:" in block or _NOTABLE.search(block)):
             return block
+        if self._edit or self.closing or not self.started:  # then someone may keep these bytes
+            self._kept += len(block)
+        if max(self._kept, self.stats.text_size) > self._max_bytes:
+            raise ReplyTooLarge(self._max_bytes)
         return b"".join([self._read(event) for event in split_events(block)])
 
     def _end(self) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import xxhash
 
-from earpiece.wire.body import Blob, Json, as_dict
+from earpiece.wire.body import Blob, Json, as_dict, loads
 from earpiece.wire.request.shapes import Slot
 from earpiece.wire.request.sources import AudioSource
 
@@ -36,7 +36,9 @@ class Request:
     def take_options(self) -> Any:
         """Removes the `earpiece` field, also from a literal `extra_body`, and returns it."""
         nested = as_dict(self.body.get("extra_body")).pop("earpiece", None)
-        return self.body.pop("earpiece", nested)
+        given = self.body.pop("earpiece", nested)
+        in_text = loads(given.encode()) if isinstance(given, str) else None  # as a form has it
+        return given if in_text is None else in_text
 
     def digest(self, route_name: str) -> str:
         """Returns the same text for the same prompt and audio, whatever shape the audio came in."""

@@ -8,7 +8,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from earpiece.errors import BadRequest
-from earpiece.wire.body import Blob, Buffer, Json, dumps, loads
+from earpiece.wire.body import Blob, Buffer, Json, dumps
 from earpiece.wire.request.parts import AudioPart
 from earpiece.wire.request.sources import AudioSource, pcm16_rate, text_bytes
 
@@ -49,8 +49,6 @@ def parse_form(raw: bytes | bytearray, content_type: str) -> tuple[Json, AudioSo
             ) from None
     if len(uploads) > 1:
         raise BadRequest("The form has several files. Send one per request.", param="file")
-    if isinstance(options := fields.get("earpiece"), str):
-        fields["earpiece"] = loads(options.encode()) or options
     if not uploads:
         return fields, None
     rate = pcm16_rate(fields, uploads[0].header(b"content-type").decode("latin-1"))

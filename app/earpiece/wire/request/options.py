@@ -1,14 +1,16 @@
 """A request's own options, from its URL, its headers and its `earpiece` field."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import structs
 
 from earpiece.errors import BadRequest, did_you_mean
 from earpiece.records import DEFAULT_RUN
-from earpiece.settings import MIN_CHUNK_SECONDS, Cut, LongAudio
+from earpiece.settings import MIN_CHUNK_SECONDS, Cut, Guard, LongAudio
+
+_MAX_REFERENCE_WORDS, _MAX_REFERENCE_CHARACTERS = 100_000, 1_000_000
 
 
 def _kind(description: str, **limits: Any) -> msgspec.Meta:
@@ -28,11 +30,18 @@ class Options(msgspec.Struct, gc=False):
     repeat: Annotated[int, _kind("a whole number, from 0", ge=0, lt=2**31)] | None = None
     task: Label | None = None
     task_type: Label | None = None
+    subset: Label | None = None
+    group: Label | None = None
     reference: Annotated[str, _kind("text")] | None = None
+    language: Label | None = None
     long_audio: Annotated[LongAudio, _kind("join, parts, whole or refuse")] | None = None
     chunk_seconds: Annotated[float, _kind(_SECONDS, ge=MIN_CHUNK_SECONDS, le=1e9)] | None = None
     cut: Annotated[Cut, _kind("pause or fixed")] | None = None
+    guard: Annotated[Guard, _kind("flag, repair or off")] | None = None
+    vad: Switch | None = None
+    ablate: Annotated[Literal["silence", "noise"], _kind("silence or noise")] | None = None
     strict: Switch | None = None
+    capture: Switch | None = None
 
 
 def header_name(option: str) -> str:
@@ -75,7 +84,20 @@ def _checked(name: str, value: Any, max_label_length: int) -> Any:
     except msgspec.ValidationError:
         wanted = get_args(kind)[1].description
         raise BadRequest(f"The option '{name}' must be {wanted}.", param=place) from None
+    if name == "reference":
+        _check_reference(value, place)
     return check_label(value, place, max_label_length) if kind == Label else value
+
+
+def _check_reference(text: str, place: str) -> None:
+    """Counting a reply's errors takes time that grows with the square of the length."""
+    if len(text) > _MAX_REFERENCE_CHARACTERS or len(text.split()) > _MAX_REFERENCE_WORDS:
+        raise BadRequest(
+            f"The reference may have {_MAX_REFERENCE_WORDS:,} words and "
+            f"{_MAX_REFERENCE_CHARACTERS:,} characters at most. Send the recording in segments.",
+            param=place,
+            code="reference_too_long",
+        )
 
 
 def check_label(label: str, place: str, max_length: int) -> str:
