@@ -83,6 +83,24 @@ def test_unicode_is_never_taken_for_another_encoding(text, encoding):
     assert read_rows(f"a,b\n{text},0\n".encode(encoding))[0].fields["a"] == text
 
 
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_a_table_without_a_header_takes_the_given_names(delimiter):
+    data = "a.wav,\nb.wav,two\n".replace(",", delimiter).encode()
+    rows = [(row.place, row.fields) for row in read_rows(data, ["Audio", "text"])]
+    assert rows == [("line 1", {"audio": "a.wav"}), ("line 2", {"audio": "b.wav", "text": "two"})]
+
+
+def test_commas_stay_in_the_text_of_a_table_without_a_header():
+    assert read_rows(b"a.wav|so, yes\n", ["audio", "text"])[0].fields["text"] == "so, yes"
+    assert read_rows(b"so, yes.wav\n", ["audio"])[0].fields == {"audio": "so, yes.wav"}
+
+
+def test_a_stray_quote_in_a_tsv_stays_in_its_line():
+    texts = ['"Red fox', '"Red" fox', 'frog"', '"a ""b"""']
+    data = "audio\ttext\n" + "".join(f"a.wav\t{text}\n" for text in texts)
+    assert [row.fields["text"] for row in read_rows(data.encode())] == [*texts[:3], 'a "b"']
+
+
 cells = st.text('ab ,;"\t\n', min_size=1).filter(lambda cell: cell == cell.strip())
 
 

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ _GAP_OR_COMMA = re.compile(r"[\s\ufeff,]*")
 _COMMENTS = re.compile(r"(?:\s*(?:#|//).*)*\s*")
 _FENCE = re.compile(r"```\w*")
 _EXCEL_HINT = re.compile(r'\A"?sep=(.)"?$', re.MULTILINE)
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 10
 
@@ -33,21 +34,27 @@ class Row:
     fields: dict[str, Any]  # keys are trimmed and in lower case; an empty cell is left out
 
 
-def read_rows(data: bytes) -> list[Row]:
-    """The content decides the format. Raises `BadRequest` with the line and the cause."""
-    return list(iter_rows(data))
+def read_rows(data: bytes, header: Sequence[str] = ()) -> list[Row]:
+    """The content decides the format. Raises `BadRequest` with the line and the cause.
+
+    `header` gives the names for a table that has no header line.
+    """
+    return list(iter_rows(data, header))
 
 
-def iter_rows(data: bytes) -> Iterator[Row]:
+def iter_rows(data: bytes, header: Sequence[str] = ()) -> Iterator[Row]:
     """As `read_rows`, one row at a time."""
-    text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
     if opening := _FENCE.match(text):  # as a chat model hands a file over
         text = text[opening.end() :].rstrip().removesuffix("```")
     start = _skip(_COMMENTS, text, 0)
-    return _JsonRows(text, start).read() if text.startswith(("[", "{"), start) else _table(text)
+    if text.startswith(("[", "{"), start):
+        return _JsonRows(text, start).read()
+    return _table(text, list(header))
 
 
-def _decode(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
+    """Reads UTF-8, UTF-16 or Windows-1252. Raises `BadRequest` for anything else."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
         raise BadRequest(
             "line 1: this is a workbook or an archive, not text. Save it as CSV or JSON Lines."
@@ -124,10 +131,10 @@ class _JsonRows:
         return Row(place, dict(zip(_keys(value, place), value.values(), strict=True)))
 
 
-def _table(text: str) -> Iterator[Row]:
-    start, delimiter = _find_header(text)
+def _table(text: str, header: list[str]) -> Iterator[Row]:
+    start, delimiter = _find_data(text, len(header)) if header else _find_header(text)
     lines = _cells(text, start, delimiter)
-    header_place, names = next(lines, ("", []))
+    header_place, names = ("as given", header) if header else next(lines, ("", []))
     keys = _keys(names, header_place)
     for place, cells in lines:
         if cells == names:  # the header of a second file that was appended
@@ -154,11 +161,25 @@ def _find_header(text: str) -> tuple[int, str]:
     return 0, ","
 
 
+def _find_data(text: str, columns: int) -> tuple[int, str]:
+    """As `_find_header`, for a table that starts with data: the delimiter that fits most lines."""
+    if _EXCEL_HINT.match(text):
+        return _find_header(text)
+    lines = [re.sub(r'"[^"]*"', "x", line) for line in text.split("\n", 100)[:100]]
+    # Tabs and bars come first, since a transcript is full of commas.
+    return 0, max("\t|;,", key=lambda d: sum(line.count(d) == columns - 1 for line in lines))
+
+
 def _cells(text: str, start: int, delimiter: str) -> Iterator[tuple[str, list[str]]]:
     """The place and the trimmed cells of each row that is not blank."""
     source = io.StringIO(text)
     for _ in range(start):
         source.readline()
+    if delimiter == "\t" and _is_plain_tsv(lines := text.split("\n")[start:]):
+        for number, line in enumerate(lines, start + 1):
+            if any(cells := [_unquoted(cell.strip()) for cell in line.split("\t")]):
+                yield f"line {number}", cells
+        return
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
     place = f"line {start + 1}"
     try:
@@ -171,3 +192,12 @@ def _cells(text: str, start: int, delimiter: str) -> Iterator[tuple[str, list[st
             f"{place}: the quotes do not pair up ({error}). Put quotes around the whole value, "
             "and double each quote inside it."
         ) from None
+
+
+def _is_plain_tsv(lines: list[str]) -> bool:
+    """Whether each line is one row. Data sets such as Common Voice leave quotes unescaped."""
+    return len({line.count("\t") for line in lines if line.strip()}) == 1
+
+
+def _unquoted(cell: str) -> str:
+    return quoted[1].replace('""', '"').strip() if (quoted := _QUOTED.fullmatch(cell)) else cell
