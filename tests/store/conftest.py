@@ -43,6 +43,11 @@ class Replica:
     def ids(self, run="asr"):
         return self.follow(run).ids()
 
+    def gaps(self, run="asr"):
+        follower = self.follow(run)
+        follower.read()
+        return "; ".join(follower.gaps)
+
     def runs(self):
         return [info.run for info in self.reader.runs().runs]
 

@@ -41,6 +41,7 @@ class Follower:
     def __init__(self, reader, run="asr"):
         self.reader, self.run = reader, run
         self.cursor, self.entries, self.resets, self.partial = None, [], 0, None
+        self.gaps = ()
 
     def read(self):
         while True:
@@ -50,6 +51,7 @@ class Follower:
                 self.entries, self.resets = [], self.resets + 1
             self.entries += map(decode_entry, page.entries)
             self.cursor, self.partial = pickle.loads(pickle.dumps(page.cursor)), page.partial
+            self.gaps = page.gaps
             if not page.more:
                 return self.entries
 

@@ -17,7 +17,7 @@ async def test_a_tilde_means_the_home_folder_in_every_path(tmp_path, monkeypatch
     await store.start()
     await store.take("key", 1)
     await store.close()
-    assert {path.name for path in (home / "data").iterdir()} == {
+    assert {path.name for path in (home / "data").glob("*.sqlite3")} == {
         "journal.sqlite3",
         "limits.sqlite3",
     }

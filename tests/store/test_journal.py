@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from earpiece.errors import Unavailable, UsageError
+from earpiece.records import decode_entry
 from earpiece.settings.model import Settings
 from earpiece.store import bulk, database, maintenance, writer
 from earpiece.store.store import Store
@@ -133,6 +134,25 @@ async def test_a_large_batch_appears_whole_and_lets_records_pass(replica):
     assert follower.read() + one.follow("other").read() == batch
     assert sizes <= {0, 50_000}
     assert len(one.ids("live")) == passed > 3
+
+
+async def test_a_batch_in_blocks_is_stored_whole_or_not_at_all(replica):
+    one, ours, others = await replica().start(), scores(30), scores(20, "other")
+    counts, blocks = {"asr": 30, "other": 20}, [ours[:10] + others, ours[10:]]
+    with full_disk():
+        assert not await one.store.append_blocks(counts, iter(blocks))
+    assert one.follow().read() == []
+    assert await one.store.append_blocks(counts, iter(blocks))
+    assert (one.follow().read(), one.follow("other").read()) == (ours, others)
+
+
+async def test_a_peek_gives_a_few_entries(replica, either):
+    one = await replica(**either).start()
+    added = await one.add(30)
+    await one.stop()
+    reader = (replica(**either) if either else one).reader
+    assert list(map(decode_entry, reader.peek("asr", 5))) == added[:5]
+    assert reader.peek("other") == []
 
 
 async def test_a_batch_cut_short_by_a_crash_is_never_seen_and_is_erased(replica, monkeypatch):

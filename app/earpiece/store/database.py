@@ -41,15 +41,36 @@ _TABLES = (
         high INTEGER NOT NULL,
         due REAL NOT NULL)""",
 )
+# A journal of format 1 may lack these, and gets them when it is opened.
+_ADDED_TABLES = (
+    """losses (                              -- records that are gone for good
+        id TEXT NOT NULL,
+        run TEXT NOT NULL,
+        time REAL NOT NULL,
+        count INTEGER NOT NULL,              -- 0 if it is not known
+        cause TEXT NOT NULL,
+        PRIMARY KEY (run, id))""",
+    """deleted_entries (                     -- tells a lane's deleted entries from trimmed ones
+        lane INTEGER PRIMARY KEY,
+        number INTEGER NOT NULL)""",
+    """removals (                            -- what captured content must follow
+        run TEXT PRIMARY KEY,
+        moment REAL NOT NULL,                -- all that was written up to here is deleted
+        noticed REAL NOT NULL)""",
+    "identity AS SELECT lower(hex(randomblob(8))) AS id",
+)
 
 
 class Database:
     """A connection to the journal's file, for one thread at a time."""
 
-    def __init__(self, folder: Path, *, inline: bool = False) -> None:
-        """With `inline` it suits an event loop: it never waits for a lock or for the disk."""
+    def __init__(self, folder: Path, *, inline: bool = False, reading: bool = False) -> None:
+        """With `inline` it suits an event loop: it never waits for a lock or for the disk.
+
+        With `reading` it also opens an older journal that cannot be written.
+        """
         self.path = folder / FILE_NAME
-        self._inline = inline
+        self._inline, self._reading = inline, reading
         self._open()
 
     def close(self) -> None:
@@ -96,6 +117,7 @@ class Database:
     def _prepare(self) -> None:
         if self._is_new():
             self._create()
+        self._add_tables()
         self.sql.execute("PRAGMA wal_autocheckpoint = 0")
         self.sql.execute("PRAGMA secure_delete = FAST")
         # A commit needs no fsync to outlive its process, but under NORMAL the first one after each
@@ -103,6 +125,15 @@ class Database:
         self.sql.execute(f"PRAGMA synchronous = {'OFF' if self._inline else 'NORMAL'}")
         if self._inline:
             self.sql.execute("PRAGMA busy_timeout = 0")
+
+    def _add_tables(self) -> None:
+        for table in _ADDED_TABLES:
+            try:
+                self.sql.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+            except sqlite3.OperationalError:
+                if not self._reading:
+                    raise
+                self.sql.execute(f"CREATE TEMP TABLE {table}")
 
     def _is_new(self) -> bool:
         application, version, tables = self.sql.execute(

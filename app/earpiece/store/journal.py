@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 import msgspec
+from msgspec.structs import astuple
 
 from earpiece.records import Entry
 from earpiece.store.database import Database
@@ -30,6 +31,21 @@ class Lane(msgspec.Struct, array_like=True, frozen=True):
     shipped: int
     dropped: int
     stamp: int
+    deleted: int  # entries up to this number were dropped by a deletion, and not by trimming
+
+    @property
+    def backlog(self) -> int:
+        return self.last - max(self.shipped, self.dropped)
+
+
+class Loss(msgspec.Struct, array_like=True, frozen=True):
+    """A row of the table `losses`: records of one run that are gone for good."""
+
+    id: str
+    run: str
+    time: float
+    count: int  # 0 if it is not known
+    cause: str
 
 
 class EntryBatch(NamedTuple):
@@ -94,9 +110,10 @@ class Journal(Database):
     def _lanes(self, condition: str, *values: object) -> list[Lane]:
         return self._json(
             list[Lane],
-            "SELECT json_group_array("
-            "json_array(id, token, run, last, shipped, dropped, coalesce(stamp, 0)))"
-            f" FROM lanes LEFT JOIN deletions USING (run) WHERE {condition}",
+            "SELECT json_group_array(json_array("
+            " id, token, run, last, shipped, dropped, coalesce(stamp, 0), coalesce(number, 0)))"
+            " FROM lanes LEFT JOIN deletions USING (run) LEFT JOIN deleted_entries ON lane = id"
+            f" WHERE {condition}",
             *values,
         )
 
@@ -112,13 +129,47 @@ class Journal(Database):
         query = "SELECT run, max(updated) FROM lanes WHERE last > dropped GROUP BY run"
         return dict(self.sql.execute(query))
 
+    def recent_runs(self, since: float, limit: int) -> list[str]:
+        return self._json(
+            list[str],
+            "SELECT json_group_array(run) FROM (SELECT run FROM lanes WHERE updated > ?"
+            " GROUP BY run ORDER BY max(updated) DESC LIMIT ?)",
+            since,
+            limit,
+        )
+
+    def identity(self) -> str:
+        """A random name that stays with this file."""
+        return str(self.sql.execute("SELECT id FROM identity").fetchone()[0])
+
+    def losses(self) -> list[Loss]:
+        query = "SELECT json_group_array(json_array(id, run, time, count, cause)) FROM losses"
+        return self._json(list[Loss], query)
+
+    def add_losses(self, losses: Sequence[Loss], *, stamp: int | None = None) -> None:
+        """Of two notes of one loss the larger count is kept. `stamp` skips runs deleted since."""
+        if not losses:
+            return
+        with self.writing() as sql:
+            sql.executemany(
+                "INSERT INTO losses VALUES (?, ?, ?, ?, ?)"
+                " ON CONFLICT (run, id) DO UPDATE SET count = max(count, excluded.count)",
+                [astuple(loss) for loss in losses if stamp in (None, self.stamp(loss.run))],
+            )
+
+    def removals(self, noticed_since: float) -> list[tuple[str, float]]:
+        """The runs that were deleted or expired, each with the moment up to which it was."""
+        query = "SELECT json_group_array(json_array(run, moment)) FROM removals WHERE noticed >= ?"
+        return self._json(list[tuple[str, float]], query, noticed_since)
+
     def stamps(self) -> dict[str, int]:
         """Each run that was written or deleted here, the latest first, and its last deletion."""
         pairs = self._json(
             list[tuple[str, int]],
             "SELECT json_group_array(json_array(run, stamp)) FROM ("
             " SELECT run, max(stamp) AS stamp FROM (SELECT run, 0 AS stamp, updated FROM lanes"
-            "  UNION ALL SELECT run, stamp, stamp / 1e6 FROM deletions)"
+            "  UNION ALL SELECT run, stamp, stamp / 1e6 FROM deletions"
+            "  UNION ALL SELECT run, 0, time FROM losses)"
             " GROUP BY run ORDER BY max(updated) DESC)",
         )
         return dict(pairs)
@@ -170,13 +221,17 @@ class Journal(Database):
         with self.writing():
             for lane in self.lanes(run):
                 self._remove(lane)
+            self._note_removal(run, time.time())
 
     def expire(self, before: float) -> None:
         """Deletes the runs that have had no entry since that time."""
         idle = "run IN (SELECT run FROM lanes GROUP BY run HAVING max(updated) < ?)"
-        with self.writing():
+        with self.writing() as sql:
             for lane in self._lanes(idle, before):
                 self._remove(lane)
+                self._note_removal(lane.run, before)
+            orphans = "time < ? AND run NOT IN (SELECT run FROM lanes)"
+            sql.execute(f"DELETE FROM losses WHERE {orphans}", (before,))
 
     def apply_deletion(self, run: str, stamp: int, moment: float) -> None:
         """Follows a deletion in Redis, which happened at `moment` by this machine's clock."""
@@ -190,10 +245,22 @@ class Journal(Database):
                     self._remove(lane)
                 else:
                     self._drop(lane, number)
+                    sql.execute("REPLACE INTO deleted_entries VALUES (?, ?)", (lane.id, number))
+            self._note_removal(run, moment)
+
+    def _note_removal(self, run: str, moment: float) -> None:
+        self.sql.execute("REPLACE INTO removals VALUES (?, ?, ?)", (run, moment, time.time()))
+        # Retention backdates its moment, and a run that is gone takes all its losses with it.
+        self.sql.execute(
+            "DELETE FROM losses WHERE run = ?1"
+            " AND (time <= ?2 OR NOT EXISTS (SELECT * FROM lanes WHERE run = ?1))",
+            (run, moment),
+        )
 
     def _remove(self, lane: Lane) -> None:
         self._drop(lane, lane.last)
         self.sql.execute("DELETE FROM lanes WHERE id = ?", (lane.id,))
+        self.sql.execute("DELETE FROM deleted_entries WHERE lane = ?", (lane.id,))
 
     def _drop(self, lane: Lane, number: int) -> None:
         if number > lane.dropped:

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from earpiece.store.database import LOCK_WAIT_SECONDS
+from earpiece.store.gaps.unwritten import collect_dead_workers
 from earpiece.store.journal import Journal
 from earpiece.store.periodic import Interval, PeriodicTask, check_interval
 
@@ -22,6 +23,7 @@ class Maintenance(PeriodicTask):
         self._retention = retention_seconds
         self._expiry = check_interval(retention_seconds or 0)
         self._checkpoint = Interval(_CHECKPOINT_SECONDS)
+        self._dead_workers = Interval(1)
         self._stuck_bytes = 0
 
     def step(self) -> None:
@@ -34,6 +36,8 @@ class Maintenance(PeriodicTask):
         if self._retention and self._expiry.due():
             self.journal.expire(time.time() - self._retention)
         sweep(self.journal, 0.5)
+        if self._dead_workers.due():
+            collect_dead_workers(self.journal)
 
 
 def _log_bytes(journal: Journal) -> int:
@@ -83,7 +87,7 @@ def _erase_some(journal: Journal) -> None:
             if end < high:
                 sql.execute("INSERT INTO garbage VALUES (?, ?, 0)", (end + 1, high))
             room -= end + 1 - low
-        # Interval worker sweeps. This keeps the others out of the gap that is meant for writers.
+        # Every worker sweeps. This keeps the others out of the gap that is meant for writers.
         sql.execute("UPDATE garbage SET due = max(due, ?)", (time.time() + _GAP_SECONDS,))
     # execute() would stop after the first page.
     journal.sql.executescript("PRAGMA incremental_vacuum")

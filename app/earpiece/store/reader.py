@@ -5,11 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from earpiece.errors import Unavailable
 from earpiece.settings.model import Settings
 from earpiece.store.database import JOURNAL_ERRORS
+from earpiece.store.gaps import causes
+from earpiece.store.gaps.unwritten import WorkerStatus, read_statuses
 from earpiece.store.journal import Journal, Lane, storable
 from earpiece.store.store import open_redis
 
@@ -30,7 +33,11 @@ class RunInfo(NamedTuple):
 
 class RunList(NamedTuple):
     runs: list[RunInfo]  # newest first
-    partial: bool
+    gaps: tuple[str, ...]  # each reason why a run may be missing
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.gaps)
 
 
 @dataclass(frozen=True)
@@ -49,14 +56,18 @@ class EntryPage(NamedTuple):
     cursor: Cursor
     more: bool
     reset: bool  # forget all that was read before this page
-    partial: bool  # Redis is down
+    gaps: tuple[str, ...] = ()  # on the last page, each reason why the run may lack records
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.gaps)
 
 
 class Reader:
     """A reader of stored runs, which merges Redis and the journal without duplicates."""
 
     def __init__(self, settings: Settings) -> None:
-        self._journal = Journal(settings.data_dir)
+        self._journal = Journal(settings.data_dir, reading=True)
         self._redis = open_redis(settings)
         self._closed = threading.Event()
         self._probe: threading.Thread | None = None
@@ -68,26 +79,69 @@ class Reader:
             self._redis.close()
 
     def runs(self) -> RunList:
-        with self._snapshot():
+        with self._snapshot() as statuses:
             local, stamps = self._journal.runs(), self._journal.stamps()
-        merged = self._ask_redis(lambda redis: _merge_runs(redis, local, stamps))
-        found = [RunInfo(*item) for item in (local if merged is None else merged).items()]
-        found.sort(key=lambda info: info.updated, reverse=True)
-        return RunList(found, partial=merged is None and self._redis is not None)
+            merged = self._ask_redis(lambda redis: _merge_runs(redis, local, stamps))
+            runs = local if merged is None else merged
+            losses = causes.local_losses(self._journal, statuses)
+            gaps = [
+                *causes.waiting_gaps(statuses, None),
+                *causes.loss_gaps(loss for loss in losses if loss.run not in runs),
+            ]
+            if self._redis:
+                remote = None if merged is None else self._ask_redis(self._redis_gaps)
+                gaps += [causes.REDIS_DOWN] if remote is None else remote
+        found = sorted(map(RunInfo._make, runs.items()), key=lambda run: run.updated, reverse=True)
+        return RunList(found, tuple(gaps))
+
+    def _redis_gaps(self, redis: "RedisStore") -> list[str]:
+        return list(causes.redis_gaps(redis, self._journal, None))
 
     def read(self, run: str, cursor: Cursor | None = None) -> EntryPage:
         """The next entries. Between resets each comes exactly once, in no promised order."""
         # The journal is frozen before Redis is asked, so no entry can slip from one to the other.
-        with self._snapshot():
+        with self._snapshot() as statuses:
             page = self._next_page(storable(run), cursor or Cursor())
+            if page and not page.more:
+                gaps = self._gaps(storable(run), statuses, redis_down=page.partial)
+                page = page._replace(gaps=tuple(gaps))
         return page or self.read(run)._replace(reset=True)
 
+    def gaps(self, run: str) -> tuple[str, ...]:
+        """Each reason why the run may lack records now, as its last page would give them."""
+        with self._snapshot() as statuses:
+            return tuple(self._gaps(storable(run), statuses, redis_down=False))
+
+    def peek(self, run: str, count: int = 20) -> list[bytes]:
+        """Up to `count` of a run's entries, mostly its oldest, without reading the rest."""
+        run = storable(run)
+        with self._snapshot():
+            lanes = self._journal.lanes(run)
+            batches = (self._journal.read(lane, 0, count) for lane in lanes[:count])
+            found = [line for batch in batches if batch for line in batch.lines.split(b"\n")]
+        if not found and (page := self._ask_redis(lambda redis: redis.read(run, "0-0", {}, count))):
+            found = page.entries
+        return found[:count]
+
+    def _gaps(self, run: str, statuses: list[WorkerStatus], *, redis_down: bool) -> Iterator[str]:
+        journal = self._journal
+        losses = [loss for loss in causes.local_losses(journal, statuses) if loss.run == run]
+        yield from causes.waiting_gaps(statuses, run)
+        if not self._redis:
+            yield from (*causes.loss_gaps(losses), *causes.journal_only_gaps(journal, run))
+            return
+        ask = partial(causes.run_gaps, journal=journal, run=run, losses=losses)
+        remote = None if redis_down else self._ask_redis(ask)
+        yield from (causes.REDIS_DOWN, *causes.loss_gaps(losses)) if remote is None else remote
+
     @contextmanager
-    def _snapshot(self) -> Iterator[None]:
+    def _snapshot(self) -> Iterator[list[WorkerStatus]]:
+        """Freezes the journal. The workers' statuses are read first, as entries move from there."""
         try:
+            statuses = list(read_statuses(self._journal.path.parent))
             self._journal.follow()
             with self._journal.snapshot():
-                yield
+                yield statuses
         except JOURNAL_ERRORS as error:
             raise Unavailable(f"Cannot read the journal {self._journal.path}: {error}") from None
 
@@ -104,11 +158,11 @@ class Reader:
             return None
         cursor = replace(cursor, stamp=stamp)
         if not remote:
-            return self._from_journal(lanes, cursor, partial=self._redis is not None)
+            return self._from_journal(lanes, cursor, redis_down=self._redis is not None)
         cursor = replace(cursor, seen=remote.seen, position=remote.position)
         if remote.more:
-            return EntryPage(remote.entries, cursor, more=True, reset=False, partial=False)
-        page = self._from_journal(lanes, cursor, partial=False)
+            return EntryPage(remote.entries, cursor, more=True, reset=False)
+        page = self._from_journal(lanes, cursor, redis_down=False)
         return page._replace(entries=remote.entries + page.entries)
 
     def _read_redis(
@@ -126,18 +180,19 @@ class Reader:
                     found.seen[lane.token] = deleted
         return found
 
-    def _from_journal(self, lanes: list[Lane], cursor: Cursor, *, partial: bool) -> EntryPage:
+    def _from_journal(self, lanes: list[Lane], cursor: Cursor, *, redis_down: bool) -> EntryPage:
         entries: list[bytes] = []
         seen, local, has_gap = dict(cursor.seen), set(cursor.local), cursor.has_gap
         for lane in lanes:
             after, room = seen.get(lane.token, 0), _PAGE - len(entries)
             if batch := self._journal.read(lane, after, room):
                 entries += batch.lines.split(b"\n")
-                has_gap |= partial and batch.first > after + 1
+                has_gap |= redis_down and batch.first > after + 1
                 seen[lane.token] = batch.last
                 local.add(lane.token)
         cursor = replace(cursor, seen=seen, local=frozenset(local), has_gap=has_gap)
-        return EntryPage(entries, cursor, more=len(entries) == _PAGE, reset=False, partial=partial)
+        gaps = (causes.REDIS_DOWN,) if redis_down else ()
+        return EntryPage(entries, cursor, more=len(entries) == _PAGE, reset=False, gaps=gaps)
 
     def _ask_redis(self, question: Callable[["RedisStore"], T]) -> T | None:
         """Returns None if Redis is unset or down. After a time-out, a thread waits for it."""

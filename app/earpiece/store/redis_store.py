@@ -6,22 +6,34 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
+from redis.exceptions import ResponseError
 
 from earpiece.records import FORMAT
 from earpiece.store.connection import RedisConnection
-from earpiece.store.journal import EntryBatch, Lane
+from earpiece.store.gaps.heartbeats import Heartbeat
+from earpiece.store.journal import EntryBatch, Lane, Loss
 from earpiece.store.redis_url import parse_redis_url
 
 _PREFIX = f"earpiece:v{FORMAT}"
 # On a Cluster this set is not on its runs' nodes, so no script can keep it exact. A name is added
 # before its entries are, and whoever lists the runs checks each one.
 _RUNS = f"{_PREFIX}:runs"
+_HEARTBEATS = f"{_PREFIX}:gateways"
 
 
 class RunState(NamedTuple):
     stamp: int  # Redis's time at the run's last deletion, in microseconds, or 0
     updated: float | None  # None if the run has no entries
     marks: dict[str, int]  # by lane, the number of its last entry here
+    losses: list[Loss]
+
+
+class RedisMemory(NamedTuple):
+    """Redis's eviction settings, if they let it evict records."""
+
+    policy: str = ""
+    limit: int = 0
+    evicted: bool = False
 
 
 class RedisPage(NamedTuple):
@@ -113,6 +125,46 @@ class RedisStore:
                 client.srem(_RUNS, run)
         return done
 
+    def add_loss(self, loss: Loss, stamp: int) -> None:
+        encoded = msgspec.json.encode(loss)
+        self._connection.run("loss", _keys(loss.run), stamp, f"loss:{loss.id}", encoded)
+
+    def send_heartbeat(self, journal: str, heartbeat: Heartbeat) -> None:
+        self._connection.run("heartbeat", [_HEARTBEATS], journal, msgspec.json.encode(heartbeat))
+
+    def forget_heartbeat(self, journal: str) -> None:
+        with self._connection.client() as client:
+            client.hdel(_HEARTBEATS, journal)
+
+    def heartbeats(self) -> dict[str, Heartbeat]:
+        """The last heartbeat of each journal whose gateway has not stopped cleanly."""
+        now, fields = self._connection.run("heartbeats", [_HEARTBEATS])
+        found = {}
+        for journal, value in zip(fields[::2], fields[1::2], strict=True):
+            sent, _, encoded = value.partition(b" ")
+            beat = found[journal.decode()] = msgspec.json.decode(encoded, type=Heartbeat)
+            beat.sent, beat.age = float(sent), int(now) - float(sent)
+        return found
+
+    def memory(self) -> RedisMemory:
+        """Of a Cluster, the node that is worst off. Empty if this user may not run INFO."""
+        with self._connection.client() as client:
+            try:
+                info = (
+                    client.info(target_nodes="primaries")
+                    if self.url.kind == "cluster"
+                    else client.info()
+                )
+            except ResponseError:
+                return RedisMemory()
+        nodes = info.values() if self.url.kind == "cluster" and "role" not in info else [info]
+        evicting = [
+            RedisMemory(node["maxmemory_policy"], node["maxmemory"], bool(node.get("evicted_keys")))
+            for node in nodes
+            if node.get("maxmemory") and node.get("maxmemory_policy", "").startswith("allkeys")
+        ]
+        return max(evicting, key=lambda node: node.evicted, default=RedisMemory())
+
     def take(self, name: str, per_minute: int, wanted: int) -> tuple[int, float]:
         """How many of the wanted requests may go, and the seconds that the others must wait."""
         key = f"{_PREFIX}:limit:{name}"
@@ -122,7 +174,8 @@ class RedisStore:
 
 def _state(has_entries: int, fields: dict[bytes, bytes]) -> RunState:
     stamp = int(fields.get(b"deleted", 0))
+    losses = [msgspec.json.decode(v, type=Loss) for k, v in fields.items() if k[:5] == b"loss:"]
     if not has_entries:
-        return RunState(stamp, None, {})
+        return RunState(stamp, None, {}, losses)
     marks = {k[5:].decode(): int(v) for k, v in fields.items() if k.startswith(b"mark:")}
-    return RunState(stamp, float(fields.get(b"updated", 0)), marks)
+    return RunState(stamp, float(fields.get(b"updated", 0)), marks, losses)

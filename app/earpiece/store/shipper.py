@@ -1,6 +1,6 @@
 """Moves the journal's entries to Redis, and keeps checking that Redis still has them.
 
-Interval worker runs one, on the whole journal. An append is idempotent, so they need no leader, and
+Every worker runs one, on the whole journal. An append is idempotent, so they need no leader, and
 what a dead worker left behind is shipped like anything else.
 """
 
@@ -8,6 +8,9 @@ import logging
 import time
 
 from earpiece.errors import Unavailable
+from earpiece.store.eviction import EvictionGuard
+from earpiece.store.gaps.heartbeats import heartbeat_of
+from earpiece.store.gaps.losses import trimmed_losses
 from earpiece.store.journal import Journal, Lane
 from earpiece.store.periodic import Interval, PeriodicTask, check_interval
 from earpiece.store.redis_store import RedisStore
@@ -18,6 +21,7 @@ _BATCH = 500
 _BATCHES_PER_TURN = 20  # then other lanes get theirs, so a backlog does not hold up live runs
 _RUNS_PER_CHECK = 50
 _LATE_SECONDS = 60
+_FORGET_REPLICA_SECONDS = 30 * 86400
 
 
 class Shipper(PeriodicTask):
@@ -35,6 +39,9 @@ class Shipper(PeriodicTask):
         self._trim = check_interval(keep_seconds)
         self._expiry = check_interval(retention or 0)
         self._turn = 0
+        self._heartbeat = Interval(1)
+        self._eviction = EvictionGuard(redis)
+        self._saw_loss = False
 
     def step(self) -> None:
         self.backlog = self.journal.backlog()
@@ -42,6 +49,8 @@ class Shipper(PeriodicTask):
             self._check()
             self._ship()
             self._expire_and_trim()
+            if self.stopping.is_set():
+                self._sign_off()
         except Unavailable as error:
             if self.redis_up or not self.stepped.is_set():
                 log.warning("Records wait in the journal. %s", error)
@@ -54,11 +63,22 @@ class Shipper(PeriodicTask):
             log.info("Records go to Redis at %s.", self._redis.url)
         self.redis_up = True
 
+    def _beat(self) -> None:
+        if self._heartbeat.due() or self.stopping.is_set():
+            self._redis.send_heartbeat(self.journal.identity(), heartbeat_of(self.journal))
+
+    def _sign_off(self) -> None:
+        """Tells the other replicas that this one holds nothing back, if that is so."""
+        last = heartbeat_of(self.journal)
+        if not (self.backlog or last.held or last.other_runs):
+            self._redis.forget_heartbeat(self.journal.identity())
+
     def _check(self) -> None:
         """Compares some runs with Redis each second, and all of them on any sign of a loss."""
         doubt = not self.redis_up or self.stopping.is_set()
         if doubt or self._spot_check.due():
             self._redis.ping()
+            self._eviction.warn_of_policy()
             if doubt or not self._reconcile(self._sample(self.journal.stamps())):
                 self._reconcile_all()
 
@@ -84,6 +104,9 @@ class Shipper(PeriodicTask):
             if state.stamp != stamps[run]:
                 self._share_deletion(run, stamps[run], state.stamp)
                 agreed = False
+        for loss in self.journal.losses():
+            if (known := states.get(loss.run)) and loss not in known.losses:
+                self._redis.add_loss(loss, stamps[loss.run])
         for lane in lanes:
             state = states[lane.run]
             mark = state.marks.get(lane.token, 0)
@@ -98,7 +121,9 @@ class Shipper(PeriodicTask):
             self.journal.apply_deletion(run, theirs, self._redis.clock(run).local(theirs))
         else:
             self._redis.delete(run, ours)
-            for lane in self.journal.lanes(run):
+            lanes = self.journal.lanes(run)
+            self.journal.add_losses(trimmed_losses(lanes, {}), stamp=ours)
+            for lane in lanes:
                 self.journal.set_shipped(lane, 0)
 
     def _rewind(self, lane: Lane, mark: int) -> None:
@@ -111,16 +136,28 @@ class Shipper(PeriodicTask):
             lane.run,
             kept,
         )
+        self.journal.add_losses(trimmed_losses([lane], {lane.token: mark}), stamp=lane.stamp)
         self.journal.set_shipped(lane, mark)
+        self._saw_loss = True
+
+    def _check_eviction(self) -> None:
+        if self._saw_loss:
+            self._saw_loss = False
+            self._eviction.note_loss()
+        self._eviction.check()
 
     def _ship(self) -> None:
         # Stops once a pass has sent every lane whole. Newer entries wait for the next step.
         caught_up = False
+        self._beat()
+        self._check_eviction()
         while not caught_up and (lanes := self.journal.unshipped()):
             self._redis.index([lane.run for lane in lanes])
             finished = [self._ship_lane(lane) for lane in lanes]
             caught_up = all(finished)
             self.backlog = self.journal.backlog()
+            self._beat()
+            self._check_eviction()
             self._note_up()
 
     def _ship_lane(self, lane: Lane) -> bool:
@@ -129,7 +166,9 @@ class Shipper(PeriodicTask):
         for _ in range(_BATCHES_PER_TURN):
             if not (batch := self.journal.read(lane, mark, _BATCH)):
                 break
+            before = mark
             stamp, mark = self._redis.append(lane, mark, batch)
+            self._saw_loss |= mark < before and stamp == lane.stamp
             if stamp != lane.stamp:
                 self._share_deletion(lane.run, lane.stamp, stamp)
                 return False
@@ -146,6 +185,9 @@ class Shipper(PeriodicTask):
         if self._trim.due():
             self._reconcile_all()
             self.journal.trim(time.time() - self._keep)
+            for journal, heartbeat in self._redis.heartbeats().items():
+                if heartbeat.age > _FORGET_REPLICA_SECONDS:
+                    self._redis.forget_heartbeat(journal)
 
     def _expire(self, retention: float) -> None:
         before = time.time() - retention

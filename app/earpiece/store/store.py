@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,6 +11,7 @@ from earpiece.errors import Unavailable, UsageError
 from earpiece.records import Entry
 from earpiece.settings.model import Settings
 from earpiece.store.database import JOURNAL_ERRORS
+from earpiece.store.gaps.unwritten import collect_dead_workers
 from earpiece.store.journal import Journal, storable
 from earpiece.store.limits import LocalRateLimiter, RedisRateLimiter
 from earpiece.store.maintenance import Maintenance, sweep
@@ -99,6 +101,15 @@ class Store:
         """
         return await self._writer.write(entries)
 
+    async def append_blocks(
+        self, counts: Mapping[str, int], blocks: Iterable[Sequence[Entry]]
+    ) -> bool:
+        """As `append`, for a batch too large to hold at once. On failure nothing is kept.
+
+        `counts` gives each run's number of entries. `blocks` is read once, in another thread.
+        """
+        return await self._writer.write_blocks(counts, blocks)
+
     async def delete_run(self, run: str) -> None:
         if not await self._writer.write(()):
             raise Unavailable(
@@ -111,6 +122,7 @@ class Store:
 
     def _delete(self, run: str) -> None:
         with closing(Journal(self._folder)) as journal:
+            collect_dead_workers(journal)  # so that their losses go with the run
             if self._redis:
                 clock = self._redis.clock(run)
                 stamp = max(clock.now, clock.stamp + 1, journal.stamp(run) + 1)
@@ -131,7 +143,7 @@ class Store:
         )
 
     async def take(self, name: str, per_minute: int) -> float:
-        """RateCounter a request against a key's limit: 0 if it may go, else the seconds to wait."""
+        """Counts a request against a key's limit: 0 if it may go, else the seconds to wait."""
         name, wait = sha256(name.encode(errors="replace")).hexdigest()[:16], None
         if self._redis_limits and self._shipper and self._shipper.redis_up:
             wait = await self._redis_limits.take(name, per_minute)

@@ -3,19 +3,25 @@
 import asyncio
 import logging
 import os
-from collections import deque
-from collections.abc import Sequence
+import time
+from collections import Counter, deque
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from earpiece.records import Entry
-from earpiece.store.bulk import append_bulk
-from earpiece.store.journal import Journal
+from earpiece.store.bulk import append_blocks, append_bulk
+from earpiece.store.database import JOURNAL_ERRORS
+from earpiece.store.gaps.losses import JOURNAL_FAILED, unshipped_losses
+from earpiece.store.gaps.unwritten import StatusFile
+from earpiece.store.journal import Journal, Loss, storable
 
 log = logging.getLogger(__name__)
 
 MOST_KEPT = 200_000
+_MOST_LOST_RUNS = 10_000
 _MOST_INLINE = 500
 _MOST_GROUPED = 5000
 _RETRY_SECONDS = 0.25
@@ -34,10 +40,15 @@ class JournalWriter:
     def __init__(self, folder: Path) -> None:
         self.error: str | None = None
         self.unwritten = 0
-        self._lost = 0
+        # What callers were told is not written: the head of the queue, and what it had no room for.
+        self._overdue = 0
+        self._waiting, self._lost = Counter[str](), Counter[str]()
+        self._loss_id = os.urandom(8).hex()
+        self._removed: list[Loss] = []
         self._name = os.urandom(8).hex()
         self._blocking = Journal(folder)
         self._inline = Journal(folder, inline=True)
+        self._status = StatusFile(folder, self._name)
         self._thread = ThreadPoolExecutor(1, "earpiece-writer")
         self._queue: deque[_Pending] = deque()
         self._bulks: set[asyncio.Task[bool]] = set()
@@ -47,7 +58,23 @@ class JournalWriter:
         """True once they are committed, False once that has failed. Cancelling does not undo it."""
         if len(entries) <= _MOST_GROUPED or self.error:
             return await self._enqueue(entries)
-        task = asyncio.create_task(self._write_bulk(entries))
+        return await self._shielded(self._write_bulk(entries))
+
+    async def write_blocks(
+        self, counts: Mapping[str, int], blocks: Iterable[Sequence[Entry]]
+    ) -> bool:
+        def write() -> bool:
+            try:
+                append_blocks(self._blocking.path.parent, counts, blocks)
+            except JOURNAL_ERRORS as error:
+                log.error("Cannot write a batch to the journal: %s", error)
+                return False
+            return True
+
+        return not self.error and await self._shielded(asyncio.to_thread(write))
+
+    async def _shielded(self, work: Coroutine[None, None, bool]) -> bool:
+        task = asyncio.create_task(work)
         self._bulks.add(task)
         task.add_done_callback(self._bulks.discard)
         return await asyncio.shield(task)
@@ -61,14 +88,30 @@ class JournalWriter:
 
     def _enqueue(self, entries: Sequence[Entry]) -> asyncio.Future[bool]:
         done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        if self.unwritten >= MOST_KEPT:
+            self._fail(OSError("the disk does not keep up"))
         if self.error:
             done.set_result(False)
         elif not self._queue:
             done.get_loop().call_soon(self._commit)
-        if not self.error or self._has_room(len(entries)):
+        if not self.error or self._has_room(entries):
             self._queue.append((entries, done))
             self.unwritten += len(entries)
+        if self.error:
+            self._note_overdue()
         return done
+
+    def _note_overdue(self) -> None:
+        """Counts all that is queued as overdue, before any of its callers can send a reply."""
+        for index in range(self._overdue, len(self._queue)):
+            entries, done = self._queue[index]
+            self._waiting.update(storable(entry.run) for entry in entries)
+            _settle(done, False)
+        self._overdue = len(self._queue)
+        self._publish()
+
+    def _publish(self) -> None:
+        self._status.write(self._waiting, self._lost, self._loss_id, self.error or "")
 
     async def close(self) -> None:
         await asyncio.gather(*self._bulks, self.write(()))
@@ -76,19 +119,24 @@ class JournalWriter:
             await asyncio.wait([self._draining], timeout=4 * _RETRY_SECONDS)
         if self._draining:
             self._draining.cancel()
-            lost = self.unwritten + self._lost
+            lost = self.unwritten + self._lost.total()
             log.error("%d records and scores are lost, as the journal failed: %s", lost, self.error)
         self._thread.submit(self._inline.close)
         await asyncio.wrap_future(self._thread.submit(self._blocking.close))
         self._thread.shutdown()
+        self._status.close(keep=bool(self._waiting or self._lost))
 
-    def _has_room(self, count: int) -> bool:
+    def _has_room(self, entries: Sequence[Entry]) -> bool:
+        count = len(entries)
         # Batches may fill only half the queue: their senders get a 503 and can post again.
         if self.unwritten + count <= (MOST_KEPT if count == 1 else MOST_KEPT // 2):
             return count > 0
-        if count and not self._lost:
+        if count == 1 and not self._lost:
             log.error("Too many records wait for the journal. New ones are lost until it works.")
-        self._lost += count
+        if count == 1:
+            run = storable(entries[0].run)
+            if run in self._lost or len(self._lost) < _MOST_LOST_RUNS:
+                self._lost[run] += 1
         return False
 
     def _commit(self) -> None:
@@ -107,16 +155,16 @@ class JournalWriter:
         return True
 
     async def _drain(self) -> None:
-        while self._queue:
-            group = self._next_group()
+        while self._queue or self._lost:
+            group, lost = self._next_group(), self._lost.copy()
             try:
-                await asyncio.wrap_future(self._thread.submit(self._commit_blocking, group))
+                await asyncio.wrap_future(self._thread.submit(self._commit_blocking, group, lost))
             except Exception as error:  # of any kind, or the requests would wait for ever
                 self._fail(error)
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
                 self._finish(len(group))
-                self._recover()
+                self._recover(lost)
                 if 0 < self.unwritten <= _MOST_INLINE and self._commit_inline():
                     self._finish(len(self._queue))
         self._draining = None
@@ -129,18 +177,33 @@ class JournalWriter:
                 break
         return group
 
-    def _commit_blocking(self, group: list[Sequence[Entry]]) -> None:
+    def _commit_blocking(self, group: list[Sequence[Entry]], lost: Counter[str]) -> None:
         if self._inline.was_replaced() and not self.error:
             log.warning("%s was removed or replaced while in use.", self._inline.path)
+            with suppress(*JOURNAL_ERRORS):
+                self._removed += unshipped_losses(self._inline.unshipped())
         self._blocking.follow()
         self._inline.follow()
+        self._status.follow()
+        losses = [
+            Loss(self._loss_id, run, time.time(), n, JOURNAL_FAILED) for run, n in lost.items()
+        ]
+        self._blocking.add_losses(self._removed + losses)
+        self._removed = []
         self._blocking.append(self._name, chain.from_iterable(group))
 
     def _finish(self, count: int) -> None:
+        had_overdue = self._overdue
         for _ in range(count):
             entries, done = self._queue.popleft()
             self.unwritten -= len(entries)
             _settle(done, True)
+            if self._overdue:
+                self._overdue -= 1
+                self._waiting.subtract(storable(entry.run) for entry in entries)
+        if had_overdue:
+            self._waiting = +self._waiting
+            self._publish()
 
     def _fail(self, error: Exception) -> None:
         if self.error is None:
@@ -150,13 +213,14 @@ class JournalWriter:
                 self._blocking.path,
                 self.error,
             )
-            for _, done in self._queue:
-                _settle(done, False)
+            self._note_overdue()
 
-    def _recover(self) -> None:
-        if self.error:
-            log.warning("The journal can be written again. Entries lost: %d.", self._lost)
-            self.error, self._lost = None, 0
+    def _recover(self, noted: Counter[str]) -> None:
+        """Ends the failure, once the journal has a note of all that was lost in it."""
+        if self.error and noted == self._lost:
+            log.warning("The journal can be written again. Entries lost: %d.", noted.total())
+            self.error, self._lost, self._loss_id = None, Counter(), os.urandom(8).hex()
+            self._publish()
 
 
 def _settle(done: asyncio.Future[bool], written: bool) -> None:

@@ -14,7 +14,11 @@ end
 
 -- This comes first because a Redis that is out of memory refuses only a script's first write.
 redis.call('XADD', entries, '*', 'lane', lane, 'first', first, 'last', last, 'lines', lines)
-if is_new then redis.call('DEL', state) end
+if is_new then
+  for _, field in ipairs(redis.call('HKEYS', state)) do
+    if string.sub(field, 1, 5) ~= 'loss:' then redis.call('HDEL', state, field) end
+  end
+end
 local updated = redis.call('HGET', state, 'updated') or '0'
 if tonumber(newest) > tonumber(updated) then updated = newest end
 redis.call('HSET', state, 'mark:' .. lane, last, 'updated', updated, 'deleted', stamp)
