@@ -21,10 +21,12 @@ def show_store(metrics: Metrics, store: Store) -> None:
 def router(upstreams: Mapping[str, Upstream], store: Store, metrics: Metrics) -> APIRouter:
     routes = APIRouter(tags=["Health"])
 
+    @routes.head("/healthz", include_in_schema=False)
     @routes.get("/healthz", summary="Is the gateway alive?")
     async def healthz() -> dict[str, str]:
         return {"status": "ok"}
 
+    @routes.head("/readyz", include_in_schema=False)
     @routes.get(
         "/readyz", summary="Can it serve?", responses={503: {"description": "It cannot, and why."}}
     )

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import logging
 import os
+import resource
 import signal
 import socket
 import tempfile
@@ -13,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from uvicorn.supervisors import Multiprocess
+from starlette.types import ASGIApp
 
 from earpiece.api.protocol import GuardedProtocol
+from earpiece.cli.support.workers import Supervisor, create_worker_app
 from earpiece.errors import UsageError
 from earpiece.providers.urls import is_loopback
 from earpiece.server import create_app
@@ -30,6 +32,7 @@ _BACKLOG = 4096
 # libuv accepts one connection per listener in each turn of the loop, so a busy worker would leave
 # a burst of clients waiting for seconds. Each copy of the listener accepts one more.
 _LISTENERS = 32
+_WANTED_FILES, _FEW_FILES = 65536, 8192
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so they close it first
 
 
@@ -63,9 +66,17 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"audio_root: {settings.audio_root} is not a folder.")
     app = create_app(settings)
     asyncio.run(_try_store(settings))
-    _allow_many_sockets()
+    _announce_upstreams(addresses)
+    _raise_file_limit()
+    return serve_app(settings, app)
+
+
+def serve_app(settings: Settings, app: ASGIApp) -> int:
+    """Serves until a signal, and returns the exit status. Several workers each make a gateway."""
     with _listen(settings) as listener:
-        _announce(listener, addresses)
+        host, port = listener.getsockname()[:2]
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        log.info("Listening on %s. The page is at %s/ui.", url, url)
         listeners = [listener, *(listener.dup() for _ in range(_LISTENERS - 1))]
         if settings.workers > 1:
             return _run_workers(settings, listeners)
@@ -94,14 +105,19 @@ async def _try_store(settings: Settings) -> None:
     await store.close()
 
 
-def _allow_many_sockets() -> None:
+def _raise_file_limit() -> None:
     """A request in flight takes two file handles, and the usual soft limit is 1,024."""
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_FILES)
+    with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    if 0 < (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < _FEW_FILES:
+        log.warning(
+            "The limit on open files is %d, so a worker can hold only about %d requests at once. "
+            "Raise the hard limit: ulimit -Hn, systemd's LimitNOFILE or Docker's --ulimit nofile.",
+            limit,
+            max(limit - 100, 0) // 2,
+        )
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -121,22 +137,20 @@ def _listen(settings: Settings) -> socket.socket:
         ) from None
 
 
-def _announce(listener: socket.socket, addresses: list[Address]) -> None:
+def _announce_upstreams(addresses: list[Address]) -> None:
     for address in addresses:
         how = "as stated" if address.settings.provider else "guessed from its URL"
         urls = ", ".join(base.partition("?")[0] for base in address.bases)
         log.info("Upstream '%s' at %s is %s (%s).", address.name, urls, address.provider.name, how)
-    host, port = listener.getsockname()[:2]
-    log.info("Listening on http://%s:%d.", f"[{host}]" if ":" in host else host, port)
 
 
 def _run_workers(settings: Settings, listeners: list[socket.socket]) -> int:
     with tempfile.TemporaryDirectory(prefix="earpiece-metrics-") as folder:
         os.environ[SHARED_FOLDER] = folder
-        config = _config(settings, partial(create_app, settings), factory=True)
-        supervisor = Multiprocess(config, listeners)
+        config = _config(settings, partial(create_worker_app, settings, listeners), factory=True)
+        supervisor = Supervisor(config, listeners)
         supervisor.run()
-    return int(any(worker.exitcode not in (0, -signal.SIGTERM) for worker in supervisor.processes))
+    return int(supervisor.failed())
 
 
 def _config(settings: Settings, app: Any, *, factory: bool = False) -> uvicorn.Config:
