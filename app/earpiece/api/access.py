@@ -9,9 +9,13 @@ from earpiece.providers.urls import is_loopback
 from earpiece.proxy.exchange import Identity
 from earpiece.settings import ApiKey, Settings, require_variable
 
+_NO_KEY_NEEDED = ("/", "/healthz", "/readyz", "/ui")  # and the page's files, which hold no data
+# For the routes that are not proxied. Going by the method leaves no new route unguarded.
+_RIGHTS = {"GET": "read", "HEAD": "read", "DELETE": "delete"}
+
 
 class Access:
-    """Checks a request's key and origin."""
+    """Checks a request's key, that key's rights, and its origin."""
 
     def __init__(self, settings: Settings) -> None:
         self._keys = [(_digest(_text(key, i)), key) for i, key in enumerate(settings.api_keys)]
@@ -19,7 +23,15 @@ class Access:
         # With no key to stop it, a page could reach loopback by pointing its own name there.
         self._checks_host = not self._keys and is_loopback(settings.host)
 
-    def identify(self, headers: Mapping[str, str]) -> Identity:
+    def authorize(
+        self, headers: Mapping[str, str], method: str, path: str, *, proxied: bool
+    ) -> Identity:
+        """Says who sent a request. Raises 401 for a missing key, and 403 for a missing right."""
+        if not proxied and (path in _NO_KEY_NEEDED or path.startswith("/ui/")):
+            return Identity()
+        return self.identify(headers, "send" if proxied else _RIGHTS.get(method, "send"))
+
+    def identify(self, headers: Mapping[str, str], right: str | None = None) -> Identity:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         bearer = token.strip() if scheme.lower() == "bearer" else ""
         presented = [key for key in (bearer, headers.get("api-key")) if key and key.isprintable()]
@@ -29,6 +41,12 @@ class Access:
             given = _digest(text)
             # Every key is compared, in full, so the time tells nothing.
             if found := [key for digest, key in self._keys if hmac.compare_digest(digest, given)]:
+                if right and right not in found[0].can:
+                    raise Forbidden(
+                        f"This key lacks the right '{right}'. Use another key, or add '{right}' "
+                        "to this one's `can` in api_keys.",
+                        code="missing_right",
+                    )
                 return Identity(text, found[0].name, found[0].requests_per_minute, given.hex())
         fault = "The key is not one of this gateway's api_keys" if presented else "A key is needed"
         raise Unauthorized(f"{fault}. Send it as 'Authorization: Bearer KEY' or 'api-key: KEY'.")
