@@ -110,11 +110,40 @@ def test_fixed_cuts_merge_a_short_tail_and_report_it(gateway, backend):
     assert changes(reply) == ["cut:fixed", "unchecked:over_limit"]
 
 
-@pytest.mark.parametrize(("task_type", "calls"), [("asr", 3), ("qa", 1), (None, 1)])
+@pytest.mark.parametrize(("task_type", "calls"), [("asr", 3), ("ASR-PC", 3), ("qa", 1), (None, 1)])
 def test_only_listed_task_types_are_cut(gateway, backend, task_type, calls):
     reply = gateway.chat(with_audio(LONG), model="asr-only", earpiece={"task_type": task_type})
     assert len(backend.calls) == calls
     assert ("unchecked:over_limit" in changes(reply)) == (calls == 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "parts_by_call"),
+    [
+        ({"task_type": "qa"}, [3]),
+        ({"task_type": "Summarization", "reference": "A talk."}, [3]),
+        ({"task_type": "MCQ", "long_audio": "join"}, [1, 1, 1]),
+        ({"task_type": "ASR"}, [1, 1, 1]),
+        ({"task_type": "lyrics"}, [1, 1, 1]),
+    ],
+)
+def test_a_question_gets_one_answer(gateway, backend, options, parts_by_call):
+    reply = gateway.chat(with_audio(LONG), earpiece=options)
+    assert [len(clips_in(call)) for call in backend.calls] == parts_by_call
+    assert text(reply).count("Hi there.") == len(parts_by_call)
+
+
+def test_settings_overrule_the_task_type_and_a_missing_type_is_logged_once(serve, upstream):
+    models = {"joins": {"long_audio": "join"}, "typed": {"chunk_task_types": ["asr"]}}
+    gateway = serve(upstream=upstream.url, models=models)
+    gateway.chat(with_audio(LONG), model="joins", earpiece={"task_type": "qa"})
+    assert len(upstream.calls) == 3
+    gateway.chat(with_audio(tone(1)), model="typed")
+    gateway.chat(with_audio(LONG), model="typed", earpiece={"task_type": "qa"})
+    assert "no task_type" not in gateway.log
+    for _ in range(2):
+        gateway.chat(with_audio(LONG), model="typed")
+    assert gateway.log.count("no task_type") == 1
 
 
 def test_the_nearest_setting_wins_and_the_request_beats_them_all(serve, upstream):

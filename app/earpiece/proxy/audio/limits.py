@@ -1,5 +1,7 @@
 """Decides, without touching the audio, what a backend's limits mean for a clip."""
 
+import functools
+import logging
 import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -11,6 +13,9 @@ from earpiece.proxy.routing import Target
 from earpiece.settings import MIN_CHUNK_SECONDS, Cut, LongAudio
 from earpiece.wire.request.options import Options
 from earpiece.wire.request.shapes import Slot
+from earpiece.wire.request.task_types import is_listed, task_kind
+
+log = logging.getLogger(__name__)
 
 _WAV_HEADER_BYTES, _WAV_BYTES_PER_SECOND = 44, 2 * RATE  # converted audio is mono PCM16
 
@@ -36,6 +41,8 @@ class AudioLimits:
     seconds: float
     mode: LongAudio
     cut: Cut
+    vad: bool = False  # audio with no speech is not sent
+    untyped_model: str | None = None  # set if the clip goes whole only for lack of a task_type
 
     def room(self, others_bytes: int = 0) -> float:
         """The bytes that one clip may have, beside the other clips of its request."""
@@ -54,7 +61,11 @@ class AudioLimits:
         uncut = Action.KEEP if self.takes(info) else Action.CONVERT
         converted_size = wav_bytes(info.seconds)
         size = size if uncut is Action.KEEP else converted_size
-        if self.mode == "whole" or not self.is_over(info.seconds, size):
+        if not self.is_over(info.seconds, size):
+            return uncut
+        if self.mode == "whole":
+            if self.untyped_model:
+                _warn_once_of_no_task_type(self.untyped_model)
             return uncut
         if self.mode == "refuse":
             raise self._refusal(info.seconds, size)
@@ -95,13 +106,31 @@ def audio_limits(slots: list[Slot], rules: Rules, target: Target, options: Optio
             raise _not_taken(slot, f"'{rules.provider}' takes audio only in {roles} messages.")
     seconds = options.chunk_seconds or policy.chunk_seconds or audio.chunk_seconds or math.inf
     types = policy.chunk_task_types
-    is_exempt = types is not None and options.task_type not in types
-    mode = options.long_audio or ("whole" if is_exempt else policy.long_audio or "join")
-    if route.is_form:  # a form holds one file, and it is right to join a transcript
+    is_exempt = (
+        not options.long_audio and types is not None and not is_listed(options.task_type, types)
+    )
+    usual: LongAudio = "parts" if task_kind(options.task_type) == "question" else "join"
+    mode = "whole" if is_exempt else options.long_audio or policy.long_audio or usual
+    if route.is_form:  # a form holds only one file, and transcripts can always be joined
         audio, mode = replace(audio, keeps_uuid=False), "join" if mode == "parts" else mode
     elif target.upstream.settings.audio_format == "audio_url":
         audio = replace(audio, takes_urls=True)
-    return AudioLimits(rules.provider, audio, seconds, mode, options.cut or policy.cut or "pause")
+    cut, vad = (
+        options.cut or policy.cut or "pause",
+        policy.vad if options.vad is None else options.vad,
+    )
+    untyped = target.label if is_exempt and options.task_type is None else None
+    return AudioLimits(rules.provider, audio, seconds, mode, cut, bool(vad), untyped)
+
+
+@functools.lru_cache(maxsize=256)
+def _warn_once_of_no_task_type(model: str) -> None:
+    log.warning(
+        "A long clip goes uncut to %r, which may hear only its start: chunk_task_types is set, and "
+        "the request has no task_type. Harnesses such as NeMo-Skills send none. Remove "
+        "chunk_task_types, or send the header x-earpiece-task-type.",
+        model,
+    )
 
 
 def _not_taken(slot: Slot, why: str) -> BadAudio:
