@@ -1,4 +1,4 @@
-"""Fits a request's fields to a provider. Each goes, is changed and reported, or is refused."""
+"""Adapts a request's fields to a provider: each is sent, changed with a report, or refused."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,15 +7,16 @@ from earpiece.providers import constraints, extra_body, json_upload, nested, val
 from earpiece.providers.changes import Changes
 from earpiece.providers.fields import same
 from earpiece.providers.rules import Rules
+from earpiece.wire.body import as_dict
 
 # A server that takes any field would ignore these without a word.
 _IGNORED = frozenset({"extra_body", *constraints.LEGACY})
 
 
 def adapt(
-    body: Mapping[str, Any], rules: Rules, *, strict: bool
+    body: Mapping[str, Any], rules: Rules, *, strict: bool, seconds: float | None = None
 ) -> tuple[dict[str, Any], list[str]]:
-    """The body to send and the changes made, or BadRequest. `body` is left as it was."""
+    """Returns a new body to send and the changes made. `seconds` is the length of the audio."""
     if _goes_as_it_is(body, rules):
         return dict(body), []
     changes = Changes(rules, strict)
@@ -23,7 +24,7 @@ def adapt(
     constraints.translate(fields, changes)
     fields = {name: value for name, value in fields.items() if not _idle(name, value, changes)}
     _rename(fields, changes)
-    values.apply(fields, changes)
+    values.apply(fields, changes, seconds)
     _keep_allowed(fields, changes)
     if not rules.takes_all:
         nested.apply(fields, changes)
@@ -37,11 +38,12 @@ def adapt(
 
 def _goes_as_it_is(body: Mapping[str, Any], rules: Rules) -> bool:
     unruled = rules.takes_all and rules.nulls and not (rules.denied or rules.values)
-    return unruled and not rules.route.is_form and _IGNORED.isdisjoint(body)
+    is_ignored = not (_IGNORED.isdisjoint(body) and rules.ignores.isdisjoint(body))
+    return unruled and not (rules.route.is_form or is_ignored)
 
 
 def _idle(name: str, value: Any, changes: Changes) -> bool:
-    """Does the field ask for nothing, in a way that the provider might refuse?"""
+    """Is this a null or neutral value that the provider might refuse?"""
     if value is None and not changes.rules.nulls:
         return True
     rule = changes.rules.values.get(name)
@@ -55,8 +57,12 @@ def _rename(fields: dict[str, Any], changes: Changes) -> None:
     for old, new in changes.rules.renames.items():
         if (value := _take(fields, old)) is None:
             continue
-        if fields.get(new) is None or same(fields[new], value):
-            fields[new] = value
+        outer, _, member = new.partition(".")
+        if member:
+            fields[outer] = dict(as_dict(fields.get(outer)))
+        holder, key = (fields[outer], member) if member else (fields, new)
+        if holder.get(key) is None or same(holder[key], value):
+            holder[key] = value
             changes.note("renamed", old, new)
         else:
             changes.lose("dropped", old, f"beside a different {new}")
@@ -78,6 +84,9 @@ def _keep_allowed(fields: dict[str, Any], changes: Changes) -> None:
     for name in list(fields):
         # A form spells an object's members as chunking_strategy[type].
         field = name.partition("[")[0] if rules.route.is_form else name
+        if field in rules.ignores:
+            if not changes.is_neutral(field, fields.pop(name)):
+                changes.lose("dropped", field)
         # An extra_body that is still here holds only the keys that the provider reads in it.
-        if not rules.allows(field) and name != "extra_body":
+        elif not rules.allows(field) and name != "extra_body":
             changes.leave_out(field, fields.pop(name))

@@ -8,15 +8,9 @@ from earpiece.providers.fields import openai_fields, openai_message_keys
 from earpiece.providers.schema import AudioEntry, Constraints, RuleSet, Shape, ValueRule
 from earpiece.routes import Route
 
-_REPLACED = (
-    "constraints",
-    "nulls",
-    "stream_only",
-    "upload",
-    "json_fields",
-    "response_formats",
-    "extra_body_keys",
-)
+# A layer adds to these. Any other key that it sets replaces the value from the layers before it.
+_MERGED = {"fields", "allow", "deny", "renames", "values", "message_keys", "audio"}
+_REPLACED = RuleSet.model_fields.keys() - _MERGED
 
 
 @dataclass(frozen=True)
@@ -26,12 +20,14 @@ class AudioRules:
     shape: Shape = "input_audio"
     formats: frozenset[str] = frozenset({"wav"})
     chunk_seconds: float | None = None
+    max_seconds: float | None = None  # a longer clip is refused, whatever `chunk_seconds` is
     max_bytes: int | None = None  # of one clip, before base64
     max_request_bytes: int | None = None  # of all clips together, before base64
     max_clips: int | None = None
     takes_urls: bool = False
     roles: frozenset[str] | None = None
     keeps_uuid: bool = False
+    keeps_cache_breakpoint: bool = False
     sample_rate: int | None = None  # set if the backend needs mono PCM16 at just this rate
 
 
@@ -44,6 +40,7 @@ class Rules:
     fields: frozenset[str]
     takes_all: bool = False  # any field goes, unless it is denied
     denied: frozenset[str] = frozenset()
+    ignores: frozenset[str] = frozenset()
     renames: Mapping[str, str] = field(default_factory=dict)
     values: Mapping[str, ValueRule] = field(default_factory=dict)
     message_keys: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by role
@@ -54,7 +51,13 @@ class Rules:
     stream_only: bool = False
     upload: Literal["multipart", "json"] = "multipart"
     json_fields: frozenset[str] = frozenset()
+    list_brackets: bool = True
     response_formats: frozenset[str] = frozenset({"json"})
+    streamed_formats: frozenset[str] = frozenset({"json", "text", "diarized_json"})
+    max_reply_tokens: int | None = None
+    running_usage: bool = False
+    upload_prompt: str | None = None
+    query: Mapping[str, str] | None = None
 
     def allows(self, field: str) -> bool:
         """Does the provider take this field under this name?"""
@@ -96,6 +99,7 @@ def _with_fields(rules: Rules, layer: RuleSet) -> Rules:
         rules,
         fields=(rules.fields | allowed) - denied,
         denied=(rules.denied - allowed) | denied,
+        ignores=rules.ignores - allowed,
         renames={old: new for old, new in (renames | layer.renames).items() if new not in denied},
     )
 

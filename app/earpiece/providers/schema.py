@@ -10,7 +10,9 @@ from earpiece.providers.urls import check_host_pattern, check_url
 from earpiece.routes import PROVIDER_ROUTES
 from earpiece.settings.model import MIN_CHUNK_SECONDS, Names, Section
 
-Shape = Literal["input_audio", "input_audio_data_uri", "input_audio_string", "audio_url"]
+Shape = Literal[
+    "input_audio", "input_audio_data_uri", "input_audio_string", "input_audio_url", "audio_url"
+]
 Format = Literal["wav", "mp3", "flac", "ogg", "webm", "m4a", "aac", "aiff", "caf", "wma", "amr"]
 Constraints = Literal["response_format", "structured_outputs", "as_sent"]
 
@@ -41,12 +43,14 @@ class AudioEntry(Part):
     shape: Shape | None = None
     formats: Annotated[list[Format], AfterValidator(_has_wav)] | None = None
     chunk_seconds: Annotated[float, Field(ge=MIN_CHUNK_SECONDS)] | None = None
+    max_seconds: Annotated[float, Field(ge=MIN_CHUNK_SECONDS)] | None = None
     max_bytes: PositiveInt | None = None
     max_request_bytes: PositiveInt | None = None
     max_clips: PositiveInt | None = None
     takes_urls: bool | None = None
     roles: Names | None = None
     keeps_uuid: bool | None = None
+    keeps_cache_breakpoint: bool | None = None
     sample_rate: Literal[16000] | None = None
 
 
@@ -54,7 +58,9 @@ class ValueRule(Part):
     """Which values of an allowed field the provider takes, and what stands in for the others."""
 
     needs: dict[str, Any] = {}
-    """The field goes only when these other fields have these values."""
+    """The field is sent only when these other fields have these values, or one from each list."""
+    not_with: str | None = None
+    """The field is dropped when this other field is sent."""
     max: float | None = None
     """The largest number, or the longest list, that goes."""
     cap: float | None = None
@@ -68,6 +74,17 @@ class ValueRule(Part):
     when: dict[str, Any] = {}
     count_from: str | None = None
     """The provider wants a count in place of `true`, and this field holds it."""
+    without: Names = []
+    """Items that are dropped from a list."""
+    as_list: bool = False
+    """A single value is sent as a list of one."""
+    as_single: bool = False
+    """A list of one is sent as its value, and a longer list is dropped."""
+    joined_by: str | None = None
+    """A list is sent as one string, with this between its items."""
+    default: Any = None
+    """The value to send if none is given, and the audio lasts longer than `over_seconds`."""
+    over_seconds: float = 0
 
 
 class RuleSet(Part):
@@ -77,6 +94,8 @@ class RuleSet(Part):
     """The allow-list. `openai` in it stands for OpenAI's fields, and `all` for any field."""
     allow: Names = []
     deny: Names = []
+    ignores: Names | None = None
+    """Fields that the server accepts and then ignores. They are dropped, with a report."""
     renames: dict[str, str] = {}
     values: dict[str, ValueRule] = {}
     message_keys: dict[str, Names] = {}
@@ -88,7 +107,17 @@ class RuleSet(Part):
     upload: Literal["multipart", "json"] | None = None
     json_fields: Names | None = None
     """For `upload: json`: the fields whose values are not strings."""
+    list_brackets: bool | None = None
+    """Whether a form spells a list's name as `name[]`."""
     response_formats: Names | None = None
+    streamed_formats: Names | None = None
+    max_reply_tokens: PositiveInt | None = None
+    """A transcript of this many tokens was cut off, although the provider does not say so."""
+    running_usage: bool | None = None
+    """Every event of a stream holds the usage so far."""
+    upload_prompt: str | None = None
+    """The instruction for `uploads_via: chat`. Empty for a model that takes none."""
+    query: dict[str, str] | None = None
 
 
 class Case(RuleSet):

@@ -1,16 +1,21 @@
-"""Applies a provider's rules on the values of fields that it takes."""
+"""Applies a provider's rules for the values of the fields that it accepts."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeGuard
 
 from earpiece.providers.changes import Changes
 from earpiece.providers.fields import from_form, same
 from earpiece.providers.schema import ValueRule
+from earpiece.wire.body import as_dict
 
 
-def apply(fields: dict[str, Any], changes: Changes) -> None:
+def apply(fields: dict[str, Any], changes: Changes, seconds: float | None = None) -> None:
     for name, rule in changes.rules.values.items():
+        is_long = seconds is None or seconds > rule.over_seconds
+        if rule.default is not None and is_long and fields.get(name) is None:
+            fields[name] = rule.default
+            changes.note("added", name)
         if fields.get(name) is None or not changes.rules.allows(name):
             continue
         read = (
@@ -18,6 +23,8 @@ def apply(fields: dict[str, Any], changes: Changes) -> None:
         )
         if why := _objection(rule, read[name], read):
             changes.leave_out(name, fields.pop(name), why)
+        elif rule.not_with and fields.get(rule.not_with):
+            _drop(name, fields, changes, f"beside {rule.not_with}")
         elif rule.count_from and read[name] is True:
             _count(name, rule.count_from, fields, changes)
         elif rule.becomes is not None and _holds(rule.when, read):
@@ -28,7 +35,12 @@ def apply(fields: dict[str, Any], changes: Changes) -> None:
             changes.lose("changed", name, f"above {rule.cap:g}")
             fields[name] = int(rule.cap) if rule.cap.is_integer() else rule.cap
         elif rule.no_blanks:
-            _remove_blanks(name, fields, changes)
+            _remove_items(name, fields, changes, _is_blank, "as white space alone")
+        elif rule.without:
+            why = f"with {' or '.join(rule.without)}"
+            _remove_items(name, fields, changes, rule.without.__contains__, why)
+        else:
+            _reshape(name, rule, fields, changes)
 
 
 def _objection(rule: ValueRule, value: Any, fields: dict[str, Any]) -> str | None:
@@ -50,18 +62,54 @@ def _count(name: str, source: str, fields: dict[str, Any], changes: Changes) -> 
         changes.note("translated", source, name)
 
 
-def _remove_blanks(name: str, fields: dict[str, Any], changes: Changes) -> None:
+def _drop(name: str, fields: dict[str, Any], changes: Changes, why: str) -> None:
+    if not changes.is_neutral(name, fields.pop(name)):
+        changes.lose("dropped", name, why)
+
+
+def _reshape(name: str, rule: ValueRule, fields: dict[str, Any], changes: Changes) -> None:
+    """Turns a value into a list, or a list into a value."""
+    value = fields[name]
+    if not isinstance(value, list):
+        if rule.as_list:
+            fields[name] = [value] if value else []
+    elif rule.joined_by is not None:
+        fields[name] = rule.joined_by.join(map(str, value))
+    elif rule.as_single and len(value) > 1:
+        _drop(name, fields, changes, "as a list of several")
+    elif rule.as_single:
+        fields[name] = value[0] if value else None
+
+
+def _is_blank(item: Any) -> bool:
+    return isinstance(item, str) and item.isspace()
+
+
+def _remove_items(
+    name: str, fields: dict[str, Any], changes: Changes, unwanted: Callable[[Any], bool], why: str
+) -> None:
     items = fields[name] if isinstance(fields[name], list) else [fields[name]]
-    kept = [item for item in items if not (isinstance(item, str) and item.isspace())]
+    kept = [item for item in items if not unwanted(item)]
     if len(kept) < len(items):
-        changes.lose("changed" if kept else "dropped", name, "as white space alone")
+        changes.lose("changed" if kept else "dropped", name, why)
         fields[name] = kept
         if not kept:
             del fields[name]
 
 
 def _holds(wanted: Mapping[str, Any], fields: dict[str, Any]) -> bool:
-    return all(same(fields.get(name), value) for name, value in wanted.items())
+    return all(_matches(_look_up(fields, name), value) for name, value in wanted.items())
+
+
+def _look_up(fields: dict[str, Any], name: str) -> Any:
+    """`a.b` names the member `b` of the object `a`."""
+    outer, _, member = name.partition(".")
+    return as_dict(fields.get(outer)).get(member) if member else fields.get(name)
+
+
+def _matches(given: Any, wanted: Any) -> bool:
+    alternatives = wanted if isinstance(wanted, list) else ()
+    return any(same(given, one) for one in (wanted, *alternatives))
 
 
 def _is_number(value: Any) -> TypeGuard[float]:
