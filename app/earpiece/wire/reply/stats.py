@@ -73,6 +73,8 @@ class ReplyStats:
         elif "text" in reply:
             self.texts = []
             self.add_text(text_of(reply["text"]))
+            if reason := reply.get("finish_reason"):
+                self._note_finish(str(reason))
 
     def add_text(self, text: str, *, is_first_choice: bool = True) -> None:
         if text:
