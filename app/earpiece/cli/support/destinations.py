@@ -1,0 +1,111 @@
+"""Where `earpiece import` writes: a named gateway, or the data folder and Redis directly."""
+
+import argparse
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+from earpiece.cli.support import terminal
+from earpiece.cli.support.sources import STORE_FLAGS, named_gateway
+from earpiece.errors import GatewayError, UsageError
+from earpiece.evaluation.gateway import GatewayClient, Refused
+from earpiece.reports.imports import read_imported
+from earpiece.settings import Settings, load_settings
+from earpiece.store.database import JOURNAL_ERRORS
+from earpiece.store.reader import Reader
+from earpiece.store.store import Store
+
+_REDIS_DOWN = "Redis is down, so the run's requests cannot all be read. Nothing was imported."
+_STALLED_SECONDS = 10
+
+
+class GatewayDestination:
+    """A running gateway."""
+
+    def __init__(self, gateway: GatewayClient) -> None:
+        self._gateway = gateway
+
+    def entries(self, run: str) -> Iterator[bytes]:
+        try:
+            with self._gateway.call("GET", "/records", run=run, scores=True) as reply:
+                if "x-earpiece-partial" in reply.headers:
+                    raise UsageError(_REDIS_DOWN)
+                rest = b""
+                for block in reply.iter_bytes():
+                    *lines, rest = (rest + block).split(b"\n")
+                    yield from lines
+        except Refused as error:
+            if error.status != 404:  # the import starts the run
+                raise
+
+    def check(self, batch: bytes) -> None:
+        with self._gateway.call("POST", "/imports", batch, check=True):
+            pass
+
+    def store(self, batches: Iterable[bytes]) -> None:
+        for batch in batches:
+            with self._gateway.call("POST", "/imports", batch):
+                pass
+
+
+class StoreDestination:
+    """The journal, and the Redis that it ships to. A gateway may be using both."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def entries(self, run: str) -> Iterator[bytes]:
+        try:
+            self._settings.data_dir.mkdir(parents=True, exist_ok=True)
+            with closing(Reader(self._settings)) as reader:
+                page = reader.read(run)
+                while not page.partial:
+                    yield from page.entries
+                    if not page.more:
+                        return
+                    if (page := reader.read(run, page.cursor)).reset:
+                        raise UsageError("The run was deleted while it was read. Import again.")
+        except (GatewayError, *JOURNAL_ERRORS) as error:
+            raise UsageError(f"Cannot use {self._settings.data_dir}: {error}") from None
+        raise UsageError(_REDIS_DOWN)
+
+    def check(self, batch: bytes) -> None:
+        try:
+            read_imported(batch, self._settings.max_label_length)
+        except GatewayError as error:
+            raise UsageError(error.message) from None
+
+    def store(self, batches: Iterable[bytes]) -> None:
+        asyncio.run(self._store(batches))
+
+    async def _store(self, batches: Iterable[bytes]) -> None:
+        store = Store(self._settings)
+        await store.start()
+        try:
+            for batch in batches:
+                if not await store.append(*read_imported(batch, self._settings.max_label_length)):
+                    cause = store.health().journal_error
+                    raise UsageError(f"The journal cannot be written: {cause}.")
+            await _wait_for_redis(store)
+        finally:
+            await store.close()
+
+
+async def _wait_for_redis(store: Store) -> None:
+    """Waits while the backlog shrinks. Closing the store ships the last of it."""
+    left, moved = None, time.monotonic()
+    while backlog := store.health().backlog:
+        if backlog != left:
+            left, moved = backlog, time.monotonic()
+        elif time.monotonic() - moved > _STALLED_SECONDS:
+            terminal.warn("Redis does not answer. A gateway on this data folder sends the rest.")
+            return
+        await asyncio.sleep(0.1)
+
+
+def open_destination(arguments: argparse.Namespace) -> GatewayDestination | StoreDestination:
+    if arguments.gateway:
+        return GatewayDestination(named_gateway(arguments, STORE_FLAGS))
+    flags = {"data_dir": arguments.data_dir, "redis_url": arguments.redis_url}
+    return StoreDestination(load_settings(arguments.config, flags))

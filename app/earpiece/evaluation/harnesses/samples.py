@@ -1,0 +1,102 @@
+"""What an importer makes of a harness's output."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntFlag
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from earpiece.wire.body import Json
+
+
+class Clue(IntFlag):
+    """Something that both a harness and the gateway know of a request."""
+
+    ID = 1
+    PROMPT = 2
+    REPLY = 4
+    SEED = 8
+    PROMPT_TOKENS = 16
+
+
+class HarnessSample(msgspec.Struct, array_like=True, gc=False):
+    """One repeat of one task as a harness reports it, with the clues that find its request."""
+
+    place: str  # where it stands in its file, such as "line 3"
+    task: str
+    repeat: int = 0
+    scores: dict[str, float] = {}
+    counts: dict[str, tuple[float, float]] = {}  # a ratio's errors, and what they are out of
+    subset: str | None = None
+    benchmark: str = ""
+    index: int = 0  # tells apart two tasks of a benchmark that have the same name
+    model: str | None = None
+    id: str | None = None
+    prompt_digest: str | None = None
+    reply_digest: str | None = None
+    seed: int | None = None
+    prompt_tokens: int | None = None
+
+
+@dataclass
+class OutputFile:
+    """A file to import. Its importer adds to `notes` whatever it leaves out or changes."""
+
+    path: Path
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+
+@dataclass(frozen=True)
+class Harness:
+    """One harness's importer."""
+
+    name: str
+    recognises: Callable[[Json], bool]  # given a file's first JSON object
+    read: Callable[[OutputFile], Iterator[HarnessSample]]
+    exact: Clue  # the clues that it logs as they were sent; the others only break ties
+
+
+class BadRow(Exception):
+    """What is wrong with one row. Whoever reads the file adds its name and the line."""
+
+
+def task_name(value: Any, key: str) -> str:
+    if type(value) is int or (isinstance(value, str) and value.strip()):
+        return str(value)
+    raise BadRow(f"'{key}' must be text or a whole number.")
+
+
+def whole_number(row: Json, key: str, lowest: int = 0) -> int:
+    value = row.get(key)
+    if type(value) is not int or not lowest <= value < 2**31:
+        raise BadRow(f"'{key}' must be a whole number from {lowest}.")
+    return value
+
+
+def optional_int(value: Any) -> int | None:
+    return value if type(value) is int and abs(value) < 2**63 else None
+
+
+def optional_text(*values: Any) -> str | None:
+    """The first value that can be a label."""
+    return next((str(v) for v in values if type(v) in (str, int) and str(v).strip()), None)
+
+
+def read_scores(values: Mapping[str, Any], file: OutputFile) -> dict[str, float]:
+    """Takes the numbers and booleans. A harness writes null or NaN for what it did not score."""
+    scores = {}
+    for name, value in values.items():
+        if isinstance(value, int | float):
+            if abs(value) < 1e300:
+                scores[name] = float(value)
+            elif isinstance(value, int) or not math.isnan(value):
+                raise BadRow(f"the score '{name}' is not a finite number.")
+        elif value is not None:
+            file.note(f"'{name}' is left out where it is not a number.")
+    return scores

@@ -1,0 +1,96 @@
+"""What an import must know of its run: the answered requests, and the samples imported before."""
+
+from array import array
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+
+from earpiece.evaluation.harnesses.matching import (
+    Candidates,
+    KeyRows,
+    combined,
+    number_key,
+    text_key,
+)
+from earpiece.evaluation.harnesses.samples import Clue
+from earpiece.records import Record, Score, decode_entry
+from earpiece.stats.arrays import find
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def sample_key(score: Score) -> int:
+    return text_key(f"{score.repeat}\0{score.task}")
+
+
+def content_key(score: Score) -> int:
+    """Equal for two imports of a sample if the later one says nothing new."""
+    counts = {name: list(map(float, pair)) for name, pair in (score.counts or {}).items()}
+    return text_key(_encode_sorted([score.scores, counts, score.subset, score.imported]).decode())
+
+
+class StoredRun:
+    """A run's entries, reduced to columns of keys so that millions fit in memory."""
+
+    def __init__(self, entries: Iterable[bytes]) -> None:
+        self.models: dict[str, set[str | None]] = {}  # as clients name them, and as upstreams do
+        self.imported_models: set[str] = set()
+        self.benchmarks: dict[str, bool] = {}  # and whether their tasks' names start with theirs
+        self.newest_import = 0.0
+        self._requests, self._imports, self._times = KeyRows(8), KeyRows(4), array("d")
+        self._ids, self._id_ends = bytearray(), array("Q", [0])
+        self._fallbacks: dict[int, str] = {}  # by request, the model that answered in its place
+        for line in entries:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # /stats warns of these
+                entry = decode_entry(line)
+                if isinstance(entry, Record):
+                    self._add_request(entry)
+                elif isinstance(entry, Score) and entry.imported:
+                    self._add_import(entry)
+        model, request_id, client_id, *clues = self._requests.columns()
+        by_clue = dict(zip(Clue, clues, strict=True))
+        self.candidates = Candidates(model, (request_id, by_clue[Clue.ID], client_id), by_clue)
+
+        model, sample, content, named = self._imports.columns()
+        request = find(named, request_id)
+        model[request >= 0] = self.candidates.model[request[request >= 0]]  # not its fallback
+        newest_first = np.argsort(self._times)[::-1]
+        keys, first = np.unique(combined(model, sample)[newest_first], return_index=True)
+        # For each sample that was imported before: its key, its content's key and its request.
+        self.samples, self.contents = keys, content[newest_first[first]]
+        self.requests = request[newest_first[first]]
+        del self._imports, self._times
+
+    def request_id(self, request: int) -> str:
+        return self._ids[self._id_ends[request] : self._id_ends[request + 1]].decode()
+
+    def fallback(self, request: int) -> str | None:
+        return self._fallbacks.get(request)
+
+    def _add_request(self, record: Record) -> None:
+        if not (model := record.fallback_from or record.model):
+            return
+        upstream_names = self.models.setdefault(model, set())
+        if record.outcome != "ok":
+            return
+        if record.fallback_from and record.model:
+            self._fallbacks[len(self._id_ends) - 1] = record.model
+        else:
+            upstream_names.add(record.upstream_model)
+        ids = (record.request_id, record.client_request_id, record.reply_id)
+        self._requests.add(map(text_key, (model, *ids, record.prompt_digest, record.reply_digest)))
+        self._requests.add((number_key(record.seed), number_key(record.prompt_tokens)))
+        self._ids += record.request_id.encode()
+        self._id_ends.append(len(self._ids))
+
+    def _add_import(self, score: Score) -> None:
+        keys = text_key(score.model), sample_key(score), content_key(score)
+        self._imports.add((*keys, text_key(score.request_id)))
+        self._times.append(score.time)
+        self.newest_import = max(self.newest_import, score.time)
+        self.imported_models.add(score.model or "")
+        if benchmark := str(score.imported).partition(":")[2]:
+            prefixed = str(score.task).startswith(f"{benchmark}/")
+            self.benchmarks[benchmark] = prefixed and self.benchmarks.get(benchmark, True)
