@@ -50,7 +50,8 @@ class AudioLimits:
         return min(self.rules.max_bytes or math.inf, in_request)
 
     def is_over(self, seconds: float, size: int, others_bytes: int = 0) -> bool:
-        return seconds > self.seconds + PADDING_SECONDS or size > self.room(others_bytes)
+        longest = min(self.seconds + PADDING_SECONDS, self.rules.max_seconds or math.inf)
+        return seconds > longest or size > self.room(others_bytes)
 
     def takes(self, info: AudioInfo) -> bool:
         rate = self.rules.sample_rate
@@ -74,6 +75,7 @@ class AudioLimits:
 
     def chunk_seconds(self, others_bytes: int) -> float:
         fitting = (self.room(others_bytes) - _WAV_HEADER_BYTES) / _WAV_BYTES_PER_SECOND
+        fitting = min(fitting, self.rules.max_seconds or math.inf)
         tail = 1 if self.cut == "fixed" else 0  # a fixed last chunk may be a second longer
         return max(MIN_CHUNK_SECONDS, min(self.seconds, fitting - tail))
 
@@ -87,7 +89,8 @@ class AudioLimits:
         if size > self.room():
             fact = f"has {size:,} bytes, and the backend takes {self.room():,.0f}"
         else:
-            fact = f"lasts {seconds:.1f} s, and the model hears {self.seconds:g} s"
+            heard = min(self.seconds, self.rules.max_seconds or math.inf)
+            fact = f"lasts {seconds:.1f} s, and the model hears {heard:g} s"
         return BadRequest(
             f"The clip {fact}. Shorten it, or set long_audio to join, parts or whole.",
             code="audio_too_long",

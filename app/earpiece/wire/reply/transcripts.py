@@ -8,8 +8,10 @@ from earpiece.wire.reply.joining import Addition, Joiner, join_texts, merge, sum
 
 TIMED_FORMATS = ("verbose_json", "srt", "vtt")
 TEXT_FORMATS = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
+TRUNCATED = "truncated:length"  # a transcript reached the model's limit on tokens
 
 _FRAMES_PER_SECOND = 100  # the unit of Whisper's `seek`
+_SEGMENT_KEYS = ("segments", "speaker_segments")  # the second is Together's
 
 
 def response_format(body: Json) -> str:
@@ -19,8 +21,9 @@ def response_format(body: Json) -> str:
 class TranscriptJoiner(Joiner):
     """Joins transcripts, and writes the result in the response format that the client wants."""
 
-    def __init__(self, wanted: str) -> None:
+    def __init__(self, wanted: str, *, has_speakers: bool = False) -> None:
         self._wanted, self._is_timed = wanted, wanted in TIMED_FORMATS
+        self._has_speakers = has_speakers or wanted == "diarized_json"
         self._text = ""
         self._fields: Json = {}
         self._usages: list[Any] = []
@@ -31,26 +34,32 @@ class TranscriptJoiner(Joiner):
         self._usages.append(reply.get("usage"))
         fields = {k: v for k, v in reply.items() if k not in ("text", "usage", "duration")}
         # Speaker A of one chunk need not be speaker A of the next.
-        changes: tuple[str, ...] = (
-            ("unchecked:speakers",) if self._wanted == "diarized_json" else ()
-        )
+        changes = ["unchecked:speakers"] if self._has_speakers else []
         if self._is_timed and text and not fields.get("segments"):
-            fields["segments"], changes = one_segment(text, end - start), ("estimated:timestamps",)
+            fields["segments"] = one_segment(text, end - start)
+            changes.append("estimated:timestamps")
+        if fields.get("finish_reason") == "length":
+            self._fields["finish_reason"] = "length"
+            changes.append(TRUNCATED)
         _shift(fields, start, end)
         events = [transcript_event(self._text[known:])] if text else []
-        return Addition(text, events, merge(self._fields, fields), changes)
+        return Addition(text, events, merge(self._fields, fields), tuple(changes))
 
     def reply(self, seconds: float | None) -> Json:
         whole = {"text": self._text, **self._fields}
-        for number, segment in enumerate(dicts(whole.get("segments"))):
-            if "id" in segment:
-                segment["id"] = number if isinstance(segment["id"], int) else f"seg_{number}"
+        for key in _SEGMENT_KEYS:
+            for number, segment in enumerate(dicts(whole.get(key))):
+                if "id" in segment:
+                    segment["id"] = number if isinstance(segment["id"], int) else f"seg_{number}"
         if self._is_timed:
             whole = {"duration": seconds, "segments": [], **whole}
         return whole | {"usage": usage} if (usage := sum_usage(self._usages)) else whole
 
     def last_events(self, reply: Json) -> list[Json]:
-        return [reply | transcript_event(self._text, is_last=True)]
+        event = transcript_event(self._text, is_last=True)
+        if reply.get("finish_reason") == "length":
+            event["choices"][0]["finish_reason"] = "length"
+        return [reply | event]
 
     def write(self, reply: Json) -> tuple[bytes, str]:
         if self._wanted not in TEXT_FORMATS:
@@ -66,7 +75,7 @@ def one_segment(text: str, seconds: float) -> list[Json]:
 
 def _shift(holder: Json, start: float, end: float) -> None:
     """Counts times from the clip's start, and cuts off those that pass the chunk's end."""
-    for item in dicts(holder.get("segments")) + dicts(holder.get("words")):
+    for item in (item for name in (*_SEGMENT_KEYS, "words") for item in dicts(holder.get(name))):
         for key in ("start", "end"):
             if isinstance(item.get(key), int | float):
                 item[key] = round(min(start + item[key], end), 3)
