@@ -18,17 +18,34 @@ from earpiece.telemetry.metrics import Metrics
 from earpiece.upstream.upstream import Caller, Upstream
 from earpiece.wire.body import Json, as_dict, dumps, loads
 from earpiece.wire.reply.errors import scrub
+from earpiece.wire.reply.stats import ReplyStats
 
 _WAIT_SECONDS = 120
 
 
 class ProbeResult(NamedTuple):
+    """The gateway's answer to one request."""
+
     status: int
     body: Json
     was_sent: bool  # False if the gateway refused it before any call
 
+    @property
+    def text(self) -> str:
+        """What the model said, on one line."""
+        stats = ReplyStats()
+        stats.add(self.body)
+        return " ".join("".join(stats.texts).split())
+
+    @property
+    def message(self) -> str:
+        """The error's message, if there is one."""
+        return str(as_dict(self.body.get("error")).get("message", ""))
+
 
 class Probe:
+    """A client of a pipeline in this process, which needs no server."""
+
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self.router = pipeline, pipeline.router
 
@@ -37,7 +54,7 @@ class Probe:
         exchange = Exchange(route, {}, Identity(), client, Lease(Budget(0)))
         await self._pipeline.handle(exchange, {})
         return ProbeResult(
-            client.status, as_dict(loads(client.reply)), exchange.attempt.caller.tries > 0
+            client.status, as_dict(loads(client.reply)), any(c.tries for c in exchange.callers)
         )
 
     async def models(self, upstream: Upstream) -> ProbeResult:
@@ -51,7 +68,7 @@ class Probe:
 
 @asynccontextmanager
 async def open_probe(settings: Settings) -> AsyncIterator[Probe]:
-    """It keeps no record, waits for no start, and lets no fallback answer for a model."""
+    """The probe stores no records, does not wait for a loading upstream, and uses no fallbacks."""
     with TemporaryDirectory(prefix="earpiece-check-") as folder:
         settings = settings.model_copy(
             update={"data_dir": Path(folder), "redis_url": None}, deep=True

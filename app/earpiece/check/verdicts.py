@@ -2,36 +2,33 @@
 
 import asyncio
 from dataclasses import dataclass
-from importlib.resources import files
-
-import pybase64
 
 from earpiece.check.probe import Probe, ProbeResult
+from earpiece.check.sentence import send_sentence, words_heard
+from earpiece.routes import Route
 from earpiece.routes.chat import CHAT
 from earpiece.routes.transcription import TRANSCRIPTIONS
-from earpiece.scoring.wer import normalise
 from earpiece.upstream.upstream import Upstream
-from earpiece.wire.body import Json, as_dict, dicts
-from earpiece.wire.reply.stats import ReplyStats
+from earpiece.wire.body import as_dict, dicts
 
-_PROMPT = "Write down exactly what is said in this audio."
-_SHARE_HEARD = 0.6  # of the clip's words; a model that heard nothing guesses "the" and "is" at most
 _NOT_REACHED = ("upstream_unreachable", "upstream_timeout")
 
 
 @dataclass
 class Verdict:
-    """None stands for what could not be found out."""
+    """What the check found out about one model. None means that it could not tell."""
 
     model: str
     reachable: bool | None = None
     key_accepted: bool | None = None
     heard: bool | None = None
     detail: str = ""
+    said: str = ""
+    route: Route = CHAT  # on which it answered
 
 
 async def check_models(probe: Probe, chosen: list[str]) -> list[Verdict]:
-    """With none chosen: every alias, and all that is served by an upstream with no alias."""
+    """If none is chosen, checks every alias, and the models of each upstream that has no alias."""
     names, verdicts = list(chosen or probe.router.aliases), []
     aliased = {target.upstream for target in probe.router.aliases.values()}
     for upstream in () if chosen else probe.router.upstreams.values():
@@ -55,41 +52,30 @@ async def _served_by(probe: Probe, upstream: Upstream) -> tuple[list[str], Verdi
 
 
 async def _check(probe: Probe, model: str) -> Verdict:
-    recordings = files("earpiece") / "recordings"
-    data = pybase64.b64encode_as_string((recordings / "check.wav").read_bytes())
-    audio: Json = {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}
-    outcome = await probe.send(CHAT, _chat(model, audio, {"type": "text", "text": _PROMPT}))
-    note = ""
+    route: Route = CHAT
+    outcome, note = await send_sentence(probe, route, model), ""
     if outcome.status == 404 or not outcome.was_sent:  # it may be a model that only transcribes
-        upload = await probe.send(
-            TRANSCRIPTIONS, {"model": model, "input_audio": audio["input_audio"]}
-        )
+        upload = await send_sentence(probe, TRANSCRIPTIONS, model)
         if upload.status == 200:
-            outcome, note = upload, " (By upload only. For chat, set 'audio_via: transcriptions'.)"
+            outcome, route = upload, TRANSCRIPTIONS
+            note = " (By upload only. For chat, set 'audio_via: transcriptions'.)"
     if not outcome.was_sent:
-        hello = await probe.send(CHAT, _chat(model, {"type": "text", "text": "Say hello."}))
-        verdict = _judge_call(model, hello)
-        verdict.heard, verdict.detail = False, _message(outcome)
+        hello = {"role": "user", "content": [{"type": "text", "text": "Say hello."}]}
+        verdict = _judge_call(model, await probe.send(CHAT, {"model": model, "messages": [hello]}))
+        verdict.heard, verdict.detail = False, outcome.message
         return verdict
     verdict = _judge_call(model, outcome)
     if outcome.status == 200:
-        stats = ReplyStats()
-        stats.add(outcome.body)
-        said = " ".join("".join(stats.texts).split())
-        known = set(normalise((recordings / "check.txt").read_text("utf-8")).split())
-        verdict.heard = len(known & set(normalise(said).split())) >= _SHARE_HEARD * len(known)
-        verdict.detail = f'"{said[:200]}"{note}'
+        verdict.said, verdict.route = outcome.text, route
+        verdict.heard = bool(words_heard(verdict.said))
+        verdict.detail = f'"{verdict.said[:200]}"{note}'
     elif verdict.key_accepted:
         verdict.heard = False
     return verdict
 
 
-def _chat(model: str, *parts: Json) -> Json:
-    return {"model": model, "messages": [{"role": "user", "content": list(parts)}]}
-
-
 def _judge_call(model: str, outcome: ProbeResult) -> Verdict:
-    verdict = Verdict(model, detail=_message(outcome))
+    verdict = Verdict(model, detail=outcome.message)
     if outcome.was_sent:
         verdict.reachable = as_dict(outcome.body.get("error")).get("code") not in _NOT_REACHED
     if verdict.reachable and outcome.status < 500:
@@ -97,7 +83,3 @@ def _judge_call(model: str, outcome: ProbeResult) -> Verdict:
         is_refused = outcome.status in (401, 403) or "api key" in verdict.detail.lower()
         verdict.key_accepted = not is_refused
     return verdict
-
-
-def _message(outcome: ProbeResult) -> str:
-    return str(as_dict(outcome.body.get("error")).get("message", ""))
