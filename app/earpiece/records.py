@@ -37,6 +37,7 @@ class Record(_Stored, tag="request", kw_only=True):
     client: str | None = None  # the name of the client's key
     upstream: str | None = None
     upstream_model: str | None = None
+    upstream_route: str | None = None  # the route that was sent upstream, if it is not `route`
     fallback_from: str | None = None
     stream: bool = False
     tries: int | None = None  # upstream calls, over all chunks

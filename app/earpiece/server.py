@@ -13,7 +13,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from earpiece import __version__
-from earpiece.api import health, reports, ui
+from earpiece.api import health, imports, reports, ui
 from earpiece.api.access import Access
 from earpiece.api.dispatch import Dispatcher
 from earpiece.api.errors import handle_failures
@@ -46,7 +46,8 @@ def create_app(settings: Settings) -> ASGIApp:
             if traces:
                 stack.callback(traces.close)
             await store.start()
-            for part in (store, summaries, pipeline):
+            pipeline.captures.start()
+            for part in (store, pipeline.captures, summaries, pipeline):
                 stack.push_async_callback(part.close)
             stack.callback(asyncio.create_task(_watch_store(metrics, store)).cancel)
             _tune_memory()
@@ -54,6 +55,7 @@ def create_app(settings: Settings) -> ASGIApp:
 
     app = FastAPI(title="Earpiece", version=__version__, lifespan=lifespan, redoc_url=None)
     app.include_router(reports.router(summaries))
+    app.include_router(imports.router(settings, store))
     app.include_router(health.router(pipeline.router.upstreams, store, metrics))
     app.include_router(ui.router)
     handle_failures(app)

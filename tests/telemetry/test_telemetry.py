@@ -68,3 +68,5 @@ def test_a_span_joins_the_clients_trace(serve, upstream, make_upstream):
     assert span.span_id.hex() in upstream.calls[0].headers["traceparent"]
     tokens = next(a.value for a in span.attributes if a.key == "gen_ai.usage.input_tokens")
     assert tokens.int_value == 7
+    texts = {a.key: a.value.string_value for a in span.attributes}
+    assert (texts["gen_ai.operation.name"], texts["gen_ai.provider.name"]) == ("chat", "vllm")

@@ -19,8 +19,6 @@ from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.body import JSON, dumps
 
-_NO_KEY_NEEDED = ("/healthz", "/readyz", "/ui")
-
 
 class Dispatcher:
     """The outermost ASGI app. It checks keys and origins, and hands each request on."""
@@ -46,7 +44,7 @@ class Dispatcher:
             who = self._admit(scope, headers, proxied)
             if proxied:
                 exchange = Exchange(proxied.route, headers, who, client, lease)
-                await self._pipeline.handle(exchange, proxied.labels)
+                await self._pipeline.handle(exchange, proxied.in_url)
                 return
             body = await read_body(headers, receive, lease, self._settings)
         except GatewayError as error:
@@ -58,7 +56,7 @@ class Dispatcher:
 
     def _admit(self, scope: Scope, headers: dict[str, str], proxied: Proxied | None) -> Identity:
         self._access.check_origin(headers)
-        who = Identity() if scope["path"] in _NO_KEY_NEEDED else self._access.identify(headers)
+        who = self._access.authorize(headers, scope["method"], scope["path"], proxied=bool(proxied))
         if proxied and scope["method"] != proxied.route.method:
             raise WrongMethod(proxied.route.method)
         return who

@@ -14,11 +14,11 @@ def handle_failures(app: FastAPI) -> None:
 
 
 async def _respond(request: Request, fault: Exception) -> Response:
-    error = _as_error(fault)
+    error = _as_error(fault, request.scope["path"])
     return Response(dumps(error.body()), error.status, error.headers(), JSON)
 
 
-def _as_error(fault: Exception) -> GatewayError:
+def _as_error(fault: Exception, path: str) -> GatewayError:
     if isinstance(fault, GatewayError):
         return fault
     if isinstance(fault, RequestValidationError):
@@ -29,5 +29,5 @@ def _as_error(fault: Exception) -> GatewayError:
     if fault.status_code == 405:
         return WrongMethod((fault.headers or {}).get("Allow", ""))
     if fault.status_code == 404:
-        return NotFound("There is no such route, and only listed ones are forwarded. See /docs.")
+        return NotFound(f"There is no route {path[:300]}. Only the routes in /docs are forwarded.")
     return BadRequest(fault.detail)

@@ -8,8 +8,9 @@ from earpiece.wire.body import JSON, Json
 from earpiece.wire.request.options import OPTION_SCHEMAS, header_name
 
 _PREFIXES = (
-    "Also served without `/v1`, under `/run/{run}` and `/run/{run}/repeat/{n}`, and under "
-    "`/openai/deployments/{model}`. Fields that are not listed go to the upstream, or are reported."
+    "Also served without `/v1`, under `/run/{run}` and `/run/{run}/repeat/{n}`, with options "
+    "in `/with/{option=value}`, and under `/openai/deployments/{model}`. Fields that are not "
+    "listed go to the upstream, or are reported."
 )
 _ERROR = {JSON: {"schema": object_of("error", error=object_of("message"))}}
 _RESPONSES = {

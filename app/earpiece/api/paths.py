@@ -6,12 +6,14 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from earpiece.routes import ROUTES, Route
+from earpiece.wire.request.options import UrlOptions
 
 _BY_PATH = {route.path: route for route in ROUTES.values()}
 _PATTERN = re.compile(
     r"(?:/run/(?P<run>[^/]+)(?:/repeat/(?P<repeat>[^/]+))?)?"
+    r"(?:/with/(?P<listed>[^/]+))?"
     r"(?:/openai(?:/deployments/(?P<model>.+?))?)?"
-    rf"(?:/v1)?(?P<path>{'|'.join(_BY_PATH)})/?"
+    rf"(?:/v1){{0,2}}/?(?P<path>{'|'.join(_BY_PATH)})/?"
 )
 
 
@@ -19,12 +21,13 @@ class Proxied(NamedTuple):
     """A URL that names a proxied route."""
 
     route: Route
-    labels: dict[str, str]  # the run, repeat and model that the URL names
+    in_url: UrlOptions
 
 
 @lru_cache(maxsize=256)
 def match_proxied(raw_path: bytes) -> Proxied | None:
     if not (match := _PATTERN.fullmatch(raw_path.decode("latin-1"))):
         return None
-    labels = {name: unquote(match[name]) for name in ("run", "repeat", "model") if match[name]}
-    return Proxied(_BY_PATH[match["path"]], labels)
+    labels = tuple((name, unquote(match[name])) for name in ("run", "repeat") if match[name])
+    in_url = UrlOptions(labels, match["listed"] or "", match["model"] and unquote(match["model"]))
+    return Proxied(_BY_PATH[match["path"]], in_url)

@@ -19,6 +19,7 @@ from earpiece.upstream.upstream import Caller, Upstream
 from earpiece.wire.body import Json, as_dict, dumps, loads
 from earpiece.wire.reply.errors import scrub
 from earpiece.wire.reply.stats import ReplyStats
+from earpiece.wire.request.options import UrlOptions
 
 _WAIT_SECONDS = 120
 
@@ -52,7 +53,7 @@ class Probe:
     async def send(self, route: Route, body: Json) -> ProbeResult:
         client = _BufferClient(dumps(body))
         exchange = Exchange(route, {}, Identity(), client, Lease(Budget(0)))
-        await self._pipeline.handle(exchange, {})
+        await self._pipeline.handle(exchange, UrlOptions())
         return ProbeResult(
             client.status, as_dict(loads(client.reply)), any(c.tries for c in exchange.callers)
         )

@@ -15,6 +15,7 @@ COMMANDS = {
     "local-model": "serve a local Whisper with a 30 s window",
     "check": "test that each configured model answers, and hears a known clip",
     "eval": "send a data set several times, score it, and summarise",
+    "import": "read a harness's output into a run, joined to its requests",
     "stats": "print a run's summary",
     "compare": "compare two models or runs, paired by task",
     "export": "write a run's records as JSON Lines or CSV",

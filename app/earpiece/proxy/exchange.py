@@ -2,24 +2,28 @@
 
 import string
 import time
-from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
+from earpiece.proxy.audio.read import Clips
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.routing import Target
 from earpiece.records import new_request_id
 from earpiece.routes import Route
 from earpiece.upstream.upstream import Caller
-from earpiece.wire.body import JSON
+from earpiece.wire.body import JSON, Json
+from earpiece.wire.conversation import Conversation
 from earpiece.wire.reply.stats import ReplyStats
+from earpiece.wire.request import Request
 from earpiece.wire.request.options import Options
 
 EVENT_STREAM = "text/event-stream; charset=utf-8"
 
 _PASSED_UP = ("traceparent", "tracestate", "x-request-id", "openai-beta", "http-referer", "x-title")
 _PASSED_DOWN = ("x-request-id", "x-ratelimit-", "openai-processing-ms")
+_NO_CONVERSATION = Conversation()
 _HEADER_SAFE = string.punctuation.replace("%", "")
 
 
@@ -34,6 +38,9 @@ class Findings:
     audio_seconds: float | None = None
     stats: ReplyStats | None = None
     upstream_headers: Mapping[str, str] | None = None
+    upstream_route: Route | None = None
+    stream_type: str | None = None  # the content type, for a stream that is not one of events
+    chunk_entries: Sequence[Json] = ()  # the reply's `earpiece.chunks`
 
 
 class FinalBody(NamedTuple):
@@ -85,6 +92,9 @@ class Attempt:
     chunks: int | None = None
     joined: bool = False
     upstream_headers: Mapping[str, str] = field(default_factory=dict)
+    upstream_route: Route | None = None
+    stream_type: str = EVENT_STREAM
+    chunk_entries: Sequence[Json] = ()
 
 
 class Exchange:
@@ -107,6 +117,10 @@ class Exchange:
         self.seed: int | None = None
         self.stream = False
         self.audio_seconds: float | None = None
+        self.conversation = _NO_CONVERSATION
+        self.sampling: dict[str, float | str] | None = None
+        self.loglikelihood = False
+        self.captured: tuple[Request, Clips] | None = None  # set only if its content is to be kept
         self.callers: list[Caller] = []  # of every attempt
         self.begin_attempt()
         self._id = ""
@@ -120,7 +134,7 @@ class Exchange:
     @property
     def needs_text(self) -> bool:
         """Must every event of a stream be parsed, since the reply's text will be used?"""
-        return self.options.reference is not None
+        return self.options.reference is not None or self.captured is not None
 
     def begin_attempt(self, target: Target | None = None) -> None:
         self.attempt = Attempt(Caller(self.who.key, self.passed_headers), target)
@@ -134,6 +148,9 @@ class Exchange:
         attempt.joined |= findings.joined
         attempt.stats = findings.stats or attempt.stats
         attempt.upstream_headers = findings.upstream_headers or attempt.upstream_headers
+        attempt.upstream_route = findings.upstream_route or attempt.upstream_route
+        attempt.stream_type = findings.stream_type or attempt.stream_type
+        attempt.chunk_entries = findings.chunk_entries or attempt.chunk_entries
         self.audio_seconds = findings.audio_seconds or self.audio_seconds
 
     def reply_headers(self, content_type: str) -> dict[str, str]:
@@ -151,7 +168,7 @@ class Exchange:
             headers["x-earpiece-audio-seconds"] = str(self.audio_seconds)
         if attempt.chunks is not None:
             headers["x-earpiece-chunks"] = str(attempt.chunks)
-        if content_type == EVENT_STREAM:  # keeps proxies such as nginx from holding events back
+        if content_type == attempt.stream_type:  # keeps proxies such as nginx from holding it back
             headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
         for name, value in attempt.upstream_headers.items():
             if name.lower().startswith(_PASSED_DOWN) and value.isascii():

@@ -3,8 +3,9 @@
 import asyncio
 import time
 
+from earpiece.capture.content import Draft, draft_capture
 from earpiece.errors import GatewayError, HungUp
-from earpiece.proxy.exchange import Exchange
+from earpiece.proxy.exchange import Exchange, FinalBody
 from earpiece.proxy.routing import UNNAMED
 from earpiece.records import Record
 from earpiece.routes import Route
@@ -12,6 +13,7 @@ from earpiece.settings import Prices
 from earpiece.store.store import Store
 from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
+from earpiece.wire.conversation import kept_id
 
 
 async def finish(
@@ -27,10 +29,27 @@ async def finish(
     return record
 
 
+def capture(exchange: Exchange, body: FinalBody, error: GatewayError | None) -> Draft:
+    """Returns what is kept of a request that is captured, with its audio as the client sent it."""
+    assert exchange.captured
+    request, clips = exchange.captured
+    return draft_capture(
+        request,
+        {slot: (clip.content, clip.info.format, clip.info.seconds) for slot, clip in clips.items()},
+        reply="".join(exchange.attempt.stats.texts),
+        final_body=b"" if error else body.data,
+        error=error.message if error else None,
+        reference=exchange.options.reference,
+        language=exchange.options.language,
+        chunks=exchange.attempt.chunk_entries,
+    )
+
+
 def _record(exchange: Exchange, error: GatewayError | None) -> Record:
     options, attempt = exchange.options, exchange.attempt
     target, stats = attempt.target, attempt.stats
     first_token_at = stats.first_token_at if exchange.stream else None
+    sent_on, conversation = attempt.upstream_route, exchange.conversation
     retry = exchange.headers.get("x-stainless-retry-count", "")
     model = target.label if target else exchange.model
     return Record(
@@ -49,6 +68,7 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         client=exchange.who.name,
         upstream=target.upstream.name if target else None,
         upstream_model=target.name if target else None,
+        upstream_route=sent_on.name if sent_on and sent_on is not exchange.route else None,
         fallback_from=None if model in (exchange.model, UNNAMED) else exchange.model or UNNAMED,
         stream=exchange.stream,
         tries=sum(caller.tries for caller in exchange.callers) or None,
@@ -67,12 +87,23 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         group=options.group,
         changes=tuple(attempt.changes),
         flags=tuple(attempt.flags),
+        captured=exchange.captured is not None,
+        sampling=exchange.sampling,
+        prompts=conversation.prompts,
+        loglikelihood=exchange.loglikelihood,
+        reply_id=stats.reply_id,
+        client_request_id=kept_id(exchange.passed_headers.get("x-request-id")),
+        prompt_digest=conversation.prompt_digest,
+        continues=conversation.continues,
     )
 
 
 async def _add_results(record: Record, exchange: Exchange) -> None:
     route, stats, target = exchange.route, exchange.attempt.stats, exchange.attempt.target
     record.empty = route.generates and route.is_recorded and not stats.has_output
+    if route.generates:
+        record.reply_digest = stats.digest()
+        record.conversation = exchange.conversation.with_reply(record.reply_digest)
     if target and target.settings.prices:
         record.cost = _cost(record, route, target.settings.prices)
     if (reference := exchange.options.reference) is not None:

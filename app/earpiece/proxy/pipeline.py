@@ -4,11 +4,11 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Mapping
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from earpiece.audio.formats.headers import sniff
+from earpiece.capture.writer import CaptureWriter
 from earpiece.errors import (
     GatewayError,
     HungUp,
@@ -21,7 +21,7 @@ from earpiece.proxy.audio.prepare import AudioPreparer
 from earpiece.proxy.audio.read import ClipReader, Clips
 from earpiece.proxy.exchange import EVENT_STREAM, Answer, Attempt, Exchange, FinalBody, Findings
 from earpiece.proxy.explain import explain
-from earpiece.proxy.finish import finish
+from earpiece.proxy.finish import capture, finish
 from earpiece.proxy.join import join
 from earpiece.proxy.models import list_models
 from earpiece.proxy.offload import offload
@@ -34,9 +34,11 @@ from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
 from earpiece.upstream.retry import is_transient
 from earpiece.wire.body import dumps
+from earpiece.wire.conversation import read_conversation
 from earpiece.wire.reply.errors import scrub
 from earpiece.wire.request import Request
-from earpiece.wire.request.options import apply_options, check_label, from_headers
+from earpiece.wire.request.options import UrlOptions, apply_options, check_label, from_headers
+from earpiece.wire.request.sampling import read_sampling, scores_its_prompt
 
 if TYPE_CHECKING:
     from earpiece.telemetry.traces import Traces
@@ -54,6 +56,7 @@ class Pipeline:
     ) -> None:
         self._settings, self._store, self._metrics, self._traces = settings, store, metrics, traces
         self.router = Router(settings)
+        self.captures = CaptureWriter(settings, metrics.drop_capture)
         self._clips = ClipReader(settings)
         self._preparer = AudioPreparer(self._clips.decoders)
         self._secrets = [
@@ -69,7 +72,7 @@ class Pipeline:
         await self.router.close()
         await self._clips.close()
 
-    async def handle(self, exchange: Exchange, in_url: Mapping[str, str]) -> None:
+    async def handle(self, exchange: Exchange, in_url: UrlOptions) -> None:
         """Serves one request. Whatever happens, it is counted once, before its last byte leaves."""
         span = self._traces and self._traces.start(exchange.route.name, exchange.passed_headers)
         error = None
@@ -83,16 +86,22 @@ class Pipeline:
             event = exchange.client.is_streaming and exchange.route.error_event(error)
             body = FinalBody(event or dumps(error.body()))
         exchange.client.stop_watching()
+        if exchange.captured:
+            self.captures.add(
+                exchange.id, exchange.options.run, lambda: capture(exchange, body, error)
+            )
         try:
             record = await finish(exchange, error, self._store, self._metrics)
         finally:
             self._count_unfinished(-1)
         if self._traces and span:
-            self._traces.end(span, record)
+            target = exchange.attempt.target
+            self._traces.end(span, record, target.upstream.provider.name if target else None)
         await _send_last(exchange, body, error)
 
-    async def _serve(self, exchange: Exchange, in_url: Mapping[str, str]) -> FinalBody:
+    async def _serve(self, exchange: Exchange, in_url: UrlOptions) -> FinalBody:
         """Reads, routes, plans and answers. If no fallback answers, the first error stands."""
+        self._read_head(exchange, in_url)
         if exchange.route.asks_every_upstream:
             await exchange.client.read_body(exchange.lease)
             return await _deliver(exchange, list_models(self.router, exchange.attempt.caller))
@@ -111,7 +120,11 @@ class Pipeline:
             try:
                 plan = await make_plan(exchange, request, clips, target, self._preparer)
                 plan.transform = transform_for(exchange, target, self._settings.audio_output_dir)
-                exchange.note(Findings(plan.changes, chunks=plan.audio.chunks))
+                exchange.note(
+                    Findings(
+                        plan.changes, chunks=plan.audio.chunks, upstream_route=plan.rules.route
+                    )
+                )
                 step = explain if exchange.route.dry_run_of else join if plan.is_joined else relay
                 delivery = _deliver(exchange, step(exchange, plan))
                 # In a task of its own, each event of a stream resumes fewer coroutines.
@@ -126,22 +139,31 @@ class Pipeline:
         exchange.attempt, first_error = failures[0]
         raise first_error
 
-    async def _read_request(self, exchange: Exchange, in_url: Mapping[str, str]) -> Request:
-        """Options are applied in the order URL, headers, body, so the body's win."""
-        settings, options, route = self._settings, exchange.options, exchange.route
-        labels = {name: value for name, value in in_url.items() if name != "model"}
-        apply_options(options, labels | from_headers(exchange.headers), settings.max_label_length)
+    def _read_head(self, exchange: Exchange, in_url: UrlOptions) -> None:
+        """A header's option wins over the URL's."""
+        options, max_length = exchange.options, self._settings.max_label_length
+        try:
+            if in_url.labels or in_url.listed:
+                in_url.apply(options, max_length)
+        finally:  # a header may name the run that the refusal belongs in
+            apply_options(options, from_headers(exchange.headers), max_length)
         exchange.lease.owner = (exchange.who.key or "", options.run)
+
+    async def _read_request(self, exchange: Exchange, in_url: UrlOptions) -> Request:
+        """The body's options are applied last, so they win."""
+        settings, options, route = self._settings, exchange.options, exchange.route
         raw = await exchange.client.read_body(exchange.lease)
         content_type = exchange.headers.get("content-type", "")
         request = await offload(len(raw), route.parse, raw, content_type, settings.max_json_depth)
-        if "model" in in_url:
-            request.body["model"] = in_url["model"]
+        if in_url.model:
+            request.body["model"] = in_url.model
         if (given := request.take_options()) is not None:
             apply_options(options, given, settings.max_label_length)
             exchange.lease.owner = (exchange.who.key or "", options.run)
         if isinstance(model := request.body.get("model"), str) and model:
             exchange.model = check_label(model, "model", settings.max_label_length)
+        if self.captures.wanted(options.capture) and route.is_recorded:
+            exchange.captured = request, {}
         route.check(request.body)
         exchange.stream, exchange.seed = request.stream, request.seed
         return request
@@ -158,8 +180,9 @@ class Pipeline:
             request.slots = route.find_audio(request, sniff)
             clips = await self._clips.read(request.slots, exchange.lease) if request.slots else {}
         finally:  # a task whose audio is refused is still a task of its run
-            exchange.task = exchange.options.task or request.digest(route.name)
+            _identify(exchange, request, route.name)
         if clips:
+            exchange.captured = exchange.captured and (request, clips)
             exchange.audio_seconds = round(sum(clip.info.seconds for clip in clips.values()), 3)
         return clips
 
@@ -181,6 +204,15 @@ class Pipeline:
         return GatewayError(f"The gateway failed. Its log has the cause, under {exchange.id}.")
 
 
+def _identify(exchange: Exchange, request: Request, route_name: str) -> None:
+    """Notes what ties the request to its task, to its earlier turns and to a harness's output."""
+    options, body = exchange.options, request.body
+    exchange.task = options.task or request.digest(route_name)
+    labels = f"{exchange.model}\0{options.task}\0{options.repeat}"
+    exchange.conversation = read_conversation(body, labels)
+    exchange.sampling, exchange.loglikelihood = read_sampling(body), scores_its_prompt(body)
+
+
 def _allows_fallback(error: GatewayError) -> bool:
     """`Unavailable` is the gateway's own fault, such as a decoder that died."""
     return is_transient(error) and not isinstance(error, Unavailable)
@@ -193,7 +225,9 @@ async def _deliver(exchange: Exchange, answer: Answer) -> FinalBody:
         async for item in answer:
             if isinstance(item, bytes):
                 if not client.is_streaming:
-                    await client.start(200, exchange.reply_headers(EVENT_STREAM), None)
+                    await client.start(
+                        200, exchange.reply_headers(exchange.attempt.stream_type), None
+                    )
                 await client.send(item)
             elif isinstance(item, Findings):
                 exchange.note(item)
@@ -206,4 +240,6 @@ async def _send_last(exchange: Exchange, body: FinalBody, error: GatewayError | 
     if not exchange.client.is_streaming:
         headers = exchange.reply_headers(body.content_type) | (error.headers() if error else {})
         await exchange.client.start(error.status if error else 200, headers, len(body.data))
+    elif error and exchange.attempt.stream_type != EVENT_STREAM:
+        return  # the server closes the connection, so broken audio is not taken for complete
     await exchange.client.send(body.data, more=False)

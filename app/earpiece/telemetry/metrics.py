@@ -65,6 +65,8 @@ class Metrics:
         self._chunks = labelled(Counter, "audio_chunks", "Chunks; an uncut clip is 1.", "upstream")
         self._changes = labelled(Counter, "changes", "Changes to requests.", "upstream", "kind")
         self._retries = labelled(Counter, "upstream_retries", "Calls tried again.", "upstream")
+        self._flags = labelled(Counter, "flags", "Answers that look wrong.", "upstream", "kind")
+        self._dropped = labelled(Counter, "captures_dropped", "Content not kept.", "reason")
         self.in_flight = gauge("requests_in_flight", "Requests being served.", "livesum")
         self._backlog = gauge("journal_backlog", "Entries not yet in Redis.", "livemostrecent")
         self._writable = gauge("journal_writable", "1 if the journal takes writes.", "livemin")
@@ -88,8 +90,13 @@ class Metrics:
             self._chunks(upstream).inc(record.chunks)
         for change in record.changes:
             self._changes(upstream, change.partition(":")[0]).inc()
+        for flag in record.flags:
+            self._flags(upstream, flag).inc()
         if retries:
             self._retries(upstream).inc(retries)
+
+    def drop_capture(self, reason: str) -> None:
+        self._dropped(reason).inc()
 
     def show_store(self, *, backlog: int, writable: bool, redis_up: bool | None) -> None:
         self._backlog.set(backlog)

@@ -21,6 +21,9 @@ _ATTRIBUTES = {
         for name in ("request_id", "run", "task", "upstream", "audio_seconds", "chunks", "changes")
     },
 }
+# OpenTelemetry's names, where they differ from ours.
+_OPERATIONS = {"responses": "chat", "completions": "text_completion"}
+_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "mistral": "mistral_ai"}
 
 
 class Traces:
@@ -36,10 +39,13 @@ class Traces:
         """Continues the client's trace, and makes the new span the upstream's parent."""
         parent = propagate.extract(passed_headers)
         span = self._tracer.start_span(route, parent, trace.SpanKind.SERVER)
+        span.set_attribute("gen_ai.operation.name", _OPERATIONS.get(route, route))
         propagate.inject(passed_headers, trace.set_span_in_context(span))
         return span
 
-    def end(self, span: trace.Span, record: Record) -> None:
+    def end(self, span: trace.Span, record: Record, provider: str | None) -> None:
+        if provider:
+            span.set_attribute("gen_ai.provider.name", _PROVIDERS.get(provider, provider))
         for field, attribute in _ATTRIBUTES.items():
             if (value := getattr(record, field)) is not None:
                 span.set_attribute(attribute, value)

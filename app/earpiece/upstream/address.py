@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from earpiece.errors import UsageError, did_you_mean
 from earpiece.providers.catalog import guess_provider, load_providers
 from earpiece.providers.model import Provider
+from earpiece.providers.proxies import proxy_for
 from earpiece.settings import Settings, UpstreamSettings, require_variable, variable
 
 SIDECAR_URL = "http://127.0.0.1:8000/v1"
@@ -104,7 +104,7 @@ def _resolve(
         if not (_HEADER_NAME.fullmatch(header) and value.isprintable()):
             raise UsageError(f"{place}: '{header}' holds a character that no header may have.")
     bases = [provider.api_base(url) for url in urls]
-    proxy = _proxy(urls[0]) if not guess_provider(providers, urls[0]).self_hosted else None
+    proxy = proxy_for(urls[0])
     return Address(
         name, settings, provider, bases, key, may_forward and not key, proxy, max_reply_bytes
     )
@@ -144,9 +144,3 @@ def _key(settings: UpstreamSettings, provider: Provider, urls: list[str], place:
     if all(map(provider.owns, urls)):
         return next(filter(None, map(variable, provider.key_variables)), None)
     return None
-
-
-def _proxy(url: str) -> str | None:
-    """The proxy that `HTTPS_PROXY` and `NO_PROXY` choose for a public host."""
-    parts = urlsplit(url)
-    return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)

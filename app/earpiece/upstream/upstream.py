@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
@@ -47,6 +47,7 @@ class Call:
     route: Route
     body: Sequence[Buffer] = ()
     content_type: str = JSON
+    query: Mapping[str, str] | None = None  # what the base URL's own query has wins
     retry: bool = True  # False: one try, and no wait for an upstream that is loading
 
 
@@ -132,7 +133,10 @@ class Upstream:
     async def _send(self, replica: Replica, call: Call, caller: Caller) -> Reply:
         headers = {**caller.passed_headers, **self.address.headers_for(caller.client_key)}
         sent = {"content-type": call.content_type, **headers} if call.body else headers
-        reply = await self._connections.send(replica.url(call.route), sent, call.body)
+        url = replica.url(call.route)
+        if call.query:
+            url = url.with_query({**call.query, **url.query})
+        reply = await self._connections.send(url, sent, call.body)
         return await self._poll(reply, replica, headers) if reply.status == 202 else reply
 
     async def _poll(self, reply: Reply, replica: Replica, headers: dict[str, str]) -> Reply:

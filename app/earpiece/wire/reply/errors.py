@@ -41,9 +41,15 @@ _BROKEN_OFF = ("error", "abort")
 def from_status(status: int, raw: bytes, headers: Mapping[str, str]) -> UpstreamError:
     """The error of a reply whose status is not 200."""
     parsed = loads(raw)
-    if not isinstance(parsed, dict | list):
-        text = _MARKUP.sub(" ", raw[:16384].decode(errors="replace"))
-        parsed = {"message": " ".join(html.unescape(text).split())[:500]}
+    if 300 <= status < 400:
+        where = headers.get("location", "").partition("?")[0][:200] or "no address"
+        parsed = {
+            "message": f"The upstream answered {status}, a redirect to {where}. Redirects are not "
+            "followed, since they could leak a key: set its base_url to the final address."
+        }
+    elif not isinstance(parsed, dict | list):
+        words = html.unescape(_MARKUP.sub(" ", raw[:16384].decode(errors="replace"))).split()
+        parsed = {"message": " ".join(words)[:500]} if words else {}
     error = _build(_unwrap(parsed), status)
     error.retry_after = _retry_after(headers) or error.retry_after
     error.should_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))

@@ -1,7 +1,8 @@
 """A request's own options, from its URL, its headers and its `earpiece` field."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import structs
@@ -44,6 +45,33 @@ class Options(msgspec.Struct, gc=False):
     capture: Switch | None = None
 
 
+class UrlOptions(NamedTuple):
+    """What a request's URL says besides its route."""
+
+    labels: tuple[tuple[str, str], ...] = ()  # the run and the repeat
+    listed: str = ""  # what follows /with/, still percent-encoded
+    model: str | None = None
+
+    def apply(self, options: Options, max_label_length: int) -> None:
+        """The run is set first, so that a refusal lands in it."""
+        given = dict(self.labels)
+        apply_options(options, given, max_label_length)
+        listed = self.listed if "=" in self.listed else unquote(self.listed)
+        for item in filter(None, listed.split(",")):
+            name, _, value = map(unquote, item.partition("="))
+            name = name.strip().lower().replace("-", "_")[:64]
+            fault = None
+            if name == "reference":
+                fault = "cannot stand in the URL. Send it in the body"
+            elif name in _KINDS and not value:
+                fault = f"has no value in the URL. Write /with/{name}=VALUE"
+            elif given.setdefault(name, value) != value:
+                fault = "stands twice in the URL. Give it once"
+            if fault:
+                raise BadRequest(f"The option '{name}' {fault}.", param=f"earpiece.{name}")
+        apply_options(options, given, max_label_length)
+
+
 def header_name(option: str) -> str:
     return f"x-earpiece-{option.replace('_', '-')}"
 
@@ -79,6 +107,8 @@ def _checked(name: str, value: Any, max_label_length: int) -> Any:
     kind = _KINDS[name]
     if kind == Label and type(value) is int:
         value = str(value)
+    elif isinstance(value, str) and kind != Label and name != "reference":
+        value = value.strip().lower()
     try:
         value = msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
