@@ -24,7 +24,7 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
     caller, transform = exchange.attempt.caller, plan.transform
     started: BufferedReply | _OpenStream
     if plan.request.stream:
-        read = partial(_open, plan, read_all=exchange.needs_text)
+        read = partial(open_stream, plan, read_all=exchange.needs_text)
         started = await plan.target.upstream.call(await encode(plan), caller, read)
     else:
         started = await send(plan, caller, exchange.audio_seconds)
@@ -58,7 +58,7 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
     yield FinalBody((write_event(held) if held else b"") + reader.closing)
 
 
-async def _open(plan: Plan, reply: Reply, *, read_all: bool) -> BufferedReply | _OpenStream:
+async def open_stream(plan: Plan, reply: Reply, *, read_all: bool) -> BufferedReply | _OpenStream:
     """Waits for data, so that an error in the first event still gets a status and a retry."""
     if not is_stream(reply):
         return await read_buffered(plan, reply)

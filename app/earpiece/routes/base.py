@@ -42,8 +42,10 @@ class Route:
 
     is_form: ClassVar[bool] = False  # it takes one file, and its other values are a form's strings
     replies_with_messages: ClassVar[bool] = False
+    replies_with_audio: ClassVar[bool] = False
     joins_chunks: ClassVar[bool] = False
     typed_fields: ClassVar[tuple[str, ...]] = tuple(_FIELD_TYPES)
+    absent_advice: ClassVar[str] = "Use /v1/chat/completions, or a model of another provider."
     no_audio_advice: ClassVar[str] = "Send it to /v1/chat/completions."
 
     @property
@@ -55,7 +57,7 @@ class Route:
         return f"/v1{self.path}" if self.under_v1 else self.path
 
     def parse(self, raw: bytes | bytearray, content_type: str, max_depth: int) -> Request:
-        body = parse_body(raw, max_depth)
+        body = parse_body(raw, max_depth) if self.schema else {}
         return Request(body, messages_key="messages" if "messages" in body else "input")
 
     def check(self, body: Json) -> None:
@@ -91,6 +93,10 @@ class Route:
     def error_event(self, error: GatewayError) -> bytes:
         """Returns the event that ends a stream which broke."""
         return write_event(error.body())
+
+    def unjoinable(self, body: Json) -> str | None:
+        """Names what the request asks for that cannot be joined from the replies to chunks."""
+        return None if self.joins_chunks else f"the route {self.path}"
 
     def joiner(self, body: Json, request_id: str, model: str | None) -> Joiner:
         """Returns what joins the replies to a long clip's chunks, if `joins_chunks` is true."""

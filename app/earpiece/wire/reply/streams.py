@@ -14,6 +14,7 @@ _NOTABLE = re.compile(rb'"(?:usage":\s*\{|finish_reason":\s*"|error"|type":\s*"(
 _LAST_TYPES = (
     "response.completed",
     "response.incomplete",
+    "speech.audio.done",
     "transcript.text.done",
     "transcription.done",
 )
@@ -53,6 +54,7 @@ class StreamReader:
         block = self._framer.feed(data)
         may_skip = self.stats.has_output and not (self._read_all or self.closing)
         if may_skip and not (b"[DONE]" in block or b"event:" in block or _NOTABLE.search(block)):
+            self.stats.skip(block)
             return block
         if self._edit or self.closing or not self.started:  # then someone may keep these bytes
             self._kept += len(block)
