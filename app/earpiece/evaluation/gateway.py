@@ -43,8 +43,10 @@ class GatewayClient:
     def name(self) -> str:
         return str(self.url.copy_with(userinfo=b"")).rstrip("/")
 
-    def stats(self, run: str, model: str | None = None, tasks: bool = False) -> dict[str, Any]:
-        return self._json("GET", "/stats", run=run, model=model, tasks=tasks or None)
+    def stats(
+        self, run: str, model: str | None = None, tasks: bool = False, by: str | None = None
+    ) -> dict[str, Any]:
+        return self._json("GET", "/stats", run=run, model=model, tasks=tasks or None, by=by)
 
     def compare(self, run: str, **choices: str | None) -> dict[str, Any]:
         return self._json("GET", "/stats/compare", run=run, **choices)
@@ -53,14 +55,15 @@ class GatewayClient:
         """Newest first."""
         return [entry["run"] for entry in self._json("GET", "/runs")["runs"]]
 
-    def records(self, run: str) -> tuple[bool, Iterator[dict[str, Any]]]:
-        """Returns whether some records are missing (Redis is down), and the records."""
-        lines = self._lines(run)
+    def records(self, run: str, scores: bool = False) -> tuple[list[str], Iterator[dict[str, Any]]]:
+        """Returns the reasons why records may be missing, and the records."""
+        lines = self._lines(run, scores)
         return next(lines), lines
 
-    def _lines(self, run: str) -> Iterator[Any]:
-        with self.call("GET", "/records", run=run) as reply:
-            yield "x-earpiece-partial" in reply.headers
+    def _lines(self, run: str, scores: bool) -> Iterator[Any]:
+        with self.call("GET", "/records", run=run, scores=scores or None) as reply:
+            gaps = json.loads(reply.headers.get("x-earpiece-gaps", "[]"))
+            yield gaps or ["Redis is down"] * ("x-earpiece-partial" in reply.headers)
             rest = b""
             for block in reply.iter_bytes():  # `iter_lines` would also split a name at U+2028
                 *lines, rest = (rest + block).split(b"\n")

@@ -7,14 +7,15 @@ from earpiece.evaluation.replies import Replies
 
 def reconcile(run: str, replies: Replies, gateway: GatewayClient) -> int:
     """Forgets each reply whose record is gone, so that it is asked again. Returns how many."""
-    partial, answered = _answered(run, gateway)
+    gaps, answered = _answered(run, gateway)
     if answered and not replies.resumed:
         raise UsageError(
             f"The gateway already has a run called '{run}', and {replies.path.parent} does not "
             "hold its replies. Give a new --run name, or the --output folder of that run."
         )
     lost = [key for key, saved in replies.saved.items() if saved.request_id not in answered]
-    if lost and partial:
+    # Other gaps, such as records that were lost, do not close by waiting.
+    if lost and any(gap.startswith(("Redis is down", "Redis cannot be read")) for gap in gaps):
         raise UsageError("The gateway's Redis is down, so its records are partial. Resume later.")
     if lost and len(lost) == len(replies.saved):
         raise UsageError(
@@ -28,12 +29,12 @@ def reconcile(run: str, replies: Replies, gateway: GatewayClient) -> int:
     return len(lost)
 
 
-def _answered(run: str, gateway: GatewayClient) -> tuple[bool, set[str]]:
+def _answered(run: str, gateway: GatewayClient) -> tuple[list[str], set[str]]:
     try:
-        partial, records = gateway.records(run)
-        return partial, {record["request_id"] for record in records if record["outcome"] == "ok"}
+        gaps, records = gateway.records(run)
+        return gaps, {record["request_id"] for record in records if record["outcome"] == "ok"}
     except Refused as error:
         if error.status != 404:
             raise
     gateway.runs()  # fails if the 404 was that of some other server
-    return False, set()
+    return [], set()
