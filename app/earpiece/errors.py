@@ -90,6 +90,14 @@ class Overloaded(GatewayError):
     status, type, code = 429, "rate_limit_error", "overloaded"
 
 
+class OutOfMemory(Overloaded):
+    def __init__(self) -> None:
+        super().__init__(
+            "Too many requests are waiting for memory. Send fewer at once, or raise "
+            "max_inflight_mb or max_waiting."
+        )
+
+
 class HungUp(GatewayError):
     """The client left before its answer. Nobody receives this; it is only recorded."""
 

@@ -1,9 +1,6 @@
 """Builds the app from its parts, and owns their lifetime."""
 
 import asyncio
-import ctypes
-import gc
-import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -19,6 +16,7 @@ from earpiece.api.dispatch import Dispatcher
 from earpiece.api.errors import handle_failures
 from earpiece.api.openapi import describe_proxied_routes
 from earpiece.errors import UsageError
+from earpiece.processes.heap import trim_heap, tune_heap
 from earpiece.proxy.pipeline import Pipeline
 from earpiece.reports.service import Reports
 from earpiece.settings import Settings
@@ -29,14 +27,13 @@ from earpiece.telemetry.metrics import Metrics
 if TYPE_CHECKING:
     from earpiece.telemetry.traces import Traces
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
 
 def create_app(settings: Settings) -> ASGIApp:
     """One worker's app. A bad setting is a `UsageError`; nothing is opened before it starts."""
     configure_logging(settings.log_level)
     store, access, traces = Store(settings), Access(settings), _traces(settings)
     metrics = Metrics(settings.models, has_redis=settings.redis_url is not None)
+    metrics.watch(lambda: health.show_store(metrics, store))
     pipeline = Pipeline(settings, store, metrics, traces)
     summaries = Reports(settings, store)
 
@@ -49,8 +46,9 @@ def create_app(settings: Settings) -> ASGIApp:
             pipeline.captures.start()
             for part in (store, pipeline.captures, summaries, pipeline):
                 stack.push_async_callback(part.close)
-            stack.callback(asyncio.create_task(_watch_store(metrics, store)).cancel)
-            _tune_memory()
+            for work in (_refresh_gauges(metrics), trim_heap()):
+                stack.callback(asyncio.create_task(work).cancel)
+            tune_heap()
             yield
 
     app = FastAPI(title="Earpiece", version=__version__, lifespan=lifespan, redoc_url=None)
@@ -68,15 +66,6 @@ def create_app(settings: Settings) -> ASGIApp:
     )
 
 
-def _tune_memory() -> None:
-    gc.freeze()  # what exists now lives for ever, so no collection need look at it
-    gc.set_threshold(20_000)  # requests leave no cycles, so a collection seldom finds anything
-    # glibc would hand each clip's pages back to the kernel, and fault them in for the next.
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
-
-
 def _traces(settings: Settings) -> "Traces | None":
     if not settings.tracing:
         return None
@@ -87,8 +76,8 @@ def _traces(settings: Settings) -> "Traces | None":
     return Traces()
 
 
-async def _watch_store(metrics: Metrics, store: Store) -> None:
+async def _refresh_gauges(metrics: Metrics) -> None:
     """Keeps this worker's gauges fresh, since a scrape reaches only one of several workers."""
     while True:
-        health.show_store(metrics, store)
+        metrics.refresh()
         await asyncio.sleep(1)

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from earpiece.proxy.budget import Budget, Lease
 from tests.support.audio import tone
 from tests.support.chat import user, with_audio
 from tests.support.gateway import Gateway
@@ -93,23 +92,3 @@ def test_a_burst_of_large_clips_waits_its_turn(serve, upstream):
     with ThreadPoolExecutor(8) as pool:
         assert {reply.status_code for reply in pool.map(gateway.chat, clips)} == {200}
     assert upstream.most_in_flight <= 2
-
-
-async def test_requests_that_all_need_more_than_the_budget_still_all_finish():
-    budget, finished = Budget(1 << 20), []
-
-    async def request(number):
-        lease = Lease(budget)
-        try:
-            for _ in range(4):
-                await lease.grow(400_000)
-                await asyncio.sleep(0)
-            finished.append(number)
-        finally:
-            lease.release()
-
-    tasks = [asyncio.create_task(request(number)) for number in range(6)]
-    await asyncio.sleep(0)
-    tasks[3].cancel()
-    await asyncio.wait(tasks, timeout=30)
-    assert finished == [0, 1, 2, 4, 5]

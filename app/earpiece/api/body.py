@@ -3,9 +3,11 @@
 import asyncio
 import zlib
 from collections.abc import Mapping
+from contextlib import nullcontext
 
-from starlette.types import Receive
+from starlette.types import Receive, Scope
 
+from earpiece.api.protocol import CONNECTION, GuardedProtocol
 from earpiece.errors import BadRequest, HungUp, SlowSender, TooLarge
 from earpiece.proxy.budget import Lease
 from earpiece.settings import Settings
@@ -15,70 +17,87 @@ _STEP_BYTES = 1 << 22
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 
 
-async def read_body(
-    headers: Mapping[str, str], receive: Receive, lease: Lease, settings: Settings
-) -> bytes | bytearray:
-    limit = int(settings.max_body_mb * 2**20)
-    encoding = headers.get("content-encoding", "").strip().lower() or "identity"
-    if encoding != "identity" and encoding not in _WINDOW_BITS:
-        raise BadRequest("This content-encoding is not supported. Use gzip, deflate or none.")
-    stated = int(headers.get("content-length") or 0)
-    if stated > limit:
-        raise _too_large(limit)
-    await lease.grow(stated)
-    body = await _receive(receive, lease, stated, limit, settings.body_timeout_seconds)
-    return body if encoding == "identity" else await _unpack(body, encoding, lease, limit)
+class BodyReader:
+    """Reads one body. Only the bytes that have arrived count against the request's lease."""
 
+    def __init__(
+        self, scope: Scope, headers: Mapping[str, str], receive: Receive, settings: Settings
+    ) -> None:
+        self._headers, self._receive = headers, receive
+        # It is missing if another ASGI server runs the app.
+        self._connection: GuardedProtocol | None = scope.get("state", {}).get(CONNECTION)
+        self._limit, self._seconds = (
+            int(settings.max_body_mb * 2**20),
+            settings.body_timeout_seconds,
+        )
 
-async def _receive(
-    receive: Receive, lease: Lease, reserved: int, limit: int, seconds: float
-) -> bytes | bytearray:
-    """Joins a usual body's pieces once. A huge one grows in place, so it is never held twice."""
-    huge, pieces, size, due = bytearray(), [], 0, _PACE_BYTES
-    try:
-        async with asyncio.timeout(seconds) as deadline:
-            while (message := await receive())["type"] == "http.request":
-                pieces.append(message.get("body", b""))
-                if (size := size + len(pieces[-1])) > limit:
-                    raise _too_large(limit)
-                if size > _STEP_BYTES:
-                    huge += b"".join(pieces)
-                    pieces.clear()
-                if not message.get("more_body"):
+    async def read(self, lease: Lease) -> bytes | bytearray:
+        encoding = self._headers.get("content-encoding", "").strip().lower() or "identity"
+        if encoding != "identity" and encoding not in _WINDOW_BITS:
+            raise BadRequest("This content-encoding is not supported. Use gzip, deflate or none.")
+        stated = int(self._headers.get("content-length") or 0)
+        self._check_size(stated)
+        try:
+            async with asyncio.timeout(self._seconds) as deadline:
+                body = await self._read_pieces(lease, stated, deadline)
+        except TimeoutError:
+            raise SlowSender(
+                f"The body stalled for {self._seconds:g} s. Send it faster, or raise "
+                "body_timeout_seconds."
+            ) from None
+        return body if encoding == "identity" else await self._unpack(lease, body, encoding)
+
+    async def _read_pieces(
+        self, lease: Lease, stated: int, deadline: asyncio.Timeout
+    ) -> bytes | bytearray:
+        """Joins a usual body's pieces once. A huge one grows in place, to be held only once."""
+        huge, pieces, size, counted = bytearray(), [], 0, 0
+        while (message := await self._receive())["type"] == "http.request":
+            pieces.append(message.get("body", b""))
+            size, is_last = size + len(pieces[-1]), not message.get("more_body")
+            self._check_size(size)
+            if size > _STEP_BYTES:
+                huge += b"".join(pieces)
+                pieces.clear()
+            if is_last or size - counted >= _PACE_BYTES:
+                if granted := lease.ask(size - counted, max(0, stated - size)):
+                    deadline.reschedule(None)  # the wait for memory is not the sender's fault
+                    await self._wait(granted)
+                if is_last:
                     return huge or b"".join(pieces)
-                if size >= due:
-                    if size > reserved:  # a chunked body; waiting for room is not its fault
-                        deadline.reschedule(None)
-                        await lease.grow(size - reserved)
-                        reserved = size
-                    due = size + _PACE_BYTES
-                    deadline.reschedule(asyncio.get_running_loop().time() + seconds)
-    except TimeoutError:
-        raise SlowSender(
-            f"The body stalled for {seconds:g} s. Send it faster, or raise body_timeout_seconds."
-        ) from None
-    raise HungUp("The client hung up.")
+                counted = size
+                deadline.reschedule(asyncio.get_running_loop().time() + self._seconds)
+        raise HungUp("The client hung up.")
 
+    async def _unpack(self, lease: Lease, packed: bytes | bytearray, encoding: str) -> bytearray:
+        """Goes step by step, so a small body that unpacks without end is stopped at the limit."""
+        unpacker, body = zlib.decompressobj(_WINDOW_BITS[encoding]), bytearray()
+        try:
+            while piece := await asyncio.to_thread(unpacker.decompress, packed, _STEP_BYTES >> 2):
+                self._check_size(len(body) + len(piece))
+                if granted := lease.ask(len(piece)):
+                    await self._wait(granted)
+                body += piece
+                packed = unpacker.unconsumed_tail
+        except zlib.error:
+            pass
+        if not unpacker.eof or unpacker.unused_data:
+            raise BadRequest(
+                f"The body is not one whole {encoding} stream, as content-encoding says."
+            )
+        return body
 
-async def _unpack(packed: bytes | bytearray, encoding: str, lease: Lease, limit: int) -> bytearray:
-    """Goes step by step, so a small body that unpacks without end is stopped at the limit."""
-    unpacker, body = zlib.decompressobj(_WINDOW_BITS[encoding]), bytearray()
-    try:
-        while piece := await asyncio.to_thread(unpacker.decompress, packed, _STEP_BYTES):
-            if len(body) + len(piece) > limit:
-                raise _too_large(limit)
-            await lease.grow(len(piece))
-            body += piece
-            packed = unpacker.unconsumed_tail
-    except zlib.error:
-        pass
-    if not unpacker.eof or unpacker.unused_data:
-        raise BadRequest(f"The body is not one whole {encoding} stream, as content-encoding says.")
-    return body
+    async def _wait(self, granted: asyncio.Future[None]) -> None:
+        def give_up() -> None:
+            if not granted.done():
+                granted.set_exception(HungUp("The client hung up."))
 
+        with self._connection.paused(give_up) if self._connection else nullcontext():
+            await granted
 
-def _too_large(limit: int) -> TooLarge:
-    return TooLarge(
-        f"The body is larger than {limit / 2**20:g} MiB. Send compressed audio such as MP3, "
-        "name the file by its path, or raise max_body_mb."
-    )
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise TooLarge(
+                f"The body is larger than {self._limit / 2**20:g} MiB. Send compressed audio such "
+                "as MP3, name the file by its path, or raise max_body_mb."
+            )

@@ -1,27 +1,25 @@
 """The ASGI side of one request: its body in, its reply out, and word of a hang-up."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 
 from starlette.types import Receive, Send
 
-from earpiece.api.body import read_body
+from earpiece.api.body import BodyReader
 from earpiece.proxy.budget import Lease
-from earpiece.settings import Settings
 
 
 class AsgiClient:
     """A client's connection, as the pipeline sees it."""
 
-    def __init__(
-        self, headers: Mapping[str, str], receive: Receive, send: Send, settings: Settings
-    ) -> None:
-        self._headers, self._receive, self._send, self._settings = headers, receive, send, settings
+    def __init__(self, body: BodyReader | None, receive: Receive, send: Send) -> None:
+        """`body` is None for a route that needs none. One that is sent anyway is never kept."""
+        self._body, self._receive, self._send = body, receive, send
         self._serving: asyncio.Task[object] | None = None
         self.is_streaming = self.has_left = False
 
     async def read_body(self, lease: Lease) -> bytes | bytearray:
-        body = await read_body(self._headers, self._receive, lease, self._settings)
+        body = await self._body.read(lease) if self._body else b""
         self._serving = asyncio.current_task()
         self._watcher = asyncio.create_task(self._watch())  # the loop keeps only a weak reference
         return body

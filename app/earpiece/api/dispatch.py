@@ -6,11 +6,11 @@ import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from earpiece.api.access import Access
-from earpiece.api.body import read_body
+from earpiece.api.body import BodyReader
 from earpiece.api.client import AsgiClient
 from earpiece.api.paths import Proxied, match_proxied
 from earpiece.errors import GatewayError, WrongMethod
-from earpiece.proxy.budget import Budget, Lease
+from earpiece.proxy.budget import Lease
 from earpiece.proxy.exchange import Exchange, Identity
 from earpiece.proxy.pipeline import Pipeline
 from earpiece.records import DEFAULT_RUN, Record, new_request_id
@@ -28,7 +28,6 @@ class Dispatcher:
     ) -> None:
         self._settings, self._access, self._pipeline = settings, access, pipeline
         self._metrics, self._app = metrics, app
-        self._budget = Budget(int(settings.max_inflight_mb * 2**20 / settings.workers))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -39,18 +38,21 @@ class Dispatcher:
             return
         headers = {name.decode("latin-1"): _text(value) for name, value in scope["headers"]}
         proxied = match_proxied(scope["raw_path"])
-        client, lease = AsgiClient(headers, receive, send, self._settings), Lease(self._budget)
+        lease, is_post = Lease(self._pipeline.budget), scope["method"] == "POST"
+        body = BodyReader(scope, headers, receive, self._settings) if is_post else None
+        client = AsgiClient(body, receive, send)
         try:
             who = self._admit(scope, headers, proxied)
+        except GatewayError as error:
+            await self._refuse(client, error, proxied)
+            return
+        lease.owner = (who.key or "", "")
+        try:
             if proxied:
                 exchange = Exchange(proxied.route, headers, who, client, lease)
                 await self._pipeline.handle(exchange, proxied.in_url)
-                return
-            body = await read_body(headers, receive, lease, self._settings)
-        except GatewayError as error:
-            await self._refuse(client, error, proxied)
-        else:
-            await self._app(scope, _replay(bytes(body), receive), _with_request_id(send))
+            else:
+                await self._app(scope, _on_demand(body, lease, receive), _with_request_id(send))
         finally:
             lease.release()
 
@@ -87,13 +89,17 @@ def _text(value: bytes) -> str:
     return value.decode() if value.isascii() else httpx.Headers({b"value": value})["value"]
 
 
-def _replay(body: bytes, receive: Receive) -> Receive:
-    unread: list[Message] = [{"type": "http.request", "body": body}]
+def _on_demand(body: BodyReader | None, lease: Lease, receive: Receive) -> Receive:
+    """Reads the body, within the limits, only if a route asks for it."""
 
-    async def replay() -> Message:
-        return unread.pop() if unread else await receive()
+    async def next_message() -> Message:
+        nonlocal body
+        unread, body = body, None
+        if unread is None:
+            return await receive()
+        return {"type": "http.request", "body": await unread.read(lease)}
 
-    return replay
+    return next_message
 
 
 def _with_request_id(send: Send) -> Send:

@@ -1,20 +1,27 @@
-"""uvicorn's HTTP protocol, with limits on a request's head, and a cheaper way in for its body."""
+"""uvicorn's HTTP protocol, with limits on slow peers, and a cheaper way in for a body."""
 
 import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from earpiece.api.sockets import has_hung_up, probe_when_idle, unsent_bytes
 from earpiece.errors import GatewayError, SlowSender, TooLarge
 from earpiece.wire.body import dumps
 
+CONNECTION = "earpiece.connection"  # the key in a scope's `state` under which the protocol stands
+
 _MAX_HEAD_BYTES = 1 << 18
-_UNASKED_BYTES = 1 << 16  # of a body, before the app asks for it; it may be waiting for memory
-_READ_AHEAD_BYTES = 1 << 21
+_UNASKED_BYTES = 1 << 16  # of a body, before the app asks for it; it may have to wait for memory
+_READ_AHEAD_BYTES = 1 << 19
+_HANG_UP_CHECK_SECONDS = 1
 
 
 class _Unread(list[bytes]):
-    """Stands in for uvicorn's buffer, which would copy each piece in and then out again."""
+    """Stands in for uvicorn's buffer, whose copying makes a 30 s WAV cost a sixth more."""
 
     size = 0
 
@@ -23,13 +30,15 @@ class _Unread(list[bytes]):
 
 
 class GuardedProtocol(HttpToolsProtocol):
-    """A timer runs whenever a peer holds the connection and no request of its is being served."""
+    """One client's connection. A peer that neither sends nor reads cannot hold it for long."""
 
-    def __init__(self, *args: Any, head_seconds: float, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, head_seconds: float, send_seconds: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._head_seconds = head_seconds
+        self.app_state = {**self.app_state, CONNECTION: self}
+        self._head_seconds, self._send_seconds = head_seconds, send_seconds
         self._head_bytes = self._body_bytes = 0
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None  # runs while no request is being served
+        self._send_timer: asyncio.TimerHandle | None = None  # runs while bytes wait to be sent
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -37,15 +46,92 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
+        self._stop_send_timer()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         was_idle = self._is_idle()
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        self._parse(data)
         if not self._is_idle():
             self._stop_timer()
         elif was_idle:  # an unfinished head, or the rest of a body that was refused
             self._wait_for_head(len(data))
+
+    def _parse(self, data: bytes) -> None:
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self.send_400_response("Invalid HTTP request received.")
+        except httptools.HttpParserUpgrade as upgrade:
+            # Java's client and `curl --http2` offer HTTP/2 with every request, and the parser
+            # then skips the body. So the request is read again without the offer.
+            kept = [b"%s: %s\r\n" % pair for pair in self.headers if pair[0] != b"upgrade"]
+            if len(kept) == len(self.headers):  # CONNECT
+                self.send_400_response("Invalid HTTP request received.")
+                return
+            line = b"%s %s HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+            self.parser = httptools.HttpRequestParser(self)
+            self._parse(b"".join([line, *kept, b"\r\n", data[upgrade.args[0] :]]))
+
+    def _should_upgrade(self) -> bool:
+        return True  # makes uvicorn leave a request that offers an upgrade to `_parse`
+
+    @contextmanager
+    def paused(self, on_hang_up: Callable[[], None]) -> Iterator[None]:
+        """Reads no more of the body for now, and looks for a hang-up in another way."""
+
+        timer: asyncio.TimerHandle
+
+        def check() -> None:
+            nonlocal timer
+            if has_hung_up(self.transport):
+                self.transport.abort()
+                on_hang_up()
+            else:
+                timer = self.loop.call_later(_HANG_UP_CHECK_SECONDS, check)
+
+        if not self.transport.is_closing():
+            self.flow.pause_reading()
+            probe_when_idle(self.transport)
+        timer = self.loop.call_later(_HANG_UP_CHECK_SECONDS, check)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._watch_sending()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._stop_send_timer()
+        self._watch_sending()  # a reply's last bytes may still be left
+
+    def _watch_sending(self) -> None:
+        if self._send_timer is None and self.transport.get_write_buffer_size():
+            self._send_timer = self.loop.call_later(
+                self._send_seconds / 8, self._check_sending, -1, 0
+            )
+
+    def _check_sending(self, unsent_before: int, stalled_checks: int) -> None:
+        self._send_timer = None
+        if not self.transport.get_write_buffer_size():
+            return
+        unsent = unsent_bytes(self.transport)
+        stalled_checks = stalled_checks + 1 if unsent == unsent_before else 0
+        if stalled_checks == 8:
+            self.transport.abort()
+        else:
+            self._send_timer = self.loop.call_later(
+                self._send_seconds / 8, self._check_sending, unsent, stalled_checks
+            )
+
+    def _stop_send_timer(self) -> None:
+        if self._send_timer:
+            self._send_timer.cancel()
+            self._send_timer = None
 
     def on_message_begin(self) -> None:
         self._head_bytes = self._body_bytes = 0
@@ -68,6 +154,7 @@ class GuardedProtocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if self.cycle.more_body and self.cycle.response_complete:
             self._wait_for_head(0)  # it was refused before its end, and the rest may never come
+        self._watch_sending()
         super().on_response_complete()
 
     def _wait_for_head(self, size: int) -> None:

@@ -154,7 +154,11 @@ def _run_workers(settings: Settings, listeners: list[socket.socket]) -> int:
 
 
 def _config(settings: Settings, app: Any, *, factory: bool = False) -> uvicorn.Config:
-    protocol: Any = partial(GuardedProtocol, head_seconds=settings.body_timeout_seconds)
+    protocol: Any = partial(
+        GuardedProtocol,
+        head_seconds=settings.body_timeout_seconds,
+        send_seconds=settings.send_timeout_seconds,
+    )
     return uvicorn.Config(
         app,
         factory=factory,

@@ -12,6 +12,7 @@ from earpiece.capture.writer import CaptureWriter
 from earpiece.errors import (
     GatewayError,
     HungUp,
+    OutOfMemory,
     Overloaded,
     Unavailable,
     out_of_handles,
@@ -19,12 +20,13 @@ from earpiece.errors import (
 )
 from earpiece.proxy.audio.prepare import AudioPreparer
 from earpiece.proxy.audio.read import ClipReader, Clips
+from earpiece.proxy.budget import Budget
 from earpiece.proxy.exchange import EVENT_STREAM, Answer, Attempt, Exchange, FinalBody, Findings
 from earpiece.proxy.explain import explain
 from earpiece.proxy.finish import capture, finish
 from earpiece.proxy.join import join
 from earpiece.proxy.models import list_models
-from earpiece.proxy.offload import offload
+from earpiece.proxy.parse import parse_request
 from earpiece.proxy.plan import make_plan
 from earpiece.proxy.relay import relay
 from earpiece.proxy.routing import Router
@@ -57,12 +59,17 @@ class Pipeline:
         self._settings, self._store, self._metrics, self._traces = settings, store, metrics, traces
         self.router = Router(settings)
         self.captures = CaptureWriter(settings, metrics.drop_capture)
+        self.budget = Budget(
+            int(settings.max_inflight_mb * 2**20 / settings.workers),
+            math.ceil(settings.max_waiting / settings.workers),
+        )
         self._clips = ClipReader(settings)
         self._preparer = AudioPreparer(self._clips.decoders)
         self._secrets = [
             key for u in self.router.upstreams.values() for key in u.address.private_texts
         ]
         self._unfinished = 0
+        metrics.watch(self._show_load)
 
     async def close(self) -> None:
         """Lets the requests that a shutdown has cancelled write their records first."""
@@ -154,7 +161,7 @@ class Pipeline:
         settings, options, route = self._settings, exchange.options, exchange.route
         raw = await exchange.client.read_body(exchange.lease)
         content_type = exchange.headers.get("content-type", "")
-        request = await offload(len(raw), route.parse, raw, content_type, settings.max_json_depth)
+        request = await parse_request(route, raw, content_type, exchange.lease, settings)
         if in_url.model:
             request.body["model"] = in_url.model
         if (given := request.take_options()) is not None:
@@ -186,6 +193,9 @@ class Pipeline:
             exchange.audio_seconds = round(sum(clip.info.seconds for clip in clips.values()), 3)
         return clips
 
+    def _show_load(self) -> None:
+        self._metrics.show_load({"memory": self.budget.waiting}, held=self.budget.held, spooled=0)
+
     def _count_unfinished(self, step: int) -> None:
         self._unfinished += step
         self._metrics.in_flight.set(self._unfinished)
@@ -214,8 +224,8 @@ def _identify(exchange: Exchange, request: Request, route_name: str) -> None:
 
 
 def _allows_fallback(error: GatewayError) -> bool:
-    """`Unavailable` is the gateway's own fault, such as a decoder that died."""
-    return is_transient(error) and not isinstance(error, Unavailable)
+    """The gateway's own faults, such as a dead decoder or full memory, would strike again."""
+    return is_transient(error) and not isinstance(error, Unavailable | OutOfMemory)
 
 
 async def _deliver(exchange: Exchange, answer: Answer) -> FinalBody:

@@ -1,7 +1,7 @@
 """Prometheus metrics. No label takes a value that clients choose freely."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -68,6 +68,16 @@ class Metrics:
         self._flags = labelled(Counter, "flags", "Answers that look wrong.", "upstream", "kind")
         self._dropped = labelled(Counter, "captures_dropped", "Content not kept.", "reason")
         self.in_flight = gauge("requests_in_flight", "Requests being served.", "livesum")
+        self._waiting = labelled(
+            Gauge,
+            "requests_waiting",
+            "Requests that wait.",
+            "resource",
+            multiprocess_mode="livesum",
+        )
+        self._held = gauge("inflight_bytes", "Bodies and audio held in memory.", "livesum")
+        self._spooled = gauge("spool_bytes", "Cut chunks kept on disk.", "livesum")
+        self._watched: list[Callable[[], None]] = []
         self._backlog = gauge("journal_backlog", "Entries not yet in Redis.", "livemostrecent")
         self._writable = gauge("journal_writable", "1 if the journal takes writes.", "livemin")
         self._redis = gauge("redis_up", "1 if Redis answers.", "livemin") if has_redis else None
@@ -98,6 +108,20 @@ class Metrics:
     def drop_capture(self, reason: str) -> None:
         self._dropped(reason).inc()
 
+    def watch(self, show: Callable[[], None]) -> None:
+        """`show` sets some gauges. It is called on each `refresh`."""
+        self._watched.append(show)
+
+    def refresh(self) -> None:
+        for show in self._watched:
+            show()
+
+    def show_load(self, waiting: Mapping[str, int], *, held: int, spooled: int) -> None:
+        for resource, count in waiting.items():
+            self._waiting(resource).set(count)
+        self._held.set(held)
+        self._spooled.set(spooled)
+
     def show_store(self, *, backlog: int, writable: bool, redis_up: bool | None) -> None:
         self._backlog.set(backlog)
         self._writable.set(writable)
@@ -105,6 +129,7 @@ class Metrics:
             self._redis.set(bool(redis_up))
 
     def render(self) -> bytes:
+        self.refresh()
         if not (folder := os.environ.get(SHARED_FOLDER)):
             return generate_latest(self._registry)
         _forget_dead_workers(Path(folder))
