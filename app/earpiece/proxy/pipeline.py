@@ -27,10 +27,12 @@ from earpiece.proxy.finish import capture, finish
 from earpiece.proxy.join import join
 from earpiece.proxy.models import list_models
 from earpiece.proxy.parse import parse_request
-from earpiece.proxy.plan import make_plan
+from earpiece.proxy.plan import Plan, make_plan
 from earpiece.proxy.relay import relay
 from earpiece.proxy.routing import Router
+from earpiece.proxy.speech import relay_speech
 from earpiece.proxy.transform import transform_for
+from earpiece.proxy.translations.answers import for_client
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
@@ -119,6 +121,7 @@ class Pipeline:
         exchange.attempt.target = targets[0]
         clips = await self._read_audio(exchange, request)
 
+        folder = self._settings.audio_output_dir
         failures: list[tuple[Attempt, GatewayError]] = []
         for target in targets:
             if failures:
@@ -126,14 +129,14 @@ class Pipeline:
                 exchange.note(Findings([f"fallback:{target.label}"]))
             try:
                 plan = await make_plan(exchange, request, clips, target, self._preparer)
-                plan.transform = transform_for(exchange, target, self._settings.audio_output_dir)
+                plan.transform = transform_for(exchange.id, plan.route, target, folder)
                 exchange.note(
                     Findings(
                         plan.changes, chunks=plan.audio.chunks, upstream_route=plan.rules.route
                     )
                 )
-                step = explain if exchange.route.dry_run_of else join if plan.is_joined else relay
-                delivery = _deliver(exchange, step(exchange, plan))
+                answer = for_client(_answer(exchange, plan), exchange, request, plan)
+                delivery = _deliver(exchange, answer)
                 # In a task of its own, each event of a stream resumes fewer coroutines.
                 return await (asyncio.create_task(delivery) if exchange.stream else delivery)
             except GatewayError as error:
@@ -172,7 +175,7 @@ class Pipeline:
         if self.captures.wanted(options.capture) and route.is_recorded:
             exchange.captured = request, {}
         route.check(request.body)
-        exchange.stream, exchange.seed = request.stream, request.seed
+        exchange.stream, exchange.seed = request.stream or route.replies_with_audio, request.seed
         return request
 
     async def _check_rate(self, exchange: Exchange) -> None:
@@ -221,6 +224,14 @@ def _identify(exchange: Exchange, request: Request, route_name: str) -> None:
     labels = f"{exchange.model}\0{options.task}\0{options.repeat}"
     exchange.conversation = read_conversation(body, labels)
     exchange.sampling, exchange.loglikelihood = read_sampling(body), scores_its_prompt(body)
+
+
+def _answer(exchange: Exchange, plan: Plan) -> Answer:
+    if exchange.route.dry_run_of:
+        return explain(exchange, plan)
+    if plan.route.replies_with_audio:
+        return relay_speech(exchange, plan)
+    return join(exchange, plan) if plan.is_joined else relay(exchange, plan)
 
 
 def _allows_fallback(error: GatewayError) -> bool:

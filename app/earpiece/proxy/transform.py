@@ -10,8 +10,8 @@ from typing import Any
 import pybase64
 
 from earpiece.audio.formats.headers import sniff
-from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.routing import Target
+from earpiece.routes import Route
 from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.reply.assembly import Speech, index_of
 from earpiece.wire.reply.debug_info import DebugFilter
@@ -96,10 +96,12 @@ class ReplyTransform:
         return {"path": str(path.absolute())}
 
 
-def transform_for(exchange: Exchange, target: Target, folder: Path | None) -> ReplyTransform | None:
+def transform_for(
+    request_id: str, route: Route, target: Target, folder: Path | None
+) -> ReplyTransform | None:
     moves = bool(target.settings.extract_debug_info)
-    is_due = exchange.route.replies_with_messages and (folder or moves)
-    return ReplyTransform(exchange.id, folder, moves_debug_info=moves) if is_due else None
+    is_due = route.replies_with_messages and (folder or moves)
+    return ReplyTransform(request_id, folder, moves_debug_info=moves) if is_due else None
 
 
 def debug_field(blocks: list[Any]) -> Json:
