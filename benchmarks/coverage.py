@@ -13,7 +13,7 @@ from collections import Counter
 
 import numpy as np
 
-from earpiece.records import Score
+from earpiece.records import Score, encode_entry
 from earpiece.reports.bodies.comparison import comparison
 from earpiece.reports.bodies.summary import summary
 from earpiece.reports.cache import CachedRun
@@ -29,9 +29,9 @@ def simulated_run(rng, rates, repeats):
         Score(run="trial", time=0, model=model, task=str(task), repeat=repeat, scores={"reward": x})
         for model, factor in {"a": 1, "b": HANDICAP}.items()
         for repeat in range(repeats)
-        for task, x in enumerate((rng.random(len(rates)) < factor * rates).tolist())
+        for task, x in enumerate((1 * (rng.random(len(rates)) < factor * rates)).tolist())
     ]
-    run.columns.scores.add(scores, run.columns.models, run.columns.tasks)
+    run.add(list(map(encode_entry, scores)))
     return run
 
 

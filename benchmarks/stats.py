@@ -1,10 +1,12 @@
 """/stats on a run of a million records: time, memory, and what a proxied request feels meanwhile.
 
-    python -m benchmarks.stats [--records N] [--store sqlite|redis] [--shape NAME]
+    python -m benchmarks.stats [--records N] [--store sqlite|redis] [--shape NAME] [--against APP]
 
-Each record has every numeric field. "Cold" is a fresh gateway's first answer; with Redis, its own
-journal is empty. "Warm" is the median of five answers, each after one more request to that run,
-so none comes from a cache. Memory is the sum of the peaks of all the gateway's processes.
+Each record has every numeric field, with the counts of all three error rates. "Cold" is a fresh
+gateway's first answer; with Redis, its own journal is empty. "Warm" is the median of five answers,
+each after one more request to that run, so none comes from a cache. Memory is the sum of the peaks
+of all the gateway's processes. `--against` names the `app` folder of another checkout, which then
+answers for the same records.
 """
 
 import argparse
@@ -14,6 +16,7 @@ import random
 import statistics
 import tempfile
 import time
+from collections import namedtuple
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -29,13 +32,15 @@ from tests.support.gateway import Gateway
 from tests.support.redis import RedisServer
 
 RUN = "large"
-# The number of models and of repeats, whether repeats are labelled, and whether each has a score.
+# The number of models and of repeats, whether repeats are labelled, and what scores there are.
 SHAPES = {
-    "many-repeats": (2, 1000, True, False),
-    "many-tasks": (1, 1, False, False),
-    "scored": (2, 8, False, True),
+    "many-repeats": (2, 1000, True, None),
+    "many-tasks": (1, 1, False, None),
+    "scored": (2, 8, False, "posted"),
+    "imported": (2, 8, False, "imported"),
 }
 TARGETS = {"cold s": 15, "warm s": 0.5, "peak MiB": 500, "p99 ms": 50}
+Answer = namedtuple("Answer", "seconds cpu body")
 
 
 def entries(count, shape):
@@ -43,6 +48,8 @@ def entries(count, shape):
     tasks, rng, start = max(1, count // models // repeats), random.Random(0), time.time() - 3600
     for number in range(count):
         prompt, completion = rng.randrange(200, 900), rng.randrange(5, 300)
+        errors, words = rng.randrange(8), rng.randrange(10, 80)
+        task, repeat = number // models % tasks, number // models // tasks
         record = Record(
             request_id=new_request_id(RUN),
             run=RUN,
@@ -51,8 +58,8 @@ def entries(count, shape):
             status=200,
             outcome="ok",
             model=f"model-{number % models}",
-            task=f"{number // models % tasks:032x}",
-            repeat=number // models // tasks if labelled else None,
+            task=f"{task:032x}",
+            repeat=repeat if labelled else None,
             upstream="local",
             latency_s=rng.lognormvariate(0, 0.5),
             ttft_s=rng.random() / 5,
@@ -62,19 +69,30 @@ def entries(count, shape):
             audio_seconds=rng.uniform(1, 30),
             chunks=1,
             cost=(prompt + 4 * completion) / 1e6,
-            word_errors=rng.randrange(8),
-            reference_words=rng.randrange(10, 80),
+            word_errors=errors,
+            reference_words=words,
+            whisper_errors=errors // 2,
+            whisper_words=words,
+            char_errors=3 * errors,
+            reference_chars=5 * words,
+            reply_id=f"chatcmpl-{number:024x}",
+            conversation=f"{number:016x}",
+            sampling={"temperature": 0.0},
         )
         yield record
         if scored:
             scores = {"reward": rng.randrange(2)}
-            yield Score(run=RUN, time=record.time, request_id=record.request_id, scores=scores)
+            score = Score(run=RUN, time=record.time, request_id=record.request_id, scores=scores)
+            if scored == "imported":
+                score.model, score.task, score.repeat = record.model, f"doc-{task}", repeat
+                score.imported, score.counts = "gym", {"harness_wer": (errors, words)}
+            yield score
 
 
 async def fill(settings, count, shape):
     store, batch = Store(settings), []
     await store.start()
-    for entry in entries(count, shape):
+    for entry in entries(count, shape) if count else []:
         batch.append(entry)
         if len(batch) == 5000:
             assert await store.append(*batch)
@@ -97,18 +115,18 @@ async def beside_traffic(gateway, work):
     return task.result(), 1000 * load.Result(latencies).percentile(99)
 
 
-async def timed_stats(client):
-    started = time.perf_counter()
-    reply = await client.get("/stats", params={"run": RUN})
-    return time.perf_counter() - started, reply.raise_for_status().content
+async def timed_stats(client, meter):
+    started, cpu = time.perf_counter(), meter.cpu_seconds()
+    reply = (await client.get("/stats", params={"run": RUN})).raise_for_status()
+    return Answer(time.perf_counter() - started, meter.cpu_seconds() - cpu, reply.json())
 
 
-async def cold_and_warm(client):
-    answers = [await timed_stats(client)]
+async def cold_and_warm(client, meter):
+    answers = [await timed_stats(client, meter)]
     for _ in range(5):
         sent = await client.post(f"/run/{RUN}/v1/chat/completions", json=chat.text_body())
         sent.raise_for_status()
-        answers.append(await timed_stats(client))
+        answers.append(await timed_stats(client, meter))
     return answers
 
 
@@ -119,33 +137,48 @@ async def count_records(client):
 
 async def measure(gateway, count):
     meter = Meter(gateway.process.pid)
+    async with httpx.AsyncClient(base_url=gateway.url, timeout=600, trust_env=False) as client:
+        work = cold_and_warm(client, ChildrenMeter(gateway.process.pid))
+        (cold, *warm), p99 = await beside_traffic(gateway, work)
+        totals = [answer.body["requests"]["total"] for answer in (cold, *warm)]
+        assert totals == list(range(totals[0], totals[0] + 6)), totals
+        assert totals[0] in (count, count + 5), totals
+        found = {
+            "cold s": cold.seconds,
+            "warm s": statistics.median(answer.seconds for answer in warm),
+            "cold CPU s": cold.cpu,
+            "warm CPU s": statistics.median(answer.cpu for answer in warm),
+            "peak MiB": meter.peak_mib(),
+            "p99 ms": p99,
+        }
+        lines, found["p99 ms in /records"] = await beside_traffic(gateway, count_records(client))
+        assert lines == totals[-1], lines
+    return found
+
+
+async def measure_posting(gateway, count):
     rows = (
         {"model": "m", "task": f"t{n}", "repeat": 0, "scores": {"reward": n % 2}}
-        for n in range(count // 5)
+        for n in range(count)
     )
     scores = "\n".join(map(json.dumps, rows)).encode()
     async with httpx.AsyncClient(base_url=gateway.url, timeout=600, trust_env=False) as client:
-        answers, p99 = await beside_traffic(gateway, cold_and_warm(client))
-        totals = [json.loads(body)["requests"]["total"] for _, body in answers]
-        assert totals == list(range(count, count + 6)), totals
-        peak = meter.peak_mib()
-        lines, records_p99 = await beside_traffic(gateway, count_records(client))
-        assert lines == count + 5, lines
         posting = client.post("/scores", params={"run": "posted"}, content=scores)
-        reply, scores_p99 = await beside_traffic(gateway, posting)
-        assert reply.json() == {"stored": count // 5}, reply.text
-    return {
-        "cold s": answers[0][0],
-        "warm s": statistics.median(seconds for seconds, _ in answers[1:]),
-        "peak MiB": peak,
-        "p99 ms": p99,
-        "p99 ms in /records": records_p99,
-        "p99 ms in /scores": scores_p99,
-    }
+        reply, p99 = await beside_traffic(gateway, posting)
+    assert reply.json()["stored"] == count, reply.text
+    return {"peak MiB": Meter(gateway.process.pid).peak_mib(), "p99 ms": p99}
+
+
+class ChildrenMeter(Meter):
+    """The reports process alone, without the gateway that serves the other traffic."""
+
+    def cpu_seconds(self):
+        return super().cpu_seconds() - sum(self.root.cpu_times()[:4])
 
 
 @contextmanager
-def filled_gateway(store, shape, count):
+def filled_store(store, shape, count):
+    """Yields a function that starts a gateway on the records, from a given `app` folder."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         settings = {"data_dir": folder / "filled"}
@@ -154,28 +187,47 @@ def filled_gateway(store, shape, count):
             stack.callback(redis.kill)
             settings["redis_url"] = redis.url
         asyncio.run(fill(Settings(**settings), count, shape))
-        if store == "redis":
-            settings["data_dir"] = folder / "empty"
         upstream = f"http://127.0.0.1:{stack.enter_context(mock_upstream())}/v1"
-        gateway = Gateway(folder / "gateway", upstream=upstream, **settings).start()
-        stack.callback(gateway.kill)
-        yield gateway
+
+        @contextmanager
+        def gateway_of(app):
+            own = Path(tempfile.mkdtemp(dir=folder))
+            chosen = settings | ({"data_dir": own / "empty"} if store == "redis" else {})
+            env = {"PYTHONPATH": str(app.resolve())} if app else {}
+            gateway = Gateway(own, env=env, upstream=upstream, **chosen).start()
+            try:
+                yield gateway
+            finally:
+                gateway.kill()
+
+        yield gateway_of
+
+
+def report(label, app, found):
+    figures = ", ".join(f"{name} {value:.3g}" for name, value in found.items())
+    missed = [name for name, most in TARGETS.items() if found.get(name, 0) > most]
+    print(f"{label}, {app or 'this checkout'}: {figures}; missed: {', '.join(missed) or 'none'}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--store", choices=["sqlite", "redis"], action="append")
-    parser.add_argument("--shape", choices=SHAPES, action="append")
+    parser.add_argument("--shape", choices=[*SHAPES, "posting"], action="append")
+    parser.add_argument("--against", type=Path, metavar="APP")
     arguments = parser.parse_args()
-    print(f"{arguments.records:,} records; /scores posts a fifth as many. Targets: {TARGETS}")
+    count, apps = arguments.records, [None, *filter(None, [arguments.against])]
+    print(f"{count:,} records, or for 'posting' one batch of as many scores. Targets: {TARGETS}")
     for store in arguments.store or ["sqlite", "redis"]:
-        for shape in arguments.shape or SHAPES:
-            with filled_gateway(store, shape, arguments.records) as gateway:
-                found = asyncio.run(measure(gateway, arguments.records))
-            figures = ", ".join(f"{name} {value:.3g}" for name, value in found.items())
-            missed = [name for name, most in TARGETS.items() if found[name] > most]
-            print(f"{store}, {shape}: {figures}; missed: {', '.join(missed) or 'none'}", flush=True)
+        for shape in arguments.shape or [*SHAPES, "posting"]:
+            posting = shape == "posting"
+            with filled_store(store, shape, 0 if posting else count) as gateway_of:
+                for app in apps:
+                    with gateway_of(app) as gateway:
+                        found = asyncio.run(
+                            (measure_posting if posting else measure)(gateway, count)
+                        )
+                    report(f"{store}, {shape}", app, found)
 
 
 if __name__ == "__main__":

@@ -142,3 +142,34 @@ def test_a_closed_pipe_ends_the_export_quietly(spawn, gateway):
     process = spawn("export", "r", "--config", gateway.config)
     process.stdout.close()
     assert process.stderr.read() == ""
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+def test_an_export_with_a_column_added_is_posted_back(earpiece, serve, upstream, form):
+    gateway = serve(upstream=upstream.url)
+    for task in TASKS:
+        gateway.chat(earpiece={"run": "2026", "task": task, "subset": "007"})
+    out = earpiece("export", "2026", f"--format={form}", "--gateway", gateway.url)[1]
+    lines = out.splitlines()
+    if form == "csv":
+        lines = [
+            f"{line},{cell}" for line, cell in zip(lines, ["reward", 1, 0, 1, ""], strict=True)
+        ]
+    else:
+        lines[:3] = [f'{line[:-1]}, "reward": {n}}}' for line, n in zip(lines, "101", strict=False)]
+    reply = gateway.http.post("/scores", content="\n".join(lines)).json()
+    assert reply["stored"] == 3
+    assert {"latency_s", "status", "time"} <= set(reply["ignored"])
+    (entry,) = gateway.stats("2026", by="subset")["subset_level_metrics"]
+    assert (entry["subset"], entry["sample_count"], entry["mean/reward"]) == ("007", 4, 2 / 3)
+
+
+def test_a_tables_mean_is_the_centre_of_its_interval_across_tasks(earpiece, gateway):
+    rows = [(f"t{n}", r, n < 20) for n in range(40) for r in range(4 if n < 20 else 1)]
+    body = "model,task,repeat,reward\n" + "".join(f"a,{t},{r},{x}\n" for t, r, x in rows)
+    gateway.http.post("/scores?run=unequal", content=body).raise_for_status()
+    out = earpiece("stats", "unequal", "--gateway", gateway.url)[1]
+    gateway.http.delete("/runs/unequal").raise_for_status()
+    headings, row = (" ".join(line.split()) for line in out.splitlines()[3:5])
+    assert headings.endswith("95% across tasks mean across repeats")
+    assert row == "reward 0.5000 [0.4772, 1.273] [0.3381, 0.6619] 0.8750"

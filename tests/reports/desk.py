@@ -4,13 +4,11 @@ import itertools
 import json
 import time
 
-import msgspec
-
-from earpiece.records import Record, Score, new_request_id
+from earpiece.records import Record, new_request_id
 from earpiece.reports.bodies.comparison import CompareQuery
 from earpiece.reports.bodies.summary import StatsQuery
 from earpiece.reports.cache import RunCache
-from earpiece.reports.scores.batch import ScoresQuery
+from earpiece.reports.scores.batch import ScoresQuery, decode_block
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 
@@ -18,12 +16,12 @@ _ticks = itertools.count()
 _START = time.time()
 
 
-def request(task="t", *, run="r", model="m", outcome="ok", **fields):
+def request(task="t", *, run="r", model="m", outcome="ok", route="chat", **fields):
     """A record that is later than each one made before it."""
     status = {"ok": 200, "failed": 502, "hung_up": 499}[outcome]
     fields = {"time": _START + next(_ticks) / 1e4, "request_id": new_request_id(run), **fields}
     return Record(
-        run=run, route="chat", status=status, outcome=outcome, model=model, task=task, **fields
+        run=run, route=route, status=status, outcome=outcome, model=model, task=task, **fields
     )
 
 
@@ -61,17 +59,19 @@ class Desk:
     async def write(self, *entries):
         assert await self.store.append(*entries)
 
-    def read_scores(self, body, run="r"):
+    def read_blocks(self, body, run="r"):
         query = ScoresQuery(run)
         query.body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        blocks = filter(None, query.answer(self.runs))
-        return [score for b in blocks for score in msgspec.json.decode(b, type=list[Score])]
+        return [decode_block(piece) for piece in query.answer(self.runs) if piece]
+
+    def read_scores(self, body, run="r"):
+        return [score for block in self.read_blocks(body, run) for score in block.scores()]
 
     async def post(self, body, run="r"):
         await self.write(*self.read_scores(body, run))
 
-    def stats(self, run="r", model=None, tasks=False):
-        return strict_json(b"".join(StatsQuery(run, model, tasks).answer(self.runs)))
+    def stats(self, run="r", model=None, tasks=False, by_subset=False):
+        return strict_json(b"".join(StatsQuery(run, model, tasks, by_subset).answer(self.runs)))
 
     def agent(self, run="r"):
         (only,) = self.stats(run)["agent_metrics"]
@@ -81,6 +81,6 @@ class Desk:
         entries = self.stats()["repeat_level_metrics"]
         return {entry["_ng_rollout_index"]: entry.get(key) for entry in entries}
 
-    def compare(self, model="a", other_model="b", field="reward", other_run="r"):
-        answer = CompareQuery("r", model, other_run, other_model, field).answer(self.runs)
+    def compare(self, model="a", other_model="b", field="reward", other_run="r", subset=None):
+        answer = CompareQuery("r", model, other_run, other_model, field, subset).answer(self.runs)
         return strict_json(b"".join(answer))

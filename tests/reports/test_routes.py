@@ -43,7 +43,7 @@ def test_an_unchanged_harness_gets_repeats_and_can_score_by_id(serve, upstream):
             extra = {"earpiece": {"reference": reference}}
             reply = create(model="m", messages=messages, extra_body=extra)
             rows.append({"request_id": reply.headers["x-earpiece-request-id"], "reward": repeat})
-    assert gateway.http.post("/scores", json=rows).json() == {"stored": 6}
+    assert gateway.http.post("/scores", json=rows).json() == {"stored": 6, "ignored": []}
     stats = gateway.stats("asr")
     assert (stats["repeats_from"], stats["warnings"]) == ("order", [])
     repeats = [(r["mean/reward"], r["corpus_wer"]) for r in stats["repeat_level_metrics"]]
@@ -70,7 +70,7 @@ def test_scores_take_any_content_type(gateway, kind):
     body = "model;task;reward\r\nm;t;0,5\r\n".encode("utf-16")
     headers = {"content-type": kind} if kind else {}
     reply = gateway.http.post(f"/scores?run=kind-{kind}", content=body, headers=headers)
-    assert reply.json() == {"stored": 1}
+    assert reply.json() == {"stored": 1, "ignored": []}
     assert gateway.stats(f"kind-{kind}")["agent_metrics"][0]["mean/reward"] == 0.5
     assert gateway.http.get(f"/records?run=kind-{kind}").raise_for_status().content == b""
 
@@ -163,4 +163,18 @@ def test_a_replica_takes_the_score_of_a_request_that_another_just_answered(
     first, second = (serve(upstream=upstream.url, redis_url=redis_server.url) for _ in range(2))
     second.http.get("/runs")
     row = {"request_id": first.chat().headers["x-earpiece-request-id"], "scores": {"a": 1}}
-    assert second.http.post("/scores", content=json.dumps(row)).json() == {"stored": 1}
+    assert second.http.post("/scores", content=json.dumps(row)).json() == {
+        "stored": 1,
+        "ignored": [],
+    }
+
+
+def test_a_large_batch_for_several_runs(gateway):
+    rows = [scored(f"t{n}", a=n) | {"run": f"half-{n % 2}"} for n in range(7000)]
+    assert post(gateway, "", rows).json() == {"stored": 7000, "ignored": []}
+    assert [gateway.stats(f"half-{n}")["agent_metrics"][0]["mean/a"] for n in (0, 1)] == [
+        3499,
+        3500,
+    ]
+    lines = gateway.http.get("/records?run=half-0&scores=true").text.splitlines()
+    assert [json.loads(line)["kind"] for line in lines] == ["score"] * 3500

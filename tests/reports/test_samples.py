@@ -192,7 +192,7 @@ def test_the_answer_does_not_depend_on_the_order_or_pages_of_reading():
     for page in (10_000, 2100):
         run = CachedRun("r")
         for start in range(0, len(entries), page):
-            run.columns.add(entries[start : start + page])
+            run.add(entries[start : start + page])
             next(summary(run, None, False))
         answers.add(b"".join(summary(run, None, True)))
         rng.shuffle(entries)

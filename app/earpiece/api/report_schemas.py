@@ -1,6 +1,6 @@
 """The bodies of the report routes, for the OpenAPI document. Nothing is validated against them."""
 
-from earpiece.routes.schemas import TEXT, either, list_of, object_of
+from earpiece.routes.schemas import BOOLEAN, TEXT, either, list_of, object_of
 from earpiece.wire.body import Json
 
 Responses = dict[int | str, Json]
@@ -11,7 +11,7 @@ _NAME: Json = {"type": "string", "minLength": 1}
 _NUMBER: Json = {"type": "number"}
 _COUNT: Json = {"type": "integer", "minimum": 0}
 _TEXT_OR_NULL: Json = {"type": ["string", "null"]}
-_PARTIAL: Json = {"type": "boolean", "description": "Redis is down, so some may be missing."}
+_PARTIAL: Json = {"type": "boolean", "description": "Some records may be missing."}
 
 
 def _object(required: Json, **optional: Json) -> Json:
@@ -35,44 +35,62 @@ ERRORS: Responses = {
 }
 
 _REQUESTS = ("total", "ok", "failed", "empty", "length_cut", "with_audio", "chunked")
+_BY_NAME = {"type": "object", "additionalProperties": _COUNT}
+_COUNTS = dict.fromkeys(_REQUESTS, _COUNT) | {"changes": _BY_NAME, "flags": _BY_NAME}
+_MODEL_COUNTS = _object(_COUNTS | {"fallbacks": _BY_NAME, "errors": _BY_NAME})
+_SIZES = dict.fromkeys(("sample_count", "task_count", "repeat_count"), _COUNT)
 _SUMMARY = {
     "run": TEXT,
     "repeats_from": {"enum": ["label", "seed", "order"]},
     "partial": _PARTIAL,
-    "requests": _object(
-        dict.fromkeys(_REQUESTS, _COUNT)
-        | {"changes": {"type": "object", "additionalProperties": _COUNT}}
-    ),
+    "ablated": list_of(TEXT),
+    "fields": list_of(_object({"name": TEXT}, description=TEXT, lower_is_better=BOOLEAN)),
+    "signatures": {"type": "object", "additionalProperties": TEXT},
+    "requests": _object(_COUNTS),
+    "requests_by_model": {"type": "object", "additionalProperties": _MODEL_COUNTS},
     "repeat_level_metrics": _metrics(
         _ng_rollout_index=_COUNT, sample_count=_COUNT, missing_count=_COUNT
     ),
-    "agent_metrics": _metrics(sample_count=_COUNT, task_count=_COUNT, repeat_count=_COUNT),
+    "agent_metrics": _metrics(**_SIZES),
     "group_level_metrics": _metrics(task=TEXT, num_rollouts=_COUNT),
     "warnings": list_of(TEXT),
+    "warning_filters": list_of({"type": "object", "description": "A query of /samples."}),
 }
-STATS: Responses = {
-    200: _reply("The summary. Keys have the form `mean/<field>`.", _object(_SUMMARY))
-}
+_STATS = _object(_SUMMARY, headline=TEXT, subset_level_metrics=_metrics(subset=TEXT, **_SIZES))
+STATS: Responses = {200: _reply("The summary. Keys have the form `mean/<field>`.", _STATS)}
 
 _SIDES = dict.fromkeys(("run", "model", "other_run", "other_model", "field", "verdict"), TEXT)
 _TEST = ("difference", "mean", "other_mean", "se", "ci_low_95", "ci_high_95", "p_value")
+_ABLATED = dict.fromkeys(("ablated", "other_ablated"), list_of(TEXT))
 _COMPARISON = _object(
-    _SIDES | {"tasks": _COUNT, "warnings": list_of(TEXT)}, **dict.fromkeys(_TEST, _NUMBER)
+    _SIDES | _ABLATED | {"tasks": _COUNT, "warnings": list_of(TEXT)},
+    subset=TEXT,
+    groups=_COUNT,
+    **dict.fromkeys(_TEST, _NUMBER),
 )
 COMPARE: Responses = {200: _reply("The paired comparison.", _COMPARISON)}
 
-_RUN = _object({"run": TEXT, "updated": _NUMBER | {"description": "In Unix seconds."}})
-RUNS: Responses = {200: _reply("The runs.", _object({"runs": list_of(_RUN), "partial": _PARTIAL}))}
+_UPDATED = _NUMBER | {"description": "In Unix seconds."}
+_RUN = _object({"run": TEXT, "updated": _UPDATED}, ablated=list_of(TEXT))
+_RUNS = _object({"runs": list_of(_RUN), "partial": _PARTIAL, "warnings": list_of(TEXT)})
+RUNS: Responses = {200: _reply("The runs.", _RUNS)}
 RECORDS: Responses = {200: _reply("Each line has a `request_id`.", {}, JSON_LINES)}
-STORED: Responses = {200: _reply("All rows are stored.", _object({"stored": _COUNT}))}
+_STORED = _object({"stored": _COUNT, "ignored": list_of(TEXT)})
+STORED: Responses = {200: _reply("The rows are stored, without the ignored columns.", _STORED)}
 DELETED: Responses = {
     200: _reply("The run is gone.", _object({"run": TEXT, "deleted": {"const": True}}))
 }
 
-_SCORE = {"type": ["number", "boolean"]}
+_AMOUNT = _NUMBER | {"minimum": 0}
+_SCORE = either(
+    {"type": ["number", "boolean"]},
+    _object({"errors": _AMOUNT, "of": _AMOUNT}),
+    _object({"value": _NUMBER, "statistics": list_of(_AMOUNT)}, signature=TEXT),
+)
 _SCORES = {"type": "object", "minProperties": 1, "additionalProperties": _SCORE}
-_BY_LABELS = _object({"model": _NAME, "task": _NAME, "scores": _SCORES}, run=_NAME, repeat=_COUNT)
-_BY_ID = _object({"request_id": _NAME, "scores": _SCORES})
+_ANY_ROW = {"run": _NAME, "subset": _NAME, "group": _NAME}
+_BY_LABELS = _object({"model": _NAME, "task": _NAME, "scores": _SCORES}, repeat=_COUNT, **_ANY_ROW)
+_BY_ID = _object({"request_id": _NAME, "scores": _SCORES}, **_ANY_ROW)
 _ROW = {"run": "asr", "model": "qwen", "task": "clip-1", "repeat": 0, "scores": {"reward": 1}}
 _CONTENT = {
     "application/json": {"schema": list_of(either(_BY_LABELS, _BY_ID)), "example": [_ROW]},

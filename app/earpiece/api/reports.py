@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
@@ -37,11 +37,14 @@ def router(reports: Reports) -> APIRouter:
         run: RunName = DEFAULT_RUN,
         model: Annotated[str, Query(description="Only this model, as clients name it.")] = "",
         tasks: Annotated[bool, Query(description="Fill `group_level_metrics` too.")] = False,
+        by: Annotated[
+            Literal["subset", ""], Query(description="`subset` adds `subset_level_metrics`.")
+        ] = "",
     ) -> Response:
         """Means and 95% intervals per repeat and per model, under NeMo Gym's keys, with warnings.
         A statistic that is undefined has no key."""
         return await json_response(
-            reports.ask(StatsQuery(run or DEFAULT_RUN, model or None, tasks))
+            reports.ask(StatsQuery(run or DEFAULT_RUN, model or None, tasks, by == "subset"))
         )
 
     @routes.get("/stats/compare", summary="Compare two models or runs", responses=schemas.COMPARE)
@@ -53,11 +56,13 @@ def router(reports: Reports) -> APIRouter:
         field: Annotated[
             str, Query(description="By default `reward`, else `wer`, else the only score.")
         ] = "",
+        subset: Annotated[str, Query(description="Only the tasks of this subset.")] = "",
     ) -> Response:
         """A minus B, paired by task, over the tasks that both have. With fewer than two such
-        tasks there is no interval and no p-value."""
+        tasks there is no interval and no p-value. `field=corpus_F` compares corpus figures."""
         sides = (model or None, other_run or None, other_model or None)
-        return await json_response(reports.ask(CompareQuery(run or DEFAULT_RUN, *sides, field)))
+        query = CompareQuery(run or DEFAULT_RUN, *sides, field, subset or None)
+        return await json_response(reports.ask(query))
 
     @routes.get("/runs", summary="List the runs", responses=schemas.RUNS)
     async def runs() -> Response:
@@ -70,11 +75,15 @@ def router(reports: Reports) -> APIRouter:
         response_class=StreamingResponse,
         responses=schemas.RECORDS,
     )
-    async def records(run: RunName = DEFAULT_RUN) -> Response:
-        """One line of JSON per request, in no fixed order. While Redis is down the reply has the
-        header `x-earpiece-partial: true`."""
-        lines = reports.ask(RecordsQuery(run or DEFAULT_RUN))
-        headers = {"x-earpiece-partial": "true"} if await anext(lines) == b"true" else None
+    async def records(
+        run: RunName = DEFAULT_RUN,
+        scores: Annotated[bool, Query(description="Also the stored rows of scores.")] = False,
+    ) -> Response:
+        """One line of JSON per request, in no fixed order. If some may be missing, the reply has
+        the header `x-earpiece-partial: true`, and the reasons in `x-earpiece-gaps`."""
+        lines = reports.ask(RecordsQuery(run or DEFAULT_RUN, scores))
+        gaps = (await anext(lines)).decode()
+        headers = None if gaps == "[]" else {"x-earpiece-partial": "true", "x-earpiece-gaps": gaps}
         return StreamingResponse(_rest([], lines), headers=headers, media_type=schemas.JSON_LINES)
 
     @routes.post(
@@ -86,9 +95,9 @@ def router(reports: Reports) -> APIRouter:
     ) -> Response:
         """Takes a JSON list, JSON Lines or CSV, whatever the content type. A row names its sample
         by `model`, `task` and `repeat`, or by `request_id`. Posting a score again replaces it.
-        One bad row refuses the batch, and is named."""
+        One bad row refuses the batch, and is named. Columns of text are left out, and named."""
         body = [part async for part in request.stream()]
-        return JSONResponse({"stored": await reports.add_scores(run or None, body)})
+        return JSONResponse(await reports.add_scores(run or None, body))
 
     @routes.delete("/runs/{run:run_name}", summary="Delete a run", responses=schemas.DELETED)
     async def delete(run: Annotated[str, Path(description="It may hold slashes.")]) -> Response:

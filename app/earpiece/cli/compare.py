@@ -1,14 +1,15 @@
 """`earpiece compare`: is the difference between two models, or two runs, real?"""
 
 import argparse
+from contextlib import suppress
 
-from earpiece.cli.support.report import Report, add_format_argument, print_report
+from earpiece.cli.support.report import FOR_PEOPLE, Report, add_format_argument, print_report
 from earpiece.cli.support.sources import Source, add_run_argument, add_source_arguments, open_run
 from earpiece.cli.support.tables import HIGH, LOW, FigureTable
-from earpiece.errors import UsageError
+from earpiece.errors import GatewayError, UsageError
 from earpiece.reports.bodies.comparison import side_names
 
-FIGURES = ["tasks", "mean", "other_mean", "difference", "se", LOW, HIGH, "p_value"]
+FIGURES = ["tasks", "mean", "other_mean", "difference", "se", LOW, HIGH, "p_value", "groups"]
 SIDES = ["run", "model", "other_run", "other_model", "field"]
 
 
@@ -19,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--other-model", metavar="MODEL", help="side B")
     parser.add_argument("--other-run", metavar="RUN", help="side B's run, if it is another")
-    parser.add_argument("--field", help="default: reward, else wer, else the only score")
+    parser.add_argument("--field", help="a score, or a corpus figure such as corpus_wer_whisper")
+    parser.add_argument("--subset", help="only the tasks of this subset")
     add_format_argument(parser)
     add_source_arguments(parser)
 
@@ -33,9 +35,16 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.other_run and not (model and other):
             model, other = _the_two(source, name, model, other)
         sides = {"model": model, "other_model": other, "other_run": arguments.other_run}
+        sides["subset"] = arguments.subset
         found = source.compare(name, **sides, field=arguments.field)
+        if not arguments.field and found["field"] == "wer" and arguments.format in FOR_PEOPLE:
+            with suppress(UsageError, GatewayError):  # the other side may lack it
+                headline = source.stats(name, found["model"])["headline"]
+                found = source.compare(name, **sides, field=headline)
     columns = SIDES + FIGURES if arguments.format == "csv" else FIGURES
-    table = FigureTable("Paired by task", columns, [found])
+    table = FigureTable(
+        "Paired by group" if "groups" in found else "Paired by task", columns, [found]
+    )
     heading = f"{found['field']}: {' minus '.join(side_names(found))}"
     print_report(Report(found, heading, [table], [found["verdict"]]), arguments.format)
     return 0

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="only this model")
     parser.add_argument(
         "--by",
-        choices=("model", "repeat", "task"),
+        choices=("model", "subset", "repeat", "task"),
         default="model",
         help="what a row stands for (default: %(default)s)",
     )
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with open_run(arguments) as (source, name):
-        stats = source.stats(name, arguments.model, tasks=arguments.by == "task")
-    print_report(summary_report(stats, arguments.by), arguments.format)
+        by = "subset" if arguments.by == "subset" else None
+        stats = source.stats(name, arguments.model, tasks=arguments.by == "task", by=by)
+    print_report(summary_report(stats, arguments.by, arguments.format), arguments.format)
     return 0

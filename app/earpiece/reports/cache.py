@@ -2,10 +2,13 @@
 
 from collections.abc import Generator, Hashable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from earpiece.errors import NotFound
+from earpiece.errors import NotFound, did_you_mean
+from earpiece.reports.columns.builder import RunSamples, build_samples
 from earpiece.reports.columns.run import RunColumns
-from earpiece.reports.warnings import PARTIAL
+from earpiece.reports.columns.samples import Samples
+from earpiece.reports.wording import partial_view
 from earpiece.settings import Settings
 from earpiece.store.reader import Cursor, Reader
 
@@ -13,6 +16,8 @@ from earpiece.store.reader import Cursor, Reader
 _KEPT_RUNS = 32
 _KEPT_BYTES = 128 << 20
 _NAMES_SHOWN = 10
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -22,13 +27,42 @@ class CachedRun:
     name: str
     columns: RunColumns = field(default_factory=RunColumns)
     cursor: Cursor | None = None
-    partial: bool = False
+    gaps: tuple[str, ...] = ()  # each reason why it may lack records
     last_answer: tuple[Hashable, list[bytes]] | None = None  # kept until the columns change
+    _samples: RunSamples | None = None  # likewise
+    _attached: dict[type, Any] = field(default_factory=dict)
 
     @property
     def size_bytes(self) -> int:
         answer = self.last_answer[1] if self.last_answer else []
-        return self.columns.size_bytes + sum(map(len, answer))
+        samples = self._samples.by_model.values() if self._samples else []
+        derived = sum(len(one) * (64 + 16 * len(one.scores)) for one in samples)
+        attached: int = sum(state.size_bytes for state in self._attached.values())
+        return self.columns.size_bytes + sum(map(len, answer)) + derived + attached
+
+    def add(self, entries: list[bytes], *, reset: bool = False) -> None:
+        if reset:
+            self.columns, self._attached = RunColumns(), {}
+        self.last_answer = self._samples = None
+        self.columns.add(entries)
+
+    def samples(self) -> RunSamples:
+        self._samples = self._samples or build_samples(self.columns)
+        return self._samples
+
+    def attached(self, kind: type[T]) -> T:
+        """A query's own state for this run, made on first use. It needs a `size_bytes`."""
+        if kind not in self._attached:
+            self._attached[kind] = kind()
+        state: T = self._attached[kind]
+        return state
+
+    def model(self, name: str, param: str = "model") -> Samples:
+        known = self.samples().by_model
+        if (number := self.columns.models.number_of(name)) < 0:
+            message = f"The run {self.name!r} has no model {name!r}.{did_you_mean(name, known)}"
+            raise NotFound(message, param=param, code="model_not_found")
+        return known[self.columns.models[number]]
 
 
 class RunCache:
@@ -36,6 +70,7 @@ class RunCache:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.reader = settings, Reader(settings)
+        self.ablated: dict[str, tuple[float, list[str]]] = {}  # by run, with when it was updated
         self._held: dict[str, CachedRun] = {}  # the least recently used comes first
 
     def close(self) -> None:
@@ -46,12 +81,9 @@ class RunCache:
         run = self._held[name] = self._held.pop(name, CachedRun(name))
         while True:
             page = self.reader.read(name, run.cursor)
-            run.cursor, run.partial = page.cursor, page.partial
-            if page.reset:
-                run.columns = RunColumns()
+            run.cursor, run.gaps = page.cursor, page.gaps
             if page.reset or page.entries:
-                run.last_answer = None
-                run.columns.add(page.entries)
+                run.add(page.entries, reset=page.reset)
                 self._make_room(run)
             if not page.more:
                 break
@@ -73,7 +105,8 @@ class RunCache:
         known = self.reader.runs()
         newest = ", ".join(repr(info.run) for info in known.runs[:_NAMES_SHOWN])
         hint = f"The newest runs are {newest}." if newest else "There are no runs yet."
-        warning = f" This is a {PARTIAL}." if known.partial else ""
+        gaps = dict.fromkeys([*self.reader.gaps(name), *known.gaps])
+        warning = "".join(f" This is a {partial_view(gap)}." for gap in gaps)
         message = f"There is no run called {name!r}. {hint}{warning}"
         return NotFound(message, param=param, code="run_not_found")
 

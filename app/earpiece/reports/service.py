@@ -1,21 +1,19 @@
 """Reports, as the gateway's routes see them."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
-
-import msgspec
+from typing import Any
 
 from earpiece.errors import BadRequest, Unavailable
-from earpiece.records import Score
 from earpiece.reports.bodies.runs import ForgetQuery
-from earpiece.reports.scores.batch import ScoresQuery
+from earpiece.reports.scores.batch import ScoreBlock, ScoresQuery, decode_block
 from earpiece.reports.worker.process import ReportsProcess
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 
 # Another replica's record takes up to 2 s to arrive, and its score may be quicker.
 _REPLICA_WAITS = (0.1, 0.4, 1.5)
-_decode_scores = msgspec.json.Decoder(list[Score]).decode
 
 
 class Reports(ReportsProcess):
@@ -25,24 +23,31 @@ class Reports(ReportsProcess):
         super().__init__(settings)
         self._store = store
 
-    async def add_scores(self, run: str | None, body: Sequence[bytes]) -> int:
-        """Stores every row of the body, or none. Returns how many there were."""
-        scores = await self._read_scores(ScoresQuery(run), body)
-        if scores and not await self._store.append(*scores):
+    async def add_scores(self, run: str | None, body: Sequence[bytes]) -> dict[str, Any]:
+        """Stores every row of the body, or none. Returns the reply to POST /scores."""
+        blocks = await self._read_scores(ScoresQuery(run), body)
+        per_run: Counter[str] = Counter()
+        for block in blocks:
+            per_run.update(block.per_run)
+        if len(blocks) > 1:
+            stored = await self._store.append_blocks(per_run, map(ScoreBlock.scores, blocks))
+        else:
+            stored = not per_run or await self._store.append(*blocks[0].scores())
+        if not stored:
             message = "The journal cannot be written, so the scores are not safe. Post them again."
             raise Unavailable(message, retry_after=5)
-        return len(scores)
+        return {"stored": per_run.total(), "ignored": blocks[-1].ignored if blocks else []}
 
     async def delete(self, run: str) -> None:
         async for _ in self.ask(ForgetQuery(run)):
             pass
         await self._store.delete_run(run)
 
-    async def _read_scores(self, query: ScoresQuery, body: Sequence[bytes]) -> list[Score]:
+    async def _read_scores(self, query: ScoresQuery, body: Sequence[bytes]) -> list[ScoreBlock]:
         waits = list(_REPLICA_WAITS) if self._settings.redis_url else []
         while True:
             try:
-                return [s async for block in self.ask(query, body) for s in _decode_scores(block)]
+                return [decode_block(piece) async for piece in self.ask(query, body)]
             except BadRequest as error:
                 if error.code != "unknown_request_id" or not waits:
                     raise

@@ -8,3 +8,18 @@ def number(value: float) -> str:
     if 1e-12 < abs(value) < 0.001:
         return f"{value:.1e}"
     return f"{value:z.{4 if abs(value) < 1 else 3 if abs(value) < 10 else 1}f}"
+
+
+def partial_view(gap: str) -> str:
+    """The warning for one of the store's reasons why records may be missing."""
+    return f"partial view: {gap}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def have(count: int, noun: str, model: str | None = None) -> str:
+    """The start of a sentence, such as "3 samples of qwen have"."""
+    owner = "" if model is None else f" of {model}"
+    return f"{counted(count, noun)}{owner} {'has' if count == 1 else 'have'}"

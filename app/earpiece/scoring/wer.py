@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
+from earpiece.scoring.markup import strip_markup
 from earpiece.wire.scripts import UNSPACED
 
 # In a script without spaces, each character counts as a word.
@@ -36,8 +38,15 @@ def _replacement(character: str) -> str:
 
 def word_errors(reference: str, hypothesis: str) -> tuple[int, int]:
     """The substitutions, deletions and insertions together, and the reference's length in words."""
-    import jiwer  # slow to import, and most gateways never see a reference
+    expected, heard = (normalise(strip_markup(text)).split() for text in (reference, hypothesis))
+    return edit_distance(expected, heard), len(expected)
 
-    expected, heard = normalise(reference), normalise(hypothesis)
-    found = jiwer.process_words(expected, heard)
-    return found.substitutions + found.deletions + found.insertions, len(expected.split())
+
+def edit_distance(expected: Sequence[str], heard: Sequence[str], guess: int = 64) -> int:
+    """Exact, whatever the `guess`. A guess just above the result makes long texts quicker."""
+    from rapidfuzz import process  # most gateways never see a reference
+    from rapidfuzz.distance import Levenshtein
+
+    # Unlike a direct call, `cpdist` releases the GIL.
+    found = process.cpdist([expected], [heard], scorer=Levenshtein.distance, score_hint=guess)
+    return int(found[0])

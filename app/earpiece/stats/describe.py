@@ -4,8 +4,9 @@ Groups lie one after another in `values`, and `sizes` gives their lengths. NaN s
 that is missing and for a statistic that is undefined.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -33,6 +34,13 @@ def group_means(values: Floats, groups: Ints, sizes: Ints) -> Floats:
         return sums / sizes
 
 
+def consecutive_means(values: Floats, sizes: Ints) -> Floats:
+    """The mean of each group."""
+    if np.isnan(sums := np.add.reduceat(values, starts(sizes))).any():
+        return group_means(values, np.repeat(np.arange(len(sizes)), sizes), sizes)
+    return sums / sizes
+
+
 def sorted_groups(values: Floats, sizes: Ints) -> Iterator[tuple[Ints, Floats]]:
     """For each count of values present: the groups that have it, and a sorted row for each."""
     if not (present := ~np.isnan(values)).all():
@@ -56,15 +64,33 @@ def describe_groups(values: Floats, sizes: Ints) -> dict[str, Floats]:
     return found
 
 
-def describe(values: Floats) -> dict[str, float]:
+def describe(values: Floats, quantiles: Iterable[str] = _QUANTILES) -> dict[str, float]:
     """The statistics of one group. Those that are undefined, or too large, are left out."""
-    found = describe_groups(values, np.array([len(values)]))
-    return {name: float(value) for name, (value,) in found.items() if np.isfinite(value)}
+    if (missing := np.isnan(values)).any():
+        values = values[~missing]
+    if not len(values):
+        return {}
+    rows, shares = widened(values)[None], {name: _QUANTILES[name] for name in quantiles}
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = _spread(rows, rows.min(axis=1), rows.max(axis=1))
+        if len(shares) > 1:
+            rows = np.sort(rows)
+        elif shares:  # one quantile needs only its two neighbours in place
+            place = math.ceil((len(values) - 1) * max(shares.values()))
+            rows = np.partition(rows, place)
+            rows[:, place - 1] = rows[:, : max(place, 1)].max()
+        found |= {name: _quantile(rows, share) for name, share in shares.items()}
+        plain = {name: float(np.ravel(value)[0]) for name, value in found.items()}
+    return {name: value for name, value in plain.items() if math.isfinite(value)}
 
 
 def _describe_rows(rows: Floats) -> dict[str, Floats | float]:
+    quantiles = {name: _quantile(rows, share) for name, share in _QUANTILES.items()}
+    return {**_spread(rows, rows[:, 0], rows[:, -1]), **quantiles}
+
+
+def _spread(rows: Floats, low: Floats, high: Floats) -> dict[str, Floats | float]:
     count = rows.shape[1]
-    low, high = rows[:, 0], rows[:, -1]
     mean = rows.mean(axis=1).clip(low, high)  # so that equal values have a spread of exactly 0
     deviations = rows - mean[:, None]
     std = np.sqrt(np.einsum("ij,ij->i", deviations, deviations) / max(count - 1, 1))
@@ -79,7 +105,6 @@ def _describe_rows(rows: Floats) -> dict[str, Floats | float]:
         "max": high,
         "ci_low_95": mean - reach,
         "ci_high_95": mean + reach,
-        **{name: _quantile(rows, share) for name, share in _QUANTILES.items()},
     }
 
 

@@ -12,6 +12,8 @@ from rich.console import Console
 from earpiece.cli.support import terminal
 from earpiece.cli.support.tables import FigureTable, as_markdown, as_text, markdown_text, write_csv
 
+FOR_PEOPLE = ("table", "markdown")  # the other formats are read by programs
+
 
 @dataclass(frozen=True)
 class Report:

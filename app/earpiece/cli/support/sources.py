@@ -55,8 +55,10 @@ class StoredRecords(RunCache):
     def ask(self, query: Query) -> dict[str, Any]:
         return dict(json.loads(b"".join(query.answer(self))))
 
-    def stats(self, run: str, model: str | None = None, tasks: bool = False) -> dict[str, Any]:
-        return self.ask(StatsQuery(run, model, tasks))
+    def stats(
+        self, run: str, model: str | None = None, tasks: bool = False, by: str | None = None
+    ) -> dict[str, Any]:
+        return self.ask(StatsQuery(run, model, tasks, by_subset=by == "subset"))
 
     def compare(self, run: str, **choices: str | None) -> dict[str, Any]:
         return self.ask(CompareQuery(run, **choices))
@@ -64,10 +66,11 @@ class StoredRecords(RunCache):
     def runs(self) -> list[str]:
         return [entry["run"] for entry in self.ask(RunsQuery())["runs"]]
 
-    def records(self, run: str) -> tuple[bool, Iterator[dict[str, Any]]]:
-        pieces = RecordsQuery(run).answer(self)
-        partial = json.loads(next(pieces))
-        return partial, (json.loads(line) for piece in pieces for line in piece.splitlines())
+    def records(self, run: str, scores: bool = False) -> tuple[list[str], Iterator[dict[str, Any]]]:
+        """Returns the reasons why records may be missing, and the records."""
+        pieces = RecordsQuery(run, scores).answer(self)
+        gaps = json.loads(next(pieces))
+        return gaps, (json.loads(line) for piece in pieces for line in piece.splitlines())
 
 
 Source = GatewayClient | StoredRecords

@@ -87,7 +87,7 @@ def write_csv(out: IO[str], columns: Sequence[str], rows: Iterable[Mapping[str, 
 def _heading(column: str) -> str:
     if column.startswith(LOW):
         return "95%" + (column.removeprefix(LOW).replace("_", " ") or " interval")
-    return column
+    return column.replace("mean_across_", "mean across ")
 
 
 def _cell(row: Mapping[str, Any], column: str) -> str:

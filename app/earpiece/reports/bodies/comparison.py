@@ -1,21 +1,23 @@
 """The body of /stats/compare."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from msgspec.json import encode
 
-from earpiece.errors import BadRequest, did_you_mean
-from earpiece.reports.bodies.summary import find_model
+from earpiece.errors import BadRequest
+from earpiece.reports.bodies.counts import ablations, profiles_by_model
+from earpiece.reports.bodies.pairs import Pairs, pair_up
 from earpiece.reports.cache import CachedRun, RunCache
-from earpiece.reports.columns.samples import SampleBuilder, Samples
+from earpiece.reports.columns.fields import CORPUS
+from earpiece.reports.columns.samples import Samples
 from earpiece.reports.query import Query
-from earpiece.reports.warnings import PARTIAL, about_comparison
-from earpiece.reports.wording import number
-from earpiece.stats.arrays import Floats
-from earpiece.stats.paired import paired, task_means
+from earpiece.reports.warnings.run import about_signatures
+from earpiece.reports.wording import have, number, partial_view
+
+_WORD_RATES = ("wer", "wer_whisper")
 
 
 @dataclass
@@ -27,6 +29,7 @@ class CompareQuery(Query):
     other_run: str | None = None
     other_model: str | None = None
     field: str | None = None
+    subset: str | None = None
 
     def answer(self, runs: RunCache) -> Iterator[bytes]:
         if not (self.other_run or self.other_model):
@@ -34,34 +37,71 @@ class CompareQuery(Query):
             raise BadRequest(message, param="other_model")
         run = yield from runs.require(self.run)
         other_run = yield from runs.require(self.other_run or self.run, "other_run")
-        yield encode(comparison(run, self.model, other_run, self.other_model, self.field))
+        sides = run, self.model, other_run, self.other_model
+        yield encode(comparison(*sides, self.field, self.subset))
 
 
 def comparison(
-    run: CachedRun, model: str | None, other: CachedRun, other_model: str | None, field: str | None
+    run: CachedRun,
+    model: str | None,
+    other: CachedRun,
+    other_model: str | None,
+    field: str | None,
+    subset: str | None = None,
 ) -> dict[str, Any]:
-    a = _side(run, model, "model")
-    if other_model is None and a.model in other.columns.model_numbers():
-        other_model = a.model
-    b = _side(other, other_model, "other_model")
+    pairs = pair_up(run, model, other, other_model, subset)
+    a, b = pairs.a, pairs.b
     field = field or _usual_field(a, b)
-    means_a, means_b = _task_means(a, field), _task_means(b, field)
-    tasks_a = run.columns.tasks.digests_of(a.task_numbers)
-    tasks_b = other.columns.tasks.digests_of(b.task_numbers)
-    _, in_a, in_b = np.intersect1d(tasks_a, tasks_b, assume_unique=True, return_indices=True)
-    found = paired(means_a[in_a], means_b[in_b])
-    present = sum(np.count_nonzero(~np.isnan(means)) for means in (means_a, means_b))
-    warnings = [PARTIAL] if run.partial or other.partial else []
-    warnings += about_comparison(found, int(present - 2 * found["tasks"]))
-    sides = {"run": run.name, "model": a.model, "other_run": other.name, "other_model": b.model}
-    body = {**sides, "field": field, **found}
-    return {**body, "verdict": _verdict(body), "warnings": warnings}
+    found, unpaired = pairs.compare(field)
+    body = {"run": run.name, "model": a.model, "other_run": other.name, "other_model": b.model}
+    body |= {"field": field, **({"subset": subset} if subset else {})}
+    ablated = {
+        key: list(ablations(profiles_by_model(side.columns)[name]))
+        for key, side, name in [("ablated", run, a.model), ("other_ablated", other, b.model)]
+    }
+    warnings = [partial_view(gap) for gap in dict.fromkeys(run.gaps + other.gaps)]
+    if any(field.removeprefix(CORPUS) in side.signatures for side in (a, b)):
+        warnings += [warning.text for warning in about_signatures([a, b])]
+    warnings += [*_disagreement(pairs, field), *_about_pairs(found, unpaired)]
+    whole = {**body, **ablated, **found}
+    return {**whole, "verdict": _verdict(whole), "warnings": warnings}
 
 
-def side_names(found: dict[str, Any]) -> tuple[str, str]:
-    if found["run"] == found["other_run"]:
-        return found["model"], found["other_model"]
-    return f"{found['model']} in {found['run']}", f"{found['other_model']} in {found['other_run']}"
+def _disagreement(pairs: Pairs, field: str) -> Iterator[str]:
+    """Warns if the normaliser decides the winner, by the asked figure or by the corpus figure."""
+    if field.removeprefix(CORPUS) not in _WORD_RATES:
+        return
+    for kind in dict.fromkeys([CORPUS * field.startswith(CORPUS), CORPUS]):
+        with suppress(BadRequest):  # a side has only one of the two rates
+            ours, whispers = (pairs.compare(kind + r)[0].get("difference", 0) for r in _WORD_RATES)
+            if ours * whispers < 0:
+                yield (
+                    f"the two word error rates disagree on the winner: the difference is "
+                    f"{number(ours)} in {kind}wer, but {number(whispers)} in {kind}wer_whisper. "
+                    "The sides differ in how they write numbers, spellings or fillers"
+                )
+                return
+
+
+def _about_pairs(found: dict[str, float], unpaired: int) -> Iterator[str]:
+    if unpaired:
+        yield f"{have(unpaired, 'task')} a value on one side only, and no part in the comparison"
+    unit = "groups" if "groups" in found else "tasks"
+    if found[unit] < 2:
+        yield f"an interval and a p-value need at least 2 {unit} that both sides have"
+    elif found.get("se") == 0 and found.get("difference"):
+        yield "each task differs by the same amount, so the interval and p-value show no noise"
+
+
+def side_names(found: dict[str, Any]) -> list[str]:
+    names = []
+    for side in ("", "other_"):
+        name = found[f"{side}model"]
+        if found["run"] != found["other_run"]:
+            name += f" in {found[f'{side}run']}"
+        kinds = found.get(f"{side}ablated")
+        names.append(f"{name} (ablated: {', '.join(kinds)})" if kinds else name)
+    return names
 
 
 def _verdict(found: dict[str, Any]) -> str:
@@ -76,16 +116,6 @@ def _verdict(found: dict[str, Any]) -> str:
     return f"{field} is {side} for {a} than for {b}, by {gap} ({evidence})."
 
 
-def _side(run: CachedRun, model: str | None, param: str) -> Samples:
-    if model is None:
-        known = list(run.columns.model_numbers())
-        if len(known) != 1:
-            names = ", ".join(map(repr, known)) or "none"
-            raise BadRequest(f"Give {param}: the run {run.name!r} has {names}.", param=param)
-        model = known[0]
-    return SampleBuilder(run.columns).samples(find_model(run, model, param))
-
-
 def _usual_field(a: Samples, b: Samples) -> str:
     shared = [field for field in a.fields if field in b.fields]
     for field in ("reward", "wer"):
@@ -94,10 +124,3 @@ def _usual_field(a: Samples, b: Samples) -> str:
     if len(scores := [field for field in shared if field in a.scores]) == 1:
         return scores[0]
     raise BadRequest(f"Give field: both sides have {', '.join(shared) or 'none'}.", param="field")
-
-
-def _task_means(samples: Samples, field: str) -> Floats:
-    if field in samples.fields:
-        return task_means(samples.values(field, samples.by_task), samples.task_sizes)
-    hint = did_you_mean(field, samples.fields)
-    raise BadRequest(f"The model {samples.model!r} has no field {field!r}.{hint}", param="field")

@@ -1,4 +1,4 @@
-"""The three lists of /stats, under NeMo Gym's keys, with ours added."""
+"""The lists of /stats, under NeMo Gym's keys, with ours added."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,11 +8,19 @@ from typing import Any
 import numpy as np
 
 from earpiece.reports.columns.arrays import NameIndex
-from earpiece.reports.columns.fields import TIMINGS
+from earpiece.reports.columns.fields import CORPUS, TIMINGS
 from earpiece.reports.columns.samples import Samples
 from earpiece.stats.arrays import Floats, Ints, starts
 from earpiece.stats.at_k import at_k
-from earpiece.stats.describe import describe, describe_groups, group_means, widened
+from earpiece.stats.corpus import corpus_figure, interval, linearised
+from earpiece.stats.describe import (
+    consecutive_means,
+    describe,
+    describe_groups,
+    group_means,
+    widened,
+)
+from earpiece.stats.units import mean_as_ratio, unit_sums
 
 Metrics = dict[str, Any]
 
@@ -30,40 +38,70 @@ def agent_metrics(samples: Samples) -> Metrics:
         "task_count": len(samples.task_numbers),
         "repeat_count": len(samples.repeat_labels),
     }
+    if (groups := samples.task_groups) is not None:
+        found["group_count"] = len(np.unique(groups[groups >= 0])) + int(np.sum(groups < 0))
+    for field in samples.corpus_fields:
+        found |= _corpus_metrics(samples, field)
     for field in samples.fields:
         found |= _field_metrics(samples, field)
-    found |= {f"total/{name}": total for name, total in samples.totals.items()}
+    found |= {f"total/{name}": total for name, total in samples.totals().items()}
     if "audio_seconds" in samples.numbers:
         latency, audio = samples.measured("latency_s"), samples.measured("audio_seconds")
         both = ~np.isnan(latency + audio)
-        found["real_time_factor"] = _ratio(latency[both].sum(), audio[both].sum())
-    if "reference_words" in samples.numbers:
-        errors, words = _word_counts(samples)
-        found["corpus_wer"] = _ratio(errors.sum(), words.sum())
-        found |= _across_repeats(_ratio(errors, words), "corpus_wer")
+        if (heard := audio.sum(where=both)) > 0:
+            found["real_time_factor"] = latency.sum(where=both) / heard
     finite = {key: value for key, value in found.items() if math.isfinite(value)}
     plain = {key: value if type(value) is int else float(value) for key, value in finite.items()}
     return {"agent_ref": {"name": samples.model}, **plain}
 
 
+def subset_level_metrics(samples: Samples, names: NameIndex) -> Iterator[list[Metrics]]:
+    for number, part in sorted(samples.by_subset(), key=lambda pair: names[pair[0]]):
+        yield [{"subset": names[number], **agent_metrics(part)}]
+
+
+def _corpus_metrics(samples: Samples, field: str) -> dict[str, float]:
+    name, counts = CORPUS + field, samples.counts(field)
+    by_task, has = samples.sum_by_task(counts)
+    figure, residuals = linearised(unit_sums(by_task, samples.task_groups, has))
+    if not has.any() or math.isnan(figure):
+        return {}
+    found = {name: figure, f"count_across_tasks/{name}": int(has.sum())}
+    found |= _pick(interval(figure, residuals), ("se", *_INTERVAL), f"_across_tasks/{name}")
+    if len(samples.repeat_labels) > 1:
+        found |= _across_repeats(_corpus_by_repeat(samples, counts), name)
+    return found
+
+
+def _corpus_by_repeat(samples: Samples, counts: Floats) -> Floats:
+    sums = samples.sum_by_repeat(counts)
+    return np.where(np.isnan(sums[0]), np.nan, corpus_figure(sums))
+
+
 def _field_metrics(samples: Samples, field: str) -> dict[str, float]:
     values = widened(samples.values(field))
-    if not (pooled := describe(values)):
+    quantiles = _PERCENTILES.values() if field in TIMINGS else ["median"]
+    if not (pooled := describe(values, quantiles)):
         return {}
     if pooled["count"] == 1 < len(samples):  # Gym leaves this one out
         del pooled["std"]
     found = {f"count/{field}": int(pooled["count"]), **_pick(pooled, _BASIC, f"/{field}")}
-    by_repeat = group_means(values, samples.repeat, samples.repeat_sizes)
-    found |= _across_repeats(by_repeat, f"mean/{field}")
-    if len(samples) == len(samples.task_numbers):
-        by_task = pooled
+    if len(samples.repeat_labels) == 1:
+        means, by_task = values, pooled
     else:
-        by_task = describe(group_means(values, samples.task, samples.task_sizes))
-    names = ("mean", "se", *_INTERVAL) if by_task["count"] > 1 else ("mean",)
-    found |= _pick(by_task, names, f"_across_tasks/{field}")
+        by_repeat = consecutive_means(values, samples.repeat_sizes)
+        found |= _across_repeats(by_repeat, f"mean/{field}")
+        by_task = describe(means := group_means(values, samples.task, samples.task_sizes), [])
+    found[f"count_across_tasks/{field}"] = int(by_task["count"])
+    found |= _pick(by_task, ["mean"], f"_across_tasks/{field}")
+    if samples.task_groups is not None:
+        sums = unit_sums(mean_as_ratio(means), samples.task_groups, ~np.isnan(means))
+        found |= _pick(interval(*linearised(sums)), ("se", *_INTERVAL), f"_across_tasks/{field}")
+    elif by_task["count"] > 1:
+        found |= _pick(by_task, ("se", *_INTERVAL), f"_across_tasks/{field}")
     if field in TIMINGS:
         found |= {f"{key}/{field}": pooled[name] for key, name in _PERCENTILES.items()}
-    if field in samples.scores:
+    if field in samples.scores and field not in samples.posted_counts:
         tries = at_k(values.take(samples.by_task), samples.task_sizes)
         found |= {f"{key}/{field}": value for key, value in tries.items()}
     return found
@@ -79,27 +117,20 @@ def _pick(found: Mapping[str, float], names: Iterable[str], suffix: str) -> dict
     return {name + suffix: found[name] for name in names if name in found}
 
 
-def _word_counts(samples: Samples) -> list[Floats]:
-    """Each repeat's word errors and reference words. `fmax` turns a missing count into 0."""
-    counts = (np.fmax(samples.measured(name), 0) for name in ("word_errors", "reference_words"))
-    return [np.add.reduceat(column, starts(samples.repeat_sizes)) for column in counts]
-
-
-def _ratio(above: Any, below: Any) -> Any:
-    return above / np.where(below > 0, below, np.nan)
-
-
 def repeat_level_metrics(samples: Samples) -> Iterator[list[Metrics]]:
     """Blocks of entries, by repeat. As in Gym, a model with one repeat has none."""
     if len(samples.repeat_labels) < 2:
         return
-    corpus_wer = _ratio(*_word_counts(samples))
-    for repeats, which in _blocks(np.arange(len(corpus_wer)), samples.repeat_sizes):
-        sizes = samples.repeat_sizes[repeats]
-        columns = {"corpus_wer": corpus_wer[repeats]}
+    corpus = {f: _corpus_by_repeat(samples, samples.counts(f)) for f in samples.corpus_fields}
+    for start in range(0, len(samples.repeat_labels), _BLOCK):
+        sizes = samples.repeat_sizes[repeats := slice(start, start + _BLOCK)]
+        first = samples.repeat_sizes[:start].sum()
+        which = slice(first, first + sizes.sum())
+        columns = {CORPUS + field: figures[repeats] for field, figures in corpus.items()}
         for field in samples.fields:
             found = describe_groups(samples.values(field, which), sizes)
             columns |= {f"{key}/{field}": found[name] for key, name in _PER_REPEAT.items()}
+        columns = columns or {"no field": np.full(len(sizes), np.nan)}
         labels = samples.repeat_labels[repeats].tolist()
         yield [
             {

@@ -1,5 +1,7 @@
 """The queries behind /runs and /records."""
 
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,23 +11,40 @@ from earpiece.errors import Unavailable
 from earpiece.records import Record
 from earpiece.reports.cache import RunCache
 from earpiece.reports.query import Query
+from earpiece.reports.wording import partial_view
 
 _RECORD_START = b'{"kind":' + encode(Record.__struct_config__.tag)
+_ABLATE = re.compile(rb',"ablate":"([a-z]+)"')
 
 
 class RunsQuery(Query):
     """Lists the runs, newest first."""
 
     def answer(self, runs: RunCache) -> Iterator[bytes]:
-        found = runs.reader.runs()
-        yield encode({"runs": [info._asdict() for info in found.runs], "partial": found.partial})
+        found, listed, ablated = runs.reader.runs(), [], {}
+        for run, updated in found.runs:
+            if (known := runs.ablated.get(run)) is None or known[0] != updated:
+                known = updated, _ablations(runs.reader.peek(run))
+                yield b""
+            ablated[run] = known
+            listed.append(
+                {"run": run, "updated": updated} | ({"ablated": known[1]} if known[1] else {})
+            )
+        runs.ablated = ablated
+        warnings = [partial_view(gap) for gap in found.gaps]
+        yield encode({"runs": listed, "partial": found.partial, "warnings": warnings})
+
+
+def _ablations(entries: list[bytes]) -> list[str]:
+    return sorted({found[1].decode() for found in map(_ABLATE.search, entries) if found})
 
 
 @dataclass
 class RecordsQuery(Query):
-    """Yields whether the view is partial, and then the run's records as JSON Lines."""
+    """Yields a JSON list of the reasons why records may be missing, and then JSON Lines."""
 
     run: str
+    with_scores: bool = False
 
     def answer(self, runs: RunCache) -> Iterator[bytes]:
         page = runs.reader.read(self.run)
@@ -33,15 +52,16 @@ class RecordsQuery(Query):
             page = runs.reader.read(self.run, page.cursor)
         if not page.entries:
             raise runs.not_found(self.run)
-        partial = page.partial
-        yield encode(partial)
+        gaps = runs.reader.gaps(self.run) if page.more else page.gaps
+        yield json.dumps(gaps).encode()  # in ASCII, for a header
+        start = b"" if self.with_scores else _RECORD_START
         while True:
-            yield b"".join(e + b"\n" for e in page.entries if e.startswith(_RECORD_START))
+            yield b"".join(entry + b"\n" for entry in page.entries if entry.startswith(start))
             if not page.more:
                 return
             page = runs.reader.read(self.run, page.cursor)
-            if page.reset or page.partial > partial:
-                raise Unavailable("The run was deleted, or Redis was lost, while it was read.")
+            if page.reset or (page.gaps and not gaps):
+                raise Unavailable("The run was deleted, or records were lost, while it was read.")
 
 
 @dataclass

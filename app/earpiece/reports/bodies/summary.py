@@ -1,25 +1,24 @@
 """The body of /stats, as pieces of JSON."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-import numpy as np
 from msgspec.json import encode
 
-from earpiece.errors import NotFound, did_you_mean
-from earpiece.reports.bodies import metrics
+from earpiece.reports.bodies import counts, metrics
+from earpiece.reports.bodies.headline import describe_fields, papers_rate
 from earpiece.reports.cache import CachedRun, RunCache
-from earpiece.reports.columns.run import RunColumns, Trait
-from earpiece.reports.columns.samples import SampleBuilder
+from earpiece.reports.columns.samples import Samples
 from earpiece.reports.query import Query
-from earpiece.reports.warnings import PARTIAL, about_model, about_run
+from earpiece.reports.warnings import run as run_warnings
+from earpiece.reports.warnings.model import about_model
+from earpiece.reports.warnings.run import RunWarning
+from earpiece.reports.warnings.scores import about_scores
+from earpiece.reports.wording import have, partial_view
 
 _LARGEST_KEPT_ANSWER = 8 << 20
-_COUNTED = {"empty": Trait.EMPTY, "length_cut": Trait.LENGTH_CUT}
-_COUNTED |= {"with_audio": Trait.WITH_AUDIO, "chunked": Trait.CHUNKED}
 
 
 @dataclass
@@ -29,16 +28,17 @@ class StatsQuery(Query):
     run: str
     model: str | None = None
     with_tasks: bool = False
+    by_subset: bool = False
 
     def answer(self, runs: RunCache) -> Iterator[bytes]:
         run = yield from runs.require(self.run)
-        question = (self.model, self.with_tasks, run.partial)
+        question = (self.model, self.with_tasks, self.by_subset, run.gaps)
         if run.last_answer and run.last_answer[0] == question:
             yield from run.last_answer[1]
             return
         columns, entries = run.columns, len(run.columns)
         pieces, size = [], 0
-        for piece in summary(run, self.model, self.with_tasks):
+        for piece in summary(run, self.model, self.with_tasks, self.by_subset):
             if (size := size + len(piece)) <= _LARGEST_KEPT_ANSWER:
                 pieces.append(piece)
             yield piece
@@ -46,35 +46,53 @@ class StatsQuery(Query):
             run.last_answer = question, pieces
 
 
-def find_model(run: CachedRun, model: str, param: str) -> int:
-    known = run.columns.model_numbers()
-    if model not in known:
-        message = f"The run {run.name!r} has no model {model!r}.{did_you_mean(model, known)}"
-        raise NotFound(message, param=param, code="model_not_found")
-    return known[model]
+def summary(
+    run: CachedRun, model: str | None, with_tasks: bool, by_subset: bool = False
+) -> Iterator[bytes]:
+    """Counts and warns before it yields anything, because the run may grow between pieces."""
+    columns, built = run.columns, run.samples()
+    models = [run.model(model)] if model else list(built.by_model.values())
+    by_model = counts.profiles_by_model(columns)
+    profiles = by_model[models[0].model] if model else list(chain(*by_model.values()))
+    sampled = [samples for samples in models if len(samples)]
+    head: dict[str, Any] = {
+        "run": run.name,
+        "repeats_from": built.repeats_from,
+        "partial": bool(run.gaps),
+        "ablated": list(counts.ablations(profiles)),
+        **describe_fields(sampled),
+        "requests": counts.request_counts(profiles),
+        "requests_by_model": {
+            one.model: counts.model_counts(by_model[one.model]) for one in models
+        },
+    }
+    rate = papers_rate(sampled)
+    warnings = [
+        *(RunWarning(partial_view(gap)) for gap in run.gaps),
+        *run_warnings.about_ablation(profiles),
+        *chain(*map(about_model, models)),
+        *chain(*(about_scores(samples, rate, columns.tasks) for samples in sampled)),
+        *chain(*map(_without_subset, sampled if by_subset else [])),
+        *run_warnings.about_signatures(sampled),
+        *run_warnings.about_storage(columns.unreadable, built.lost_scores),
+        *run_warnings.about_changes(head["requests"]["changes"]),
+    ]
 
-
-def summary(run: CachedRun, model: str | None, with_tasks: bool) -> Iterator[bytes]:
-    """Reads the columns before it yields anything, because they may grow between pieces."""
-    columns = run.columns
-    numbers = [find_model(run, model, "model")] if model else columns.model_numbers().values()
-    builder = SampleBuilder(columns)
-    models = [builder.samples(number) for number in numbers]
-    head = {"run": run.name, "repeats_from": builder.repeats_from, "partial": run.partial}
-    del builder
-    requests = _request_counts(columns, model)
-    warnings = [PARTIAL] if run.partial else []
-    for samples in models:
-        warnings += about_model(samples, run_has_requests=len(columns.requests) > 0)
-    warnings += about_run(columns, requests["changes"])
-    models = [samples for samples in models if len(samples)]
-
-    yield encode({**head, "requests": requests})[:-1]
-    yield from _member("repeat_level_metrics", chain(*map(metrics.repeat_level_metrics, models)))
-    yield from _member("agent_metrics", ([metrics.agent_metrics(samples)] for samples in models))
-    tasks = [metrics.group_level_metrics(one, columns.tasks) for one in models if with_tasks]
+    yield encode(head)[:-1]
+    yield from _member("repeat_level_metrics", chain(*map(metrics.repeat_level_metrics, sampled)))
+    yield from _member("agent_metrics", ([metrics.agent_metrics(samples)] for samples in sampled))
+    if by_subset:
+        subsets = [metrics.subset_level_metrics(samples, columns.subsets) for samples in sampled]
+        yield from _member("subset_level_metrics", chain(*subsets))
+    tasks = [metrics.group_level_metrics(one, columns.tasks) for one in sampled if with_tasks]
     yield from _member("group_level_metrics", chain(*tasks))
-    yield b',"warnings":%s}' % encode(warnings)
+    texts, filters = [one.text for one in warnings], [one.samples for one in warnings]
+    yield b"," + encode({"warnings": texts, "warning_filters": filters})[1:]
+
+
+def _without_subset(samples: Samples) -> Iterator[RunWarning]:
+    if samples.subset is not None and (count := int((samples.subset < 0).sum())):
+        yield RunWarning(f"{have(count, 'sample', samples.model)} no subset, and no part in any")
 
 
 def _member(name: str, blocks: Iterable[list[metrics.Metrics]]) -> Iterator[bytes]:
@@ -82,17 +100,3 @@ def _member(name: str, blocks: Iterable[list[metrics.Metrics]]) -> Iterator[byte
     for number, block in enumerate(blocks):
         yield (b"," if number else b"") + encode(block)[1:-1]
     yield b"]"
-
-
-def _request_counts(columns: RunColumns, model: str | None) -> dict[str, Any]:
-    traits = columns.requests.traits.values
-    if model is not None:
-        traits = traits[columns.requests.model.values == columns.model_numbers()[model]]
-    changes: Counter[str] = Counter()
-    for name, counts in columns.requests.changes.items():
-        if model in (None, name):
-            changes.update(counts)
-    ok = int(np.count_nonzero(traits & Trait.ANSWERED))
-    found = {name: int(np.count_nonzero(traits & bit)) for name, bit in _COUNTED.items()}
-    outcomes = {"total": len(traits), "ok": ok, "failed": len(traits) - ok}
-    return {**outcomes, **found, "changes": dict(sorted(changes.items()))}

@@ -1,6 +1,8 @@
 """Append-only arrays. A view taken earlier stays valid while they grow."""
 
-from collections.abc import Iterable, Sequence
+import re
+import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,18 +13,35 @@ from earpiece.stats.arrays import Ints
 
 NO_NAME = -1
 
+# Ligatures, full and half widths, and spaces. All of NFKC would also merge x² with x2.
+_VARIANTS = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000\ufb00-\ufb06\uff01-\uffee]+")
+_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
+
 
 class Column:
     """A growing array. It starts with a narrow type, and widens it when a value does not fit."""
 
-    def __init__(self, dtype: DTypeLike) -> None:
-        self._room = np.empty(0, dtype)
+    def __init__(self, dtype: DTypeLike, blank: float = 0) -> None:
+        self._room, self._blank = np.empty(0, dtype), np.array(blank, dtype)
         self.values: NDArray[Any] = self._room
 
+    @property
+    def used(self) -> bool:
+        """Whether any value is not the blank one. Until then the column takes no memory."""
+        return len(self._room) > 0
+
     def extend(self, added: NDArray[Any]) -> None:
+        if (
+            not self.used
+            and (np.isnan(added) if np.isnan(self._blank) else added == self._blank).all()
+        ):
+            self.values = np.broadcast_to(self._blank, len(self.values) + len(added))
+            return
         dtype = self._room.dtype
         with np.errstate(over="ignore"):
-            if not np.array_equal(added.astype(dtype), added, equal_nan=True):
+            if dtype != added.dtype and not np.array_equal(
+                added.astype(dtype), added, equal_nan=True
+            ):
                 dtype = added.dtype
         start, end = len(self.values), len(self.values) + len(added)
         if end > len(self._room) or dtype != self._room.dtype:
@@ -32,13 +51,41 @@ class Column:
         self.values = self._room[:end]
 
 
-def digests(texts: Iterable[str]) -> Ints:
-    """A 64-bit hash of each text. A million texts collide once in 37 million runs."""
-    return np.array([xxh3_64_intdigest(text.encode()) for text in texts], np.uint64)
+def digests(texts: Sequence[str]) -> Ints:
+    """A 64-bit hash of each text, or 0 for an empty one.
+
+    A million texts collide once in 37 million runs.
+    """
+    if not any(texts):
+        return np.zeros(len(texts), np.uint64)
+    found = np.fromiter(map(xxh3_64_intdigest, map(str.encode, texts)), np.uint64, len(texts))
+    found[found == xxh3_64_intdigest(b"")] = 0
+    return found
+
+
+def whole_numbers(numbers: list[int]) -> Ints:
+    """Larger numbers wrap around, which keeps unsigned 64-bit seeds apart."""
+    if numbers.count(numbers[0]) == len(numbers) and abs(numbers[0]) < 2**63:
+        return np.full(len(numbers), numbers[0])
+    try:
+        return np.array(numbers, np.int64)
+    except OverflowError:
+        return np.array([number % 2**64 for number in numbers], np.uint64).view(np.int64)
+
+
+def label_key(label: str) -> str:
+    """What labels that differ only in Unicode form have in common."""
+    if label.isascii():
+        return label
+    label = _VARIANTS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), label)
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", label))
 
 
 class NameIndex:
-    """Gives each distinct name a number, in a third of the memory that a dict would take."""
+    """Gives each distinct name a number, in a third of the memory that a dict would take.
+
+    Names with the same `label_key` are one name, spelled as it was first read.
+    """
 
     def __init__(self) -> None:
         self._digests: Ints = np.empty(0, np.uint64)  # in rising order
@@ -63,22 +110,31 @@ class NameIndex:
         by_number[self._numbers] = self._digests
         return by_number[numbers]
 
+    def number_of(self, name: str) -> int:
+        """`NO_NAME` for a name that was never added."""
+        found = self._numbers[self._digests == digests([label_key(name)])]
+        return int(found[0]) if len(found) else NO_NAME
+
     def add(self, names: Sequence[str | None]) -> Ints:
         """The number of each name, and `NO_NAME` for None."""
-        distinct = [name for name in set(names) if name is not None]
-        wanted = digests(distinct)
-        order = np.argsort(wanted)
-        places = np.searchsorted(self._digests, wanted[order])
-        new = places == np.searchsorted(self._digests, wanted[order], side="right")
+        if len(names) > 1 and names.count(names[0]) == len(names):
+            return self.add(names[:1]).repeat(len(names))
+        distinct = [name for name in dict.fromkeys(names) if name is not None]
+        keys = digests(distinct if "".join(distinct).isascii() else list(map(label_key, distinct)))
+        wanted, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        places = np.searchsorted(self._digests, wanted)
+        new = places == np.searchsorted(self._digests, wanted, side="right")
         if new.any():
-            self._insert(places[new], wanted[order[new]], [distinct[i] for i in order[new]])
-        numbers = self._numbers[np.searchsorted(self._digests, wanted)].tolist()
-        lookup = dict(zip([None, *distinct], [NO_NAME, *numbers], strict=True))
-        return np.array([lookup[name] for name in names], np.int32)
+            self._insert(places[new], wanted[new], [distinct[i] for i in first[new].tolist()])
+        numbers = self._numbers[np.searchsorted(self._digests, wanted)][which]
+        if len(distinct) == len(names):
+            return numbers
+        lookup = dict(zip([None, *distinct], [NO_NAME, *numbers.tolist()], strict=True))
+        return np.fromiter(map(lookup.__getitem__, names), np.int32, len(names))
 
     def _insert(self, places: Ints, new_digests: Ints, names: list[str]) -> None:
         self._numbers = np.insert(self._numbers, places, len(self) + np.arange(len(names)))
         self._digests = np.insert(self._digests, places, new_digests)
-        encoded = [name.encode() for name in names]
-        self._ends.extend(len(self._text) + np.cumsum([len(name) for name in encoded]))
+        encoded = list(map(str.encode, names))
+        self._ends.extend(len(self._text) + np.cumsum(list(map(len, encoded))))
         self._text += b"".join(encoded)

@@ -3,4 +3,13 @@
 TIMINGS = ("latency_s", "ttft_s")
 USAGE = ("prompt_tokens", "completion_tokens", "total_tokens", "audio_seconds")
 MEASURES = (*TIMINGS, *USAGE, "chunks")
+# Each rate's errors and reference length, as `Record` names them.
+ERROR_RATES = {
+    "wer_whisper": ("whisper_errors", "whisper_words"),
+    "wer": ("word_errors", "reference_words"),
+    "cer": ("char_errors", "reference_chars"),
+}
+ERROR_COUNTS = tuple(name for pair in ERROR_RATES.values() for name in pair)
+# No posted score may have these names. `cer` and `wer_whisper` may be posted, and then win.
 BUILT_IN_FIELDS = (*MEASURES, "wer")
+CORPUS = "corpus_"  # before a field's name, for its figure over all samples

@@ -1,18 +1,29 @@
-"""From a run's requests and scores to its samples: one per model, task and repeat."""
+"""One model's samples: one per task and repeat."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from earpiece.reports.columns.fields import MEASURES, USAGE
-from earpiece.reports.columns.run import NO_ROW, RunColumns, Trait
-from earpiece.stats import arrays
-from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order
-from earpiece.stats.repeats import NO_REPEAT, by_order, seeds_vary
+from earpiece.reports.columns.arrays import NO_NAME
+from earpiece.reports.columns.entries import NO_ROW
+from earpiece.reports.columns.fields import ERROR_RATES, MEASURES, USAGE
+from earpiece.reports.columns.requests import ProfileTest, RequestColumns
+from earpiece.reports.columns.turns import Turns
+from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order, starts
 
-RepeatsFrom = Literal["label", "seed", "order"]
+
+class LabelledRows(NamedTuple):
+    """Some rows of the columns, oldest first, each with its task's number and its repeat."""
+
+    rows: Ints
+    task: Ints
+    repeat: Ints
+
+    def only(self, chosen: Mask) -> "LabelledRows":
+        return self if chosen.all() else LabelledRows(*(part[chosen] for part in self))
 
 
 @dataclass
@@ -24,14 +35,20 @@ class Samples:
     task_numbers: Ints  # as `RunColumns.tasks` has them, in the order of their first samples
     repeat: Ints  # for each sample, its place in `repeat_labels`
     repeat_labels: Ints
-    row: Ints  # the request that counts, or NO_ROW for a sample that has only scores
+    row: Ints  # the request that counts (a rollout's first), or NO_ROW if there are only scores
+    subset: Ints | None  # as `RunColumns.subsets` has them, or NO_NAME; None if the run has none
+    group: Ints | None
     scores: dict[str, Floats]
+    posted_counts: dict[str, Floats]  # a row for each count; NaN where a plain number was posted
+    signatures: dict[str, list[str]]
     numbers: dict[str, Floats]  # by request row; only those that the run has
-    traits: Ints
-    totals: dict[str, float]  # over all the model's requests
+    columns: RequestColumns
+    turns: Turns
+    asked: LabelledRows  # the model's requests, failed ones too, without further turns
+    imported: bool  # a harness's rows say what the samples are
     failed_tasks: int  # tasks with requests and no sample
-    replaced: int  # answers that gave way to a later one with the same labels
-    unplaced_scores: int  # scores of failed requests that have no repeat
+    unused_answers: int  # replaced by a later one or, if `imported`, named by no row
+    unplaced_scores: int  # scores of requests that have no repeat
 
     def __len__(self) -> int:
         return len(self.row)
@@ -47,152 +64,150 @@ class Samples:
 
     @cached_property
     def repeat_sizes(self) -> Ints:
-        return np.bincount(self.repeat)
+        return np.diff(np.searchsorted(self.repeat, np.arange(len(self.repeat_labels) + 1)))
+
+    @cached_property
+    def task_groups(self) -> Ints | None:
+        """Each task's group, or NO_NAME. None if no task has one."""
+        if self.group is None or not len(labelled := np.flatnonzero(self.group >= 0)):
+            return None
+        last = last_of_each(self.task[labelled], len(self.task_numbers))
+        return np.where(last >= 0, self.group[labelled][last], NO_NAME)
+
+    @cached_property
+    def without_request(self) -> int:
+        return int(np.count_nonzero(self.row == NO_ROW))
+
+    @cached_property
+    def rates(self) -> list[str]:
+        """The error rates that the gateway counted."""
+        return [rate for rate, (_, length) in ERROR_RATES.items() if length in self.numbers]
 
     @property
     def fields(self) -> list[str]:
-        with_references = ["wer"] if "reference_words" in self.numbers else []
-        return [*self.scores, *with_references, *(n for n in MEASURES if n in self.numbers)]
+        measures = (name for name in MEASURES if name in self.numbers)
+        return list(dict.fromkeys([*self.scores, *self.rates, *measures]))
+
+    @property
+    def corpus_fields(self) -> list[str]:
+        """The fields that have `counts`, and so a corpus figure."""
+        return list(dict.fromkeys([*self.rates, *self.posted_counts]))
 
     def values(self, field: str, which: Ints | slice = slice(None)) -> Floats:
         """A field's value for the chosen samples, with NaN where a sample has none."""
+        if field not in self.rates:
+            posted = self.scores.get(field)
+            return self.measured(field, which) if posted is None else posted[which].astype(float)
+        ours, length = (self.measured(name, which) for name in ERROR_RATES[field])
+        length[length == 0] = np.nan
+        ours /= length
         if field in self.scores:
-            return self.scores[field][which].astype(float)
-        if field == "wer":
-            words = self.measured("reference_words", which)
-            return self.measured("word_errors", which) / np.where(words > 0, words, np.nan)
-        return self.measured(field, which)
+            return np.where(np.isnan(posted := self.scores[field][which]), ours, posted)
+        return ours
+
+    def counts(self, field: str) -> Floats:
+        """A row for each count of a corpus field, such as errors and length. NaN where missing."""
+        posted = self.posted_counts.get(field)
+        if field not in self.rates or (posted is not None and len(posted) != 2):
+            return self.posted_counts[field].astype(float)
+        ours = np.array([self.measured(name) for name in ERROR_RATES[field]])
+        if field in self.scores:  # a posted rate wins, and is weighted by our reference length
+            ours[0] = np.where(np.isnan(rate := self.scores[field]), ours[0], rate * ours[1])
+        return ours if posted is None else np.where(np.isnan(posted), ours, posted)
 
     def measured(self, name: str, which: Ints | slice = slice(None)) -> Floats:
         """A number from the chosen samples' records."""
         rows = self.row[which]
         if name not in self.numbers:
             return np.full(len(rows), np.nan)
-        values = self.numbers[name].take(rows).astype(float, copy=False)
-        values[rows == NO_ROW] = np.nan
+        values = self.numbers[name].take(rows, mode="clip").astype(float, copy=False)
+        if self.without_request:
+            values[rows == NO_ROW] = np.nan
         return values
 
-    def count(self, trait: int) -> int:
-        return int(np.count_nonzero(self.traits & trait))
+    def sum_by_task(self, counts: Floats) -> tuple[Floats, Mask]:
+        """Adds up `counts` over each task's repeats, and says which tasks have any."""
+        has = present = ~np.isnan(counts[0])
+        if not present.all():
+            counts, has = np.where(present, counts, 0), np.bincount(self.task, present) > 0
+        if len(self.repeat_labels) == 1:
+            return counts, has
+        sums = np.array([np.bincount(self.task, row) for row in counts], float)
+        return sums, has[: len(self.task_numbers)]
 
+    def sum_by_repeat(self, counts: Floats) -> Floats:
+        present = ~np.isnan(counts[0])
+        counts = counts if present.all() else np.where(present, counts, 0)
+        sums = np.add.reduceat(counts, first := starts(self.repeat_sizes), axis=1)
+        return np.where(np.logical_or.reduceat(present, first), sums, np.nan)
 
-@dataclass
-class _Labelled:
-    """Some rows of the columns, oldest first, each with its task and repeat."""
+    def where(self, test: ProfileTest) -> Mask:
+        """For each sample, whether the profile of its request, or of any turn, passes the test."""
+        if not (passes := self.columns.where(test)).any():
+            return np.zeros(len(self), bool)
+        passes[self.turns.first[passes[self.turns.rows]]] = True
+        return np.append(passes, False).take(self.row)
 
-    rows: Ints
-    task: Ints
-    repeat: Ints
+    @cached_property
+    def requests(self) -> LabelledRows:
+        """All the model's requests. A further turn has its rollout's task and repeat."""
+        if not len(self.turns.rows):
+            return self.asked
+        places = np.full(len(self.columns), -1)
+        places[self.asked.rows] = np.arange(len(self.asked.rows))
+        ours = (place := places[self.turns.first]) >= 0
+        rows, task, repeat = self.asked
+        later = self.turns.rows[ours], task[place[ours]], repeat[place[ours]]
+        return LabelledRows(*map(np.append, (rows, task, repeat), later))
 
-    def only(self, chosen: Mask) -> "_Labelled":
-        if chosen.all():
-            return self
-        return _Labelled(self.rows[chosen], self.task[chosen], self.repeat[chosen])
+    @cached_property
+    def request_sample(self) -> Ints:
+        """For each of `requests`, the sample that it is the answer or a turn of, or -1."""
+        places = np.full(len(self.columns) + 1, -1, np.int32)
+        places[self.row] = np.arange(len(self))
+        return places.take(self.turns.first_of(self.requests.rows))
 
-
-class SampleBuilder:
-    """Finds the run's rule for repeats, and then each model's samples."""
-
-    def __init__(self, columns: RunColumns) -> None:
-        self._columns, self._requests = columns, columns.requests
-        columns.scores.link(columns.requests)
-        # A request that was refused before it could be read belongs to no sample.
-        readable = (self._requests.task.values >= 0) & (self._requests.model.values >= 0)
-        order = self._requests.in_time_order()
-        self._order = order[readable.take(order)]
-        numbers = self._requests.numbers.items()
-        self._numbers = {
-            name: one.values for name, one in numbers if not np.isnan(one.values).all()
-        }
-        self.repeats_from = self._rule(readable)
-
-    def _rule(self, readable: Mask) -> RepeatsFrom:
-        requests = self._requests
-        if not len(requests) or (requests.repeat.values != NO_REPEAT).any():
-            return "label"
-        if (requests.traits.values[readable] & Trait.SEEDED).all():
-            models = requests.model.values[readable].astype(np.int64)
-            pairs = models * len(self._columns.tasks) + requests.task.values[readable]
-            if seeds_vary(pairs, requests.seed.values[readable]):
-                return "seed"
-        return "order"
-
-    def samples(self, model: int) -> Samples:
-        asked, answered = self._asked(model)
-        scored = self._scored(model, asked)
-        answers, placed = asked.only(answered), scored.only(scored.repeat != NO_REPEAT)
-        # Order of arrival is the same from any store, so sums are too. It also keeps reads local.
-        tasks, task = arrays.by_appearance(np.concatenate([answers.task, placed.task]))
-        labels, repeat = ranks(np.concatenate([answers.repeat, placed.repeat]))
-        keys, sample = ranks(repeat.astype(np.int64) * len(tasks) + task)
-        latest = last_of_each(sample[: len(answers.rows)], len(keys))
-        row = np.append(answers.rows, NO_ROW).astype(np.intp).take(latest)
-        repeat, task = np.divmod(keys, max(len(tasks), 1))
-        unanswered = np.unique(asked.task[~answered])
-        return Samples(
-            model=self._columns.models[model],
-            task=task,
-            task_numbers=tasks,
-            repeat=repeat,
-            repeat_labels=labels,
-            row=row,
-            scores=self._latest_scores(placed.rows, sample[len(answers.rows) :], len(keys)),
-            numbers=self._numbers,
-            traits=np.append(self._requests.traits.values, np.uint8(0)).take(row),
-            totals=self._totals(asked.rows),
-            failed_tasks=int(np.count_nonzero(~np.isin(unanswered, tasks))),
-            replaced=len(answers.rows) - int(np.count_nonzero(latest >= 0)),
-            unplaced_scores=len(scored.rows) - len(placed.rows),
-        )
-
-    def _asked(self, model: int) -> tuple[_Labelled, Mask]:
-        """The model's requests, and which of them succeeded."""
-        requests = self._requests
-        rows = _of_model(self._order, requests.model.values, model)
-        task, traits = requests.task.values[rows], requests.traits.values[rows]
-        answered = traits & Trait.ANSWERED > 0
-        if self.repeats_from == "label":
-            repeat = requests.repeat.values[rows].clip(min=0)
-        elif self.repeats_from == "seed":
-            repeat = ranks(requests.seed.values[rows])[1]
-        else:
-            hung_up = traits & Trait.HUNG_UP > 0
-            repeat = by_order(task, answered, hung_up, requests.client_retry.values[rows])
-        return _Labelled(rows, task, repeat), answered
-
-    def _scored(self, model: int, asked: _Labelled) -> _Labelled:
-        """The model's scores. One that names a request takes that request's repeat."""
-        scores = self._columns.scores
-        rows = _of_model(scores.in_time_order(), scores.model.values, model)
-        repeat, request = scores.repeat.values[rows], scores.request_row.values[rows]
-        if (by_id := request != NO_ROW).any():
-            by_row = np.full(len(self._requests), NO_REPEAT, asked.repeat.dtype)
-            by_row[asked.rows] = asked.repeat
-            repeat = np.where(by_id, by_row.take(request), repeat)
-        return _Labelled(rows, scores.task.values[rows], repeat)
-
-    def _latest_scores(self, rows: Ints, sample: Ints, count: int) -> dict[str, Floats]:
-        """For each score name, each sample's newest value."""
-        places = np.full(len(self._columns.scores), -1, np.int32)
-        places[rows] = np.arange(len(rows))
-        found = {}
-        for name, (named_rows, values) in sorted(self._columns.scores.by_name.items()):
-            place = places.take(named_rows.values)
-            if len(ours := np.flatnonzero(place >= 0)):
-                oldest_first = ours[stable_order(place[ours])]
-                latest = last_of_each(sample.take(place[oldest_first]), count)
-                found[name] = np.where(latest >= 0, values.values[oldest_first][latest], np.nan)
-        return found
-
-    def _totals(self, rows: Ints) -> dict[str, float]:
+    def totals(self) -> dict[str, float]:
+        """Sums over all the model's requests, failed and replaced ones too."""
         totals = {}
-        for name in (*USAGE, "cost"):
-            values = self._requests.numbers[name].values.take(rows)
-            if len(values := values[~np.isnan(values)]):
+        for name in filter(self.numbers.__contains__, (*USAGE, "cost")):
+            values = self.columns.numbers[name].values.take(self.requests.rows)
+            if np.isnan(values.sum()):
+                values = values[~np.isnan(values)]
+            if len(values):
                 totals[name] = float(values.sum(dtype=float))
         return totals
 
+    def by_subset(self) -> Iterator[tuple[int, "Samples"]]:
+        """Each subset's number and samples. Samples with no subset are left out."""
+        if self.subset is None:
+            return
+        rows, sample = self.requests.rows, self.request_sample
+        own = self.columns.subset.values[rows]
+        requests = _places_by_label(np.where(sample >= 0, np.append(self.subset, 0)[sample], own))
+        for number, places in _places_by_label(self.subset).items():
+            theirs = requests.get(number, places[:0])
+            yield number, self._part(places, LabelledRows(*(a[theirs] for a in self.requests)))
 
-def _of_model(order: Ints, models: Ints, model: int) -> Ints:
-    """The model's rows, in NumPy's index type so that indexing need not convert them."""
-    return np.compress(models.take(order) == model, order).astype(np.intp)
+    def _part(self, places: Ints, requests: LabelledRows) -> "Samples":
+        (tasks, task), (repeats, repeat) = ranks(self.task[places]), ranks(self.repeat[places])
+        part = replace(
+            self,
+            task=task,
+            task_numbers=self.task_numbers[tasks],
+            repeat=repeat,
+            repeat_labels=self.repeat_labels[repeats],
+            row=self.row[places],
+            subset=None,
+            group=None if self.group is None else self.group[places],
+            scores={name: values[places] for name, values in self.scores.items()},
+            posted_counts={name: rows[:, places] for name, rows in self.posted_counts.items()},
+        )
+        part.requests = requests
+        return part
+
+
+def _places_by_label(labels: Ints) -> dict[int, Ints]:
+    distinct, rank = ranks(labels.astype(np.int64) + 1)
+    places = np.split(stable_order(rank), np.cumsum(np.bincount(rank)))
+    return {label - 1: own for label, own in zip(distinct.tolist(), places, strict=False) if label}

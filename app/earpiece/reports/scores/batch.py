@@ -1,57 +1,99 @@
-"""Checks a POST /scores body, and gives each row its run."""
+"""Checks a POST /scores body, and packs its rows for the store."""
 
 import math
 import time
-from collections import defaultdict
+import zlib
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 import msgspec
 
-from earpiece.errors import BadRequest, GatewayError, Unavailable
-from earpiece.records import DEFAULT_RUN, Score, request_id_prefix
+from earpiece.errors import BadRequest, TooLarge
+from earpiece.records import DEFAULT_RUN, Score
 from earpiece.reports.cache import RunCache
-from earpiece.reports.columns.arrays import digests
+from earpiece.reports.columns.arrays import label_key
 from earpiece.reports.query import Query
+from earpiece.reports.scores.request_ids import RequestFinder
 from earpiece.reports.scores.rows import ScoreRow, bad_row
-from earpiece.stats.arrays import find
-from earpiece.tables.numerals import Numerals
+from earpiece.reports.scores.values import ScoreValues
 from earpiece.tables.rows import Row, iter_rows
 
-# The gateway decodes one block at a time in its event loop, so a block must be quick.
+MOST_ROWS = 2_000_000
+MOST_NAMES = 256  # of scores and ignored columns together
 _BLOCK = 2000
-_PREFIX_LENGTH = len(request_id_prefix(""))
+
+
+class ScoreBlock(msgspec.Struct):
+    """Some checked rows. They stay compressed until they are stored, at a twentieth of the size."""
+
+    packed: bytes
+    per_run: dict[str, int]
+    ignored: list[str]  # the columns that were left out so far
+
+    def scores(self) -> list[Score]:
+        return msgspec.json.decode(zlib.decompress(self.packed), type=list[Score])
+
+
+decode_block = msgspec.msgpack.Decoder(ScoreBlock).decode
 
 
 @dataclass
 class ScoresQuery(Query):
-    """Yields the body's rows as JSON lists of `Score`. A later row may still refuse them all."""
+    """Yields the body's rows as `ScoreBlock`s. A later row may still refuse them all."""
 
     run: str | None
-    _time: float = 0.0
-    _numerals: Numerals = field(default_factory=Numerals)
-    _without_repeat: set[int] = field(default_factory=set)
 
     def answer(self, runs: RunCache) -> Iterator[bytes]:
         longest = runs.settings.max_label_length
         if self.run and len(self.run) > longest:
             raise BadRequest(f"run is longer than max_label_length ({longest}).", param="run")
-        rows = iter_rows(self.body)
+        _check_size(_rows_at_a_glance(self.body))
+        batch, finder = _ScoreBatch(runs, self.run), None
+        rows, may_be_empty = iter_rows(self.body), b"[" in self.body
+        self.body = b""  # the rows are read from a decoded copy
         while block := list(islice(rows, _BLOCK)):
-            placed = [(row.place, self._score(row, longest)) for row in block]
-            yield from _find_requests(runs, [pair for pair in placed if pair[1].request_id])
-            yield msgspec.json.encode([score for _, score in placed])
-        if not self._time and b"[" not in self.body:
+            placed = [(row.place, score) for row in block if (score := batch.read(row))]
+            if by_id := [pair for pair in placed if pair[1].request_id]:
+                finder = finder or RequestFinder(runs)
+                yield from finder.set_runs(by_id)
+            scores = [score for _, score in placed]
+            packed = zlib.compress(msgspec.json.encode(scores), 1)
+            per_run = Counter(score.run for score in scores)
+            yield msgspec.msgpack.encode(ScoreBlock(packed, per_run, list(batch.values.ignored)))
+        if not (batch.rows or may_be_empty):
             raise BadRequest(
                 "There are no rows. Send a JSON list, JSON Lines, or CSV with a header."
             )
+        if batch.rows and not batch.names:
+            raise BadRequest("No row has a score. Add a column of numbers, such as 'reward'.")
 
-    def _score(self, row: Row, longest_label: int) -> Score:
+
+class _ScoreBatch:
+    """What is known of a batch from the rows read so far."""
+
+    def __init__(self, runs: RunCache, run: str | None) -> None:
+        self._runs, self._run, self._time = runs, run, 0.0
+        self.values, self.rows = ScoreValues(), 0
+        self.names: set[str] = set()
+        self._without_repeat: set[int] = set()
+        self._spellings: dict[str, str] = {}
+
+    def read(self, row: Row) -> Score | None:
+        """Returns None for a row of an export that was given no score."""
+        self.rows += 1
+        _check_size(self.rows)
         # The store keeps no order, so a later row must have a later time in order to win.
         self._time = max(time.time(), math.nextafter(self._time, math.inf))
-        score = ScoreRow(row, longest_label, self._numerals).score(self._time)
-        score.run = self.run or score.run
+        score = ScoreRow(row, self._runs.settings.max_label_length, self.values).score(self._time)
+        if score:
+            self.names.update(score.scores, score.counts)
+        if len(self.names) + len(self.values.ignored) > MOST_NAMES:
+            raise bad_row(row.place, f"a batch may have {MOST_NAMES} columns or scores.", "scores")
+        if score is None:
+            return None
+        score.run = self._stored_name(self._run or score.run)
         if not score.request_id:
             score.run = score.run or DEFAULT_RUN
             if score.repeat is None:
@@ -59,54 +101,32 @@ class ScoresQuery(Query):
                 score.repeat = 0
         return score
 
+    def _stored_name(self, run: str) -> str:
+        """The run's name in the Unicode form in which it is already known."""
+        if run.isascii():
+            return run
+        if not self._spellings:
+            known = [info.run for info in self._runs.reader.runs().runs]
+            self._spellings = {label_key(name): name for name in known} | {n: n for n in known}
+        return self._spellings.get(run) or self._spellings.setdefault(label_key(run), run)
+
     def _refuse_duplicate(self, place: str, score: Score) -> None:
         """Two rows for one task with no `repeat` would silently replace each other."""
-        keys = {hash((score.run, score.model, score.task, name)) for name in score.scores}
+        sample = score.run, label_key(score.model or ""), label_key(score.task or "")
+        keys = {hash((sample, name)) for name in (*score.scores, *score.counts)}
         if keys & self._without_repeat:
-            cause = (
-                f"the task {score.task!r} is scored twice, with no 'repeat'. Number them from 0."
-            )
-            raise bad_row(place, cause, "repeat")
+            cause = f"the task {score.task!r} is scored twice, with no 'repeat'."
+            raise bad_row(place, f"{cause} Number them from 0.", "repeat")
         self._without_repeat |= keys
 
 
-def _find_requests(runs: RunCache, placed: list[tuple[str, Score]]) -> Iterator[bytes]:
-    """Sets the run of each score to that of the request which it names."""
-    if not placed:
-        return
-    known = runs.reader.runs()
-    by_prefix: dict[str, list[int]] = defaultdict(list)
-    for number, (_, score) in enumerate(placed):
-        by_prefix[str(score.request_id)[:_PREFIX_LENGTH]].append(number)
-    found: dict[int, tuple[str, bool]] = {}  # the run, and whether the request has a sample
-    for name in (info.run for info in known.runs):
-        if numbers := by_prefix.get(request_id_prefix(name)):
-            requests = (yield from runs.load(name)).columns.requests
-            wanted = digests(str(placed[number][1].request_id) for number in numbers)
-            rows = find(wanted, requests.request_id.values).tolist()
-            for number, row in zip(numbers, rows, strict=True):
-                if row >= 0:
-                    labels = requests.model.values[row], requests.task.values[row]
-                    found[number] = name, min(labels) >= 0
-    for number, (place, score) in enumerate(placed):
-        if number not in found:
-            raise _unknown(place, str(score.request_id), known.partial)
-        score.run = _run_of(place, score, *found[number])
+def _rows_at_a_glance(body: bytes) -> int:
+    """An estimate that lets a batch far past the limit be refused before it is read."""
+    if b"{" not in body[:1000]:
+        return body.count(b"\n") // 2  # a table's rows may have blank lines between them
+    return max(body.count(b'"task"'), body.count(b'"request_id"'))
 
 
-def _unknown(place: str, request_id: str, partial: bool) -> GatewayError:
-    if partial:
-        message = f"{place}: Redis is down, so {request_id[:80]!r} cannot be found. Try again."
-        return Unavailable(message, param="request_id", retry_after=5)
-    cause = f"no request has the id {request_id[:80]!r}. Use a reply's x-earpiece-request-id."
-    return bad_row(place, cause, "request_id", "unknown_request_id")
-
-
-def _run_of(place: str, score: Score, run: str, labelled: bool) -> str:
-    if not labelled:
-        cause = f"the request {score.request_id!r} was refused before it had a model and task."
-        raise bad_row(place, cause, "request_id")
-    if score.run not in ("", run):
-        cause = f"the request {score.request_id!r} is in the run {run!r}, not {score.run!r}."
-        raise bad_row(place, cause, "run")
-    return run
+def _check_size(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise TooLarge(f"A batch may have {MOST_ROWS:,} rows. Post the scores in several batches.")

@@ -7,10 +7,9 @@ from typing import Any
 from earpiece.errors import BadRequest
 from earpiece.records import Score
 from earpiece.reports.columns.fields import BUILT_IN_FIELDS
-from earpiece.tables.numerals import AmbiguousNumber, Numerals
+from earpiece.reports.scores.values import BadScore, ScoreValues, shown
 from earpiece.tables.rows import Row
 
-_LABELS = ("run", "model", "task", "repeat", "request_id")
 _MOST_REPEATS = 2**31
 
 
@@ -21,13 +20,21 @@ def bad_row(place: str, cause: str, param: str, code: str | None = None) -> BadR
 class ScoreRow:
     """One posted row, read field by field."""
 
-    def __init__(self, row: Row, longest_label: int, numerals: Numerals) -> None:
-        self._numerals = numerals
+    def __init__(self, row: Row, longest_label: int, values: ScoreValues) -> None:
+        self._values = values
         self._place, self._fields, self._longest = row.place, row.fields, longest_label
 
-    def score(self, time: float) -> Score:
+    def score(self, time: float) -> Score | None:
         """The score's `run` is empty if the row names no run."""
-        score = Score(run=self._label("run") or "", time=time, scores=self._scores())
+        score = Score(run="", time=time, scores={})
+        try:
+            self._add_scores(score)
+        except BadScore as fault:
+            raise bad_row(self._place, str(fault), "scores") from None
+        if not (score.scores or score.counts):
+            return None
+        score.run = self._label("run") or ""
+        score.subset, score.group = self._label("subset"), self._label("group")
         if request_id := self._label("request_id"):
             score.request_id = request_id
             return score
@@ -40,12 +47,15 @@ class ScoreRow:
         return score
 
     def _label(self, name: str) -> str | None:
-        value = self._fields.get(name)
+        if (value := self._fields.get(name)) is None:
+            return None
+        if self._values.is_export and isinstance(value, str) and "kind" not in self._fields:
+            value = value.removeprefix("'")  # which keeps a spreadsheet from converting the cell
         if type(value) is int or (type(value) is float and value.is_integer()):
             value = str(int(value))
-        if value is not None and not isinstance(value, str):
-            raise bad_row(self._place, f"'{name}' must be text, not {_shown(value)}.", name)
-        return self._checked(value, f"'{name}'", name) if value and value.strip() else None
+        if not isinstance(value, str):
+            raise bad_row(self._place, f"'{name}' must be text, not {shown(value)}.", name)
+        return self._checked(value, f"'{name}'", name) if value.strip() else None
 
     def _checked(self, text: str, what: str, param: str) -> str:
         if len(text) > self._longest and param != "request_id":
@@ -65,53 +75,43 @@ class ScoreRow:
             number = float(value)
             if number.is_integer() and 0 <= number < _MOST_REPEATS and type(value) is not bool:
                 return int(number)
-        cause = f"'repeat' must be a whole number from 0, not {_shown(value)}."
+        cause = f"'repeat' must be a whole number from 0, not {shown(value)}."
         raise bad_row(self._place, cause, "repeat")
 
-    def _scores(self) -> dict[str, float]:
-        scores: dict[str, float] = {}
-        for key, value in self._named_values().items():
+    def _add_scores(self, score: Score) -> None:
+        values, is_flat, names = self._values, "scores" not in self._fields, set()
+        given = values.columns(self._place, self._fields) if is_flat else self._scores_object()
+        for key, value in given.items():
             name = self._checked(key.strip(), "a score's name", "scores")
-            if not name or name in scores:
-                raise bad_row(self._place, "each score needs a name of its own.", "scores")
+            if not name or name in names:
+                raise BadScore("each score needs a name of its own.")
+            names.add(name)
             if name in BUILT_IN_FIELDS:
-                cause = f"'{name}' is a built-in field. Give the score another name: 'my_{name}'."
-                raise bad_row(self._place, cause, "scores")
-            if value is not None and value != "":
-                scores[name] = self._number(name, value)
-        if not scores:
-            cause = 'there are no scores. Give some, as in "scores": {"reward": 1}.'
-            raise bad_row(self._place, cause, "scores")
-        return scores
+                raise BadScore(
+                    f"'{name}' is a built-in field. Give the score another name: 'my_{name}'."
+                )
+            if value is None or value == "":
+                continue
+            if is_flat:
+                values.add_cell(score, name, value, self._place)
+            elif not values.add(score, name, value):
+                wanted = 'a finite number, true, false or a ratio such as {"errors": 1, "of": 29}'
+                raise BadScore(f"the score '{name}' must be {wanted}, not {shown(value)}.")
+        if not (score.scores or score.counts or (is_flat and values.is_export)):
+            texts = [
+                f"'{name}' is {shown(given[name])}" for name in values.ignored if name in given
+            ]
+            found = f" ({', '.join(texts[:5])})" if texts else ""
+            raise BadScore(
+                f'there are no scores{found}. Give some, as in "scores": {{"reward": 1}}.'
+            )
 
-    def _named_values(self) -> dict[str, Any]:
-        """The row's `scores` object or, if it has none, every column that is not a label."""
-        if "scores" not in self._fields:
-            columns = self._fields.items()
-            return {k.removeprefix("scores."): v for k, v in columns if k not in _LABELS}
+    def _scores_object(self) -> dict[str, Any]:
         given = self._fields["scores"]
         if isinstance(given, str):  # a CSV cell
             with suppress(ValueError, RecursionError):
                 given = json.loads(given)
         if not isinstance(given, dict):
-            cause = f"'scores' must be an object such as {{\"reward\": 1}}, not {_shown(given)}."
-            raise bad_row(self._place, cause, "scores")
+            example = '{"reward": 1}'
+            raise BadScore(f"'scores' must be an object such as {example}, not {shown(given)}.")
         return given
-
-    def _number(self, name: str, value: Any) -> float:
-        try:
-            if (number := self._numerals.read(value)) is not None:
-                return number
-        except AmbiguousNumber as doubt:
-            raise bad_row(self._place, str(doubt), "scores") from None
-        cause = f"the score '{name}' must be a finite number, true or false, not {_shown(value)}."
-        if "scores" not in self._fields:
-            cause += " Each column but the labels is taken as a score; remove those that are not."
-        raise bad_row(self._place, cause, "scores")
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, dict | list):
-        return "an object" if isinstance(value, dict) else "a list"
-    text = json.dumps(value)
-    return text if len(text) <= 40 else text[:40] + "..."

@@ -1,0 +1,79 @@
+"""A run's posted and imported scores as columns."""
+
+from collections import defaultdict
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from earpiece.reports.columns.arrays import Column, NameIndex
+from earpiece.reports.columns.entries import NO_ROW, EntryColumns, RunLabels
+from earpiece.reports.columns.requests import RequestColumns
+from earpiece.reports.columns.stored import StoredScore
+from earpiece.stats.arrays import Floats, Ints, find
+from earpiece.stats.corpus import BLEU, CHRF, RATIO
+
+
+class ScoreForm(NamedTuple):
+    """One way in which a score was given. A name can have several, such as a number and a ratio."""
+
+    name: str
+    counts: int  # how many; 0 for a plain number
+    signature: str
+
+
+class ScoreColumns(EntryColumns):
+    """One row per posted or imported row of scores."""
+
+    def __init__(self, labels: RunLabels) -> None:
+        super().__init__(labels)
+        self.imported = Column(np.bool_)
+        self.request_row = Column(np.int32)  # of the request that the score names, once read
+        # The rows that have the score, their values, and each of their counts.
+        self.by_form: dict[ScoreForm, list[Column]] = {}
+        self._names = NameIndex()
+
+    def add(self, scores: list[StoredScore]) -> None:
+        rows, plain = np.arange(len(scores)) + len(self), [score.scores for score in scores]
+        values = {
+            name: np.array([given.get(name, np.nan) for given in plain])
+            for name in dict.fromkeys(chain.from_iterable(plain))
+        }
+        with_counts: dict[tuple[str, int, str], dict[int, tuple[float, ...]]] = defaultdict(dict)
+        for place, score in enumerate(scores):
+            for name, counts in score.counts.items() if score.counts else ():
+                signature = score.signatures.get(name, "") if score.signatures else ""
+                with_counts[name, len(counts), signature][place] = counts
+        for (name, width, signature), found in with_counts.items():
+            if width in (RATIO, BLEU, CHRF):  # a later release may know more formulas
+                places = np.array(list(found))
+                own = values.setdefault(name, np.full(len(scores), np.nan))
+                numbers = np.fromiter(chain.from_iterable(found.values()), float).reshape(-1, width)
+                self._add_form(name, signature, rows[places], own[places], *numbers.T)
+                own[places] = np.nan
+        for name, own in values.items():
+            if (given := ~np.isnan(own)).any():
+                self._add_form(name, "", rows[given], own[given])
+        self._extend(scores)
+        self.model.extend(self._labels.models.add([score.model for score in scores]))
+        self.imported.extend(np.array([score.imported is not None for score in scores]))
+        self.request_row.extend(np.full(len(scores), NO_ROW))
+
+    def _add_form(self, name: str, signature: str, rows: Ints, *numbers: Floats) -> None:
+        form = ScoreForm(self._names[self._names.add([name])[0]], len(numbers) - 1, signature)
+        if form not in self.by_form:
+            self.by_form[form] = [Column(np.int32), *(Column(np.float32, np.nan) for _ in numbers)]
+        for column, values in zip(self.by_form[form], (rows, *numbers), strict=True):
+            column.extend(values)
+
+    def link(self, requests: RequestColumns) -> None:
+        """Finds the request that each score names, by the gateway's id or by the reply's own."""
+        for ids in (requests.request_id, requests.reply_id):
+            rows = np.flatnonzero(
+                (self.request_row.values == NO_ROW) & (self.request_id.values > 0)
+            )
+            if len(rows) and ids.used:
+                # A reply's id was unique when its score was posted, so the oldest request is meant.
+                newest_first = requests.in_time_order()[::-1]
+                found = find(self.request_id.values[rows], ids.values[newest_first])
+                self.request_row.values[rows[found >= 0]] = newest_first[found[found >= 0]]

@@ -1,0 +1,86 @@
+"""The fields of `Record` and `Score` that reports read, in the form that is quickest for arrays.
+
+An absent number is NaN and an absent id is empty, so that no column needs a loop in Python.
+"""
+
+from math import nan
+
+import msgspec
+
+from earpiece.records import Outcome
+
+
+class StoredEntry(msgspec.Struct, tag_field="kind", kw_only=True, gc=False):
+    """What records and scores share."""
+
+    time: float
+    request_id: str = ""
+    model: str | None = None
+    task: str | None = None
+    subset: str | None = None
+    group: str | None = None
+    repeat: int = -1
+
+
+class StoredRecord(StoredEntry, tag="request", kw_only=True):
+    """A `Record`, as reports read it."""
+
+    route: str
+    status: int
+    outcome: Outcome
+    error: str | None = None
+    finish_reason: str | None = None
+    empty: bool = False
+    joined: bool = False
+    loglikelihood: bool = False
+    captured: bool = False
+    task_type: str | None = None
+    upstream: str | None = None
+    upstream_route: str | None = None
+    fallback_from: str | None = None
+    changes: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    ablate: str | None = None
+    prompts: int | None = None
+    seed: int | None = None
+    client_retry: int = 0
+    sampling: msgspec.Raw = msgspec.Raw(b"")
+    reply_id: str = ""
+    conversation: str = ""
+    continues: str = ""
+    latency_s: float = nan
+    ttft_s: float = nan
+    prompt_tokens: float = nan
+    completion_tokens: float = nan
+    total_tokens: float = nan
+    audio_seconds: float = nan
+    chunks: float = nan
+    cost: float = nan
+    word_errors: float = nan
+    reference_words: float = nan
+    whisper_errors: float = nan
+    whisper_words: float = nan
+    char_errors: float = nan
+    reference_chars: float = nan
+
+
+class StoredScore(StoredEntry, tag="score", kw_only=True):
+    """A `Score`, as reports read it."""
+
+    scores: dict[str, float]
+    counts: dict[str, tuple[float, ...]] | None = None
+    signatures: dict[str, str] | None = None
+    imported: str | None = None
+
+
+_decoder = msgspec.json.Decoder(StoredRecord | StoredScore)
+
+
+def decode_entries(encoded: list[bytes]) -> list[StoredRecord | StoredScore]:
+    """Leaves out those that cannot be read."""
+    try:
+        return list(map(_decoder.decode, encoded))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        if (half := len(encoded) // 2) == 0:
+            return []
+        return decode_entries(encoded[:half]) + decode_entries(encoded[half:])

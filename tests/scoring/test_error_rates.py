@@ -1,0 +1,99 @@
+"""The three error rates, against whisper-normalizer and jiwer."""
+
+import jiwer
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from whisper_normalizer.basic import BasicTextNormalizer
+from whisper_normalizer.english import EnglishTextNormalizer
+
+from earpiece.scoring.error_rates import count_errors, tokens
+from earpiece.scoring.wer import normalise
+
+ENGLISH, BASIC = EnglishTextNormalizer(), BasicTextNormalizer()
+PIECES = [
+    *[
+        "Mr.",
+        "twenty",
+        "five",
+        "dollars",
+        "and",
+        "a",
+        "half",
+        "colour",
+        "won't",
+        "he",
+        "'d",
+        "been",
+        "'s",
+        "1,000",
+        "3.5",
+        "%",
+        "um",
+        "Uh",
+        "É",
+        "İ",
+    ],
+    *"()[]<>.,-\n    ",
+    "uh " * 25,
+    " " * 30,
+    "नमस्ते",
+    "今天",
+]
+texts = st.lists(st.sampled_from(PIECES) | st.just(" "), max_size=25).map("".join)
+
+
+def by_jiwer(process, expected, heard):
+    found = process(expected, heard)
+    errors = found.substitutions + found.deletions + found.insertions
+    return errors, found.hits + found.substitutions + found.deletions
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(texts, texts, st.sampled_from([None, "en", "en-GB", "English", "eng_Latn", "de", "enm"]))
+def test_the_counts_equal_those_of_the_usual_libraries(reference, reply, language):
+    whisper = BASIC if language in ("de", "enm") else ENGLISH
+    ours = normalise(reference), normalise(reply)
+    assert count_errors(reference, reply, language) == (
+        *by_jiwer(jiwer.process_words, *ours),
+        *by_jiwer(jiwer.process_words, whisper(reference), whisper(reply)),
+        *by_jiwer(jiwer.process_characters, *(text.replace(" ", "") for text in ours)),
+    )
+
+
+def test_only_whispers_rate_forgives_spellings_and_numbers():
+    found = count_errors("Mister Gray paid twenty dollars.", "Mr. Grey paid $20")
+    assert (found.word_errors, found.reference_words) == (4, 5)
+    assert (found.whisper_errors, found.whisper_words) == (0, 4)
+    assert tokens("wer_whisper", "Mr. Grey") == ["mister", "gray"]
+    assert tokens("cer", "A b!") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "language English<asr_text>Red fox",
+        "language English<asr_text>Red language None<asr_text> language Chinese<asr_text>fox",
+        "<think>Is it a\nfox?</think>\nRed fox",
+        "The template opened this.</think>Red fox",
+        "<think>a</think>Red <think>b</think>fox<think>and then it was cut",
+        "<|startoftranscript|><|en|><|0.00|>Red fox<|1.20|>",
+        "RED <COMMA> FOX <PERIOD> <SIL>",
+        "1\n00:00:00,000 --> 00:00:01,000\nRed\n\n2\n00:00:01,000 --> 00:00:02,000\nfox\n",
+        "WEBVTT\n\n00:00.000 --> 00:01.000\nRed fox\n",
+    ],
+)
+def test_markup_is_no_word(text):
+    assert count_errors("red fox", text) == count_errors(text, "red fox") == (0, 2, 0, 2, 0, 6)
+
+
+def test_spoken_words_before_a_header_stay():
+    reply = "language English<asr_text>My language is Dutch language English<asr_text>you know"
+    assert count_errors("my language is dutch you know", reply).word_errors == 0
+
+
+@pytest.mark.parametrize("unit", ["< ", "(", "um ", "9", "one ", "nine decillion "])
+def test_texts_that_stall_or_break_the_normaliser_are_scored(unit):
+    found = count_errors("red fox", "red fox " + unit * 50_000)
+    assert (found.reference_words, found.whisper_words) == (2, 2)
+    assert found.word_errors == len(normalise(unit * 50_000).split())
