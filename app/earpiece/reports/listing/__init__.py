@@ -1,0 +1,1 @@
+"""From a figure to the samples behind it: the queries under /samples."""
