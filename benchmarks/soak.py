@@ -1,9 +1,14 @@
-"""Keeps a gateway under a mixed load for a long time, then checks errors, growth and records."""
+"""Keeps a gateway under a mixed load for a long time, then checks stalls, memory and records.
+
+With --overload, further clients try the gateway's limits: slow models, slow uploads, streams that
+nobody reads, and one key that sends long clips by the hundred.
+"""
 
 import argparse
 import asyncio
 import base64
 import random
+import socket
 import sys
 import tempfile
 import time
@@ -11,6 +16,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -19,12 +25,15 @@ import uvloop
 from benchmarks.support import chat, mock
 from benchmarks.support.load import Client, allow_many_files, post, status_fault
 from benchmarks.support.meter import Meter
+from earpiece.settings import Settings
 from tests.support.audio import encode, speechlike
 from tests.support.gateway import Gateway
 from tests.support.redis import RedisServer
 
 FLAT = 1.1  # the most that the last quarter's median may be of the second quarter's
 LONG_SECONDS = 70
+STALL_SECONDS = 30  # an ordinary request takes 1 to 2 s
+SEND_TIMEOUT_SECONDS = 10
 
 
 @dataclass
@@ -37,19 +46,23 @@ class Kind:
     fault: Callable = status_fault
     pieces: float = float("inf")  # hangs up after this many pieces of the reply
     patience: float | None = None  # or after this many seconds
+    key: str = "ordinary"
+    connections: int = 0  # of its own; without any, it takes its share of the common ones
+    upload_seconds: float = 0
     sent: int = 0
+    latencies: list = field(default_factory=list)
     answered: set = field(default_factory=set)  # request ids
     errors: Counter = field(default_factory=Counter)
 
     def __post_init__(self):
-        self.request = post(self.body, headers={"x-earpiece-run": self.name})
+        self.request = post(self.body, headers={"x-earpiece-run": self.name, "api-key": self.key})
         self.hangs_up = bool(self.patience) or self.pieces < float("inf")
 
     async def send(self, client):
-        self.sent += 1
+        self.sent, started = self.sent + 1, time.monotonic()
         try:
-            async with asyncio.timeout(self.patience or 300):
-                reply = await client.send(self.request, self.pieces)
+            async with asyncio.timeout(self.patience or 600):
+                reply = await client.send(self.request, self.pieces, self.upload_seconds)
         except OSError as error:
             client.close()
             if not (self.patience and isinstance(error, TimeoutError)):
@@ -59,12 +72,24 @@ class Kind:
             self.errors[wrong] += 1
         else:
             self.answered.add(reply.headers[b"x-earpiece-request-id"].decode())
+            self.latencies.append(time.monotonic() - started)
+
+
+class Unread(Kind):
+    """Asks for a stream and reads none of it, until the gateway must have dropped it."""
+
+    async def send(self, client):
+        self.sent, self.hangs_up = self.sent + 1, True
+        with socket.create_connection(("127.0.0.1", client.port)) as connection:
+            connection.sendall(self.request)
+            await asyncio.sleep(2 * SEND_TIMEOUT_SECONDS)
+
+
+def says(text):
+    return lambda reply: chat.text_fault(reply, text)
 
 
 def mix():
-    def says(text):
-        return lambda reply: chat.text_fault(reply, text)
-
     wav, long = chat.noise(5), base64.b64encode(speechlike(LONG_SECONDS)).decode()
     mp3 = base64.b64encode(encode(speechlike(5), "mp3")).decode()
     stream, long_body = chat.text_body(stream=True), chat.audio_body(long, "slow")
@@ -80,12 +105,26 @@ def mix():
     ]
 
 
-def long_fault(reply):
+def overload():
+    wav, large = chat.noise(5), chat.noise(25)
+    minutes = speechlike(300)
+    long, mp3 = (base64.b64encode(data).decode() for data in (minutes, encode(minutes, "mp3")))
+    heard, adds_up = says(mock.heard("audio_url", large)), partial(long_fault, seconds=300)
+    return [
+        Kind("stuck-model", 0, chat.audio_body(wav, "stuck"), connections=20),
+        Kind("slow-upload", 0, chat.audio_body(large), heard, connections=20, upload_seconds=20),
+        Unread("unread", 0, chat.text_body("flood", stream=True), connections=8),
+        Kind("heavy-wav", 0, chat.audio_body(long, "slow"), adds_up, key="heavy", connections=90),
+        Kind("heavy-mp3", 0, chat.audio_body(mp3, "slow", "mp3"), key="heavy", connections=20),
+    ]
+
+
+def long_fault(reply, seconds=LONG_SECONDS):
     """The chunks that the mock names must add up to the clip, to within base64's padding."""
     if wrong := status_fault(reply):
         return wrong
     lengths = [int(name.split(":")[1]) for name in chat.text_of(reply.body).split()]
-    spare = sum(length * 3 // 4 - 44 for length in lengths) - LONG_SECONDS * chat.SAMPLE_RATE * 2
+    spare = sum(length * 3 // 4 - 44 for length in lengths) - seconds * chat.SAMPLE_RATE * 2
     return None if 0 <= spare <= 2 * len(lengths) else f"the chunks are off by {spare} bytes"
 
 
@@ -93,14 +132,15 @@ async def soak(gateway, kinds, seconds, in_flight):
     """Returns the samples of memory and of file handles, one of each a second."""
     started, weights = time.monotonic(), [kind.weight for kind in kinds]
 
-    async def one_connection(seed):
+    async def one_connection(seed, own=None):
         client, dice = Client(gateway.port), random.Random(seed)
         await asyncio.sleep(seed / in_flight)
         while time.monotonic() - started < seconds:
-            await dice.choices(kinds, weights)[0].send(client)
+            await (own or dice.choices(kinds, weights)[0]).send(client)
         client.close()
 
-    clients = asyncio.gather(*map(one_connection, range(in_flight)))
+    others = [one_connection(0, kind) for kind in kinds for _ in range(kind.connections)]
+    clients = asyncio.gather(*map(one_connection, range(in_flight)), *others)
     meter, memory, handles = Meter(gateway.process.pid), [], []
     print("seconds  requests  errors    MiB  handles")
     for second in range(1, seconds + 1):
@@ -123,6 +163,26 @@ def growth_faults(samples):
             yield f"{name} grew from {early:.0f} to {late:.0f}"
 
 
+def memory_faults(peak, kinds, options):
+    """The sum is that of docs/limits.md."""
+    settings = Settings()
+    connections = options.in_flight + sum(kind.connections for kind in kinds)
+    largest = max(len(kind.request) for kind in kinds) / 2**20
+    allowed = options.workers * (130 + 3 * largest) + 2.5 * options.max_inflight_mb
+    allowed += 1.1 * connections + 70 * settings.decode_workers
+    print(f"peak memory: {peak:.0f} MiB, of the {allowed:.0f} that the settings allow")
+    return [f"the memory reached {peak:.0f} MiB"] * (peak > allowed)
+
+
+def stall_faults(kind):
+    """Only the ordinary clients are owed a quick answer. The others must just get theirs."""
+    if not kind.latencies:
+        return [f"{kind.name}: no answer"] * (not kind.hangs_up)
+    longest = max(kind.latencies)
+    print(f"{kind.name}: median {median(kind.latencies):.2f} s, longest {longest:.2f} s")
+    return [f"{kind.name}: stalled"] * (longest > STALL_SECONDS and not kind.connections)
+
+
 def record_faults(kind, records):
     """Each answer has one record. A client that left before any answer has at most one."""
     outcomes = Counter(record["outcome"] for record in records)
@@ -143,6 +203,8 @@ def start_gateway(stack, options):
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     upstream = {"base_url": f"http://127.0.0.1:{stack.enter_context(mock.mock_upstream())}"}
     settings = {"upstreams": {"mock": {**upstream, "audio_format": "audio_url"}}}
+    settings |= {"api_keys": ["ordinary", "heavy"], "max_inflight_mb": options.max_inflight_mb}
+    settings["send_timeout_seconds"] = SEND_TIMEOUT_SECONDS
     if options.redis:
         redis = RedisServer(folder / "redis")
         redis.start()
@@ -150,6 +212,7 @@ def start_gateway(stack, options):
         settings["redis_url"] = redis.url
     gateway = Gateway(folder / "gateway", workers=options.workers, **settings).start()
     stack.callback(gateway.kill)
+    gateway.http.headers["api-key"] = "ordinary"
     return gateway
 
 
@@ -159,16 +222,22 @@ def main():
     parser.add_argument("--in-flight", type=int, default=512, help="default: %(default)s")
     parser.add_argument("--workers", type=int, default=1, help="default: %(default)s")
     parser.add_argument("--redis", action="store_true", help="ship records to a new redis-server")
+    parser.add_argument("--overload", action="store_true", help="add clients that try the limits")
+    parser.add_argument("--max-inflight-mb", type=float, default=Settings().max_inflight_mb)
     options = parser.parse_args()
     if options.seconds < 4:
         parser.error("--seconds must be at least 4")
     allow_many_files()
     with ExitStack() as stack:
-        gateway, kinds = start_gateway(stack, options), mix()
+        gateway, kinds = (
+            start_gateway(stack, options),
+            mix() + (overload() if options.overload else []),
+        )
         samples = uvloop.run(soak(gateway, kinds, options.seconds, options.in_flight))
         faults = list(growth_faults(samples))
+        faults += memory_faults(max(samples["memory in MiB"]), kinds, options)
         for kind in kinds:
-            faults += record_faults(kind, gateway.records(kind.name))
+            faults += stall_faults(kind) + record_faults(kind, gateway.records(kind.name))
         if status := gateway.stop():
             faults.append(f"the gateway's exit status was {status}")
         with (gateway.folder / "log").open() as log:

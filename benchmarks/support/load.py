@@ -43,14 +43,20 @@ class Client(asyncio.Protocol):
     def __init__(self, port):
         self.port, self._transport = port, None
 
-    async def send(self, request, hang_up_after=math.inf):
+    async def send(self, request, hang_up_after=math.inf, upload_seconds=0):
         """The whole reply, or its first `hang_up_after` pieces. Raises OSError if it breaks."""
         loop = asyncio.get_running_loop()
         self._reply, self._done, self._wanted = Reply(), loop.create_future(), hang_up_after
         if self._transport is None:
             self._parser = httptools.HttpResponseParser(self)
             self._transport, _ = await loop.create_connection(lambda: self, "127.0.0.1", self.port)
-        self._transport.write(request)
+        steps = math.ceil(upload_seconds) or 1
+        size = math.ceil(len(request) / steps)
+        for step in range(steps):
+            if step:
+                await asyncio.sleep(1)
+            if self._transport:
+                self._transport.write(memoryview(request)[step * size : (step + 1) * size])
         return await self._done
 
     def close(self):

@@ -1,6 +1,7 @@
 """A fast chat upstream in a process of its own. The model's name says how it behaves.
 
-`instant` answers at once, `slow` after a second, and a stream has `EVENTS` paced words. The reply
+`instant` answers at once, `slow` after a second and `stuck` after a minute. A stream has `EVENTS`
+paced words, except that of `flood`, which is 8 MB at once and never ends. The reply
 to audio is `heard(...)` for each clip, so that a client can tell that all of it arrived.
 """
 
@@ -17,7 +18,7 @@ import msgspec
 import uvloop
 import xxhash
 
-DELAYS = {"instant": 0, "slow": 1}
+DELAYS = {"instant": 0, "slow": 1, "stuck": 60}
 EVENTS, EVENT_GAP = 200, 0.01
 TEXT = "The quick brown fox jumps over the lazy dog."
 WORDS = [f"w{number} " for number in range(EVENTS)]  # all differ: LiteLLM cuts a stream of repeats
@@ -112,6 +113,9 @@ class _Connection(asyncio.Protocol):
             self.send(_json_reply({"detail": "Not Found"}, b"404 Not Found"))
 
     def chat(self, request):
+        if request["model"] == "flood":
+            self.send(_STREAM_START + _event({"content": "x" * 40_000}) * 200)
+            return
         if request.get("stream"):
             self.send(_STREAM_START)
             usage = (request.get("stream_options") or {}).get("include_usage")

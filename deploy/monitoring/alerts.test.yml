@@ -122,3 +122,16 @@ tests:
           - exp_labels: {severity: info, upstream: bad, kind: dropped}
             exp_annotations:
               summary: Requests to bad have changes of the kind 'dropped'. /stats lists them.
+
+  - name: a lasting wait for memory, beside a burst
+    interval: 1m
+    input_series:
+      - {series: 'earpiece_requests_waiting{instance="bad", resource="memory"}', values: 40x10}
+      - {series: 'earpiece_requests_waiting{instance="good", resource="decoder"}', values: 90 40 0x8}
+    alert_rule_test:
+      - alertname: EarpieceRequestsWaiting
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, resource: memory}
+            exp_annotations:
+              summary: Requests at bad keep waiting for memory capacity. Raise max_inflight_mb or decode_workers.

@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests get 429. Send fewer at once, or raise the limit."
 
+      - alert: EarpieceRequestsWaiting
+        expr: sum by (instance, resource) (earpiece_requests_waiting) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests at {{ $labels.instance }} keep waiting for {{ $labels.resource }} capacity. Raise max_inflight_mb or decode_workers."
+
       - alert: EarpieceRedisDown
         expr: earpiece_redis_up == 0
         for: 5m

@@ -58,7 +58,7 @@ class Budget:
         if lease is self._overdrawer:
             self._promised, self._idle_reviews = need - size, 0
         elif self.waiting or not self._fits(size, need):
-            total = lease.pooled + lease.reserved + need
+            total = lease.held + need
             return None if self._reserve.take(lease, size, total) else self._wait(lease, size, need)
         self._book(lease, size)
         return None
@@ -70,12 +70,12 @@ class Budget:
         self._wake()
 
     def release(self, lease: "Lease") -> None:
-        if lease.waits or lease.pooled or lease.reserved or lease is self._overdrawer:
+        if lease.waits or lease.held or lease is self._overdrawer:
             for wait in list(lease.waits):
                 self._remove(wait)
             if lease is self._overdrawer:
                 self._overdrawer, self._promised = None, 0
-            self.correct(lease, -lease.pooled - lease.reserved)
+            self.correct(lease, -lease.held)
 
     def review_overdraft(self, lease: "Lease") -> None:
         """Runs each second. Passes the overdraft on, if the memory then stays within its bound."""
@@ -111,7 +111,7 @@ class Budget:
             self._held_by_waiters += size
 
     def _wait(self, lease: "Lease", size: int, need: int) -> asyncio.Future[None] | None:
-        holds, granted = lease.pooled + lease.reserved, asyncio.get_running_loop().create_future()
+        holds, granted = lease.held, asyncio.get_running_loop().create_future()
         wait = _Wait(lease, lease.owner, size, need, holds + need, granted)
         # A request that is nearly served goes first, since its end frees the most.
         self._queue.add((*wait.owner, wait), max(FREE_BYTES, need - holds))
@@ -238,6 +238,10 @@ class Lease:
         self.owner: Owner = ("", "")
         self.pooled = self.reserved = 0
         self.waits: list[_Wait] = []
+
+    @property
+    def held(self) -> int:
+        return self.pooled + self.reserved
 
     def ask(self, size: int, expected: int = 0) -> asyncio.Future[None] | None:
         """Takes `size` bytes, with `expected` more to come. Returns a future if it must wait."""

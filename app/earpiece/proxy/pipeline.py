@@ -26,6 +26,7 @@ from earpiece.proxy.explain import explain
 from earpiece.proxy.finish import capture, finish
 from earpiece.proxy.join import join
 from earpiece.proxy.models import list_models
+from earpiece.proxy.offload import offload
 from earpiece.proxy.parse import parse_request
 from earpiece.proxy.plan import Plan, make_plan
 from earpiece.proxy.relay import relay
@@ -174,7 +175,7 @@ class Pipeline:
             exchange.model = check_label(model, "model", settings.max_label_length)
         if self.captures.wanted(options.capture) and route.is_recorded:
             exchange.captured = request, {}
-        route.check(request.body)
+        await offload(exchange.lease.held, route.check, request.body)
         exchange.stream, exchange.seed = request.stream or route.replies_with_audio, request.seed
         return request
 
@@ -185,12 +186,12 @@ class Pipeline:
             raise Overloaded(message, code="rate_limit_exceeded", retry_after=wait)
 
     async def _read_audio(self, exchange: Exchange, request: Request) -> Clips:
-        route = exchange.route.dry_run_of or exchange.route
+        route, lease = exchange.route.dry_run_of or exchange.route, exchange.lease
         try:
-            request.slots = route.find_audio(request, sniff)
-            clips = await self._clips.read(request.slots, exchange.lease) if request.slots else {}
+            request.slots = await offload(lease.held, route.find_audio, request, sniff)
+            clips = await self._clips.read(request.slots, lease) if request.slots else {}
         finally:  # a task whose audio is refused is still a task of its run
-            _identify(exchange, request, route.name)
+            await offload(lease.held, _identify, exchange, request, route.name)
         if clips:
             exchange.captured = exchange.captured and (request, clips)
             exchange.audio_seconds = round(sum(clip.info.seconds for clip in clips.values()), 3)
