@@ -10,7 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from earpiece import __version__
-from earpiece.api import health, imports, reports, ui
+from earpiece.api import health, imports, reports, samples, ui
 from earpiece.api.access import Access
 from earpiece.api.dispatch import Dispatcher
 from earpiece.api.errors import handle_failures
@@ -51,8 +51,11 @@ def create_app(settings: Settings) -> ASGIApp:
             tune_heap()
             yield
 
-    app = FastAPI(title="Earpiece", version=__version__, lifespan=lifespan, redoc_url=None)
+    app = FastAPI(
+        title="Earpiece", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
+    )
     app.include_router(reports.router(summaries))
+    app.include_router(samples.router(summaries, settings))
     app.include_router(imports.router(settings, store))
     app.include_router(health.router(pipeline.router.upstreams, store, metrics))
     app.include_router(ui.router)

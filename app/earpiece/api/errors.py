@@ -23,7 +23,8 @@ def _as_error(fault: Exception, path: str) -> GatewayError:
         return fault
     if isinstance(fault, RequestValidationError):
         first = fault.errors()[0]
-        return BadRequest(f"'{first['loc'][-1]}': {first['msg']}.", param=str(first["loc"][-1]))
+        name = next(part for part in reversed(first["loc"]) if isinstance(part, str))
+        return BadRequest(f"'{name}': {first['msg']}.", param=name)
     if not isinstance(fault, HTTPException):
         return GatewayError("The gateway failed. Its log has the cause.")
     if fault.status_code == 405:

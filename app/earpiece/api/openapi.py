@@ -29,6 +29,7 @@ def describe_proxied_routes(app: FastAPI) -> None:
         key = {"type": "http", "scheme": "bearer"}
         document.setdefault("components", {})["securitySchemes"] = {"key": key}
         document["security"] = [{"key": []}, {}]
+        document["servers"] = [{"url": "."}]  # so that /docs works behind a path prefix
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

@@ -18,6 +18,7 @@ COMMANDS = {
     "import": "read a harness's output into a run, joined to its requests",
     "stats": "print a run's summary",
     "compare": "compare two models or runs, paired by task",
+    "ui": "serve the page on the stored records, with no upstream",
     "export": "write a run's records as JSON Lines or CSV",
 }
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from earpiece.capture.content import Draft, draft_capture
 from earpiece.errors import GatewayError, HungUp
@@ -9,11 +11,16 @@ from earpiece.proxy.exchange import Exchange, FinalBody
 from earpiece.proxy.routing import UNNAMED
 from earpiece.records import Record
 from earpiece.routes import Route
+from earpiece.scoring.error_rates import count_errors
 from earpiece.settings import Prices
 from earpiece.store.store import Store
 from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.conversation import kept_id
+
+# A long reference takes seconds to score, so those have a thread of their own.
+_LONG_CHARACTERS = 20_000
+_SCORER, _LONG_SCORER = ThreadPoolExecutor(1, "scorer"), ThreadPoolExecutor(1, "long-scorer")
 
 
 async def finish(
@@ -107,14 +114,12 @@ async def _add_results(record: Record, exchange: Exchange) -> None:
     if target and target.settings.prices:
         record.cost = _cost(record, route, target.settings.prices)
     if (reference := exchange.options.reference) is not None:
-        counts = await asyncio.to_thread(_word_errors, reference, "".join(stats.texts))
-        record.word_errors, record.reference_words = counts
-
-
-def _word_errors(reference: str, said: str) -> tuple[int, int]:
-    from earpiece.scoring.wer import word_errors  # most gateways never need its libraries
-
-    return word_errors(reference, said)
+        said = "".join(stats.texts)
+        scorer = _LONG_SCORER if len(reference) + len(said) > _LONG_CHARACTERS else _SCORER
+        counting = scorer.submit(count_errors, reference, said, exchange.options.language)
+        with suppress(asyncio.CancelledError):  # a shutdown costs the scores, and not the record
+            for name, count in (await asyncio.wrap_future(counting))._asdict().items():
+                setattr(record, name, count)
 
 
 def _cost(record: Record, route: Route, prices: Prices) -> float | None:
