@@ -9,7 +9,18 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.peers import chart, report
-from benchmarks.peers.contenders import DIRECT, EARPIECE, LITELLM, PACKAGES, ROUTER, install
+from benchmarks.peers.clips import CLIP_LOADS
+from benchmarks.peers.contenders import (
+    BASELINE,
+    DIRECT,
+    EARPIECE,
+    FLOOR,
+    LITELLM,
+    PACKAGES,
+    ROUTER,
+    add_baseline,
+    install,
+)
 from benchmarks.peers.loads import LOADS, START
 from benchmarks.peers.measure import turn
 from benchmarks.support.load import allow_many_files
@@ -26,11 +37,15 @@ def main():
     parser.add_argument("--only", nargs="+", choices=GATEWAYS, default=GATEWAYS)
     parser.add_argument("--rounds", type=int, choices=range(1, 10), default=3, metavar="1..9")
     parser.add_argument("--chart", type=Path, help="a full run's default: docs/images/peers.svg")
+    parser.add_argument("--baseline", type=Path, help="another checkout of Earpiece, to compare")
     options = parser.parse_args()
     gateways = [name for name in GATEWAYS if name in options.only]
     peers = [name for name in gateways if name in PACKAGES]
     for name in peers:
         install(name)
+    if options.baseline:
+        add_baseline(options.baseline)
+        gateways.insert(0, BASELINE)
     allow_many_files()
     with mock_upstream() as port:
         rounds = uvloop.run(_run([DIRECT, *gateways], options.load, options.rounds, port))
@@ -57,6 +72,9 @@ async def _run(contenders, loads, count, upstream_port):
             print(f"Round {number + 1} of {count}: {contender}", file=sys.stderr)
             for load, figures in (await turn(contender, loads, upstream_port)).items():
                 rounds[load].setdefault(contender, []).append(figures)
+                if contender == ROUTER and load in CLIP_LOADS and "cpu_ms" in figures:
+                    floor = {"cpu_ms": figures["cpu_ms"] + CLIP_LOADS[load].decoding_ms()}
+                    rounds[load].setdefault(FLOOR, []).append(floor)
     return rounds
 
 

@@ -14,6 +14,8 @@ from benchmarks.support.mock import DELAYS
 from tests.support.gateway import clean_environment, free_port
 
 DIRECT, EARPIECE, LITELLM, ROUTER = "direct", "earpiece", "litellm", "vllm-router"
+BASELINE, FLOOR = "baseline", "floor"
+OURS = (EARPIECE, BASELINE)
 PACKAGES = {LITELLM: "litellm[proxy]==1.108.22", ROUTER: "vllm-router==0.1.17"}
 ENVIRONMENTS = Path(__file__).resolve().parents[2] / ".tools" / "peers"
 KEY = f"sk-{secrets.token_hex(24)}"
@@ -68,6 +70,14 @@ def _earpiece(upstream, folder):
     backend = {"provider": "vllm", "base_url": upstream, "audio_format": "audio_url"}
     config = _save(folder, {"upstreams": {"mock": backend}, "api_keys": [KEY]})
     return [sys.executable, "-m", "earpiece", "serve", "--config", config], {}
+
+
+def add_baseline(checkout):
+    """Makes another checkout of Earpiece a contender. It runs on this environment's packages."""
+    if not (checkout / "app" / "earpiece").is_dir():
+        raise SystemExit(f"{checkout} is not a checkout of Earpiece: it has no app/earpiece.")
+    variables = {"PYTHONPATH": str(checkout.resolve() / "app")}
+    _COMMANDS[BASELINE] = lambda upstream, folder: (_earpiece(upstream, folder)[0], variables)
 
 
 def _litellm(upstream, folder):

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from benchmarks.peers.contenders import DIRECT, EARPIECE, KEY, LITELLM, ROUTER
+from benchmarks.peers.clips import CLIP_LOADS
+from benchmarks.peers.contenders import BASELINE, DIRECT, FLOOR, KEY, LITELLM, OURS, ROUTER
 from benchmarks.support import chat, mock
 from benchmarks.support.load import post
 
@@ -38,7 +39,7 @@ class Load:
     def checker(self, contender):
         """Only Earpiece must change the audio's shape. The others need just pass it on."""
         if self.audio_seconds:
-            shapes = ["audio_url"] if contender == EARPIECE else ["audio_url", "input_audio"]
+            shapes = ["audio_url"] if contender in OURS else ["audio_url", "input_audio"]
             right = [mock.heard(shape, self._clip) for shape in shapes]
         else:
             right = ["".join(mock.WORDS) if self.stream else mock.TEXT]
@@ -52,6 +53,7 @@ LOADS = {
     "crowd": Load("1,000 connections, 1 s upstream", 1000, seconds=4, model="slow", ramp=1),
     "audio": Load("30 s WAV (1.28 MB), 16 in flight", 16, seconds=2, audio_seconds=30),
     "large": Load("One 60 MB body", 1, seconds=0, audio_seconds=1406.25, cold=True),
+    **CLIP_LOADS,
 }
 
 
@@ -76,4 +78,8 @@ TARGETS = [
     Target("crowd", "peak_mib", 150),
     Target("large", "growth", 2.2),
     Target(START, "start_s", 1 / 8, LITELLM),
+    Target("cut", "cpu_ms", 2, FLOOR),
+    *(Target(load, "cpu_ms", 1.3, FLOOR) for load in ("flac", "mp3", "long-mp3")),
+    Target("again", "cpu_ms", 1 / 3, FLOOR),
+    *(Target(load, "cpu_ms", 1.05, BASELINE) for load in ("text", "audio", "stream")),
 ]

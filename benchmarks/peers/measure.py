@@ -8,9 +8,10 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.peers.contenders import DIRECT, EARPIECE, KEY, running
+from benchmarks.peers.clips import CLIP_LOADS, ClipLoad
+from benchmarks.peers.contenders import DIRECT, KEY, LITELLM, OURS, running
 from benchmarks.peers.loads import LOADS, START
-from benchmarks.support.load import Client, drive
+from benchmarks.support.load import Client, Result, drive
 from benchmarks.support.meter import MIB, Meter
 
 SETTLE_SECONDS = 0.25  # work that a gateway does after a reply has left is its cost too
@@ -19,6 +20,8 @@ SETTLE_SECONDS = 0.25  # work that a gateway does after a reply has left is its 
 async def turn(contender, names, upstream_port):
     """The figures of each of the named loads."""
     loads = {name: LOADS[name] for name in LOADS if name in names}
+    if contender in (DIRECT, LITELLM):
+        loads = {name: load for name, load in loads.items() if name not in CLIP_LOADS}
     if contender == DIRECT:
         return {n: _timing(await _drive(upstream_port, x, DIRECT)) for n, x in loads.items()}
     figures = {}
@@ -38,8 +41,8 @@ async def _one_process(contender, loads, upstream_port):
             start = {"start_s": time.perf_counter() - started, "peak_mib": meter.peak_mib()}
             warm_up = await _drive(port, LOADS["single"], contender)
             figures = {n: await _metered(meter, port, x, contender) for n, x in loads.items()}
-            if contender == EARPIECE:
-                answered = sum(found["answered"] for found in figures.values())
+            if contender in OURS:
+                answered = sum(found["answered"] + found["unmetered"] for found in figures.values())
                 await _check_records(port, 1 + len(warm_up.latencies) + answered)
             return {START: start, **figures}
 
@@ -54,17 +57,41 @@ async def _first_answer(contender, process, port, log):
     raise SystemExit(f"{contender} gave no right answer. Its log ends:\n{log.read_text()[-3000:]}")
 
 
+async def _drive_clips(port, load, contender, seconds):
+    """Like `drive`, but each request is made afresh."""
+    result, started = Result(), time.perf_counter()
+
+    async def one_connection():
+        client, first = Client(port), True
+        while first or time.perf_counter() - started < seconds:
+            (request, fault), first, sent = load.next_request(contender), False, time.perf_counter()
+            if wrong := fault(await client.send(request)):
+                result.errors[wrong] += 1
+            else:
+                result.latencies.append(time.perf_counter() - sent)
+        client.close()
+
+    await asyncio.gather(*(one_connection() for _ in range(load.in_flight)))
+    result.seconds = time.perf_counter() - started
+    return result
+
+
 async def _drive(port, load, contender):
+    if isinstance(load, ClipLoad):
+        return await _drive_clips(port, load, contender, load.seconds)
     shape = {"in_flight": load.in_flight, "seconds": load.seconds, "ramp": load.ramp}
     return await drive(port, load.request, fault=load.checker(contender), **shape)
 
 
 async def _metered(meter, port, load, contender):
+    # One request on each connection first, so that the decoders' start is not counted.
+    is_clip = isinstance(load, ClipLoad)
+    warm_up = await _drive_clips(port, load, contender, seconds=0) if is_clip else Result()
     meter.reset_peak()
     cpu, memory = meter.cpu_seconds(), meter.memory_mib()
     result = await _drive(port, load, contender)
     await asyncio.sleep(SETTLE_SECONDS)
-    figures = _timing(result)
+    figures = _timing(result) | {"unmetered": len(warm_up.latencies)}
     if result.latencies:
         figures["cpu_ms"] = 1000 * (meter.cpu_seconds() - cpu) / len(result.latencies)
         figures["peak_mib"] = meter.peak_mib()

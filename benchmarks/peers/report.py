@@ -3,7 +3,7 @@
 from collections import Counter
 from statistics import median
 
-from benchmarks.peers.contenders import DIRECT, EARPIECE
+from benchmarks.peers.contenders import BASELINE, DIRECT, EARPIECE
 from benchmarks.peers.loads import LOADS, START, START_TITLE, TARGETS
 
 HEADINGS = {
@@ -52,7 +52,12 @@ def number(value):
 
 def markdown(summary):
     sections = [_load_section(load, contenders) for load, contenders in summary.items()]
-    rows = [_target_row(target, summary) for target in TARGETS if target.load in summary]
+    rows = [
+        _target_row(target, summary)
+        for target in TARGETS
+        if target.load in summary
+        and (target.against != BASELINE or BASELINE in summary[target.load])
+    ]
     targets = _table(["load", "Earpiece's figure", "target", "measured", "result"], rows)
     return "\n\n".join([*sections, f"### Targets\n\n{targets}"])
 
