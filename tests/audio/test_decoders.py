@@ -179,7 +179,8 @@ async def test_a_short_clip_does_not_queue_behind_long_ones(make_decoders):
 async def test_with_nowhere_to_spool_the_error_names_the_fix(decoders, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
     with pytest.raises(Unavailable, match="TMPDIR"):
-        await all_chunks(decoders, SPEECH, limit=None)
+        async with aclosing(decoders.cut(SPEECH, limit=5, cut="pause")) as cutting:
+            await cutting.count()
 
 
 PARENT = """

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from earpiece.audio.chunker import cut_up
 from earpiece.audio.decode import decode
+from earpiece.audio.formats.raw import wrap_raw
 from earpiece.audio.split import Splitter
+from earpiece.wire.request.raw_formats import RawFormat
 from tests.support.audio import RATE, samples, speechlike, to_wav
 from tests.support.shared import shared
 from tests.support.speech import OFFSETS, product_cuts, read_recordings
@@ -86,6 +88,18 @@ def test_only_digital_silence_is_called_silent():
     blocks = [block.astype(np.int16) for block in (np.zeros(2 * RATE), dither, faint)]
     chunks = cut_up(blocks, Splitter(2, at_pauses=False))
     assert [chunk.silent for chunk in chunks] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("law", "codes"),
+    [("alaw", [0xD5]), ("alaw", [0xD5, 0x55]), ("ulaw", [0xFF, 0x7F, 0xFE, 0x7E, 0xFF, 0xFF])],
+)
+def test_an_idle_telephone_line_is_silent_but_a_faint_word_on_it_is_not(law, codes):
+    line = np.random.default_rng(0).choice(codes, 4 * 8000).astype(np.uint8).tobytes()
+    signal = np.frombuffer(wrap_raw(line, RawFormat(f"g711_{law}", 8000))[44:], "<i2").copy()
+    signal[-4000:-2000] = 16 * np.sin(np.arange(2000) / 3)
+    chunks = cut_up(decode(to_wav(signal, 8000)), Splitter(2, at_pauses=False))
+    assert [chunk.silent for chunk in chunks] == [True, False]
 
 
 def test_at_most_one_cut_in_fifty_falls_inside_a_word_in_babble_too():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from earpiece.audio.analysis.levels import is_silent
 from earpiece.audio.formats.headers import RATE
 from earpiece.audio.split import Samples, Splitter
 
@@ -48,6 +49,4 @@ def _first_samples(pcm: bytearray, count: int) -> tuple[memoryview, bool]:
     """Returns the first `count` samples as a WAV, and whether they are all silent."""
     audio = AudioSegment(memoryview(pcm), sample_width=2, frame_rate=RATE, channels=1)
     wav: io.BytesIO = audio.get_sample_slice(0, count).export(io.BytesIO(), format="wav")
-    samples = np.frombuffer(pcm, np.int16, count)
-    # Converters add dither of ±1 to silence.
-    return wav.getbuffer(), bool(samples.min() >= -1 and samples.max() <= 1)
+    return wav.getbuffer(), is_silent(np.frombuffer(pcm, np.int16, count))

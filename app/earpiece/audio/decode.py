@@ -1,79 +1,103 @@
 """Any audio as a stream of 16 kHz mono samples."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from typing import cast
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
 from earpiece.audio import errors
+from earpiece.audio.analysis.channels import Mixer
 from earpiece.audio.formats.framing import read_framing
 from earpiece.audio.formats.headers import RATE
 from earpiece.audio.split import Samples
-from earpiece.audio.track import open_track
+from earpiece.audio.track import Track, float_scale, open_track
 from earpiece.wire.body import Buffer
-
-# A channel counts as used once it has come within 30 dB of the loudest.
-_USED_POWER = 1e-3
-_CORRELATED = 0.5
 
 
 def decode(data: Buffer) -> Iterator[Samples]:
-    """Blocks of up to a second. Raises BadAudio, at the start or on reaching damage."""
-    heard = False
-    for (*_, channels), frames in groupby(_frames(memoryview(data)), _sample_format):
-        mixer = _Mixer(channels)
-        for frame in _resample(frames):
-            heard = True
-            block = np.nan_to_num(frame.to_ndarray()[0]).clip(-1, 1).astype(np.float32)
-            mono = mixer.mix(block.reshape(-1, channels)) if channels > 1 else block
-            yield np.rint(mono * 32768).clip(-32768, 32767).astype(np.int16)
+    """Yields blocks of about a second. Raises BadAudio, at the start or on reaching damage."""
+    framing, heard = read_framing(memoryview(data)), False
+    for link in framing.links:
+        with open_track(link, framing) as track:
+            scale = float_scale(link, framing) if track.has_floats else None
+            for block in _blocks(track, _Converter(scale)):
+                heard = True
+                yield block
     if not heard:
         raise errors.no_samples()
 
 
-def _frames(data: memoryview) -> Iterator[av.AudioFrame]:
-    framing = read_framing(data)
-    for link in framing.links:
-        with open_track(link, framing) as track:
-            for packet in track.packets():
-                yield from track.decode(packet)
-
-
-def _sample_format(frame: av.AudioFrame) -> tuple[str, int, str, int]:
-    """A file may change any of these midway, and then needs a new resampler."""
-    layout = frame.layout
-    return frame.format.name, frame.sample_rate, layout.name, layout.nb_channels
-
-
-def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-    resampler = av.AudioResampler("flt", rate=RATE, frame_size=RATE)
+def _blocks(track: Track, converter: "_Converter") -> Iterator[Samples]:
     try:
-        for frame in frames:
-            frame.pts = None
-            yield from resampler.resample(frame)
-        yield from resampler.resample(None)
+        for packet in track.packets():
+            frames = track.decode(packet)
+            if track.gap:
+                yield from converter.flush()
+                count = round(track.gap * RATE)
+                for start in range(0, count, RATE):
+                    yield np.zeros(min(RATE, count - start), np.int16)
+            for frame in frames:
+                if blocks := converter.add(frame):
+                    yield from blocks
+        yield from converter.flush()
     except av.FFmpegError:
         raise errors.damaged("in its description of the channels") from None
 
 
-class _Mixer:
-    """Averages the channels in use, inverting any that would cancel the loudest.
+class _Converter:
+    """Gathers a track's frames into seconds, mixes those to mono, and resamples them.
 
-    FFmpeg's own mix gives silence for stereo in opposite phase, and drops some surround channels.
+    `scale` is given for stored floats, which are divided by it and may hold any value.
     """
 
-    def __init__(self, channels: int) -> None:
-        self._signs = np.ones(channels, np.float32)
-        self._peaks = np.zeros(channels, np.float32)
+    def __init__(self, scale: float | None) -> None:
+        self._scale = scale
+        self._rate = self._channels = 0  # until the first frame
 
-    def mix(self, block: NDArray[np.float32]) -> NDArray[np.float32]:
-        products = block.T @ block
-        power = products.diagonal()
-        loudest = power.argmax()
-        related = np.abs(products[loudest]) > _CORRELATED * np.sqrt(power * power[loudest])
-        self._signs[related] = self._signs[loudest] * np.sign(products[loudest, related])
-        self._peaks = np.maximum(self._peaks, power)
-        used = int(np.count_nonzero(self._peaks >= _USED_POWER * self._peaks.max()))
-        return block @ (self._signs / used).astype(np.float32)
+    def add(self, frame: av.AudioFrame) -> list[Samples]:
+        if not self._rate:
+            self._begin(frame)
+        frame.pts = None
+        try:
+            self._pending.write(frame)
+        except ValueError:  # the rate, channels or sample format changed midway
+            blocks = self.flush()
+            self._begin(frame)
+            self._pending.write(frame)
+            return blocks
+        return self._convert() if self._pending.samples >= self._rate else []
+
+    def flush(self) -> list[Samples]:
+        if not self._rate:
+            return []
+        blocks = self._convert() + self._resample(None)
+        self._rate = 0
+        return blocks
+
+    def _begin(self, frame: av.AudioFrame) -> None:
+        self._rate, self._channels = frame.sample_rate, frame.layout.nb_channels
+        self._pending = av.AudioFifo()
+        # PyAV cannot make an array of many planes, so more than two channels are interleaved.
+        self._to_floats = av.AudioResampler("fltp" if self._channels <= 2 else "flt")
+        self._mixer = Mixer(self._channels)
+        self._resampler = av.AudioResampler("s16", "mono", RATE)
+
+    def _convert(self) -> list[Samples]:
+        blocks = []
+        second = self._pending.read()
+        for frame in self._to_floats.resample(second) if second else ():
+            block = frame.to_ndarray().astype(np.float32, copy=False)
+            if self._channels > 2:
+                block = block.reshape(-1, self._channels).T
+            if self._scale:
+                block = np.nan_to_num(block / np.float32(self._scale)).clip(-1, 1)
+            mixed = self._mixer.mix(block)[None] if self._channels > 1 else block
+            mono = av.AudioFrame.from_ndarray(mixed, "flt", "mono")
+            mono.sample_rate = self._rate
+            blocks += self._resample(mono)
+        return blocks
+
+    def _resample(self, mono: av.AudioFrame | None) -> list[Samples]:
+        frames = self._resampler.resample(mono)
+        return [cast(Samples, frame.to_ndarray()[0]) for frame in frames]

@@ -29,8 +29,9 @@ def not_audio(data: memoryview) -> BadAudio:
         if re.match(pattern, data[:512], re.DOTALL):
             return BadAudio(f"This is not audio: it looks like {look}")
     return BadAudio(
-        f"The audio is in no known format. {_FORMATS} If it is raw PCM with no header, label it "
-        "with the format `pcm16`, and give its `sample_rate` unless that is 24000."
+        f"The audio is in no known format. {_FORMATS} If it is raw samples with no header, give "
+        "their format: `pcm16` (with `sample_rate`, unless that is 24000), or for telephone audio "
+        "`g711_ulaw` or `g711_alaw`."
     )
 
 

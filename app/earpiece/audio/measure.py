@@ -1,38 +1,61 @@
 """Measures a file's real length, and decides whether a backend can read it unconverted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import av
 
 from earpiece.audio import errors
+from earpiece.audio.analysis.channels import PhaseCheck
 from earpiece.audio.formats.framing import read_framing
-from earpiece.audio.formats.headers import AudioInfo, cancels
-from earpiece.audio.track import Track, open_track
+from earpiece.audio.formats.headers import AudioInfo, sample_repairs
+from earpiece.audio.track import TOLERANCE_SECONDS, Packet, Track, float_scale, open_track
 
 # A first pass decodes no more than this, so that a file which is far too long is soon refused.
 _FIRST_PASS_SECONDS = 60
-_MAX_PAIRS = 4096
 _MIN_DECODED_SECONDS = 2
-TOLERANCE_SECONDS = 0.25  # two measures of one file's length may differ by this much
+# The phase check gets a frame this often, and judges this many frames together.
+_SAMPLED_EVERY_SECONDS, _FRAMES_IN_A_WINDOW = 0.12, 4
+# Where packets are only counted, it gets a few frames this often.
+_SPOT_CHECK_SECONDS, _SPOT_CHECK_PACKETS = 5, 6
+_GATHERED_SAMPLES = 1 << 17
 _USUAL_CODECS = {"ogg": ("opus", "vorbis"), "webm": ("opus", "vorbis"), "m4a": ("aac", "alac")}
 # In these formats FFmpeg guesses the length from the bit rate, or rounds it up to a large block.
 _LOOSE_LENGTH = ("mp3", "aac", "amr", "caf", "wma")
 
 
-@dataclass
-class _Clock:
-    """Adds up packet timestamps, leaving out jumps, such as where a recorder paused."""
+class _PhaseSampler:
+    """Gathers some of a track's frames, and gives them to a `PhaseCheck` many at a time."""
 
-    tick: float
-    seconds: float = 0
-    longest_step: float = 0
-    _end: int = 0
+    def __init__(self) -> None:
+        self._check, self._frames, self._window = PhaseCheck(), av.AudioFifo(), 1
 
-    def advance(self, time: int | None, duration: int | None) -> None:
-        end = (self._end if time is None else time) + (duration or 0)
-        step, self._end = (end - self._end) * self.tick, end
-        self.seconds += step if 0 < step < 2 * self.longest_step else (duration or 0) * self.tick
+    def add(self, frame: av.AudioFrame) -> None:
+        frame.pts = None
+        if self._frames.samples > _GATHERED_SAMPLES:
+            self._flush()
+        try:
+            self._frames.write(frame)
+        except ValueError:  # the rate, channels or sample format changed midway
+            self._flush()
+            self._frames.write(frame)
+        self._window = min(_FRAMES_IN_A_WINDOW * frame.samples, frame.sample_rate // 4)
+
+    def cancels(self) -> bool:
+        self._flush()
+        return self._check.cancels()
+
+    def _flush(self) -> None:
+        frame, self._frames = self._frames.read(), av.AudioFifo()
+        if frame is None:
+            return
+        channels = frame.layout.nb_channels
+        if channels > 2:  # PyAV cannot make an array of many planes
+            [frame] = av.AudioResampler("flt").resample(frame)
+        samples = frame.to_ndarray()
+        frames = samples.T if frame.format.is_planar else samples.reshape(-1, channels)
+        self._check.add(frames, self._window)
 
 
 @dataclass
@@ -45,35 +68,48 @@ class _Measurement:
     seconds: float = 0
     exact: bool = True
     plain: bool = True
+    has_gaps: bool = False
+    scale: float = 1
     kinds: dict[tuple[int, int], None] = field(default_factory=dict)  # (rate, channels), in order
-    pairs: list[tuple[float, float]] = field(default_factory=list)  # one of each stereo frame
+    phase: _PhaseSampler = field(default_factory=_PhaseSampler)
 
     def add(self, track: Track) -> None:
         """Decodes up to `exact_up_to`, then only reads timestamps, if they were right so far."""
-        clock = _Clock(float(track.stream.time_base or 0))
-        counting, before = False, self.seconds
-        for packet in track.packets():
-            clock.advance(packet.pts, packet.duration)
-            if not counting:
-                for frame in track.decode(packet):
-                    self._note(frame)
-                    clock.longest_step = max(clock.longest_step, frame.samples / frame.sample_rate)
-                enough = track.seconds > max(self.exact_up_to - before, _MIN_DECODED_SECONDS)
-                counting = enough and abs(clock.seconds - track.seconds) < TOLERANCE_SECONDS
-                if counting:
-                    clock.seconds, self.exact = track.seconds, False
-            self.seconds = before + (clock.seconds if counting else track.seconds)
-            if self.seconds > self.max_seconds + TOLERANCE_SECONDS:
-                raise errors.too_long(self.max_seconds)
-            self.progress()
+        before, packets, next_sample = self.seconds, track.packets(), 0.0
+        enough = max(self.exact_up_to - before, _MIN_DECODED_SECONDS)
+        for packet in packets:
+            frames = track.decode(packet)
+            if track.seconds >= next_sample:
+                next_sample = track.seconds + _SAMPLED_EVERY_SECONDS
+                self._reach(before + track.seconds)
+                if frames and track.channels > 1:
+                    self.phase.add(frames[-1])
+            if track.seconds > enough and track.is_on_time(packet):
+                self._count_rest(track, packets, before)
+        self._reach(before + track.seconds)
+        self.kinds |= track.kinds
+        self.has_gaps |= track.has_gaps
 
-    def _note(self, frame: av.AudioFrame) -> None:
-        channels = frame.layout.nb_channels
-        self.kinds[frame.sample_rate, channels] = None
-        if channels == 2 and len(self.pairs) < _MAX_PAIRS:
-            samples = frame.to_ndarray()
-            left, right = samples[:, -1] if frame.format.is_planar else samples[0, -2:]
-            self.pairs.append((float(left), float(right)))
+    def _count_rest(self, track: Track, packets: Iterator[Packet], before: float) -> None:
+        self.exact, next_check, to_decode = False, 0.0, 0
+        for packet in packets:
+            track.skip(packet)
+            if track.seconds >= next_check:
+                self._reach(before + track.seconds)
+                next_check = track.seconds + _SPOT_CHECK_SECONDS
+                to_decode = _SPOT_CHECK_PACKETS if track.channels > 1 else 0
+            if to_decode:
+                to_decode -= 1
+                with suppress(av.FFmpegError):  # it may depend on a packet that was skipped
+                    frames = track.stream.decode(packet)
+                    if frames and to_decode < _FRAMES_IN_A_WINDOW:
+                        self.phase.add(frames[-1])
+
+    def _reach(self, seconds: float) -> None:
+        self.seconds = seconds
+        if seconds > self.max_seconds + TOLERANCE_SECONDS:
+            raise errors.too_long(self.max_seconds)
+        self.progress()
 
 
 def measure(
@@ -88,13 +124,18 @@ def measure(
                 found.add(track)
                 format = format or track.container.format.name.split(",")[0]
                 found.plain = _is_plain(track, format, found.seconds)
+                if track.has_floats:
+                    found.scale = max(found.scale, float_scale(link, framing))
         if found.exact or found.seconds > exact_up_to + TOLERANCE_SECONDS:
             break
     if not found.seconds or format is None:
         raise errors.no_samples()
-    uniform = len(framing.links) == len(found.kinds) == 1
-    plain = found.plain and framing.regular and uniform and not cancels(found.pairs)
-    return AudioInfo(format, round(found.seconds, 6), *next(iter(found.kinds)), plain=plain)
+    repairs, usable = sample_repairs(found.phase.cancels(), found.scale)
+    repairs += ("repaired:stray_bytes",) * framing.repaired + ("repaired:gap",) * found.has_gaps
+    uniform = len(framing.links) == len(found.kinds) == 1 and not found.has_gaps
+    plain = found.plain and framing.regular and uniform and usable
+    rate, channels = next(iter(found.kinds))
+    return AudioInfo(format, round(found.seconds, 6), rate, channels, plain, repairs=repairs)
 
 
 def _is_plain(track: Track, format: str, seconds: float) -> bool:

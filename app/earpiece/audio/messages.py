@@ -19,6 +19,8 @@ class CutJob(Struct):
     max_seconds: float
     limit: float | None
     at_pauses: bool
+    vad_model: str | None = None  # a path, if chunks are to be checked for speech
+    first_sample: int = 0  # where a job that was preempted goes on
 
 
 class Output(Struct, tag=True):
@@ -26,10 +28,13 @@ class Output(Struct, tag=True):
 
 
 class ChunkEnd(Struct, tag=True):
-    start: float
-    end: float
+    """Follows a chunk's last `Output`. `start` and `end` count samples."""
+
+    start: int
+    end: int
     silent: bool
     last: bool
+    speech: bool
 
 
 class Done(Struct, tag=True):

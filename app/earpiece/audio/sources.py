@@ -13,6 +13,7 @@ import aiohttp
 from yarl import URL
 
 from earpiece.errors import BadRequest, TimedOut, TooLarge, Unreachable, UsageError
+from earpiece.providers.proxies import proxy_for
 from earpiece.settings import Settings
 
 _HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f:.]+")
@@ -153,7 +154,8 @@ class Fetcher:
                 cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
             )
         for _ in range(_MAX_REDIRECTS + 1):
-            async with self._session.get(url, allow_redirects=False) as reply:
+            proxy = proxy_for(str(url))
+            async with self._session.get(url, allow_redirects=False, proxy=proxy) as reply:
                 if reply.status not in _REDIRECTS or "location" not in reply.headers:
                     return await self._body(url, reply)
                 target = self._allowed(reply.headers["location"], url)

@@ -1,5 +1,8 @@
 """Chooses where to cut a stream of 16 kHz samples. No I/O, and only a few seconds are kept."""
 
+from collections import deque
+from collections.abc import Callable, Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +13,7 @@ _SEARCHED = 5 * RATE
 _FRAME = RATE // 100
 
 Samples = NDArray[np.int16]
+Reader = Callable[[int, int], Samples]
 
 
 class Splitter:
@@ -25,29 +29,41 @@ class Splitter:
             raise ValueError(f"a limit of {limit} s leaves no room for two chunks of a second")
         self._at_pauses = at_pauses
         self._start = self._total = 0
-        self._recent: Samples = np.empty(0, np.int16)
+        self._recent: deque[Samples] = deque()  # the latest blocks, which end at `_total`
+        self._recent_start = 0
 
     def feed(self, block: Samples) -> list[int]:
-        self._recent = np.concatenate((self._recent[-(_SEARCHED + SHORTEST) :], block))
+        keep_from = self._total - _SEARCHED - SHORTEST
+        while self._recent and self._recent_start + len(self._recent[0]) <= keep_from:
+            self._recent_start += len(self._recent.popleft())
+        self._recent.append(block)
         self._total += len(block)
-        cuts = []
-        while self._total - self._start >= self._limit + SHORTEST:
-            cuts.append(self._cut(self._start + self._limit))
-        return cuts
+        return list(self._cuts(self._read_recent, ended=False))
 
     def finish(self) -> list[int]:
         """Returns one more cut if the last chunk would otherwise pass the limit."""
-        if self._at_pauses and self._total - self._start > self._limit:
-            return [self._cut(self._total - SHORTEST)]
-        return []
+        return list(self._cuts(self._read_recent, ended=True))
 
-    def _cut(self, latest: int) -> int:
+    def split_whole(self, total: int, read: Reader) -> Iterator[int]:
+        """Yields the same cuts for `total` samples, of which `read(start, end)` returns some."""
+        self._total = total
+        return self._cuts(read, ended=True)
+
+    def _cuts(self, read: Reader, *, ended: bool) -> Iterator[int]:
+        while self._total - self._start >= self._limit + SHORTEST:
+            yield self._cut(self._start + self._limit, read)
+        if ended and self._at_pauses and self._total - self._start > self._limit:
+            yield self._cut(self._total - SHORTEST, read)
+
+    def _cut(self, latest: int, read: Reader) -> int:
         earliest = max(self._start + SHORTEST, latest - _SEARCHED)
         if self._at_pauses:
-            offset = self._total - len(self._recent)
-            latest = earliest + longest_pause(self._recent[earliest - offset : latest - offset])
+            latest = earliest + longest_pause(read(earliest, latest))
         self._start = latest
         return latest
+
+    def _read_recent(self, start: int, end: int) -> Samples:
+        return np.concatenate(self._recent)[start - self._recent_start : end - self._recent_start]
 
 
 def longest_pause(samples: Samples) -> int:

@@ -3,13 +3,16 @@
 import time
 from collections.abc import Iterator
 
+import numpy as np
+
 from earpiece.audio import errors
 from earpiece.audio.chunker import cut_up
 from earpiece.audio.decode import decode
-from earpiece.audio.formats.headers import RATE
-from earpiece.audio.measure import TOLERANCE_SECONDS, measure
+from earpiece.audio.formats.headers import RATE, WAV_HEADER_BYTES
+from earpiece.audio.measure import measure
 from earpiece.audio.messages import ChunkEnd, CutJob, Done, Job, JobReply, MeasureJob, Output
 from earpiece.audio.split import Samples, Splitter
+from earpiece.audio.track import TOLERANCE_SECONDS
 from earpiece.errors import GatewayError
 from earpiece.processes.messages import BLOCK_BYTES, Failure
 from earpiece.processes.parent import Parent, serve
@@ -39,7 +42,14 @@ class _JobRunner:
         for start, end, wav, silent, last in cut_up(self._decode(job, data), splitter):
             for at in range(0, len(wav), BLOCK_BYTES):
                 self._parent.send(Output(), wav[at : at + BLOCK_BYTES])
-            self._parent.send(ChunkEnd(start / RATE, end / RATE, silent, last))
+            speech = not job.vad_model or (not silent and self._has_speech(wav, job.vad_model))
+            offset = job.first_sample
+            self._parent.send(ChunkEnd(offset + start, offset + end, silent, last, speech))
+
+    def _has_speech(self, wav: memoryview, model: str) -> bool:
+        from earpiece.audio.analysis.vad import has_speech  # needs the extra `vad`
+
+        return has_speech(np.frombuffer(wav[WAV_HEADER_BYTES:], np.int16), model, self._heartbeat)
 
     def _decode(self, job: CutJob, data: bytes) -> Iterator[Samples]:
         count = 0
@@ -48,7 +58,8 @@ class _JobRunner:
             if count > (job.max_seconds + TOLERANCE_SECONDS) * RATE:
                 raise errors.too_long(job.max_seconds)
             self._heartbeat()
-            yield block
+            if count > job.first_sample:
+                yield block[-(count - job.first_sample) :]
 
     def _heartbeat(self) -> None:
         if time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:

@@ -5,7 +5,7 @@ import os
 import pickle
 import sys
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
@@ -42,8 +42,12 @@ class ChildProcess(Generic[RequestT, ReplyT]):
 
     async def send(self, request: RequestT, *payload: Buffer) -> None:
         """The child receives the parts of `payload` joined."""
+        await self.send_stream(request, sum(map(len, payload)), payload)
+
+    async def send_stream(self, request: RequestT, size: int, payload: Iterable[Buffer]) -> None:
+        """Like `send`, for parts that are made as they are needed. They total `size` bytes."""
         value = pickle.dumps(request)
-        await self._write(LENGTHS.pack(len(value), sum(map(len, payload))) + value)
+        await self._write(LENGTHS.pack(len(value), size) + value)
         for part in payload:
             for start in range(0, len(part), BLOCK_BYTES):
                 await self._write(memoryview(part)[start : start + BLOCK_BYTES])

@@ -1,41 +1,134 @@
 """The gateway's side of decoding. FFmpeg runs in other processes, where a bad file does no harm."""
 
+import asyncio
+from collections import OrderedDict
+from contextlib import aclosing
+
 from earpiece.audio import errors
 from earpiece.audio.decoders.cutting import Chunk, Cutting
+from earpiece.audio.decoders.decoded import DecodedCutting
 from earpiece.audio.decoders.pool import DecoderPool
-from earpiece.audio.formats.headers import AudioInfo, describe_wav
+from earpiece.audio.decoders.spool import Spool
+from earpiece.audio.decoders.vad_model import find_vad_model
+from earpiece.audio.fairness import Owner
+from earpiece.audio.formats.headers import AudioInfo, describe_wav, read_wav
 from earpiece.audio.messages import CutJob, MeasureJob
 from earpiece.settings import Cut, Settings
 from earpiece.wire.body import Buffer
+from earpiece.wire.request.content import AudioBytes
 
 __all__ = ["Chunk", "Cutting", "Decoders"]
 
-# A file of this size takes about a second to decode, if it is speech at a low bit rate.
-_LONG_BYTES = 1 << 21
+REMEMBERED_CLIPS = 20_000  # about 10 MiB
+_NOBODY = ("", "")
+_INLINE_BYTES = 1 << 20  # a larger WAV is examined in a thread
+# Measuring mostly counts packets. This many bytes take as long as decoding one second.
+_MEASURED_BYTES = 100_000
+_LONG_BYTES = 1 << 23
 
 
 class Decoders:
-    """Measures, converts and cuts clips."""
+    """Measures, converts and cuts clips. Each call names the key and run that the work is for."""
 
     def __init__(self, settings: Settings) -> None:
-        self._pool = DecoderPool(settings.decode_workers, settings.decode_timeout_seconds)
-        self._max_seconds = settings.max_audio_seconds
+        self._settings = settings
+        self._pool = DecoderPool(settings)
+        self._spool = Spool(settings.max_spool_mb * 2**20 / settings.workers)
+        self._measured: OrderedDict[tuple[str, str, float], AudioInfo] = OrderedDict()
+        self._vad_model: str | None = None
+        self._vad_search = asyncio.Lock()
+
+    @property
+    def waiting(self) -> int:
+        """The number of jobs that wait for a decoder."""
+        return self._pool.scheduler.waiting
+
+    @property
+    def spool_bytes(self) -> int:
+        return self._spool.used
 
     async def close(self) -> None:
         await self._pool.close()
 
-    async def inspect(self, data: Buffer, *, exact_up_to: float) -> AudioInfo:
-        """Decodes a clip to measure it. Past `exact_up_to` seconds it may only count packets."""
-        if info := describe_wav(data):
-            if info.seconds > self._max_seconds:
-                raise errors.too_long(self._max_seconds)
+    async def inspect(
+        self, clip: AudioBytes | Buffer, *, exact_up_to: float, owner: Owner = _NOBODY
+    ) -> AudioInfo:
+        """Measures a clip. Past `exact_up_to` seconds it may count packets and not decode them."""
+        content = _content(clip)
+        if (info := read_wav(content.head, content.size)) is None:
+            # Digests can be forged, so one key's measurements are never used for another's clips.
+            name = (owner[0], content.digest, exact_up_to)
+            info = self._measured.get(name) or await self._measure(content, name, owner)
+            self._measured[name] = info
+            self._measured.move_to_end(name)
+            if len(self._measured) > REMEMBERED_CLIPS:
+                self._measured.popitem(last=False)
+        if info.format == "wav" and info.seconds > self._settings.max_audio_seconds:
+            raise errors.too_long(self._settings.max_audio_seconds)
+        return info
+
+    def cut(
+        self,
+        clip: AudioBytes | Buffer,
+        *,
+        limit: float | None,
+        cut: Cut,
+        owner: Owner = _NOBODY,
+        info: AudioInfo | None = None,
+        vad: bool = False,
+    ) -> Cutting:
+        """Starts to cut a clip into chunks of `limit` seconds. With no limit, it is one chunk.
+
+        `info` is what `inspect` found. Without it, the clip is decoded and counts as a long one.
+        """
+        content, at_pauses = _content(clip), cut == "pause"
+        if info and info.samples_at and limit and not vad:
+            from earpiece.audio.decoders.direct import DirectCutting  # NumPy is slow to import
+
+            return DirectCutting(content, range(*info.samples_at), limit, at_pauses=at_pauses)
+
+        async def make_job() -> CutJob:
+            model = await self.vad_model() if vad else None
+            return CutJob(self._settings.max_audio_seconds, limit, at_pauses, model)
+
+        seconds = info.seconds if info else self._settings.max_audio_seconds
+        return DecodedCutting(self._pool, self._spool, make_job, content, owner, seconds)
+
+    async def has_speech(
+        self, clip: AudioBytes | Buffer, *, owner: Owner = _NOBODY, info: AudioInfo | None = None
+    ) -> bool:
+        """Whether voice activity detection finds speech anywhere in a clip."""
+        cutting = self.cut(clip, limit=30, cut="fixed", owner=owner, info=info, vad=True)
+        async with aclosing(cutting):
+            return True in {chunk.speech async for chunk in cutting}
+
+    async def vad_model(self) -> str:
+        """Returns the path of the VAD model, or raises an error that says how to get it."""
+        async with self._vad_search:
+            if self._vad_model is None:
+                self._vad_model = await asyncio.to_thread(find_vad_model, self._settings.vad_model)
+        return self._vad_model
+
+    async def _measure(
+        self, content: AudioBytes, name: tuple[str, str, float], owner: Owner
+    ) -> AudioInfo:
+        if content.head[8:12] == b"WAVE" and (info := await _describe_wav(content)):
             return info
-        job = MeasureJob(self._max_seconds, exact_up_to)
-        done = await self._pool.run(job, data, long=len(data) > _LONG_BYTES)
+        cost, long = 1 + content.size / _MEASURED_BYTES, content.size > _LONG_BYTES
+        async with self._pool.scheduler.slot(owner, cost, long=long):
+            if info := self._measured.get(name):  # a repeat of this clip was ahead in the queue
+                return info
+            job = MeasureJob(self._settings.max_audio_seconds, exact_up_to=name[-1])
+            done = await self._pool.run(job, content)
         assert done.info
         return done.info
 
-    def cut(self, data: Buffer, *, limit: float | None, cut: Cut) -> Cutting:
-        """Starts to cut a clip into chunks of `limit` seconds. With no limit, it is one chunk."""
-        job = CutJob(self._max_seconds, limit, at_pauses=cut == "pause")
-        return Cutting(self._pool, job, data, long=limit is not None or len(data) > _LONG_BYTES)
+
+def _content(clip: AudioBytes | Buffer) -> AudioBytes:
+    return clip if isinstance(clip, AudioBytes) else AudioBytes.of(clip)
+
+
+async def _describe_wav(content: AudioBytes) -> AudioInfo | None:
+    if content.size <= _INLINE_BYTES:
+        return describe_wav(content.raw())
+    return await asyncio.to_thread(lambda: describe_wav(content.raw()))

@@ -1,12 +1,11 @@
-"""A clip's chunks, on their way from a decoder to whoever sends them."""
+"""A clip's chunks, as their reader sees them."""
 
 import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from earpiece.audio.decoders.pool import DecoderPool
-from earpiece.audio.decoders.spool import Spool
-from earpiece.audio.messages import ChunkEnd, CutJob, Output
 from earpiece.wire.body import Buffer
 
 
@@ -16,24 +15,21 @@ class Chunk:
 
     start: float
     end: float
-    wav: bytes
+    wav: Buffer
     silent: bool  # digital silence
     last: bool
+    speech: bool = True  # False if `vad` was asked for, and found none
 
 
-class Cutting:
-    """A clip that is being cut. Iterate over it for the chunks, and close it to stop the work.
+class Cutting(ABC):
+    """A clip that is being cut. Iterate over it for the chunks, and close it to stop the work."""
 
-    Decoding starts at once and runs ahead into a spool, so a slow reader holds no decoder.
-    """
-
-    def __init__(self, pool: DecoderPool, job: CutJob, data: Buffer, *, long: bool) -> None:
-        self._spool = Spool()
-        self._ready: asyncio.Queue[tuple[ChunkEnd, int] | None] = asyncio.Queue()
-        self._count = self._wav_bytes = 0
+    def __init__(self, work: Coroutine[Any, Any, None]) -> None:
+        self._count = self._taken = 0  # `work` calls `_announce` for each chunk
+        self._changed = asyncio.Event()
         self._finished = False
-        self._decoding = asyncio.create_task(pool.run(job, data, self._store, long=long))
-        self._decoding.add_done_callback(self._wake_reader)
+        self._work = asyncio.create_task(work)
+        self._work.add_done_callback(self._wake_reader)
 
     def __aiter__(self) -> Self:
         return self
@@ -41,35 +37,39 @@ class Cutting:
     async def __anext__(self) -> Chunk:
         if self._finished:
             raise StopAsyncIteration
-        ready = await self._ready.get()
-        # Raise a failure at once, so that no more of a bad clip goes to the model. Before the last
-        # chunk, let the job end, so that closing does not kill a healthy decoder.
-        if ready is None or self._decoding.done() or ready[0].last:
-            await self._decoding
-        assert ready is not None
-        chunk, size = ready
-        self._finished = chunk.last
-        return Chunk(chunk.start, chunk.end, await self._spool.read(size), chunk.silent, chunk.last)
+        while self._taken == self._count and not self._work.done():
+            self._changed.clear()
+            await self._changed.wait()
+        if self._work.done():
+            self._work.result()  # raise a failure at once, so that no more of a bad clip is sent
+        chunk = await self._take()
+        self._taken += 1
+        if chunk.last:
+            self._finished = True
+            await self._work  # or closing now would kill a healthy decoder
+        return chunk
 
     async def count(self) -> int:
-        """Waits until the last chunk is cut, and returns how many there are."""
-        await asyncio.shield(self._decoding)
+        """Waits until the last chunk is cut, and returns how many there are.
+
+        If the spool is full, that happens only as the chunks are read.
+        """
+        await asyncio.shield(self._work)
         return self._count
 
     async def aclose(self) -> None:
         self._finished = True
-        self._decoding.cancel()
-        self._spool.close()
+        self._work.cancel()
 
-    async def _store(self, reply: Output | ChunkEnd, payload: bytes) -> None:
-        if isinstance(reply, ChunkEnd):
-            self._ready.put_nowait((reply, self._wav_bytes))
-            self._count, self._wav_bytes = self._count + 1, 0
-        elif payload:
-            await self._spool.write(payload)
-            self._wav_bytes += len(payload)
+    @abstractmethod
+    async def _take(self) -> Chunk:
+        """Returns the oldest chunk that was announced and not yet taken."""
+
+    def _announce(self) -> None:
+        self._count += 1
+        self._changed.set()
 
     def _wake_reader(self, _: object) -> None:
-        if not self._decoding.cancelled():
-            self._decoding.exception()  # or asyncio logs it as lost, if the reader has left
-        self._ready.put_nowait(None)
+        if not self._work.cancelled():
+            self._work.exception()  # or asyncio logs it as lost, if the reader has left
+        self._changed.set()

@@ -4,49 +4,51 @@ import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
+from earpiece.audio.decoders.ranges import read_range
+from earpiece.audio.decoders.scheduler import Scheduler
 from earpiece.audio.messages import ChunkEnd, Done, Job, JobReply, Output, Ping
 from earpiece.errors import Unavailable
 from earpiece.processes.child import ChildProcess
-from earpiece.processes.messages import Failure
-from earpiece.wire.body import Buffer
+from earpiece.processes.messages import BLOCK_BYTES, Failure
+from earpiece.settings import Settings
+from earpiece.wire.request.content import AudioBytes
 
 log = logging.getLogger(__name__)
 
-IDLE_SECONDS = 60.0
+IDLE_SECONDS = 30.0
 _START_SECONDS = 60
 # A process that reads strangers' files gets no variable that could hold a key.
 _VARIABLES = ("PATH", "PYTHON", "HOME", "LD_", "DYLD_", "SYSTEMROOT", "APPDATA")
+# By default, glibc learns to keep freed blocks of up to 32 MiB, and a decoder never shrinks.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 22), "MALLOC_TRIM_THRESHOLD_": str(1 << 23)}
 
 Decoder = ChildProcess[Job, JobReply]
 Sink = Callable[[Output | ChunkEnd, bytes], Awaitable[None]]
 
 
 class DecoderPool:
-    """Up to `size` decoder processes. One that is silent for `timeout` seconds is killed."""
+    """The decoder processes. One that is silent for `decode_timeout_seconds` is killed."""
 
-    def __init__(self, size: int, timeout: float) -> None:
-        self._timeout = timeout
-        self._slots = asyncio.Semaphore(size)
-        # One slot stays free for short clips, however many long ones are queued.
-        self._long_slots = asyncio.Semaphore(max(1, size - 1))
+    def __init__(self, settings: Settings) -> None:
+        self.scheduler = Scheduler(settings.decode_workers, settings.max_waiting)
+        self._timeout = settings.decode_timeout_seconds
         self._running: set[Decoder] = set()
         self._idle: dict[Decoder, asyncio.TimerHandle] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         self._closed = False
 
-    async def run(self, job: Job, data: Buffer, sink: Sink | None = None, *, long: bool) -> Done:
-        """Gives the job's output to `sink`. Raises the error with which a decoder refuses it."""
-        async with self._long_slots if long else nullcontext(), self._slots:
-            decoder = await self._take()
-            try:
-                result = await self._run_on(decoder, job, data, sink)
-            except BaseException:
-                self._stop(decoder)
-                raise
-            loop = asyncio.get_running_loop()
-            self._idle[decoder] = loop.call_later(IDLE_SECONDS, self._stop, decoder)
+    async def run(self, job: Job, content: AudioBytes, sink: Sink | None = None) -> Done:
+        """Runs a job that holds one of the scheduler's slots, and gives its output to `sink`."""
+        decoder = await self._take()
+        try:
+            result = await self._run_on(decoder, job, content, sink)
+        except BaseException:
+            self._stop(decoder)
+            raise
+        loop = asyncio.get_running_loop()
+        self._idle[decoder] = loop.call_later(IDLE_SECONDS, self._stop, decoder)
         if isinstance(result, Failure):
             raise result.error()
         return result
@@ -58,11 +60,13 @@ class DecoderPool:
         await asyncio.gather(*self._stopping)
 
     async def _run_on(
-        self, decoder: Decoder, job: Job, data: Buffer, sink: Sink | None
+        self, decoder: Decoder, job: Job, content: AudioBytes, sink: Sink | None
     ) -> Done | Failure:
+        starts = range(0, content.size, BLOCK_BYTES)
+        blocks = (read_range(content, start, start + BLOCK_BYTES) for start in starts)
         try:
             async with asyncio.timeout(self._timeout):
-                await decoder.send(job, data)
+                await decoder.send_stream(job, content.size, blocks)
             while True:
                 async with asyncio.timeout(self._timeout):
                     reply, payload = await decoder.receive()
@@ -107,7 +111,7 @@ class DecoderPool:
             raise _failed("has shut down.")
         env = {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}
         try:
-            decoder = await Decoder.start("earpiece.audio.worker", JobReply, env)
+            decoder = await Decoder.start("earpiece.audio.worker", JobReply, env | _MALLOC)
         except OSError as error:
             raise _failed(f"did not start: {error.strerror}.") from None
         self._running.add(decoder)

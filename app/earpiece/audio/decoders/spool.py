@@ -1,51 +1,89 @@
-"""Holds decoded chunks until the model is ready for them."""
+"""Holds decoded chunks on disk until the model is ready for them."""
 
 import asyncio
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import IO, TypeVar
 
 from earpiece.errors import Unavailable
+from earpiece.wire.body import Buffer
 
-_IN_MEMORY = 1 << 20  # a chunk of 30 s
+# The journal may be on the same disk, so this much stays free, or a tenth of a smaller disk.
+KEPT_FREE_BYTES = 1 << 28
 
 T = TypeVar("T")
 
 
+@dataclass(slots=True)
 class Spool:
-    """Bytes that are read back in the order written. Past 1 MiB they go to an unlinked file."""
+    """The disk space that all clips' spool files share, in bytes."""
 
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-        self._lock = threading.Lock()
-        self._read_to = self._written_to = 0
+    limit: float
+    used: int = 0
 
-    async def write(self, data: bytes) -> None:
-        def write() -> None:
-            if self._read_to == self._written_to:
-                self._read_to = self._written_to = 0
-            self._file.seek(self._written_to)
-            self._written_to += self._file.write(data)
 
-        await self._in_thread(write)
+class SpoolFile:
+    """One clip's waiting chunks, in an unlinked file. They are read in the order written."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._file: IO[bytes] | None = None
+        self._size = self._read_to = 0
+        self._turn = asyncio.Lock()
+        self._thread_lock = threading.Lock()  # a cancelled call's thread may still be running
+
+    async def write(self, data: Buffer) -> bool:
+        """Returns False, and writes nothing, if the spool or the disk has no room."""
+        async with self._turn:
+            if self._spool.used + len(data) > self._spool.limit:
+                return False
+            self._grow(len(data))
+            if not (written := await self._in_thread(lambda: self._append(data))):
+                self._grow(-len(data))
+            return written
 
     async def read(self, count: int) -> bytes:
-        def read() -> bytes:
-            self._file.seek(self._read_to)
-            self._read_to += count
-            return self._file.read(count)
-
-        return await self._in_thread(read)
+        async with self._turn:
+            data = await self._in_thread(lambda: self._read(count))
+            if self._read_to == self._size:
+                await self._in_thread(self._delete)
+                self._grow(-self._size)
+            return data
 
     def close(self) -> None:
-        """Does not wait: freeing a large file takes a while."""
-        asyncio.get_running_loop().run_in_executor(None, self._locked, self._close)
+        """Does not wait, since deleting a large file takes a while."""
+        if self._size:
+            self._grow(-self._size)
+            asyncio.get_running_loop().run_in_executor(None, self._locked, self._delete)
 
-    def _close(self) -> None:
-        with suppress(OSError):  # on a full disk, the last bytes cannot be flushed
-            self._file.close()
+    def _grow(self, count: int) -> None:
+        self._size += count
+        self._spool.used += count
+
+    def _append(self, data: Buffer) -> bool:
+        disk = shutil.disk_usage(tempfile.gettempdir())
+        if disk.free - len(data) < min(KEPT_FREE_BYTES, disk.total / 10) or not self._size:
+            return False
+        self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+        self._file.seek(0, 2)
+        self._file.write(data)
+        return True
+
+    def _read(self, count: int) -> bytes:
+        assert self._file
+        self._file.seek(self._read_to)
+        self._read_to += count
+        return self._file.read(count)
+
+    def _delete(self) -> None:
+        file, self._file, self._read_to = self._file, None, 0
+        if file:
+            with suppress(OSError):  # on a full disk, the last bytes cannot be flushed
+                file.close()
 
     async def _in_thread(self, action: Callable[[], T]) -> T:
         try:
@@ -57,5 +95,5 @@ class Spool:
             ) from None
 
     def _locked(self, action: Callable[[], T]) -> T:
-        with self._lock:
+        with self._thread_lock:
             return action()

@@ -12,6 +12,7 @@ RATE = 16000  # the sample rate of all converted audio
 PADDING_SECONDS = 0.1  # an encoder may add this much to a clip
 SAMPLE_RATES = range(1000, 768_001)
 MAX_CHANNELS = 64
+WAV_HEADER_BYTES = 44
 
 _SIGNATURES = {
     "wav": rb"(RIFF|RIFX|RF64|BW64)....WAVE",
@@ -39,6 +40,10 @@ class AudioInfo:
     """A server that takes this format will read all of this file as it is."""
     misstated: bool = False
     """A WAV that is not plain only because its header misstates its length; see `repair_wav`."""
+    repairs: tuple[str, ...] = ()
+    """The changes to report if this clip is converted or cut, such as `repaired:gap`."""
+    samples_at: tuple[int, int] | None = None
+    """In a 16 kHz mono 16-bit WAV, the bytes at which the samples start and end."""
 
 
 def sniff(head: Buffer) -> str | None:
@@ -57,11 +62,11 @@ def sniff(head: Buffer) -> str | None:
 def read_wav(head: Buffer, size: int) -> AudioInfo | None:
     """Describes a 16-bit PCM WAV of `size` bytes that has samples and a true header.
 
-    Stereo gets an answer only if `head` is the whole file, since its channels may cancel.
+    Several channels may cancel, so they get an answer only if `head` is the whole file.
     """
     view = memoryview(head)
     layout = riff.read_layout(view, size)
-    if layout is None or layout.bits != 16 or (layout.channels == 2 and len(view) < size):
+    if layout is None or layout.bits != 16 or (layout.channels > 1 and len(view) < size):
         return None
     info = _describe(view, layout)
     return info if info and info.plain else None
@@ -78,17 +83,30 @@ def _describe(data: memoryview, layout: riff.Layout) -> AudioInfo | None:
     usual = layout.sample_rate in SAMPLE_RATES and layout.channels <= MAX_CHANNELS
     if not (layout.linear and layout.length and usual) or layout.followed:
         return None
-    seconds = layout.length / layout.frame_bytes / layout.sample_rate
-    cancelling = layout.channels == 2 and cancels(riff.some_pairs(data, layout))
-    usable = bytes(data[:4]) == b"RIFF" and not cancelling
-    plain, misstated = usable and not layout.misstated, usable and layout.misstated
-    return AudioInfo("wav", seconds, layout.sample_rate, layout.channels, plain, misstated)
+    repairs: tuple[str, ...] = ()
+    usable = True
+    if layout.channels > 1 or layout.encoding == riff.FLOAT:
+        from earpiece.audio.analysis.wav import examine_wav  # NumPy is slow to import
+
+        repairs, usable = sample_repairs(*examine_wav(data, layout))
+    usable = usable and bytes(data[:4]) == b"RIFF"
+    is_converted = (layout.sample_rate, layout.channels, layout.bits) == (RATE, 1, 16)
+    return AudioInfo(
+        "wav",
+        layout.length / layout.frame_bytes / layout.sample_rate,
+        layout.sample_rate,
+        layout.channels,
+        plain=usable and not layout.misstated,
+        misstated=usable and layout.misstated,
+        repairs=repairs,
+        samples_at=(layout.start, layout.start + layout.length) if is_converted else None,
+    )
 
 
-def cancels(pairs: list[tuple[float, float]]) -> bool:
-    """Whether a server that averages these left and right samples would lose 20 dB or more."""
-    together = sum((left + right) * (left + right) for left, right in pairs)
-    return together < 0.02 * sum(left * left + right * right for left, right in pairs)
+def sample_repairs(cancels: bool, scale: float) -> tuple[tuple[str, ...], bool]:
+    """The changes that converting such samples makes, and whether a backend can do without them."""
+    repairs = ("repaired:phase",) * cancels + ("scaled:floats",) * (scale > 1)
+    return repairs, not cancels and scale <= 2  # mixing often takes floats a little past ±1
 
 
 def wav_header(data_bytes: int, sample_rate: int, channels: int = 1) -> bytes:

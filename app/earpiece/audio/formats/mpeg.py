@@ -43,6 +43,22 @@ def run_at(data: memoryview, at: int) -> Frame | None:
     return first
 
 
+def follow(data: memoryview, at: int, first: Frame) -> tuple[int, int, int]:
+    """Follows the frames of `first`'s stream: where the last starts and ends, and their number."""
+    last, at, count = at, at + first.size, 1
+    limit = len(data) - 6
+    sizes: dict[int, int] = {}  # in MP3, a frame's size depends only on two bytes of its header
+    while at <= limit and data[at] == 0xFF:
+        if (size := sizes.get(header := data[at + 1] << 8 | data[at + 2])) is None:
+            if (frame := frame_at(data, at)) is None or frame.stream != first.stream:
+                break
+            size = frame.size
+            if frame.format != "aac":
+                sizes[header] = size
+        last, at, count = at, at + size, count + 1
+    return last, at, count
+
+
 def tag_size(data: memoryview, at: int) -> int:
     """The length of the ID3 or APE tag that starts at `at`, or 0."""
     head = bytes(data[at : at + 24])

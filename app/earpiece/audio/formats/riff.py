@@ -70,22 +70,6 @@ def read_layout(head: memoryview, size: int) -> Layout | None:
     )
 
 
-def some_pairs(data: memoryview, layout: Layout) -> list[tuple[float, float]]:
-    """A few hundred frames from all over a stereo file of linear samples."""
-    width = layout.bits // 8
-
-    def sample(at: int) -> float:
-        if layout.encoding == FLOAT:
-            return float(struct.unpack_from("<f" if width == 4 else "<d", data, at)[0])
-        if width == 1:
-            return data[at] - 128
-        return int.from_bytes(data[at : at + width], "little", signed=True)
-
-    step = (layout.length // layout.frame_bytes // 256 | 1) * layout.frame_bytes
-    places = range(layout.start, layout.start + layout.length, step)
-    return [(sample(at), sample(at + width)) for at in places]
-
-
 def header(format_chunk: bytes, length: int) -> bytes:
     """Returns a WAV header for `length` bytes of samples."""
     chunk = b"fmt " + struct.pack("<I", len(format_chunk)) + format_chunk

@@ -4,12 +4,13 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from earpiece.audio.decoders import Chunk, Cutting, Decoders
+from earpiece.audio.fairness import Owner
 from earpiece.audio.formats.headers import RATE
 from earpiece.errors import BadAudio
 from earpiece.proxy.audio.limits import Action, AudioLimits, cannot_join, wav_bytes
 from earpiece.proxy.audio.read import Clip, Clips
 from earpiece.proxy.budget import Lease
-from earpiece.proxy.offload import offload
+from earpiece.settings import MIN_CHUNK_SECONDS
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.parts import AudioPart, format_of_url
 from earpiece.wire.request.shapes import Slot, naming
@@ -25,15 +26,25 @@ class LongClip:
     chunk_seconds: float
     limits: AudioLimits
     decoders: Decoders
+    owner: Owner
 
     async def cut(self) -> Cutting:
-        raw = await offload(self.clip.content.size, self.clip.content.raw)
-        return self.decoders.cut(raw, limit=self.chunk_seconds, cut=self.limits.cut)
+        clip, limits = self.clip, self.limits
+        return self.decoders.cut(
+            clip.content,
+            limit=self.chunk_seconds,
+            cut=limits.cut,
+            owner=self.owner,
+            info=clip.info,
+            vad=limits.vad and not clip.is_ablated,
+        )
 
     def part_for(self, chunk: Chunk) -> tuple[AudioPart | None, list[str]]:
         """Returns the part to send, and the changes. A model would invent words for silence."""
-        if chunk.silent:
+        if chunk.silent and not self.clip.is_ablated:
             return None, ["skipped:silent_chunk"]
+        if not chunk.speech:
+            return None, ["skipped:no_speech"]
         is_over = self.limits.is_over(chunk.end - chunk.start, len(chunk.wav))
         return AudioPart(AudioBytes.of(chunk.wav), "wav"), ["unchecked:over_limit"] * is_over
 
@@ -69,9 +80,18 @@ class AudioPreparer:
         self._uuids: dict[int, str] = {}  # from a uuid's hash to the digest of its first audio
 
     async def prepare(
-        self, slots: list[Slot], clips: Clips, limits: AudioLimits, lease: Lease
+        self,
+        slots: list[Slot],
+        clips: Clips,
+        limits: AudioLimits,
+        lease: Lease,
+        can_join: bool = True,
     ) -> PreparedAudio:
+        """`can_join`: the gateway could build this request's reply from the replies to chunks."""
         audio, to_cut = PreparedAudio(clips), []
+        if limits.vad:
+            await self._decoders.vad_model()  # if that is missing, say so whatever the clips are
+        can_skip = limits.vad and limits.mode == "join" and can_join and len(slots) == 1
         for slot in slots:
             with naming(slot.place):
                 if (clip := clips.get(slot)) is None:
@@ -80,11 +100,17 @@ class AudioPreparer:
                 audio.changes += clip.changes
                 if (action := limits.action_for(clip.info, clip.content.size)) is Action.CUT:
                     to_cut.append(clip)
+                elif can_skip and await self._lacks_speech(clip, lease):
+                    # As a long clip of one chunk, it is skipped, and gets an empty reply.
+                    seconds = max(MIN_CHUNK_SECONDS, clip.info.seconds + 1)
+                    audio.long = LongClip(clip, seconds, limits, self._decoders, lease.owner)
+                    return audio
                 else:
                     await self._add_whole(audio, clip, action, limits, lease)
 
         long = [
-            LongClip(c, limits.chunk_seconds(audio.size), limits, self._decoders) for c in to_cut
+            LongClip(c, limits.chunk_seconds(audio.size), limits, self._decoders, lease.owner)
+            for c in to_cut
         ]
         for clip in to_cut:
             audio.changes += [*_conversion(clip), f"cut:{limits.cut}"]
@@ -109,14 +135,22 @@ class AudioPreparer:
         content, format = clip.content, clip.info.format
         if action is Action.CONVERT:
             await lease.grow(wav_bytes(clip.info.seconds))
-            raw = await offload(content.size, content.raw)
-            async with aclosing(self._decoders.cut(raw, limit=None, cut=limits.cut)) as chunks:
+            whole = self._decoders.cut(
+                content, limit=None, cut=limits.cut, owner=lease.owner, info=clip.info
+            )
+            async with aclosing(whole) as chunks:
                 content, format = AudioBytes.of((await anext(chunks)).wav), "wav"
             audio.changes += _conversion(clip) or ["converted:wav>wav"]
         if limits.is_over(clip.info.seconds, content.size):
             audio.changes.append("unchecked:over_limit")
-        keeps_uuid = limits.rules.keeps_uuid and not self._is_reused(clip.slot)
+        # With an ablated clip's uuid, vLLM would answer about the real audio, from its cache.
+        keeps_uuid = limits.rules.keeps_uuid and not (clip.is_ablated or self._is_reused(clip.slot))
         audio.add(clip.slot, AudioPart(content, format), keeps_uuid=keeps_uuid)
+
+    async def _lacks_speech(self, clip: Clip, lease: Lease) -> bool:
+        if clip.is_ablated:
+            return False
+        return not await self._decoders.has_speech(clip.content, owner=lease.owner, info=clip.info)
 
     def _is_reused(self, slot: Slot) -> bool:
         """Has its uuid stood for other audio? vLLM would then answer about that audio."""
@@ -157,7 +191,12 @@ async def _add_as_parts(audio: PreparedAudio, long: LongClip, lease: Lease) -> i
                 parts.append(part)
                 audio.changes += changes
         if not any(parts):
-            raise BadAudio("The clip holds only digital silence.")
+            what = (
+                "sound that is not speech, which `vad` skips"
+                if long.limits.vad
+                else "digital silence"
+            )
+            raise BadAudio(f"The clip holds only {what}.")
     audio.parts[slot] = [part for part in parts if part]
     return len(parts)
 
@@ -166,6 +205,7 @@ def _conversion(clip: Clip) -> list[str]:
     """Lists the changes that make this clip a 16 kHz mono WAV."""
     info = clip.info
     if info.format != "wav" or not info.plain:
-        return [f"converted:{info.format}>wav"]
+        return [f"converted:{info.format}>wav", *info.repairs]
     resampled = [f"resampled:{info.sample_rate}>{RATE}"] if info.sample_rate != RATE else []
-    return resampled + ([f"downmixed:{info.channels}>1"] if info.channels > 1 else [])
+    downmixed = [f"downmixed:{info.channels}>1"] if info.channels > 1 else []
+    return [*resampled, *downmixed, *info.repairs]

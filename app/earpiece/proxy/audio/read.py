@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 
 from earpiece.audio import errors
+from earpiece.audio.ablation import Ablation, replacement_clip
 from earpiece.audio.decoders import Decoders
-from earpiece.audio.formats.headers import AudioInfo, read_wav, repair_wav, wav_header
+from earpiece.audio.formats.headers import AudioInfo, repair_wav
+from earpiece.audio.formats.raw import is_headerless, wrap_raw
 from earpiece.audio.sources import Fetcher, read_file
 from earpiece.errors import BadAudio, BadRequest
+from earpiece.proxy.audio.limits import wav_bytes
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.offload import offload
 from earpiece.settings import Settings
 from earpiece.wire.request.content import AudioBytes
+from earpiece.wire.request.raw_formats import RawFormat
 from earpiece.wire.request.shapes import Slot, naming
 from earpiece.wire.request.sources import AudioSource
 
@@ -28,6 +32,7 @@ class Clip:
     content: AudioBytes
     info: AudioInfo
     changes: list[str]
+    is_ablated: bool = False  # silence or noise has taken its place, and all of that is sent
 
 
 Clips = dict[Slot, Clip]
@@ -45,7 +50,7 @@ class ClipReader:
         await self._fetcher.close()
         await self.decoders.close()
 
-    async def read(self, slots: list[Slot], lease: Lease) -> Clips:
+    async def read(self, slots: list[Slot], lease: Lease, ablate: Ablation | None = None) -> Clips:
         """A slot is left out if only a backend can get its audio: by a URL, or from its cache."""
         if len(slots) > self._settings.max_clips:
             raise BadRequest(
@@ -60,6 +65,13 @@ class ClipReader:
                 if content := await self._content(slot.source, lease):
                     slot.digest = content.digest
                     clips[slot] = await self._measure(slot, content, lease)
+                if ablate and slot not in clips:
+                    raise BadAudio(
+                        "`ablate` needs each clip's length, and the gateway cannot read this clip. "
+                        "Send it as base64, or add its URL's host to audio_hosts."
+                    )
+                if ablate:
+                    clips[slot] = await self._replace(clips[slot], ablate, lease)
         return clips
 
     async def _content(self, source: AudioSource, lease: Lease) -> AudioBytes | None:
@@ -80,32 +92,35 @@ class ClipReader:
 
     async def _measure(self, slot: Slot, content: AudioBytes, lease: Lease) -> Clip:
         changes = []
-        if slot.source.pcm16_rate and content.head[8:12] != b"WAVE":
-            await lease.grow(content.size)
-            content = await offload(content.size, _wrap_pcm16, content, slot.source.pcm16_rate)
-            changes.append("converted:pcm16>wav")
-        info = await self._inspect(content)
+        if (raw := slot.source.raw) and is_headerless(content.head):
+            await lease.grow(2 * content.size)  # G.711 has one byte for each sample
+            content = await offload(content.size, _wrap, content, raw)
+            changes.append(f"converted:{raw.encoding}>wav")
+        info = await self._inspect(content, lease)
         if info.misstated:
             await lease.grow(content.size)
             content = await offload(content.size, _repair, content)
-            info = await self._inspect(content)
+            info = await self._inspect(content, lease)
             changes.append("repaired:wav")
         if info.seconds > self._settings.max_audio_seconds:
             raise errors.too_long(self._settings.max_audio_seconds)
         return Clip(slot, content, info, changes)
 
-    async def _inspect(self, content: AudioBytes) -> AudioInfo:
-        if info := read_wav(content.head, content.size):
-            return info
-        raw = await offload(content.size, content.raw)
-        return await self.decoders.inspect(raw, exact_up_to=_EXACT_SECONDS)
+    async def _replace(self, clip: Clip, kind: Ablation, lease: Lease) -> Clip:
+        seconds, size = clip.info.seconds, wav_bytes(clip.info.seconds)
+        await lease.grow(size)
+        wav = await offload(size, replacement_clip, kind, seconds, clip.content.digest)
+        content = await offload(size, AudioBytes.of, wav)
+        info = await self._inspect(content, lease)
+        return Clip(clip.slot, content, info, [f"ablated:{kind}"], is_ablated=True)
+
+    async def _inspect(self, content: AudioBytes, lease: Lease) -> AudioInfo:
+        return await self.decoders.inspect(content, exact_up_to=_EXACT_SECONDS, owner=lease.owner)
 
 
 def _repair(content: AudioBytes) -> AudioBytes:
     return AudioBytes.of(repair_wav(content.raw()))
 
 
-def _wrap_pcm16(content: AudioBytes, rate: int) -> AudioBytes:
-    if content.size % 2:
-        raise BadAudio("It is labelled pcm16, but has an odd number of bytes. Check the label.")
-    return AudioBytes.of(wav_header(content.size, rate) + content.raw())
+def _wrap(content: AudioBytes, format: RawFormat) -> AudioBytes:
+    return AudioBytes.of(wrap_raw(content.raw(), format))

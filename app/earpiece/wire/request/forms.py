@@ -10,7 +10,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from earpiece.errors import BadRequest
 from earpiece.wire.body import Blob, Buffer, Json, dumps
 from earpiece.wire.request.parts import AudioPart
-from earpiece.wire.request.sources import AudioSource, pcm16_rate, text_bytes
+from earpiece.wire.request.raw_formats import raw_format
+from earpiece.wire.request.sources import AudioSource, text_bytes
 
 if TYPE_CHECKING:
     from python_multipart.multipart import MultipartCallbacks
@@ -51,8 +52,8 @@ def parse_form(raw: bytes | bytearray, content_type: str) -> tuple[Json, AudioSo
         raise BadRequest("The form has several files. Send one per request.", param="file")
     if not uploads:
         return fields, None
-    rate = pcm16_rate(fields, uploads[0].header(b"content-type").decode("latin-1"))
-    return fields, AudioSource("bytes", data=uploads[0].data, pcm16_rate=rate)
+    raw_label = raw_format(fields, uploads[0].header(b"content-type").decode("latin-1"))
+    return fields, AudioSource("bytes", data=uploads[0].data, raw=raw_label)
 
 
 def _split(raw: bytes | bytearray, content_type: str) -> list[_Part]:
@@ -98,12 +99,14 @@ def _add(fields: Json, name: str, value: str) -> None:
         fields[name] = [fields[name], value]
 
 
-def write_form(fields: Json, upload: AudioPart | None) -> tuple[list[Buffer], str]:
+def write_form(
+    fields: Json, upload: AudioPart | None, *, list_brackets: bool = True
+) -> tuple[list[Buffer], str]:
     """A form's pieces and content type. The upload's name and type match its bytes."""
     boundary = os.urandom(16).hex()
     opening = f'--{boundary}\r\nContent-Disposition: form-data; name="'
     pieces: list[Buffer] = []
-    for name, value in _flatten(fields):
+    for name, value in _flatten(fields, list_brackets):
         pieces += f'{opening}{name.translate(_NAME_ESCAPES)}"\r\n\r\n'.encode(), value, b"\r\n"
     if upload and upload.content:
         head = f'file"; filename="audio.{upload.format}"\r\nContent-Type: {upload.media_type}'
@@ -111,14 +114,15 @@ def write_form(fields: Json, upload: AudioPart | None) -> tuple[list[Buffer], st
     return [*pieces, f"--{boundary}--\r\n".encode()], f"multipart/form-data; boundary={boundary}"
 
 
-def _flatten(fields: Json) -> list[tuple[str, Buffer]]:
-    """Names lists and objects as the OpenAI SDK does."""
+def _flatten(fields: Json, list_brackets: bool) -> list[tuple[str, Buffer]]:
+    """Names lists and objects as the OpenAI SDK does, or for Mistral, lists without `[]`."""
     flat = []
     for name, value in fields.items():
         if isinstance(value, dict):
-            flat += _flatten({f"{name}[{key}]": item for key, item in value.items()})
+            flat += _flatten({f"{name}[{key}]": item for key, item in value.items()}, list_brackets)
         elif isinstance(value, list):
-            flat += [pair for item in value for pair in _flatten({f"{name}[]": item})]
+            each = f"{name}[]" if list_brackets else name
+            flat += [pair for item in value for pair in _flatten({each: item}, list_brackets)]
         elif value is not None:
             flat.append((name, _text(value)))
     return flat

@@ -6,14 +6,12 @@ from typing import Any, Literal
 
 from earpiece.errors import BadAudio
 from earpiece.wire.body import Blob, Buffer, Json
+from earpiece.wire.request.raw_formats import LABEL_KEYS, RawFormat, raw_format
 
 _DATA_URI = re.compile(rb"\s*data:([^,]{0,300}),", re.IGNORECASE)
 _SCHEME = re.compile(rb"\s*([a-z][a-z0-9+.-]{1,15})://", re.IGNORECASE)
-_RATE = re.compile(r";\s*(?:sample_?)?rate=(\d{1,9})")
 _DATA_KEYS = ("data", "base64", "file_data", "audio_data", "input_audio")
 _PLACE_KEYS = ("audio_url", "audio", "url", "file_url", "path", "audio_path", "source", "file")
-_LABEL_KEYS = ("format", "mime_type", "media_type")
-_PCM16_RATE = 24000
 
 
 @dataclass(slots=True)
@@ -23,7 +21,11 @@ class AudioSource:
     kind: Literal["base64", "bytes", "url", "path", "cached"]
     data: Buffer = b""
     address: str = ""
-    pcm16_rate: int | None = None  # set if it is labelled as samples with no header
+    raw: RawFormat | None = None  # set if it is labelled as samples with no header
+
+    @property
+    def pcm16_rate(self) -> RawFormat | None:
+        return self.raw
 
 
 def text_bytes(value: str | Blob) -> Buffer:
@@ -43,12 +45,12 @@ def locate(holder: Json) -> AudioSource | None:
     for key in (*_DATA_KEYS, *_PLACE_KEYS):
         value = holder.get(key)
         if isinstance(value, dict):
-            outer = {name: holder[name] for name in (*_LABEL_KEYS, "sample_rate") if name in holder}
+            outer = {name: holder[name] for name in (*LABEL_KEYS, "sample_rate") if name in holder}
             if source := locate({**outer, **value}):
                 return source
         elif value and isinstance(value, str | Blob):
             source = _read(text_bytes(value), is_data=key in _DATA_KEYS)
-            source.pcm16_rate = pcm16_rate(holder, media_type(value))
+            source.raw = raw_format(holder, media_type(value))
             return source
     return None
 
@@ -69,15 +71,3 @@ def _read(text: Buffer, *, is_data: bool) -> AudioSource:
 
 def _is_bare_base64(text: bytes) -> bool:
     return len(text) > 255 and b"." not in text
-
-
-def pcm16_rate(holder: Json, stated_type: str | None = None) -> int | None:
-    """The sample rate, if `holder` or a media type labels its audio as pcm16."""
-    for label in (stated_type, *map(holder.get, _LABEL_KEYS)):
-        if isinstance(label, str) and label.lower().split(";")[0].split("/")[-1] == "pcm16":
-            in_label = _RATE.search(label)
-            rate = str(holder.get("sample_rate") or (in_label[1] if in_label else _PCM16_RATE))
-            if not re.fullmatch(r"[1-9][0-9]{3,5}(\.0)?", rate):
-                raise BadAudio("sample_rate must be a whole number of hertz, such as 16000.")
-            return int(float(rate))
-    return None

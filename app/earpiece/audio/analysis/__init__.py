@@ -1,0 +1,1 @@
+"""Looks at samples: their level, the phase of their channels, and whether they hold speech."""
