@@ -94,6 +94,7 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         group=options.group,
         changes=tuple(attempt.changes),
         flags=tuple(attempt.flags),
+        ablate=options.ablate,
         captured=exchange.captured is not None,
         sampling=exchange.sampling,
         prompts=conversation.prompts,

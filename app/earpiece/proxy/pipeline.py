@@ -189,7 +189,7 @@ class Pipeline:
         route, lease = exchange.route.dry_run_of or exchange.route, exchange.lease
         try:
             request.slots = await offload(lease.held, route.find_audio, request, sniff)
-            clips = await self._clips.read(request.slots, lease) if request.slots else {}
+            clips = await self._clips.read(request.slots, lease, exchange.options.ablate)
         finally:  # a task whose audio is refused is still a task of its run
             await offload(lease.held, _identify, exchange, request, route.name)
         if clips:
@@ -198,7 +198,9 @@ class Pipeline:
         return clips
 
     def _show_load(self) -> None:
-        self._metrics.show_load({"memory": self.budget.waiting}, held=self.budget.held, spooled=0)
+        budget, decoders = self.budget, self._clips.decoders
+        waiting = {"memory": budget.waiting, "decoder": decoders.waiting}
+        self._metrics.show_load(waiting, held=budget.held, spooled=decoders.spool_bytes)
 
     def _count_unfinished(self, step: int) -> None:
         self._unfinished += step

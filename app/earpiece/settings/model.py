@@ -216,7 +216,7 @@ class Settings(AudioPolicy):
     audio_output_dir: UserPath | None = None
     """Where to save audio that models return. Unset: it stays in the reply."""
     decode_workers: PositiveInt = 4
-    """The most processes that decode at one moment."""
+    """The most processes that decode at one moment; at least 2, as one is kept for short clips."""
     decode_timeout_seconds: PositiveFloat = 60
     """A decoder that makes no progress for this long is killed, and its request fails."""
     vad_model: UserPath | None = None
@@ -241,7 +241,7 @@ class Settings(AudioPolicy):
     max_reply_mb: PositiveFloat = 256
     """The largest reply from an upstream, or event of a stream, in MiB."""
     max_spool_mb: PositiveFloat = 4096
-    """The MiB of cut chunks kept on disk. At this limit, decoding waits."""
+    """The MiB of cut chunks kept on disk, by all workers. At this limit, decoding waits."""
     send_timeout_seconds: PositiveFloat = 120
     """A client that takes no bytes of its reply for this long is dropped."""
     body_timeout_seconds: PositiveFloat = 30
