@@ -105,7 +105,7 @@ def read_cold_and_warm(settings, expected):
 
 
 def megabytes(folder):
-    return sum(file.stat().st_size for file in folder.iterdir()) / 1e6
+    return sum(file.stat().st_size for file in folder.glob("journal*")) / 1e6
 
 
 async def measure(settings, count, redis=None):

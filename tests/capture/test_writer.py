@@ -1,0 +1,194 @@
+"""The queue and the folder, beside a real store."""
+
+import asyncio
+import random
+import shutil
+import threading
+import time
+
+import pytest
+
+from earpiece.capture import writer
+from earpiece.capture.archive import Archive, QueuedCapture
+from earpiece.capture.content import draft_capture
+from earpiece.capture.reader import CaptureReader
+from earpiece.capture.writer import CaptureWriter
+from earpiece.errors import Unavailable
+from earpiece.settings import Settings
+from earpiece.store.store import Store
+from earpiece.wire.request import Request
+from earpiece.wire.request.content import AudioBytes
+from tests.store.entries import records
+from tests.support.gateway import wait_for
+
+
+def clip(seed, size=100_000):
+    return random.Random(seed).randbytes(size)
+
+
+def draft(*clips, text="Hello"):
+    audio = {number: (AudioBytes.of(data), "wav", 1.0) for number, data in enumerate(clips)}
+    return draft_capture(Request({"prompt": text}), audio, reply="Hi")
+
+
+def stored_clips(folder):
+    return sorted(path.read_bytes() for path in folder.glob("audio/*/*"))
+
+
+class Worker:
+    def __init__(self, **settings):
+        self.settings, self.drops = Settings(**settings), []
+        self.store, self.reader = Store(self.settings), CaptureReader(self.settings)
+        self.writer = CaptureWriter(self.settings, self.drops.append)
+        self.folder = Archive(self.settings).folder
+
+    async def send(self, *clips, run="asr", **fields):
+        [record] = records(1, run)
+        self.writer.add(record.request_id, run, lambda: draft(*clips, **fields))
+        await self.store.append(record)
+        return record.request_id
+
+    async def keep(self, *clips, **fields):
+        request_id = await self.send(*clips, **fields)
+        wait_for(lambda: self.reader.read(request_id))
+        return request_id
+
+
+@pytest.fixture
+async def worker(tmp_path):
+    made = []
+
+    async def start(**settings):
+        made.append(one := Worker(**{"data_dir": tmp_path / "data", **settings}))
+        await one.store.start()
+        one.writer.start()
+        return one
+
+    yield start
+    for one in made:
+        await one.writer.close()
+        await one.store.close()
+
+
+async def test_nothing_is_made_until_something_is_captured(worker):
+    one = await worker()
+    assert one.reader.read("req_1") is None
+    await one.writer.close()
+    assert not one.folder.exists()
+
+
+async def test_workers_store_a_clip_once_and_it_goes_with_its_last_run(worker):
+    workers = [await worker() for _ in range(3)]
+    sent = [await one.send(clip(1), clip(2), clip(1), text="secret") for one in workers * 10]
+    one = workers[0]
+    other = await one.keep(clip(2), run="other")
+    wait_for(lambda: all(map(one.reader.read, sent)))
+    assert stored_clips(one.folder) == sorted([clip(1), clip(2)])
+    audio = one.reader.read(sent[0]).audio
+    assert [one.reader.audio_path(a).read_bytes() for a in audio] == [clip(1), clip(2), clip(1)]
+    await one.store.delete_run("asr")
+    again = await one.keep()
+    wait_for(lambda: not any(map(one.reader.read, sent)))
+    assert stored_clips(one.folder) == [clip(2)]
+    assert all(map(one.reader.read, (other, again)))
+    assert b"secret" not in (one.folder / "index.sqlite3").read_bytes()
+    assert [one.drops for one in workers] == [[]] * 3
+
+
+async def test_retention_takes_the_content_too(worker):
+    one = await worker(retention_days=1.5 / 86400)
+    request_id = await one.keep(clip(1))
+    wait_for(lambda: not one.reader.read(request_id))
+    assert stored_clips(one.folder) == []
+
+
+async def test_a_replica_that_was_away_follows_a_deletion(worker, redis_server, tmp_path):
+    away = await worker(redis_url=redis_server.url)
+    request_id = await away.keep(clip(1))
+    await away.writer.close()
+    other = await worker(redis_url=redis_server.url, data_dir=tmp_path / "other")
+    await other.store.delete_run("asr")
+    back = await worker(redis_url=redis_server.url)
+    wait_for(lambda: not back.reader.read(request_id))
+    assert stored_clips(back.folder) == []
+
+
+async def test_the_oldest_go_first_and_a_clip_in_use_stays(worker):
+    one = await worker(capture_max_mb=0.5)
+    sent = [await one.keep(clip(0), clip(number)) for number in range(1, 7)]
+    assert [bool(one.reader.read(request_id)) for request_id in sent] == [False] * 3 + [True] * 3
+    assert stored_clips(one.folder) == sorted(map(clip, (0, 4, 5, 6)))
+    await one.send(clip(9, 600_000))
+    wait_for(lambda: one.drops == ["too_large"])
+    assert one.reader.read(sent[3])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_mix_of_captures_and_deletions_keeps_to_the_cap(tmp_path, seed):
+    dice, settings = random.Random(seed), Settings(data_dir=tmp_path, capture_max_mb=0.25)
+    archive, reader = Archive(settings), CaptureReader(settings)
+    for number in range(40):
+        clips = [clip(n, 10_000 * n) for n in dice.choices(range(1, 7), k=dice.randrange(3))]
+        content = draft(*clips, text="x" * dice.randrange(40_000))
+        assert archive.add([QueuedCapture(str(number), dice.choice("ab"), number, content)]) == []
+        assert reader.read(str(number))
+        if dice.random() < 0.2:
+            archive.delete([(dice.choice("ab"), number - dice.randrange(3))])
+        kept = filter(None, (reader.read(str(n)) for n in range(number + 1)))
+        used = {reader.audio_path(audio) for capture in kept for audio in capture.audio}
+        assert set(archive.folder.glob("audio/*/*")) == used
+        files = [path for path in archive.folder.rglob("*") if path.is_file()]
+        assert sum(path.stat().st_size for path in files) <= 2**18
+
+
+async def test_a_slow_disk_costs_only_what_outgrows_the_queue(worker, monkeypatch):
+    monkeypatch.setattr(writer, "QUEUE_BYTES", 350_000)
+    one, released, add = await worker(), threading.Event(), Archive.add
+    monkeypatch.setattr(Archive, "add", lambda *given: released.wait() and add(*given))
+    deleted = await one.send(clip(0), run="deleted")
+    sent = [await one.send(clip(number)) for number in range(1, 5)]
+    await one.store.delete_run("deleted")  # while its capture is still queued
+    released.set()
+    await one.writer.close()
+    assert one.drops == ["queue_full"] * 2
+    assert [bool(one.reader.read(i)) for i in (deleted, *sent)] == [False, True, True, False, False]
+
+
+async def test_the_last_of_a_disk_is_left_to_the_journal(worker, monkeypatch, caplog):
+    one, usage = await worker(), shutil.disk_usage(".")
+    nearly_full = usage._replace(total=1 << 40, free=(256 << 20) + 50_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+    await one.send(clip(1))
+    await one.keep(clip(2, 1000))
+    wait_for(lambda: one.drops == ["disk_full"] and "kept for the journal" in caplog.text)
+
+
+async def test_a_start_removes_what_a_crash_left(worker):
+    one = await worker()
+    request_id = await one.keep(clip(1))
+    stray = Archive(one.settings).clip_path("f" * 32)
+    stray.parent.mkdir(exist_ok=True)
+    stray.write_bytes(b"half")
+    await worker()
+    wait_for(lambda: not stray.exists())
+    assert (bool(one.reader.read(request_id)), stored_clips(one.folder)) == (True, [clip(1)])
+
+
+async def test_a_damaged_index_is_named_and_removing_it_mends_it(worker):
+    one = await worker()
+    request_id = await one.keep(clip(1))
+    (one.folder / "index.sqlite3").write_text("Not a database. " * 100)
+    with pytest.raises(Unavailable, match="Cannot read the captured content"):
+        one.reader.read(request_id)
+    await one.send()
+    wait_for(lambda: one.drops == ["error"])
+    shutil.rmtree(one.folder)
+    await one.keep(clip(1))
+
+
+async def test_a_reader_waits_for_a_write_that_is_under_way(worker):
+    one = await worker()
+    reading = asyncio.create_task(asyncio.to_thread(one.reader.read, "a", ended=time.time() + 60))
+    await asyncio.sleep(0.05)
+    one.writer.add("a", "asr", draft)
+    assert (await reading).reply == "Hi"
