@@ -8,15 +8,25 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from msgspec.structs import fields
+
 from earpiece.cli.support import terminal
 from earpiece.cli.support.sources import add_run_argument, add_source_arguments, open_run
 from earpiece.cli.support.tables import write_csv
 from earpiece.errors import UsageError
 from earpiece.records import Record
-from earpiece.reports.warnings import PARTIAL
+from earpiece.reports.wording import partial_view
 
 # A stored record leaves out each field that has its default, which a table must spell out.
-DEFAULTS = {"client_retry": 0, "stream": False, "empty": False, "joined": False}
+DEFAULTS = {field.name: field.default for field in fields(Record) if not field.required}
+# Scripts may count columns, so these keep their places and any other field comes after them.
+_FIRST_COLUMNS = (
+    "request_id,run,time,route,status,outcome,model,task,repeat,seed,client_retry,task_type,client,"
+    "upstream,upstream_model,fallback_from,stream,tries,error,finish_reason,empty,latency_s,ttft_s,"
+    "prompt_tokens,completion_tokens,total_tokens,audio_seconds,chunks,joined,cost,word_errors,"
+    "reference_words,changes"
+)
+COLUMNS = tuple(dict.fromkeys([*_FIRST_COLUMNS.split(","), *Record.__struct_fields__]))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,23 +43,29 @@ def run(arguments: argparse.Namespace) -> int:
     path: Path | None = arguments.output
     as_csv = (arguments.format or (path.suffix.lower()[1:] if path else "")) == "csv"
     with open_run(arguments) as (source, name):
-        partial, records = source.records(name)
+        gaps, records = source.records(name)
         if arguments.model:
             source.stats(name, arguments.model)  # refuses a model that the run does not have
             records = (record for record in records if record.get("model") == arguments.model)
         # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
         with _output(path, "utf-8-sig" if as_csv else "utf-8") as out:
             if as_csv:
-                write_csv(out, Record.__struct_fields__, map(_flat, records))
+                write_csv(out, COLUMNS, map(_flat, records))
             else:
                 out.writelines(json.dumps(record) + "\n" for record in records)
-    if partial:
-        terminal.warn(PARTIAL)
-    return 1 if partial else 0
+    for gap in gaps:
+        terminal.warn(partial_view(gap))
+    return 1 if gaps else 0
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
-    return {**DEFAULTS, **record, "changes": ",".join(record.get("changes", ()))}
+    return {name: _cell(value) for name, value in (DEFAULTS | record).items()}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
 
 
 @contextmanager
