@@ -5,7 +5,9 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from earpiece.capture.writer import QUEUE_BYTES
 from earpiece.settings import load_settings
+from tests.support.shared import ROOT
 
 OLDEST_KUBERNETES = "1.29"  # the first to run an init container beside the others by default
 
@@ -65,6 +67,32 @@ def test_the_settings_are_mounted_and_the_pod_outlives_their_drain(objects, tmp_
     assert gateway["ports"][0]["containerPort"] == settings.port
     pause = int(gateway["lifecycle"]["preStop"]["exec"]["command"][-1])
     assert pod["terminationGracePeriodSeconds"] >= pause + settings.drain_seconds + 30
+
+
+def mebibytes(quantity):
+    return int(quantity[:-2]) * {"Mi": 1, "Gi": 1024}[quantity[-2:]]
+
+
+def test_the_limits_cover_what_the_settings_allow(objects, tmp_path):
+    pod, settings = gateway_pod(objects), settings_of(objects, tmp_path)
+    connections, reports_process, capture_queue = 2000, 400, QUEUE_BYTES >> 20
+    memory = (  # the formula in docs/limits.md
+        (130 + 3 * settings.max_body_mb) * settings.workers
+        + 2.5 * settings.max_inflight_mb
+        + 0.1 * connections
+        + settings.max_waiting
+        + 70 * settings.decode_workers
+        + reports_process
+        + capture_queue
+    )
+    assert memory <= mebibytes(pod["containers"][0]["resources"]["limits"]["memory"])
+    assert f"gives {memory:,.0f} MiB" in (ROOT / "docs" / "deployment.md").read_text()
+    [tmp] = [volume["emptyDir"] for volume in pod["volumes"] if volume["name"] == "tmp"]
+    assert mebibytes(tmp["sizeLimit"]) >= 1.2 * settings.max_spool_mb
+    [claim] = objects["StatefulSet", "earpiece"]["spec"]["volumeClaimTemplates"]
+    assert (
+        mebibytes(claim["spec"]["resources"]["requests"]["storage"]) >= 2 * settings.capture_max_mb
+    )
 
 
 def test_the_gateways_probes_need_no_key(built, serve, upstream):

@@ -56,7 +56,7 @@ spec:
               exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: 500m, memory: 512Mi}
-            limits: {memory: 4Gi} # room for max_inflight_mb twice over, and the decoders
+            limits: {memory: 4Gi} # follows from the settings: see docs/deployment.md
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
@@ -68,10 +68,10 @@ spec:
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: settings, configMap: {name: earpiece}}
-        - {name: tmp, emptyDir: {}}
+        - {name: tmp, emptyDir: {sizeLimit: 5Gi}} # max_spool_mb, and a margin
   volumeClaimTemplates:
     - metadata: {name: journal}
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 10Gi}
+          requests: {storage: 10Gi} # capture_max_mb, and the journal
