@@ -59,6 +59,7 @@ def formats(audio):
 def limits(audio):
     known = [
         audio.chunk_seconds and f"{audio.chunk_seconds:,.0f} s",
+        audio.max_seconds and f"at most {audio.max_seconds:,.0f} s",
         audio.max_bytes and f"{audio.max_bytes / 1e6:.3g} MB a clip",
         audio.max_request_bytes and f"{audio.max_request_bytes / 1e6:.3g} MB a request",
         audio.max_clips and f"{audio.max_clips} clip",

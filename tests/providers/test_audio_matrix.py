@@ -233,8 +233,7 @@ def test_the_sdk_gets_the_answer_and_the_record_its_usage(fleet, model, stream):
             text = reply.choices[0].message.content
     assert heard(text) == [SECONDS]
     (record,) = fleet.records(run)
-    # NVIDIA's streams have no usage unless asked, and not all of its models may be asked.
-    assert record.get("total_tokens") == (None if stream and model.startswith("nvidia") else 10)
+    assert record["total_tokens"] == 10
 
 
 def test_audio_in_a_role_that_cannot_hold_it_is_refused(fleet, mocks):

@@ -31,11 +31,11 @@ def test_the_default_window_is_30_s_where_the_model_is_unknown(name):
 
 
 @pytest.mark.parametrize("name", FACTS)
-def test_audio_is_taken_on_upload_routes_and_never_on_responses(name):
+def test_audio_is_taken_on_upload_routes_and_on_responses_where_the_provider_takes_it(name):
     transcriptions = PROVIDERS[name].rules("transcriptions", "m", MOCK)
     assert bool(transcriptions and transcriptions.audio) == bool(FACTS[name].uploads)
     responses = PROVIDERS[name].rules("responses", "m", MOCK)
-    assert responses is None or responses.audio is None
+    assert bool(responses and responses.audio) == bool(FACTS[name].responses_shape)
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_whatever_goes_is_taken_and_whatever_stays_behind_is_reported(provider):
 
 @pytest.mark.parametrize("provider", [name for name, facts in FACTS.items() if facts.fields])
 def test_every_field_that_a_provider_takes_can_reach_it(provider):
-    rules = PROVIDERS[provider].rules("chat", "omni", "http://127.0.0.1:9")
+    rules = PROVIDERS[provider].rules("chat", "qwen3-asr-flash-omni", "http://127.0.0.1:9")
     assert FACTS[provider].fields - {"extra_body"} <= rules.fields | rules.renames.keys()
 
 
@@ -226,11 +226,11 @@ def test_strict_allows_an_equivalent_and_refuses_a_loss():
 def test_reasoning_models():
     body = {"temperature": 0, "top_p": 1, "stop": [], "logprobs": True, "top_logprobs": 2}
     dropped = ["dropped:logprobs", "dropped:temperature", "dropped:top_logprobs"]
-    for model, kept in (("o3", {}), ("gpt-5.2", {"stop": []})):
+    for model, kept in (("o3", {}), ("gpt-5.5", {"stop": []})):
         sent, changes = fit("openai", body, model=model)
         assert (sent, sorted(changes)) == (kept, dropped)
     plain = {**body, "reasoning_effort": "none"}
-    assert fit("openai", plain, model="gpt-5.2") == (plain, [])
+    assert fit("openai", plain, model="gpt-5.5") == (plain, [])
 
 
 def test_message_keys():

@@ -102,6 +102,12 @@ def as_vllm_is_sent(body):
     return body
 
 
+def without_openai_events(text):
+    """Takes out all that the gateway adds to a streamed transcription."""
+    text = re.sub(r'data: \{"type":"transcript.text.done".*\n\n', "", text)
+    return re.sub(r',"type":"transcript.text.delta","delta":".*"\}\n', "}\n", text)
+
+
 @pytest.fixture(scope="module")
 def replay(tmp_path_factory):
     upstream = Upstream().start()
@@ -115,7 +121,7 @@ def replay(tmp_path_factory):
 @pytest.mark.parametrize("name", ANSWERED)
 def test_an_answer_comes_back_byte_for_byte(replay, name):
     reply, request = replay(name, headers=WHOLE), EXCHANGES[name]["request"]
-    assert (reply.status_code, reply.text) == (200, recorded(name))
+    assert (reply.status_code, without_openai_events(reply.text)) == (200, recorded(name))
     (call,) = replay.upstream.calls
     assert call.path == request["path"]
     assert call.headers.get("authorization") == request["headers"].get("authorization")

@@ -218,9 +218,11 @@ def test_gym_audio_in_metadata_is_delivered_or_refused(gateway, backend):
         ({"input": user(with_audio(wav))}, "input[0].content[0]"),
         ({"input": with_audio(wav)[:1]}, "input[0].content[0]"),
     ]:
-        reply = gateway.http.post("/v1/responses", json={"model": "openai:gpt-5", **body})
+        reply = gateway.http.post("/v1/responses", json={"model": "groq:m", **body})
         assert (reply.status_code, reply.json()["error"]["param"]) == (400, param)
-    assert len(backend.calls) == 1
+        assert gateway.http.post("/v1/responses", json={"model": "m", **body}).status_code == 200
+        assert clips_in(backend.calls[-1]) == [wav]
+    assert len(backend.calls) == 4
 
 
 def test_a_field_of_another_route_does_not_hide_the_audio(gateway, backend):

@@ -53,10 +53,10 @@ def test_an_upload_gets_a_true_name_and_type_and_every_field_arrives(gateway, ba
         ("model", "m"),
         ("prompt", 'Ünï "x"\r\ny'),
         ("timestamp_granularities[]", "segment"),
-        ("timestamp_granularities[]", "word"),
         ("top_k", "3"),
         ("vllm_xargs[a]", "1"),
     ]
+    assert gateway.records()[0]["changes"] == ["changed:timestamp_granularities"]  # no word times
     assert gateway.records()[0]["task"] == "t1"
 
 
@@ -158,7 +158,8 @@ def test_a_streamed_upload_is_relayed_if_short_and_built_if_long(gateway, backen
     )
     usage = {"choices": [], "usage": {"total_tokens": 9}}
     backend.answer = lambda call: stream(call, [usage, raw])
-    assert upload(gateway, tone(2), stream="true").content == raw
+    relayed = upload(gateway, tone(2), stream="true")
+    assert (streamed_text(relayed), "usage" in relayed.text) == ("Hi", False)
     assert ("stream_include_usage", "true") in backend.calls[0].form
     assert gateway.records()[0]["total_tokens"] == 9
     backend.answer, create = whisper, gateway.sdk().audio.transcriptions.create

@@ -56,11 +56,15 @@ class Uploads:
     max_bytes: float = float("inf")
     as_json: bool = False
     translates: bool = False
+    events: str | None = None  # whose events it streams: openai, vllm or mistral
+    refuses: dict = field(default_factory=dict)  # the error's text: a test of fields and seconds
 
 
 @dataclass(frozen=True)
 class Facts:
-    """Shapes: A bare base64, B a data URI in `data`, C a plain string, D `audio_url`."""
+    """Shapes: A bare base64, B a data URI in `data`, C a plain string, D `audio_url`,
+    E a data URL under `audio_url` in a part of type `input_audio`.
+    """
 
     fields: frozenset | None  # of chat, besides model and messages; None: any
     shapes: str = "A"
@@ -71,13 +75,19 @@ class Facts:
     message_keys: dict | None = None  # by role; None: any
     window: float = float("inf")  # the seconds of a clip that are heard
     max_bytes: float = float("inf")
+    max_seconds: float = float("inf")  # a longer clip is refused
     max_clips: float = float("inf")
     uploads: Uploads | None = None
+    responses_shape: str | None = None  # of audio on /responses; None: it takes none there
+    speech: frozenset | None = None  # its fields besides model and input; None: no such route
     refuses: dict = field(default_factory=dict)  # the error's text: a test of the body
 
 
-def _is_reasoning(body):
-    return body["model"].startswith(("o1", "o3", "o4", "gpt-5"))
+def is_reasoning(body):
+    effort = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")
+    default = "none" if body["model"] in ("gpt-5.1", "gpt-5.2", "gpt-5.4") else "medium"
+    is_able = body["model"].startswith(("o1", "o3", "o4", "gpt-5", "gpt-6"))
+    return is_able and (effort or default) != "none"
 
 
 _NOT_FOR_REASONING = names(
@@ -95,7 +105,14 @@ _OPENAI_UPLOADS = Uploads(
     answers=names("json text verbose_json"),
     max_bytes=26_214_400,
     translates=True,
+    events="openai",
+    refuses={
+        "chunking_strategy is required for diarization models": lambda f, seconds: (
+            "diarize" in f["model"] and seconds > 30 and "chunking_strategy" not in f
+        ),
+    },
 )
+_OPENAI_SPEECH = names("instructions response_format speed stream_format voice")
 _OPENAI = Facts(
     _OPENAI_FIELDS,
     unknown=400,
@@ -105,9 +122,11 @@ _OPENAI = Facts(
         "tool": names("tool_call_id"),
     },
     uploads=_OPENAI_UPLOADS,
+    responses_shape="E",
+    speech=_OPENAI_SPEECH,
     refuses={
         "Unsupported parameter with this model": lambda b: (
-            _is_reasoning(b) and (_NOT_FOR_REASONING & b.keys() or b.get("temperature", 1) != 1)
+            is_reasoning(b) and (_NOT_FOR_REASONING & b.keys() or b.get("temperature", 1) != 1)
         ),
         "'stop' has too many items": lambda b: isinstance(b.get("stop"), list) and b["stop"][4:],
         "'stream_options' needs 'stream'": lambda b: (
@@ -125,9 +144,23 @@ _VLLM = Facts(
     error=vllm_error,
     window=30,
     max_bytes=25 * 2**20,
+    max_seconds=600,
     uploads=Uploads(
-        None, names("wav mp3 flac ogg webm m4a aac"), max_bytes=25 * 2**20, translates=True
+        None,
+        names("wav mp3 flac ogg webm m4a aac"),
+        max_bytes=25 * 2**20,
+        translates=True,
+        events="vllm",
+        refuses={
+            "Currently do not support verbose_json for this model": lambda f, _: (
+                f.get("response_format") == "verbose_json" and f["model"] not in ("m", "whisper")
+            ),
+            "verbose_json format doesn't support streaming case": lambda f, _: (
+                f.get("response_format") == "verbose_json" and f.get("stream") == "true"
+            ),
+        },
     ),
+    speech=_OPENAI_SPEECH | names("language stream task_type"),
 )
 _WAV_UPLOADS = Uploads(names("language response_format"), names("wav"), answers=names("json"))
 _ONE_CHOICE = {"'n' must be 1": lambda b: b.get("n") not in (None, 1)}
@@ -147,16 +180,24 @@ FACTS = {
         shapes="D",
         error=flat_error,
         window=30,
-        uploads=_WAV_UPLOADS,
+        uploads=Uploads(
+            names("language response_format stream temperature timestamp_granularities"),
+            names("wav"),
+            events="vllm",
+        ),
     ),
     "llamacpp": Facts(
         _OPENAI_FIELDS
         | names("""cache_prompt chat_template_kwargs ignore_eos min_p mirostat reasoning_format
             repeat_penalty samplers top_k"""),
-        formats=names("wav mp3 flac"),
         error=numbered_error,
         window=30,
-        uploads=_WAV_UPLOADS,
+        uploads=Uploads(
+            names("language max_tokens prompt response_format stream temperature"),
+            names("wav mp3"),
+            answers=names("json"),
+            events="openai",
+        ),
     ),
     "ollama": Facts(
         names("""frequency_penalty keep_alive logprobs max_tokens presence_penalty reasoning
@@ -171,16 +212,17 @@ FACTS = {
         _OPENAI,
         key_header="api-key",
         max_bytes=20 * MB,
+        responses_shape=None,
         uploads=replace(_OPENAI_UPLOADS, max_bytes=25 * MB),
     ),
-    "openai-compatible": replace(_OPENAI, window=30, refuses={}),
+    "openai-compatible": replace(_OPENAI, window=30, responses_shape=None, refuses={}),
     "gemini": Facts(
         names("""max_completion_tokens max_tokens n presence_penalty reasoning_effort stop stream
             response_format stream_options temperature tool_choice tools top_p modalities audio
             extra_body"""),
         unknown=400,
         error=gemini_error,
-        max_bytes=15 * MB,
+        max_bytes=75 * MB,
         refuses={
             "Value is not a string: null": lambda b: any(
                 None in part.values() for part in (b, *b["messages"])
@@ -191,7 +233,8 @@ FACTS = {
     "nvidia": Facts(
         names("""max_tokens stream temperature top_p frequency_penalty presence_penalty seed stop
             max_completion_tokens parallel_tool_calls response_format tool_choice tools logprobs
-            top_logprobs chat_template_kwargs reasoning_effort reasoning_budget nvext"""),
+            top_logprobs chat_template_kwargs reasoning_effort reasoning_budget nvext
+            stream_options"""),
         formats=names("wav"),
         unknown=422,
         error=nvidia_error,
@@ -220,7 +263,14 @@ FACTS = {
             names("""context_bias diarize language speaker_references stream temperature
                 timestamp_granularities"""),
             names("wav mp3"),
+            events="mistral",
+            refuses={
+                "timestamp_granularities is not compatible with language": lambda f, _: (
+                    f.keys() >= {"language", "timestamp_granularities"}
+                )
+            },
         ),
+        speech=names("expressiveness ref_audio response_format stream voice_id"),
         refuses={
             "top_p must be 1 when using greedy sampling.": lambda b: (
                 b.get("temperature") == 0 and b.get("top_p", 1) != 1
@@ -237,17 +287,19 @@ FACTS = {
         formats=names("wav mp3 flac m4a ogg aiff aac"),
         error=openrouter_error,
         uploads=Uploads(
-            names("""diarize keyterms language provider response_format session_id temperature
-                timestamp_granularities trace user"""),
+            names("""diarize keyterms language prompt provider response_format session_id
+                temperature timestamp_granularities trace user"""),
             names("wav mp3 flac m4a ogg webm aac"),
             as_json=True,
         ),
+        responses_shape="A",
+        speech=_OPENAI_SPEECH | names("provider"),
     ),
     "dashscope": Facts(
         names("""enable_search enable_thinking logprobs max_tokens n parallel_tool_calls seed stop
             presence_penalty repetition_penalty response_format search_options stream stream_options
             temperature thinking_budget tool_choice tools top_k top_logprobs top_p audio
-            modalities"""),
+            modalities asr_options"""),
         shapes="B",
         formats=names("wav mp3 aac amr m4a ogg"),
         max_bytes=7.5 * MB,
@@ -255,7 +307,10 @@ FACTS = {
         refuses={
             "This model only supports stream mode": lambda b: (
                 "omni" in b["model"] and not b.get("stream")
-            )
+            ),
+            "The dedicated task `asr` does not support this input": lambda b: (
+                "asr" in b["model"] and len(b["messages"][-1]["content"]) > 1
+            ),
         },
     ),
     "together": Facts(
@@ -272,6 +327,7 @@ FACTS = {
             max_bytes=80 * MB,
             translates=True,
         ),
+        speech=names("language response_encoding response_format sample_rate stream voice"),
         refuses={"logprobs must be a count": lambda b: isinstance(b.get("logprobs"), bool)},
     ),
     "fireworks": Facts(
@@ -313,7 +369,9 @@ FACTS = {
             _OPENAI_UPLOADS,
             fields=names("language prompt response_format temperature timestamp_granularities"),
             max_bytes=25 * MB,
+            events=None,
         ),
+        speech=names("response_format sample_rate speed voice"),
         refuses=_ONE_CHOICE,
     ),
     "anthropic": Facts(

@@ -14,7 +14,8 @@ import av
 from aiohttp import web
 
 from tests.support import audio
-from tests.support.provider_facts import FACTS
+from tests.support.provider_facts import FACTS, is_reasoning
+from tests.support.provider_replies import response, response_events, transcript_events
 from tests.support.upstream import USAGE, chunk, completion, event, stream
 
 PROVIDERS = list(FACTS)
@@ -23,6 +24,8 @@ _CONTAINERS = {"mov": "m4a", "matroska": "webm", "asf": "wma"}
 _MEDIA_TYPES = {"mpeg": "mp3", "mp4": "m4a", "x-wav": "wav"}
 _DATA_URI = re.compile(r"data:(?:audio/([\w-]+))?;base64,(.*)", re.DOTALL)
 _OTHER_PARTS = {"text", "image_url", "video_url", "file"}
+_IGNORED_BY_VLLM = re.compile("languages|keywords|include$|known_speaker|chunking_strategy")
+SPOKEN = audio.tone(0.2)  # what every speech route answers
 
 
 class Refused(Exception):
@@ -75,10 +78,26 @@ def _read_part(part):
         case {"type": "input_audio", "input_audio": {"data": str(text), "format": str(label)}}:
             uri = _DATA_URI.fullmatch(text)
             return "B" if uri else "A", label, _decode(uri[2] if uri else text)
+        case {"type": "input_audio", "audio_url": str(url)} if _DATA_URI.fullmatch(url):
+            label, text = _DATA_URI.fullmatch(url).groups()
+            return "E", _MEDIA_TYPES.get(label, label or "none"), _decode(text)
         case {"type": "audio_url", "audio_url": {"url": str(url)}} if _DATA_URI.fullmatch(url):
             label, text = _DATA_URI.fullmatch(url).groups()
             return "D", _MEDIA_TYPES.get(label, label or "none"), _decode(text)
     raise Refused(f"Unsupported chat content part type: {part.get('type')!r}")
+
+
+def _check_tools(body):
+    """Chat wants its tools nested, and each result right after the message that asked for it."""
+    tools = body["tools"] if isinstance(body.get("tools"), list) else ()
+    if any("name" not in tool.get("function", ()) for tool in tools):
+        raise Refused("Missing required parameter: 'tools[0].function'.")
+    awaited = set()
+    for message in body["messages"]:
+        if message.get("role") != "tool":
+            awaited = {call.get("id") for call in message.get("tool_calls") or ()}
+        elif message.get("tool_call_id") not in awaited:
+            raise Refused("A message with role 'tool' must answer a preceding 'tool_calls'.")
 
 
 class MockProvider:
@@ -93,7 +112,11 @@ class MockProvider:
             self._check_key(call.headers)
             if call.path.endswith("/chat/completions"):
                 return await self._reply(call, self.hear_chat(call.json))
-            return self._transcribe(call)
+            if call.path.endswith("/responses"):
+                return await self._respond(call)
+            if call.path.endswith("/audio/speech"):
+                return self._speak(call.json)
+            return await self._transcribe(call)
         except Refused as refusal:
             body = self.facts.error(refusal.status, refusal.text)
             return web.json_response(body, status=refusal.status)
@@ -106,6 +129,7 @@ class MockProvider:
         for text, applies in self.facts.refuses.items():
             if applies(body):
                 raise Refused(text)
+        _check_tools(body)
         heard = [clip for message in body["messages"] for clip in self._hear(message, body)]
         if len(heard) > self.facts.max_clips:
             raise Refused("Multiple inputs of the same modality are not supported.")
@@ -154,6 +178,8 @@ class MockProvider:
         container, length = listen(data)
         if container not in formats or label not in (None, container):
             raise Refused(f"Invalid audio format: {container} labelled {label}")
+        if length > self.facts.max_seconds:
+            raise Refused("Audio exceeds the maximum allowed duration.")
         if self.name == "ollama":
             with av.open(io.BytesIO(data)) as file:
                 if (file.streams.audio[0].rate, file.streams.audio[0].channels) != (16000, 1):
@@ -182,15 +208,52 @@ class MockProvider:
             pieces.insert(0, b": PROCESSING\n\n")
         return await stream(call, [*pieces, event(b"[DONE]")])
 
-    def _transcribe(self, call):
+    async def _respond(self, call):
+        body, heard = call.json, []
+        if self.name in ("openai", "azure") and is_reasoning(body) and "temperature" in body:
+            raise Refused("Unsupported parameter: 'temperature' is not supported with this model.")
+        for item in body["input"] if isinstance(body["input"], list) else ():
+            parts = item.get("content") or item.get("output")
+            for part in parts if isinstance(parts, list) else ():
+                if part["type"] not in ("input_text", "output_text") and "file_id" not in part:
+                    heard.append(self._hear_in_response(part, item.get("role", "user")))
+        text = json.dumps({"heard": heard, "ignored": []})
+        return await stream(call, response_events(text)) if body.get("stream") else response(text)
+
+    def _hear_in_response(self, part, role):
+        shape, label, data = _read_part(part)
+        if shape != self.facts.responses_shape or role != "user":
+            raise Refused(f"Invalid value: '{part['type']}'.")
+        formats = {"wav", "mp3"} | ({"m4a", "webm", "ogg"} if shape == "E" else set())
+        if (heard := self._hear_clip(data, label, formats, 37.5 * 2**20)) > 1200:
+            raise Refused("The clip is longer than 20 minutes.")
+        return heard
+
+    def _speak(self, body):
+        if self.facts.speech is None:
+            raise Refused("Not Found", 404)
+        if unknown := body.keys() - {"model", "input"} - self.facts.speech:
+            raise Refused(f"Unrecognized argument: {', '.join(unknown)}")
+        if self.name == "mistral":
+            return {"audio_data": base64.b64encode(SPOKEN).decode()}
+        return web.Response(body=SPOKEN, content_type="audio/wav")
+
+    async def _transcribe(self, call):
         uploads = self.facts.uploads
         routes = ("/transcriptions", "/translations")[: 1 + bool(uploads and uploads.translates)]
         if not uploads or not call.path.endswith(routes):
             raise Refused("Not Found", 404)
         fields, label, data = self._read_upload(call, uploads)
         ignored = self._check_fields(fields.keys() - {"model"}, uploads.fields)
+        if uploads.fields is None:
+            ignored = sorted(filter(_IGNORED_BY_VLLM.match, fields))
         heard = self._hear_clip(data, label, uploads.formats, uploads.max_bytes)
+        for refusal, applies in uploads.refuses.items():
+            if applies(fields, heard):
+                raise Refused(refusal)
         text = json.dumps({"heard": [heard], "ignored": ignored})
+        if uploads.events and fields.get("stream") == "true":
+            return await stream(call, transcript_events(uploads.events, text, fields))
         form = fields.get("response_format", "json")
         if form == "json" or (form == "text" and uploads.fields is None):
             return {"text": text}
@@ -211,5 +274,7 @@ class MockProvider:
             return fields, label, data
         if uploads.as_json or not call.file:
             raise Refused("No audio in the request.")
+        if self.name == "mistral":  # it knows no brackets
+            return dict(call.form), call.file[0].rpartition(".")[2], call.file[2]
         fields = {name.partition("[")[0]: value for name, value in call.form}
         return fields, call.file[0].rpartition(".")[2], call.file[2]

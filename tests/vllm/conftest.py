@@ -87,6 +87,7 @@ def chat(vllm_python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("chat")
     flags = ["--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--served-model-name", "m"]
     flags += ["--max-model-len", "2048", "--enable-auto-tool-choice", "--tool-call-parser=hermes"]
+    flags.append("--enable-tokenizer-info-endpoint")
     with (
         ThreadPoolExecutor() as pool,
         vllm(vllm_python, folder, flags) as (direct, wait),
@@ -119,6 +120,10 @@ def audio_chat(vllm_python, tmp_path_factory):
     subprocess.run([vllm_python, maker, folder / "model"], check=True)
     flags = ["--model", folder / "model", "--served-model-name", "m"]
     flags += ["--max-model-len", "4096", "--max-num-seqs", "4"]
-    with vllm(vllm_python, folder, flags) as (direct, wait), sidecar(folder, direct) as gateway:
+    models = {"transcriber": {"name": "m", "uploads_via": "chat"}}
+    with (
+        vllm(vllm_python, folder, flags) as (direct, wait),
+        sidecar(folder, direct, models=models) as gateway,
+    ):
         wait()
         yield gateway

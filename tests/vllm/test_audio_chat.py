@@ -1,6 +1,7 @@
 """The model's words are noise. Its prompt tokens, 25 a second, show how much it was given."""
 
 import base64
+import json
 
 import pytest
 
@@ -52,3 +53,41 @@ def test_base64_with_line_breaks_works_only_through_the_gateway(audio_chat):
     body["messages"][0]["content"][0]["input_audio"]["data"] = wrapped
     assert audio_chat.direct.post("/v1/chat/completions", json=body).status_code == 400
     assert_heard(audio_chat.http, body, 5)
+
+
+def on_responses(seconds):
+    url = "data:audio/wav;base64," + base64.b64encode(speechlike(seconds)).decode()
+    content = [{"type": "input_audio", "audio_url": url}]
+    return {"model": "m", "input": [{"role": "user", "content": content}], "max_output_tokens": 2}
+
+
+@pytest.mark.parametrize(("seconds", "clips"), [(5, 1), (70, 3)])
+def test_audio_on_responses_is_heard_whole_or_streamed(audio_chat, seconds, clips):
+    whole = audio_chat.sdk().responses.create(**on_responses(seconds), temperature=0)
+    events = list(
+        audio_chat.sdk().responses.create(**on_responses(seconds), temperature=0, stream=True)
+    )
+    assert 0 < whole.usage.input_tokens - seconds * TOKENS_A_SECOND <= TEMPLATE_TOKENS * clips
+    assert events[-1].response.usage.input_tokens == whole.usage.input_tokens
+    assert (events[-1].type, whole.status) == ("response.incomplete", "incomplete")
+    assert "".join(getattr(event, "delta", "") for event in events) == whole.output_text
+
+
+def test_vllm_alone_refuses_audio_on_responses(audio_chat):
+    assert audio_chat.direct.post("/v1/responses", json=on_responses(1)).status_code == 400
+
+
+def test_structured_output_on_responses(audio_chat):
+    city = {"type": "string", "enum": ["Rome"]}  # in an object, it might write white space forever
+    ask = on_responses(1) | {"max_output_tokens": 200, "temperature": 0}
+    wanted = {"format": {"type": "json_schema", "name": "city", "schema": city}}
+    reply = audio_chat.sdk().responses.create(**ask, text=wanted)
+    assert json.loads(reply.output_text) == "Rome"
+
+
+def test_an_upload_reaches_the_chat_route(audio_chat):
+    reply = audio_chat.sdk().audio.transcriptions.create(
+        model="transcriber", file=("a.wav", speechlike(40)), extra_body={"max_tokens": 2}
+    )
+    assert reply.usage.input_tokens > 40 * TOKENS_A_SECOND
+    assert reply.usage.output_tokens == 4

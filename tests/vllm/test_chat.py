@@ -104,3 +104,8 @@ def test_responses_streamed_or_not(chat):
     assert "".join(deltas) == reply.output_text
     counts = [(r["outcome"], r["completion_tokens"]) for r in chat.records("responses")]
     assert counts == [("ok", reply.usage.output_tokens)] * 2
+
+
+def test_the_tokenizer_is_described_as_vllm_describes_it(chat):
+    direct = chat.direct.get("/tokenizer_info").raise_for_status().json()
+    assert chat.http.get("/tokenizer_info").json() == direct

@@ -74,7 +74,9 @@ def test_subtitles_are_built_though_vllm_has_none(whisper, form, mark, head):
 
 @pytest.mark.parametrize("name", [SHORT, LONG])
 def test_a_streamed_transcription(whisper, name):
-    events = transcribe(whisper, audio(name), stream=True)
+    events = list(transcribe(whisper, audio(name), stream=True))
+    assert "".join(event.delta for event in events[:-1]) == events[-1].text
+    assert error_rate(name, events[-1].text) < 0.1
     deltas = [choice["delta"] for event in events for choice in event.choices]  # vLLM's shape
     assert error_rate(name, "".join(delta.get("content") or "" for delta in deltas)) < 0.1
 
@@ -93,6 +95,14 @@ def test_a_chat_client_can_use_whisper(whisper, name, stream):
     else:
         text = reply.choices[0].message.content
     assert error_rate(name, text) < 0.1
+
+
+@pytest.mark.parametrize("name", [SHORT, LONG])
+def test_a_responses_client_can_use_whisper(whisper, name):
+    url = "data:audio/wav;base64," + base64.b64encode(audio(name)).decode()
+    said = [{"role": "user", "content": [{"type": "input_audio", "audio_url": url}]}]
+    with whisper.sdk().responses.stream(model="whisper", input=said, temperature=0) as events:
+        assert error_rate(name, events.get_final_response().output_text) < 0.1
 
 
 def test_check_finds_that_whisper_hears(whisper):

@@ -114,5 +114,11 @@ routes:
     vllm:
       meaning: {add_special_tokens: [true]}
 
+  speech:
+    openai:
+      meaning: {input: [], model: [], response_format: [], stream_format: [audio], voice: []}
+      other: {instructions: [""], speed: [1]}
+
   tokenize: {}
+  tokenizer_info: {}
   detokenize: {}

@@ -5,9 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from earpiece.errors import BadReply
+from earpiece.errors import BadReply, GatewayError
 from earpiece.proxy.encode import encode
 from earpiece.proxy.plan import Plan
+from earpiece.proxy.translations.upload_formats import mark_if_cut, refuses_times, without_times
 from earpiece.upstream.http import Reply
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.body import JSON, Json, dicts, dumps
@@ -16,7 +17,7 @@ from earpiece.wire.reply.assembly import Assembly
 from earpiece.wire.reply.errors import raise_if_error
 from earpiece.wire.reply.stats import ReplyStats
 from earpiece.wire.reply.streams import StreamReader
-from earpiece.wire.reply.transcripts import one_segment
+from earpiece.wire.reply.transcripts import TRUNCATED, one_segment
 from earpiece.wire.request.parts import AudioPart
 
 
@@ -39,18 +40,32 @@ async def send(
     plan: Plan, caller: Caller, seconds: float | None, chunk: AudioPart | None = None
 ) -> BufferedReply:
     """Returns the reply to the plan's request, or to one chunk. `seconds` is the audio's length."""
+    if not (plan.rules.route.is_form and plan.body.get("response_format") == "verbose_json"):
+        return await _send_once(plan, caller, chunk)
+    timed = None
+    try:
+        timed = await _send_once(plan, caller, chunk)
+    except GatewayError as error:
+        if not refuses_times(error):
+            raise
+    if timed and _transcript(timed):
+        return timed
+    # vLLM also builds verbose_json from timed segments only, and loses text that has no times.
+    plain = await _send_once(replace(plan, body=without_times(plan.body)), caller, chunk)
+    if not (text := _transcript(plain)) and timed:
+        return timed
+    parsed = timed.parsed if timed else plain.parsed | {"duration": seconds}
+    parsed = parsed | {"text": text, "segments": one_segment(text, seconds or 0) if text else []}
+    changes = ("estimated:timestamps",) + (() if timed else ("changed:response_format",))
+    return BufferedReply(dumps(parsed), JSON, parsed, plain.headers, changes)
+
+
+async def _send_once(plan: Plan, caller: Caller, chunk: AudioPart | None) -> BufferedReply:
     call = await encode(plan, chunk)
     reply = await plan.target.upstream.call(call, caller, lambda reply: read_buffered(plan, reply))
-    is_verbose = plan.rules.route.is_form and plan.body.get("response_format") == "verbose_json"
-    if not is_verbose or _transcript(reply):
-        return reply
-    # vLLM builds verbose_json from timed segments only, and loses text that has no times.
-    fields = {k: v for k, v in plan.body.items() if k != "timestamp_granularities"}
-    plain = replace(plan, body=fields | {"response_format": "json"})
-    if not (text := _transcript(await send(plain, caller, seconds, chunk))):
-        return reply
-    parsed = reply.parsed | {"text": text, "segments": one_segment(text, seconds or 0)}
-    return BufferedReply(dumps(parsed), JSON, parsed, reply.headers, ("estimated:timestamps",))
+    if mark_if_cut(reply.parsed, plan.rules):
+        return replace(reply, raw=dumps(reply.parsed), changes=(TRUNCATED,))
+    return reply
 
 
 def _transcript(reply: BufferedReply) -> str:

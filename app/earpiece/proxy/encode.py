@@ -17,8 +17,9 @@ async def encode(plan: Plan, chunk: AudioPart | None = None) -> Call:
 def _write(plan: Plan, chunk: AudioPart | None) -> Call:
     route, (body, upload) = plan.rules.route, with_audio(plan, chunk)
     if route.is_form and plan.rules.upload == "multipart":
-        return Call(route, *write_form(body, upload))
-    return Call(route, write_body(body))
+        form = write_form(body, upload, list_brackets=plan.rules.list_brackets)
+        return Call(route, *form, query=plan.rules.query)
+    return Call(route, write_body(body) if route.schema else (), query=plan.rules.query)
 
 
 def with_audio(plan: Plan, chunk: AudioPart | None) -> tuple[Json, AudioPart | None]:

@@ -1,6 +1,6 @@
 """The table of proxied routes. It feeds the URL paths, OpenAPI and the providers' schema."""
 
-from earpiece.routes import chat, passthrough, responses, transcription
+from earpiece.routes import chat, passthrough, responses, speech, transcription
 from earpiece.routes.base import Route
 
 __all__ = ["PROVIDER_ROUTES", "ROUTES", "Route"]
@@ -12,8 +12,10 @@ _TABLE = (
     passthrough.EMBEDDINGS,
     transcription.TRANSCRIPTIONS,
     transcription.TRANSLATIONS,
+    speech.SPEECH,
     passthrough.TOKENIZE,
     passthrough.DETOKENIZE,
+    passthrough.TOKENIZER_INFO,
     passthrough.MODELS,
     chat.EXPLAIN,
 )

@@ -4,11 +4,16 @@ import time
 
 from earpiece.routes.base import Route, choice_count, wrong_type
 from earpiece.routes.schemas import BOOLEAN, INTEGER, MESSAGES, object_of
-from earpiece.wire.body import Json
+from earpiece.wire.body import Json, as_dict
 from earpiece.wire.reply.chat import ChatJoiner
 
 _BODY = object_of(
     "messages", messages=MESSAGES, metadata={"type": "object"}, n=INTEGER, stream=BOOLEAN
+)
+# Structured replies from separate chunks cannot be concatenated.
+_UNJOINABLE = (
+    *("tools", "functions", "structured_outputs", "regex", "ebnf", "grammar"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
 
 
@@ -32,6 +37,15 @@ class ChatRoute(Route):
 
     def expected_choices(self, body: Json) -> int | None:
         return choice_count(body)
+
+    def unjoinable(self, body: Json) -> str | None:
+        if name := next((name for name in _UNJOINABLE if body.get(name)), None):
+            return f"'{name}'"
+        if as_dict(body.get("response_format")).get("type", "text") != "text":
+            return "a JSON response format"
+        if isinstance(body.get("modalities"), list) and "audio" in body["modalities"]:
+            return "spoken output"
+        return None
 
     def joiner(self, body: Json, request_id: str, model: str | None) -> ChatJoiner:
         head = {"id": f"chatcmpl-{request_id}", "created": int(time.time()), "model": model}

@@ -55,6 +55,14 @@ DETOKENIZE = Route(
     under_v1=False,
     is_recorded=False,
 )
+TOKENIZER_INFO = Route(
+    "tokenizer_info",
+    "/tokenizer_info",
+    "Describe the tokenizer",
+    None,
+    under_v1=False,
+    is_recorded=False,
+)
 MODELS = Route(
     "models", "/models", "List the models", None, is_recorded=False, asks_every_upstream=True
 )

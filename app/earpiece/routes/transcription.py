@@ -5,7 +5,7 @@ from typing import Any
 from earpiece.errors import BadRequest
 from earpiece.routes.base import Route
 from earpiece.routes.schemas import AUDIO, BOOLEAN, TEXT, object_of
-from earpiece.wire.body import Json, loads
+from earpiece.wire.body import Json, loads, parse_body
 from earpiece.wire.reply.errors import raise_if_error
 from earpiece.wire.reply.transcripts import (
     TEXT_FORMATS,
@@ -34,11 +34,12 @@ class UploadRoute(Route):
 
     is_form = joins_chunks = True
     typed_fields = ("model",)
+    absent_advice = "Set 'uploads_via: chat' on this model, or use a model of another provider."
 
     def parse(self, raw: bytes | bytearray, content_type: str, max_depth: int) -> Request:
         if content_type.lower().startswith("multipart/"):
             return Request(*parse_form(raw, content_type))
-        return super().parse(raw, content_type, max_depth)
+        return Request(parse_body(raw, max_depth))
 
     def find_audio(self, request: Request, sniff: Sniff) -> list[Slot]:
         given = [key for key in _AUDIO_FIELDS if request.body.get(key)]
@@ -49,7 +50,7 @@ class UploadRoute(Route):
             source = request.upload or locate(request.body)
             if source is None:
                 raise BadRequest("There is no audio. Upload it as the form field 'file'.")
-        for key in (place, "format", "sample_rate") if source.pcm16_rate else (place,):
+        for key in (place, "format", "sample_rate") if source.raw else (place,):
             request.body.pop(key, None)
         return [Slot(place, source)]
 
@@ -71,7 +72,9 @@ class UploadRoute(Route):
         return [transcript_event(text), reply | transcript_event(text, is_last=True)]
 
     def joiner(self, body: Json, request_id: str, model: str | None) -> TranscriptJoiner:
-        return TranscriptJoiner(response_format(body))
+        wanted = response_format(body)
+        has_speakers = wanted == "diarized_json" or is_true(body.get("diarize"))
+        return TranscriptJoiner(wanted, has_speakers=has_speakers)
 
 
 TRANSCRIPTIONS = UploadRoute(

@@ -1,5 +1,7 @@
 base_url: https://dashscope.aliyuncs.com/compatible-mode/v1
-hosts: [dashscope.aliyuncs.com, dashscope-intl.aliyuncs.com, "*.maas.aliyuncs.com"]
+hosts: [
+  dashscope.aliyuncs.com, dashscope-intl.aliyuncs.com, dashscope-us.aliyuncs.com,
+  cn-hongkong.dashscope.aliyuncs.com, "*.maas.aliyuncs.com"]
 key_variables: [DASHSCOPE_API_KEY]
 routes:
   chat:
@@ -23,10 +25,17 @@ routes:
       - {models: ["*omni*"], stream_only: true, allow: [audio, modalities]}
       - {models: ["qwen3-omni-flash*"], audio: {chunk_seconds: 1200}}
       - {models: ["qwen-omni-turbo*"], audio: {chunk_seconds: 180}}
+      - models: ["qwen3-asr-flash*"]
+        allow: [asr_options]
+        renames: {language: asr_options.language}
+        upload_prompt: ""  # its user message holds only audio
+        audio: {max_seconds: 300}
   responses:  # unconfirmed, as is embeddings
     allow: [enable_thinking]
   embeddings: true
 sources:
+  - https://www.alibabacloud.com/help/en/model-studio/qwen-speech-recognition
+  - https://docs.qwencloud.com/api-reference/speech-recognition/qwen-asr/openai
   - https://www.alibabacloud.com/help/en/model-studio/qwen-omni
   - https://dashscope.aliyun.com/ (dashscope 2.0.2)
   - https://github.com/modelstudioai/cli/pull/55

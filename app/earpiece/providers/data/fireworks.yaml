@@ -35,5 +35,5 @@ routes:
   responses: true  # unconfirmed, as is embeddings
   embeddings: true
 sources:
-  - https://github.com/fw-ai-external/python-sdk (1.2.44)
+  - https://github.com/fw-ai-external/python-sdk (1.2.49)
   - https://docs.fireworks.ai/guides/video-audio-inputs.md

@@ -9,21 +9,23 @@ routes:
       tools, top_p]
     extra_body_keys: [google]
     nulls: false
+    running_usage: true
     message_keys:
       assistant: [audio, extra_content, name, tool_calls]
       tool: [name, tool_call_id]
     audio:
       shape: input_audio
       formats: [wav, mp3]
-      # The native API's limits: 9.5 hours, and 20 MB a request once it is base64.
+      # The native API's limits: 9.5 hours, and 100 MB a request once it is base64.
       chunk_seconds: 34200
-      max_bytes: 14500000
-      max_request_bytes: 14500000
+      max_bytes: 74000000
+      max_request_bytes: 74000000
     cases:
       - models: ["*gemini-3.5-flash-lite*", "*gemini-3.[6-9]-flash*"]
         deny: [temperature, top_p]  # LiteLLM notes that they are accepted and ignored
   embeddings: {deny: [user], nulls: false}
 sources:
+  - https://blog.google/innovation-and-ai/technology/developers-tools/gemini-api-new-file-limits
   - https://ai.google.dev/gemini-api/docs/audio
   - https://github.com/MinLL/SkyrimNet-GamePlugin/issues/77
   - https://github.com/Vali-98/ChatterUI/issues/227

@@ -29,6 +29,8 @@ routes:
     allow: [url]
     response_formats: [json, text, verbose_json]
     audio: *upload
+  speech:
+    fields: [model, input, voice, response_format, sample_rate, speed]
 sources:
   - https://github.com/groq/groq-python (1.7.0)
   - https://console.groq.com/docs/openai

@@ -1,4 +1,5 @@
-# It has no usual URL here, since its default port differs between builds.
+# It has no default URL here, since its default port differs between builds.
+tried: "llama.cpp b9222 on a CPU: SmolLM2, alone and with an audio encoder of random weights"
 self_hosted: true
 routes:
   chat:
@@ -15,14 +16,14 @@ routes:
       tool: [name, tool_call_id]
     audio:
       shape: input_audio  # audio_url gets 400
-      formats: [wav, mp3, flac]
+      formats: [wav, mp3]  # b9222 refuses the label flac
       chunk_seconds: 30
   completions: {fields: *fields, renames: *renames}
-  responses: true  # unconfirmed
+  responses: true  # without audio
   embeddings: true
-  transcriptions:  # unconfirmed
-    fields: [file, model, language, prompt, response_format, temperature]
-    audio: {formats: [wav], chunk_seconds: 30}
+  transcriptions:
+    fields: [file, model, language, max_tokens, prompt, response_format, stream, temperature]
+    audio: {formats: [wav, mp3], chunk_seconds: 30}
   tokenize:
     fields: [model, parse_special, with_pieces]
     renames: {prompt: content, add_special_tokens: add_special}

@@ -28,10 +28,18 @@ routes:
     fields: [
       file, file_url, model, context_bias, diarize, language, speaker_references, stream,
       temperature, timestamp_granularities]
+    list_brackets: false
+    values:
+      language: {not_with: timestamp_granularities}
     audio:
       formats: [wav, mp3]
       chunk_seconds: 3600  # an estimate of what fits in 65,536 tokens with its text
       takes_urls: true
+  speech:  # its reply is JSON, with the audio as base64
+    fields: [
+      model, input, conversation_history, expressiveness, metadata, phoneme_hints,
+      prompt_cache_key, ref_audio, response_format, stream, watermarking]
+    renames: {voice: voice_id}
 sources:
   - https://github.com/mistralai/client-python (3.12.0)
   - https://docs.mistral.ai/studio/audio/specs-and-limits/limits

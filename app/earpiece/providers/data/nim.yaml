@@ -3,9 +3,9 @@ extends: vllm
 routes:
   chat:
     audio: {formats: [wav, mp3]}  # others depend on the model
-  transcriptions: &speech
+  transcriptions: &upload
     audio: {formats: [wav]}
-  translations: *speech
+  translations: *upload
 sources:
   - https://docs.nvidia.com/nim/large-language-models/2.1.7/advanced-use-cases/multimodal-input.md
   - https://docs.nvidia.com/nim/vision-language-models/latest/examples/nemotron-3-nano-omni-30b-a3b-reasoning/api.html

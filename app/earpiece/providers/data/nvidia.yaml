@@ -10,15 +10,17 @@ routes:
     fields: [  # it varies by model; these are what some or most take
       model, messages, chat_template_kwargs, frequency_penalty, logprobs, nvext,
       parallel_tool_calls, presence_penalty, reasoning_budget, reasoning_effort, response_format,
-      seed, stop, stream, temperature, tool_choice, tools, top_logprobs, top_p]
+      seed, stop, stream, stream_options, temperature, tool_choice, tools, top_logprobs, top_p]
     renames: {max_completion_tokens: max_tokens}
     values:  # some models refuse these even when they ask for nothing
       frequency_penalty: &only_if_used {omit_neutral: true}
       presence_penalty: *only_if_used
       logprobs: *only_if_used
       top_logprobs: *only_if_used
+      stream_options: {needs: {stream: true}}
     audio: {shape: input_audio, formats: [wav], chunk_seconds: 30}
     cases:
+      - {models: ["*phi-3-vision*", "*paligemma*", "*chatqa*"], deny: [stream_options]}
       - {models: ["*nemotron*omni*"], audio: {shape: audio_url}}
       - {hosts: [integrate.api.nvidia.com], audio: {shape: audio_url}}
       - {hosts: [inference-api.nvidia.com], audio: {shape: input_audio}, fields: [openai]}

@@ -1,5 +1,5 @@
 base_url: https://openrouter.ai/api/v1
-hosts: [openrouter.ai]
+hosts: [openrouter.ai, eu.openrouter.ai, us.openrouter.ai]
 key_variables: [OPENROUTER_API_KEY]
 routes:
   chat:
@@ -29,17 +29,23 @@ routes:
       models, parallel_tool_calls, plugins, presence_penalty, previous_response_id, prompt,
       prompt_cache_key, prompt_cache_options, provider, reasoning, safety_identifier, service_tier,
       session_id, stop, stop_server_tools_when, store, stream, temperature, text, tool_choice,
-      tools, top_k, top_logprobs, top_p, trace, truncation, user]
+      tools, top_k, top_logprobs, top_p, trace, truncation, user, access_programs,
+      context_management]
+    audio: {shape: input_audio, formats: [wav, mp3]}
   embeddings:
     allow: [input_type, provider]
   transcriptions:
     upload: json
     json_fields: [diarize, provider, temperature, trace]
     fields: [
-      model, diarize, keyterms, language, provider, response_format, session_id, temperature,
-      timestamp_granularities, trace, user]
+      model, diarize, keyterms, language, prompt, provider, response_format, session_id,
+      temperature, timestamp_granularities, trace, user]
     response_formats: [json, verbose_json]
     audio: {formats: [wav, mp3, flac, m4a, ogg, webm, aac]}
+  speech:
+    allow: [
+      input_references, output_delivery, provider, separate_tracks, session_id,
+      timestamp_granularities, trace, user]
 sources:
-  - https://github.com/OpenRouterTeam/python-sdk (1.3.84)
+  - https://github.com/OpenRouterTeam/python-sdk (1.3.277)
   - https://openrouter.ai/docs/guides/overview/multimodal/audio.md

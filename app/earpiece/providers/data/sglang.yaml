@@ -29,9 +29,11 @@ routes:
   responses:  # unconfirmed
     allow: [min_p, priority, repetition_penalty, stop, top_k]
   embeddings: true
-  transcriptions:  # unconfirmed
-    fields: [file, model, language, response_format, stream, temperature]
+  transcriptions:
+    fields: [file, model, language, response_format, stream, temperature, timestamp_granularities]
+    response_formats: [json, verbose_json]
     audio: {formats: [wav], chunk_seconds: 30}
+  speech: {fields: [all]}  # served by SGLang-Omni; unconfirmed
   tokenize: {fields: [all]}
   detokenize: {fields: [all]}
 sources:

@@ -33,5 +33,9 @@ routes:
     allow: [language, timestamp_granularities]
     response_formats: [json, verbose_json]
     audio: *upload
+  speech:
+    fields: [
+      model, input, voice, bit_rate, extra_params, language, response_encoding, response_format,
+      sample_rate, stream]
 sources:
   - https://github.com/togethercomputer/together-py (3.7.0)

@@ -9,22 +9,37 @@ routes:
       shape: audio_url
       formats: [wav, mp3, flac, ogg, webm, m4a]
       chunk_seconds: 30  # Qwen2-Audio and Whisper's encoder hear no more
+      max_seconds: 600  # VLLM_MAX_AUDIO_DECODE_DURATION_S
       max_bytes: 26214400  # VLLM_MAX_AUDIO_CLIP_FILESIZE_MB
       takes_urls: true
       keeps_uuid: true
   completions: &text {fields: [all], constraints: structured_outputs}
   responses: *text
   embeddings: {fields: [all], constraints: as_sent}
-  transcriptions: &speech
+  transcriptions: &upload
     fields: [all]
+    ignores: [chunking_strategy, include, known_speaker_names, known_speaker_references]
+    renames: {languages: language, keywords: hotwords}
+    values:
+      language: {as_single: true}
+      hotwords: {joined_by: ", "}
+      timestamp_granularities: {without: [word]}
     response_formats: [json, verbose_json, diarized_json]  # it answers `text` with JSON
+    streamed_formats: [json]
     audio:
       formats: [wav, mp3, flac, ogg, webm, m4a, aac]
       chunk_seconds: 30
+      max_seconds: 600
       max_bytes: 26214400
-  translations: *speech
+    cases:
+      # Only Whisper, FunASR and FireRedASR2 give times. A model that is served under another
+      # name is asked again for `json` when it refuses.
+      - {models: ["*voxtral*", "*qwen*"], response_formats: [json]}
+  translations: *upload
+  speech: {fields: [all]}  # served by vLLM-Omni
   tokenize: {<<: *chat, constraints: as_sent}
   detokenize: {fields: [all]}
+  tokenizer_info: true  # with --enable-tokenizer-info-endpoint
 sources:
   - vLLM 0.32.0, its request types and recorded replies
   - https://github.com/vllm-project/vllm/blob/01388347a26cebe6c66c85f4dbcaf9e2d508c423/docs/features/multimodal_inputs.md

@@ -1,13 +1,14 @@
 """Serves a request on another route of the upstream than the one that the client used."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from earpiece.providers.rules import Rules
-from earpiece.proxy.translations import chat_via_transcriptions
+from earpiece.proxy.translations import chat_via_transcriptions, uploads_via_chat
 from earpiece.routes import Route
 from earpiece.routes.chat import CHAT
-from earpiece.routes.transcription import TRANSCRIPTIONS
+from earpiece.routes.transcription import TRANSCRIPTIONS, TRANSLATIONS
 from earpiece.settings import ModelSettings
 from earpiece.wire.body import Json
 from earpiece.wire.request import Request
@@ -29,6 +30,15 @@ _BY_CLIENT_ROUTE: dict[Route, Translation] = {
         chat_via_transcriptions.request,
         chat_via_transcriptions.reply,
     ),
+    **{
+        route: Translation(
+            CHAT,
+            lambda model: model.uploads_via == "chat",
+            partial(uploads_via_chat.request, route),
+            uploads_via_chat.reply,
+        )
+        for route in (TRANSCRIPTIONS, TRANSLATIONS)
+    },
 }
 
 

@@ -18,6 +18,7 @@ _SHARED = (
     *("frequency_penalty", "presence_penalty", "repetition_penalty"),
     *("language", "prompt", "hotwords", "to_language", "vllm_xargs"),
 )
+_IN_CHOICE = ("text", "logprobs", "finish_reason")
 _USAGE_NAMES = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}
 
 
@@ -50,9 +51,10 @@ def request(request: Request, body: Json, rules: Rules, strict: bool) -> tuple[J
 def reply(transcript: Json) -> Json:
     """Returns a transcript as a chat reply. Token counts take chat's names; none is made up."""
     message = {"role": "assistant", "content": text_of(transcript.get("text"))}
-    others = {key: value for key, value in transcript.items() if key not in ("text", "logprobs")}
+    others = {key: value for key, value in transcript.items() if key not in _IN_CHOICE}
     if isinstance(usage := transcript.get("usage"), dict):
         others["usage"] = {_USAGE_NAMES.get(name, name): count for name, count in usage.items()}
     logprobs = {"content": transcript["logprobs"]} if transcript.get("logprobs") else None
-    choice = {"index": 0, "message": message, "logprobs": logprobs, "finish_reason": "stop"}
+    reason = transcript.get("finish_reason") or "stop"
+    choice = {"index": 0, "message": message, "logprobs": logprobs, "finish_reason": reason}
     return {**others, "choices": [choice]}

@@ -40,16 +40,21 @@ def fill(messages: list[Any], parts: Mapping[Slot, list[Json]]) -> list[Any]:
 
 
 def audio_part(piece: AudioPart, shape: str) -> Json:
-    """The content part that carries `piece` in one of the providers' four shapes."""
+    """The content part that carries `piece` in one of the providers' shapes."""
     data: Blob | str | None = piece.url or None
     if piece.content:
-        prefix = {
-            "audio_url": f"data:{piece.media_type};base64,",
+        typed = f"data:{piece.media_type};base64,"
+        prefixes = {
+            "audio_url": typed,
+            "input_audio_url": typed,
             "input_audio_data_uri": "data:;base64,",
-        }.get(shape, "")
+        }
+        prefix = prefixes.get(shape, "")
         data = Blob(piece.content.base64(), prefix)
     if shape == "audio_url":
         return {"type": "audio_url", "audio_url": data and {"url": data}, **piece.extras}
+    if shape == "input_audio_url":
+        return {"type": "input_audio", **({"audio_url": data} if data else {}), **piece.extras}
     wrapped = data if shape == "input_audio_string" else {"data": data, "format": piece.format}
     return {"type": "input_audio", "input_audio": data and wrapped, **piece.extras}
 

@@ -12,6 +12,9 @@ from earpiece.wire.request.sources import AudioSource, locate, media_type, text_
 
 Sniff = Callable[[bytes], str | None]
 
+CACHE_BREAKPOINT = "prompt_cache_breakpoint"
+
+_KEPT_KEYS = ("uuid", "cache_control", CACHE_BREAKPOINT)
 _AUDIO_PARTS = ("input_audio", "audio_url", "audio")
 AUDIO_NAME = re.compile(r"\.(wav|mp3|flac|og[ga]|opus|m4a|aac|aiff?|caf|wma|amr)(\?|#|$)", re.I)
 _GYM_KEYS = ("audio_data", "audio_path", "audio_paths", "audio_url")
@@ -95,12 +98,27 @@ def _in_part(part: Json | list[Any], place: str, role: Any, sniff: Sniff) -> Slo
         holder = _holder(part, sniff)
     if not holder:
         return None
-    extras = {name: part[name] for name in ("uuid", "cache_control") if part.get(name)}
+    extras = {name: part[name] for name in _KEPT_KEYS if part.get(name)}
     with naming(place):
-        source = locate(holder)
+        source = locate(_with_pcm_label(holder))
+        if source is None and isinstance(part.get("file_id"), str) and part["file_id"]:
+            extras |= {name: part[name] for name in ("file_id", "format") if name in part}
+            return Slot(
+                place, AudioSource("cached", address=f"file_id {part['file_id']}"), role, extras
+            )
         if source is None and "uuid" not in extras:
             raise BadAudio("The part holds no audio. Give base64, a data URI, a URL or a path.")
     return Slot(place, source or AudioSource("cached", address=str(extras["uuid"])), role, extras)
+
+
+def _with_pcm_label(holder: Json) -> Json:
+    """Responses labels bare samples with an object, where other routes use the label `pcm16`."""
+    label = as_dict(holder.get("format"))
+    if label.get("type") != "audio/pcm":
+        return holder
+    if not label.get("sample_rate"):
+        raise BadAudio("The format audio/pcm needs a sample_rate, such as 24000.")
+    return holder | {"format": "pcm16", "sample_rate": label["sample_rate"]}
 
 
 def _holder(part: Json, sniff: Sniff) -> Json:
