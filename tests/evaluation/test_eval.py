@@ -260,7 +260,7 @@ def test_a_reply_whose_record_is_gone_is_asked_again(earpiece, manifest, upstrea
 
 def test_a_question_about_a_long_clip_gets_a_warning(earpiece, manifest, upstream, serve):
     gateway = serve(upstream=upstream.url, chunk_seconds=2)
-    words = ["eval", manifest([{**sums(1)[0], "task_type": "qa"}]), "--model=m"]
+    words = ["eval", manifest(sums(1)), "--model=m"]
     Path("data/clip.wav").write_bytes(speechlike(5))
     assert "use --long-audio parts" in earpiece(*words, "--gateway", gateway.url)[1]
     status, out, _ = earpiece(*words, "--gateway", gateway.url, "--long-audio=parts", "--run=b")

@@ -1,15 +1,16 @@
 """What a run is to do: its samples, and the request that each one makes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 from earpiece.evaluation.answers import Body
 from earpiece.evaluation.clips import with_audio
-from earpiece.evaluation.datasets.manifest import fingerprint
+from earpiece.evaluation.identity import fingerprint, label_fingerprint
 from earpiece.evaluation.judge import judge_messages
 from earpiece.evaluation.replies import Key
-from earpiece.evaluation.tasks import Task
+from earpiece.evaluation.tasks import Task, files_of
+from earpiece.scoring.scorers import SCORERS, Scorer
 
 
 def judge_run(run: str) -> str:
@@ -40,16 +41,29 @@ class RunPlan:
 
     def samples(self) -> Iterator[Sample]:
         """Repeat by repeat, so that a run that is stopped has whole repeats of every model."""
+        tasks = _by_recording(self.tasks)
         for repeat in range(self.repeats):
-            for task in self.tasks:
+            for task in tasks:
                 for model in self.models:
                     yield Sample(model, task, repeat)
+
+    def scorers(self) -> list[Scorer]:
+        """Those that the tasks use, and that give a score."""
+        methods = {task.method for task in self.tasks}
+        return [scorer for name, scorer in SCORERS.items() if name in methods and scorer.field]
+
+    def ablated(self, kind: str) -> Self:
+        """The same run under another name, with each clip replaced by silence or noise."""
+        options = {**self.parameters.get("earpiece", {}), "ablate": kind}
+        parameters = {**self.parameters, "earpiece": options}
+        return replace(self, run=f"{self.run}-{kind}", parameters=parameters)
 
     def identity(self) -> dict[str, Any]:
         """What must not change when a run is resumed. Models and repeats may be added."""
         return {
             "run": self.run,
             "manifest, audio, prompt or scoring": fingerprint(self.tasks),
+            "languages, subsets or groups": label_fingerprint(self.tasks),
             "judge": self.judge,
             "request parameters": self.parameters,
         }
@@ -57,8 +71,9 @@ class RunPlan:
     def request(self, sample: Sample) -> Body:
         task = sample.task
         labels = {"run": self.run, "task": task.name, "repeat": sample.repeat}
-        if task.task_type:
-            labels["task_type"] = task.task_type
+        for name in ("task_type", "language", "subset", "group"):
+            if value := getattr(task, name):
+                labels[name] = value
         if task.method == "wer":
             labels["reference"] = task.expected[0]
         body = {**self.parameters, "model": sample.model, "messages": with_audio(task.messages)}
@@ -74,3 +89,12 @@ class RunPlan:
             "temperature": 0,
             "earpiece": {"run": judge_run(self.run), "task": task, "repeat": sample.repeat},
         }
+
+
+def _by_recording(tasks: list[Task]) -> list[Task]:
+    """Brings the segments of each recording together, so that it is decoded once for all."""
+    together: dict[object, list[Task]] = {}
+    for index, task in enumerate(tasks):
+        cut = next((file for file in files_of(task.messages) if file.offset is not None), None)
+        together.setdefault((cut.path, cut.name) if cut else index, []).append(task)
+    return [task for segments in together.values() for task in segments]

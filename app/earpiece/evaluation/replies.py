@@ -29,7 +29,7 @@ class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
     request_id: str
     text: str
     expected: tuple[str, ...] = ()
-    scores: dict[str, float] = {}
+    scores: dict[str, Any] = {}  # as POST /scores takes them
     judge: str | None = None  # the judge's reply
     changes: list[str] = []
     reply: dict[str, Any]
@@ -115,7 +115,10 @@ def _changes(path: Path, plan: Mapping[str, Any]) -> list[str]:
         earlier = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
     except (FileNotFoundError, msgspec.DecodeError):
         return [f"{path.name}, which is missing or damaged"]
-    return [name for name in plan if earlier.get(name) != plan[name]]
+    if "run" not in earlier:
+        return [f"{path.name}, which is damaged"]
+    # A plan that an earlier release saved lacks the entries that were added since.
+    return [name for name in plan if earlier.get(name, plan[name]) != plan[name]]
 
 
 def _encode(saved: Saved) -> bytes:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from earpiece.evaluation.gateway import GatewayClient
 from earpiece.evaluation.judge import read_verdict
 from earpiece.evaluation.plan import RunPlan, Sample
 from earpiece.evaluation.replies import Replies, Saved
-from earpiece.scoring.exact import exact_match
+from earpiece.scoring.markup import strip_markup
+from earpiece.scoring.scorers import SCORERS, AnswerKey
 
 GIVE_UP_AFTER = 10
 GRACE_SECONDS = 10
@@ -41,6 +43,8 @@ class Runner:
         # An earlier run may have died before it posted its scores, and posting twice is harmless.
         self._unposted = [saved for saved in replies.saved.values() if saved.scores]
         self._outages: Counter[str | None] = Counter()
+        # One thread reads the clips in order, because shards can only be read forwards cheaply.
+        self._reader = ThreadPoolExecutor(1)
 
     async def run(self, send: Send, concurrency: int, on_change: Callable[[], None]) -> None:
         """When cancelled, as by Ctrl-C, gives the requests in flight `grace` seconds to end."""
@@ -58,6 +62,7 @@ class Runner:
             for worker in workers:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
+            self._reader.shutdown(wait=False)
             self._replies.compact()
             await self._post_scores()
 
@@ -94,15 +99,16 @@ class Runner:
 
     async def _ask(self, sample: Sample, send: Send) -> Saved:
         self._check_alive(sample.model)
-        answer = await self._send(await asyncio.to_thread(self.plan.request, sample), send)
-        task = sample.task
-        exact = task.method == "exact"
+        body = await asyncio.wrap_future(self._reader.submit(self.plan.request, sample))
+        answer, task = await self._send(body, send), sample.task
+        score = SCORERS[task.method].score
+        key = AnswerKey(task.expected, task.choices, task.language)
         saved = Saved(
             **sample.key._asdict(),
             request_id=answer.request_id,
             text=answer.text,
             expected=task.expected,
-            scores={"exact_match": int(exact_match(answer.text, task.expected))} if exact else {},
+            scores=score(strip_markup(answer.text).strip(), key) if score else {},
             changes=answer.changes,
             reply=answer.reply,
         )

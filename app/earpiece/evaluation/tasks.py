@@ -1,29 +1,36 @@
 """A data set's tasks, whatever file they came from."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from earpiece.wire.messages import text_of
 
 DEFAULT_PROMPT = "Transcribe the audio. Reply with the transcript only."
 
-Method = Literal["wer", "exact", "judge", "none"]
 Message = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class AudioFile:
     """A clip on disk. It stands among a message's parts, and is read when the request is sent."""
 
-    name: str  # as the manifest has it
+    name: str  # as the data set has it
     path: Path
     offset: float | None = None  # None: the whole file
     duration: float | None = None
+    # Many data sets ship each segment as a clip, and keep its times in the original recording.
+    may_be_cut_already: bool = False
+    # For a clip inside a Parquet file or an archive, which `path` then names.
+    extract: Callable[[], bytes] | None = field(default=None, compare=False)
+
+    @property
+    def file_name(self) -> str:
+        return self.name.rpartition("/")[2] if self.extract else self.path.name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Task:
     """One row of a data set: what to ask, and how to score the reply."""
 
@@ -31,9 +38,13 @@ class Task:
     place: str  # where the row is, such as "line 3"
     messages: list[Message]
     expected: tuple[str, ...]  # the right answers
-    method: Method
+    method: str  # a key of SCORERS
     task_type: str | None = None
     has_audio: bool = True
+    choices: tuple[str, ...] = ()
+    language: str | None = None  # of the right answers
+    subset: str | None = None
+    group: str | None = None
 
     @property
     def question(self) -> str:

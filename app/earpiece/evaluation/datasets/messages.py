@@ -1,115 +1,106 @@
 """Builds a row's chat messages, with an `AudioFile` wherever the row names a file."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from earpiece.audio.formats.headers import sniff
 from earpiece.errors import UsageError
-from earpiece.evaluation.tasks import AudioFile, Message, parts_of
-from earpiece.tables.numerals import parse_number
+from earpiece.evaluation.datasets.cells import parse_cell, seconds
+from earpiece.evaluation.tasks import AudioFile, Message, files_of, parts_of
+from earpiece.tables.numerals import Numerals
 from earpiece.wire.body import as_dict, dicts
 from earpiece.wire.request.parts import fill
 from earpiece.wire.request.shapes import Slot, find_audio
+from earpiece.wire.request.sources import locate
 
-AUDIO_COLUMNS = (
-    *("audio_filepath", "audio_file_path", "audio_path", "audio_file", "audio", "audios"),
-    *("file_name", "file", "path"),
-)
-PROMPT_COLUMNS = ("prompt", "question", "problem", "instruction")
-_AUDIO_NAME = re.compile(r"\w\.(?:wav|mp3|flac|ogg|opus|m4a|mp4|webm|aac)$", re.IGNORECASE)
+Folders = tuple[Path, ...]  # where relative paths may start, in the order to try
 
 
-def first(fields: Mapping[str, Any], names: tuple[str, ...]) -> Any:
-    """Returns the first of these fields that has a value. An empty string is no value."""
-    return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+class SegmentTimes(NamedTuple):
+    """The part of a file to send. With no offset, the whole file is sent."""
+
+    offset: float | None = None
+    duration: float | None = None
+    may_be_cut_already: bool = False
 
 
-def parse_cell(value: Any) -> Any:
-    """Parses a CSV cell that holds a JSON list or object. Returns any other value unchanged."""
-    try:
-        return json.loads(value) if isinstance(value, str) and value[:1] in "[{" else value
-    except (ValueError, RecursionError):
-        return value
-
-
-def read_messages(fields: Mapping[str, Any], folder: Path) -> tuple[list[Message], bool]:
-    """Returns the row's messages, and whether they hold any audio."""
-    audio, prompt = parse_cell(first(fields, AUDIO_COLUMNS)), first(fields, PROMPT_COLUMNS)
-    if (given := parse_cell(fields.get("messages"))) is None:
-        if audio is None and prompt is None:
-            raise UsageError(
-                "the row has no 'audio_filepath', 'messages' or 'prompt'. "
-                f"Its fields are: {', '.join(fields)[:300] or 'none'}."
-            )
-        given = [{"role": "user", "content": [] if prompt is None else str(prompt)}]
-    if not given or given != dicts(given):
+def read_messages(given: Any, folders: Folders) -> tuple[list[Message], bool]:
+    """Returns the messages, and whether they hold audio. It is found as the gateway finds it."""
+    if not (given := parse_cell(given)) or given != dicts(given):
         raise UsageError("""'messages' must be a JSON list such as [{"role": "user", …}].""")
-    messages, has_audio = _with_files(given, folder)
-    if audio is not None and not has_audio:  # NeMo-Skills names a file on the row and the message
-        asker = next((m for m in reversed(messages) if m.get("role") == "user"), messages[-1])
-        clips = audio if isinstance(audio, list) and audio else [audio]
-        asker["audios"] = [_with_times(clip, fields) for clip in clips]
-        return _with_files(messages, folder)
-    for name, value in () if has_audio else fields.items():
-        if isinstance(value, str) and _AUDIO_NAME.search(value):
-            raise UsageError(f"'{name}' seems to name audio. Call it 'audio_filepath' to send it.")
-    return messages, has_audio
-
-
-def _with_times(clip: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
-    if not isinstance(clip, str | dict):
-        raise UsageError('the audio must be a file\'s path, or {"path": …}.')
-    times = {name: fields.get(name) for name in ("offset", "duration")}
-    return times | (clip if isinstance(clip, dict) else {"path": clip})
-
-
-def _with_files(given: list[Message], folder: Path) -> tuple[list[Message], bool]:
-    """Finds audio as the gateway does. Files are replaced; inline audio and URLs stay."""
     messages = deepcopy(given)
     for message in messages:
-        if isinstance(message.get("content"), str) and first(message, ("audios", "audio")):
+        if isinstance(message.get("content"), str) and any(map(message.get, ("audios", "audio"))):
             message["content"] = list(parts_of([message]))
     slots = find_audio({"messages": messages}, "messages", sniff)
-    return fill(messages, {slot: [_part(slot, given, folder)] for slot in slots}), bool(slots)
+    messages = fill(messages, {slot: [_part(slot, given, folders)] for slot in slots})
+    return messages, bool(slots or files_of(messages))
 
 
-def _part(slot: Slot, given: Any, folder: Path) -> Any:
+def last_question(messages: list[Message]) -> Message:
+    return next((m for m in reversed(messages) if m.get("role") == "user"), messages[-1])
+
+
+def with_segment(messages: list[Message], times: SegmentTimes) -> list[Message]:
+    for message in messages:
+        if isinstance(parts := message.get("content"), list):
+            message["content"] = [_cut(p, times) if isinstance(p, AudioFile) else p for p in parts]
+    return messages
+
+
+def _part(slot: Slot, given: Any, folders: Folders) -> Any:
     for step in re.findall(r"\w+", slot.place)[1:]:  # such as messages[0].audios[1]
         given = given[int(step) if step.isdigit() else step]
     if slot.source.kind == "path":
-        return _file(slot.source.address, folder, as_dict(given))
-    if ".content[" in slot.place:
-        return given
-    if _seconds(as_dict(given), "offset") is not None:
-        raise UsageError("'offset' works only with a file. Download the audio and give its path.")
-    url = first(given, ("path", "url", "data")) if isinstance(given, dict) else given
-    return {"type": "audio_url", "audio_url": {"url": url}}
+        return _cut(_file(slot.source.address, folders), _own_times(as_dict(given), SegmentTimes()))
+    return given if ".content[" in slot.place else read_clip(given, folders, SegmentTimes())
 
 
-def _file(name: str, folder: Path, times: Mapping[str, Any]) -> AudioFile:
+def read_clip(cell: Any, folders: Folders, times: SegmentTimes) -> Any:
+    """Returns the content part for an audio cell. URLs and inline audio are left to the gateway."""
+    if isinstance(cell, AudioFile):
+        return _cut(cell, times)
+    if isinstance(cell, dict):
+        times = _own_times(cell, times)
+        cell = cell.get("path") or cell.get("url") or cell.get("data")
+    if not isinstance(cell, str) or not cell.strip() or not (source := locate({"audio": cell})):
+        raise UsageError('the audio must be a file\'s path, or {"path": …}.')
+    if source.kind == "path":
+        return _cut(_file(source.address, folders), times)
+    if times.offset is not None:
+        raise UsageError("times work only with a file. Download the audio and give its path.")
+    return {"type": "audio_url", "audio_url": {"url": cell}}
+
+
+def _own_times(holder: Mapping[str, Any], row: SegmentTimes) -> SegmentTimes:
+    """Times beside a path win over the row's. A duration with no offset cuts nothing."""
+    if stray := holder.keys() & {"start", "begin", "end", "start_time", "end_time"}:
+        raise UsageError(f"beside a path, write 'offset' and 'duration', not '{min(stray)}'.")
+    if holder.get("offset", row.offset) is None:
+        return SegmentTimes()
+    offset = seconds("offset", holder.get("offset", row.offset), Numerals())
+    duration = seconds("duration", holder.get("duration", row.duration), Numerals())
+    return row._replace(offset=offset, duration=duration or None)
+
+
+def _cut(file: AudioFile, times: SegmentTimes) -> AudioFile:
+    return file if times.offset is None else replace(file, **times._asdict())
+
+
+def _file(name: str, folders: Folders) -> AudioFile:
     written = unquote(urlsplit(name).path) if name.startswith("file://") else name
-    path = folder / os.path.expanduser(written)
-    if not os.path.isfile(path):
-        from_windows = folder / written.replace("\\", "/")
-        if not os.path.isfile(from_windows):
-            hint = "Relative paths start at the manifest's folder."
-            raise UsageError(f"there is no file {str(path)[:300]}. {hint}")
-        name, path = name.replace("\\", "/"), from_windows
-    # A duration with no offset only describes the file. It is often rounded, so it must not cut.
-    if (offset := _seconds(times, "offset")) is None:
-        return AudioFile(name, path)
-    return AudioFile(name, path, offset, _seconds(times, "duration") or None)
-
-
-def _seconds(fields: Mapping[str, Any], name: str) -> float | None:
-    if (value := fields.get(name)) in (None, ""):
-        return None
-    if not 0 <= (seconds := parse_number(str(value))) < 1e9:
-        raise UsageError(f"'{name}' is '{str(value)[:40]}'. Give seconds, such as 12.5.")
-    return seconds
+    for folder in folders:
+        if os.path.isfile(path := folder / os.path.expanduser(written)):
+            return AudioFile(name, path)
+        if os.path.isfile(path := folder / written.replace("\\", "/")):
+            return AudioFile(name.replace("\\", "/"), path)
+    raise UsageError(
+        f"there is no file {str(folders[0] / written)[:300]}. Relative paths start at the data "
+        "set's folder, or at --audio-dir. Clips in an archive must be unpacked."
+    )

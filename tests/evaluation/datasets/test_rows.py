@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from earpiece.errors import BadAudio, UsageError
 from earpiece.evaluation.clips import with_audio
-from earpiece.evaluation.datasets.manifest import fingerprint, read_manifest
+from earpiece.evaluation.datasets.read import ReadOptions, read_dataset
+from earpiece.evaluation.identity import fingerprint
 from earpiece.evaluation.tasks import DEFAULT_PROMPT, files_of
 from tests.support.audio import samples, speechlike
 
@@ -30,7 +31,7 @@ def read(tmp_path):
     def read(content, *options):
         text = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
         (tmp_path / "set").write_bytes(text.encode(errors="replace"))
-        return read_manifest(tmp_path / "set", *options)
+        return read_dataset([str(tmp_path / "set")], ReadOptions(*options))
 
     return read
 
@@ -135,7 +136,7 @@ def test_rows_that_repeat_an_id_are_kept_apart_with_a_warning(read):
         ({"audio_filepath": "c.wav"}, "there is no file"),
         ({"audio_filepath": 3}, "must be a file's path"),
         ({"audio_filepath": None}, "no 'audio_filepath'"),
-        ({"audio_filepath": None, "wav": "clips/a.wav", "prompt": "Who?"}, "'wav' seems to name"),
+        ({"audio_filepath": None, "rec": "clips/a.wav", "prompt": "Who?"}, "'rec' seems to name"),
         ({"text": None}, "--score none"),
         ({"text": ["a", "b"]}, "one reference"),
         ({"offset": "soon"}, "'offset' is 'soon'"),
@@ -167,6 +168,14 @@ KEYS = st.sampled_from(
         "id",
         "role",
         "task_type",
+        "choices",
+        "start",
+        "end",
+        "language",
+        "conversations",
+        "responses_create_params",
+        "input",
+        "supervisions",
     ]
 )
 VALUES = st.recursive(

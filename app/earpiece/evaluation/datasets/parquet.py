@@ -1,0 +1,165 @@
+"""Reads a Parquet file's rows without their audio. Each clip is fetched when it is sent."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from earpiece.errors import BadAudio, UsageError
+from earpiece.evaluation.datasets.extra import require_data_extra
+from earpiece.evaluation.tasks import AudioFile
+from earpiece.tables.rows import Row
+
+_LIST = re.compile(r"\.list\.(?:element|item)")
+
+
+@dataclass(frozen=True, eq=False)
+class _AudioColumn:
+    """A column of bytes: bare, in a `{bytes, path}` cell, or in a list of such cells."""
+
+    path: Path
+    leaf: str  # such as "audio.bytes"
+
+
+def parquet_rows(path: Path) -> Iterator[Row]:
+    require_data_extra("pyarrow", "Reading Parquet")
+    from pyarrow import ArrowException
+
+    try:
+        with _open(path) as file:
+            yield from _rows(path, file)
+    except (ArrowException, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UsageError(f"{path} is damaged or cut off. Download it again. ({cause})") from None
+
+
+def _open(path: Path) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    # With a buffer, a column is read page by page and not a whole row group at once.
+    return ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
+
+
+def _rows(path: Path, file: Any) -> Iterator[Row]:
+    features = _features(file)
+    plain, audio = _columns(path, file, features)
+    classes = {name: kind["names"] for name, kind in features.items() if "names" in kind}
+    shard, number = f"{path.absolute().parent.name}/{path.name}", 0
+    for group in range(file.num_row_groups):
+        batches = file.iter_batches(1024, [group], plain, use_threads=False)
+        for index, cells in enumerate(row for batch in batches for row in batch.to_pylist()):
+            number += 1
+            fields = _without_nulls(cells)
+            for name, names in classes.items():  # the Hub stores a class as its number
+                if fields.get(name) in range(len(names)):
+                    fields[name] = names[fields[name]]
+            for name, column in audio.items():
+                if name not in cells or cells[name] is not None:  # bare bytes are not in `cells`
+                    fields[name] = _clips(fields, name, column, f"{shard}/{number}", (group, index))
+            yield Row(f"row {number}", {name.lower(): value for name, value in fields.items()})
+
+
+def _features(file: Any) -> dict[str, dict[str, Any]]:
+    """What Hugging Face's `datasets` wrote about each column, if it wrote the file."""
+    try:
+        features = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"]
+        return {name: kind for name, kind in features.items() if isinstance(kind, dict)}
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return {}
+
+
+def _columns(
+    path: Path, file: Any, features: dict[str, dict[str, Any]]
+) -> tuple[list[str], dict[str, _AudioColumn]]:
+    """Splits the columns into those that are read now, and those that hold audio."""
+    plain, audio = [], {}
+    leaves = {leaf.path for leaf in file.schema}
+    for index, leaf in enumerate(file.schema):
+        name = _LIST.sub("", leaf.path).removesuffix(".bytes")
+        if name.endswith(".array") and leaf.max_repetition_level:
+            raise UsageError(
+                f"{path}: '{name}' holds decoded samples. Save the clips as audio files, or cast "
+                "the column to datasets.Audio before you write the Parquet file."
+            )
+        if leaf.physical_type != "BYTE_ARRAY" or leaf.logical_type.type != "NONE":
+            plain.append(leaf.path)
+        elif features.get(name, {}).get("_type") != "Image" and _has_values(file, index):
+            # A list's length comes from its paths, since its bytes are not read yet.
+            counted = re.fullmatch(rf"([^.]+{_LIST.pattern})\.bytes", leaf.path)
+            if leaf.max_repetition_level and not (counted and f"{counted[1]}.path" in leaves):
+                raise UsageError(
+                    f"{path}: the audio in '{name}' is nested too deep. Give it a column whose "
+                    "cells are {bytes, path}, or lists of those."
+                )
+            audio[name] = _AudioColumn(path, leaf.path)
+    return plain, audio
+
+
+def _has_values(file: Any, index: int) -> bool:
+    chunks = (file.metadata.row_group(n).column(index) for n in range(file.num_row_groups))
+    return any(not c.is_stats_set or c.statistics.null_count != c.num_values for c in chunks)
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives every row every field, with null or NaN where it has no value."""
+    if isinstance(value, dict):
+        return {k: _without_nulls(v) for k, v in value.items() if v is not None and v == v}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+def _clips(
+    fields: dict[str, Any], name: str, column: _AudioColumn, row: str, at: tuple[int, int]
+) -> AudioFile | list[AudioFile] | None:
+    def clip(cell: Any, item: int | None = None) -> AudioFile:
+        written = str((cell or {}).get("path") or "").rpartition("/")[2]
+        label = f"{row}/{name}{'' if item is None else item}/{written or 'clip'}"
+        return AudioFile(label, column.path, extract=partial(_extract, column, *at, item))
+
+    cell = fields.get(name)
+    if isinstance(cell, list):
+        return [clip(one, item) for item, one in enumerate(cell)] or None
+    return clip(cell)
+
+
+def _extract(column: _AudioColumn, group: int, index: int, item: int | None) -> bytes:
+    from pyarrow import ArrowException
+
+    try:
+        value = _cursor(column.leaf).cell(column, group, index)
+    except (ArrowException, OSError) as error:
+        _cursor.cache_clear()
+        raise BadAudio(f"{column.path} is damaged. Download it again. ({error})") from None
+    while isinstance(value, dict | list):
+        value = value[item or 0] if isinstance(value, list) else next(iter(value.values()))
+    if not value:
+        raise BadAudio(f"The row's '{column.leaf}' is empty.")
+    return bytes(value)
+
+
+class _ColumnCursor:
+    """Reads one column forwards, a cell at a time, and holds one page of one shard.
+
+    Going back starts the row group again.
+    """
+
+    def __init__(self) -> None:
+        self._group: tuple[_AudioColumn, int] | None = None
+        self._index = -1
+
+    def cell(self, column: _AudioColumn, group: int, index: int) -> Any:
+        if not self._group or self._group[0] is not column:
+            self._file = _open(column.path)
+        if self._group != (column, group) or index < self._index:
+            self._cells = self._file.iter_batches(1, [group], [column.leaf], use_threads=False)
+            self._group, self._index = (column, group), -1
+        while self._index < index:
+            self._current, self._index = next(self._cells), self._index + 1
+        return self._current.to_pylist()[0]
+
+
+@lru_cache(maxsize=8)
+def _cursor(leaf: str) -> _ColumnCursor:
+    return _ColumnCursor()

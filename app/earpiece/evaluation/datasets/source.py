@@ -1,0 +1,129 @@
+"""One file or folder of a data set, with the views of it that readers need."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from earpiece.errors import UsageError
+from earpiece.evaluation.datasets.members import (
+    AUDIO_FILE,
+    TAR_ENDINGS,
+    Members,
+    folder_members,
+    tar_members,
+)
+from earpiece.evaluation.datasets.parquet import parquet_rows
+from earpiece.tables.rows import Row, decode_text, iter_rows
+
+MOST_TABLE_BYTES = 2 << 30
+# How a file starts, what that makes it, and what to do about it.
+_NOT_TABLES = {
+    b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"version https://git-lfs": "a Git LFS pointer, without the data. Run: git lfs pull",
+    b"ARROW1": "an Arrow file. Save the data set with to_parquet()",
+    b"\xff\xff\xff\xff": "an Arrow file. Save the data set with to_parquet()",
+    b"BZh9": "compressed with bzip2. Unpack it",
+    b"\xfd7zXZ": "compressed with xz. Unpack it",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it",
+    b"%PDF": "a PDF document. Give a table, a folder or Parquet",
+    b"<!DOCTYPE": "a web page, perhaps from a failed download",
+    b"<!doctype": "a web page, perhaps from a failed download",
+    b"<html": "a web page, perhaps from a failed download",
+}
+
+
+def column_name(written: str) -> str:
+    return re.sub(r"[\s-]+", "_", written.strip().lower())
+
+
+def key_and_rest(line: str) -> tuple[str, str]:
+    """Splits a line of a Kaldi or LibriSpeech file after its first word."""
+    key, *rest = line.split(None, 1)
+    return key, "".join(rest).strip()
+
+
+@dataclass
+class DataSource:
+    """A file or folder to read. Each view is worked out once, when a reader first asks for it."""
+
+    path: Path
+    header: tuple[str, ...] = ()  # names for a table that has none
+
+    @cached_property
+    def is_folder(self) -> bool:
+        return self.path.is_dir()
+
+    @cached_property
+    def is_tar(self) -> bool:
+        return self.path.name.lower().endswith(TAR_ENDINGS) and not self.is_folder
+
+    @cached_property
+    def is_parquet(self) -> bool:
+        if not self.path.is_file():
+            return False
+        with self.path.open("rb") as file:
+            return file.read(4) == b"PAR1"
+
+    @cached_property
+    def members(self) -> Members:
+        if self.is_folder:
+            return folder_members(self.path)
+        return tar_members(self.path) if self.is_tar else Members({}, {})
+
+    @cached_property
+    def data(self) -> bytes:
+        """The content of a text file, unzipped."""
+        if AUDIO_FILE.search(self.path.name):
+            raise UsageError(f"{self.path} is one clip. Give its folder, or a table that names it.")
+        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
+        try:
+            with opener(self.path, "rb") as file:
+                data = bytearray()
+                while len(data) <= MOST_TABLE_BYTES and (block := file.read(1 << 20)):
+                    data += block
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UsageError(f"{self.path} is damaged or cut off ({error}).") from None
+        for start, kind in _NOT_TABLES.items():
+            if data.startswith(start):
+                raise UsageError(f"{self.path} is {kind}.")
+        if len(data) > MOST_TABLE_BYTES:
+            raise UsageError(f"{self.path} holds over 2 GiB of text. Split it, or use Parquet.")
+        return bytes(data)
+
+    @cached_property
+    def text(self) -> str:
+        return decode_text(self.data)
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Yields the place and the text of each line that is not blank."""
+        lines = enumerate(re.split(r"\r\n?|\n", self.text), 1)
+        return ((f"line {number}", line) for number, line in lines if line.strip())
+
+    @cached_property
+    def first_line(self) -> str:
+        """Empty unless the source is a text file whose columns `header` does not name."""
+        if self.is_parquet or self.header:
+            return ""
+        return re.split(r"[\r\n]", self.text.lstrip()[: 1 << 16], maxsplit=1)[0]
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """The rows of a Parquet, JSON, CSV or TSV file."""
+        rows = parquet_rows(self.path) if self.is_parquet else iter_rows(self.data, self.header)
+        renamed: dict[tuple[str, ...], list[str]] = {}
+        found = []
+        for row in rows:
+            if (written := tuple(row.fields)) not in renamed:
+                renamed[written] = list(map(column_name, written))
+            fields = dict(zip(renamed[written], row.fields.values(), strict=True))
+            found.append(Row(row.place, fields))
+        return found
+
+    @cached_property
+    def columns(self) -> set[str]:
+        return {name for row in self.rows for name in row.fields}
