@@ -36,7 +36,7 @@ class CachedRun:
     def size_bytes(self) -> int:
         answer = self.last_answer[1] if self.last_answer else []
         samples = self._samples.by_model.values() if self._samples else []
-        derived = sum(len(one) * (64 + 16 * len(one.scores)) for one in samples)
+        derived = sum(len(one) * (96 + 16 * len(one.scores)) for one in samples)
         attached: int = sum(state.size_bytes for state in self._attached.values())
         return self.columns.size_bytes + sum(map(len, answer)) + derived + attached
 

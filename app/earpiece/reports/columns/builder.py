@@ -88,7 +88,7 @@ class _Builder:
         repeat, task = np.divmod(keys, max(len(tasks), 1))
         posted = _PostedScores(self._columns, placed.rows, sample[len(answers.rows) :], len(keys))
         unanswered = np.unique(asked.task[~answered & (not imported)])
-        used = len(np.unique(answers.rows)) if imported else int(np.count_nonzero(latest >= 0))
+        used = len(ranks(answers.rows)[0]) if imported else int(np.count_nonzero(latest >= 0))
         return Samples(
             model=self._columns.models[model],
             task=task,

@@ -9,7 +9,7 @@ import numpy as np
 
 from earpiece.reports.columns.arrays import NO_NAME
 from earpiece.reports.columns.entries import NO_ROW
-from earpiece.reports.columns.fields import ERROR_RATES, MEASURES, USAGE
+from earpiece.reports.columns.fields import ERROR_COUNTS, ERROR_RATES, MEASURES, USAGE
 from earpiece.reports.columns.requests import ProfileTest, RequestColumns
 from earpiece.reports.columns.turns import Turns
 from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order, starts
@@ -117,10 +117,21 @@ class Samples:
 
     def measured(self, name: str, which: Ints | slice = slice(None)) -> Floats:
         """A number from the chosen samples' records."""
-        rows = self.row[which]
         if name not in self.numbers:
-            return np.full(len(rows), np.nan)
-        values = self.numbers[name].take(rows, mode="clip").astype(float, copy=False)
+            return np.full(len(self), np.nan)[which]
+        if name in ERROR_COUNTS:
+            return self._error_counts[name][which].astype(float)
+        return self._gathered(name, self.row[which]).astype(float, copy=False)
+
+    @cached_property
+    def _error_counts(self) -> dict[str, Floats]:
+        """Kept in the samples' order, because a summary reads each of them five times."""
+        return {
+            name: self._gathered(name, self.row) for name in ERROR_COUNTS if name in self.numbers
+        }
+
+    def _gathered(self, name: str, rows: Ints) -> Floats:
+        values = self.numbers[name].take(rows, mode="clip")
         if self.without_request:
             values[rows == NO_ROW] = np.nan
         return values
