@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 from pathlib import Path
 
@@ -162,6 +163,27 @@ def test_an_export_with_a_column_added_is_posted_back(earpiece, serve, upstream,
     assert {"latency_s", "status", "time"} <= set(reply["ignored"])
     (entry,) = gateway.stats("2026", by="subset")["subset_level_metrics"]
     assert (entry["subset"], entry["sample_count"], entry["mean/reward"]) == ("007", 4, 2 / 3)
+
+
+def test_tables_lead_with_the_papers_figure_and_split_by_subset(earpiece, serve, upstream):
+    gateway = serve(upstream=upstream.url)
+    for model, (subset, reference) in itertools.product("ab", [("x", "Hi there"), ("y", "Um, hi")]):
+        labels = {"task": subset, "subset": subset, "reference": reference}
+        gateway.chat(model=model, earpiece=labels).raise_for_status()
+
+    def lines(*words):
+        return [line.split() for line in earpiece(*words, "--gateway", gateway.url)[1].splitlines()]
+
+    means = lines("stats")
+    assert means[4][:2] == ["corpus_wer_whisper", "0.3333"]
+    assert "after Whisper's normaliser, the figure that papers" in " ".join(itertools.chain(*means))
+    assert [row[:3] for row in lines("stats", "--by=subset")[4:6]] == [
+        ["corpus_wer_whisper", "x", "0.0000"],
+        ["corpus_wer_whisper", "y", "1.000"],
+    ]
+    assert lines("compare")[0] == ["corpus_wer_whisper:", "a", "minus", "b"]
+    assert lines("stats", "--format=csv")[1][0].startswith('"corpus_wer"')
+    assert lines("compare", "--format=csv")[1][0].split(",")[4] == '"wer"'
 
 
 def test_a_tables_mean_is_the_centre_of_its_interval_across_tasks(earpiece, gateway):

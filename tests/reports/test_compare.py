@@ -47,6 +47,11 @@ async def test_two_runs_pair_by_task_name_and_need_no_model_or_field(desk):
     assert (found["difference"], found["se"]) == pytest.approx((2, 3**-0.5))
 
 
+async def test_accuracy_is_compared_unless_another_field_is_named(desk):
+    await desk.post([scored(model=model, accuracy=1, unparsed=0) for model in "ab"])
+    assert desk.compare(field=None)["field"] == "accuracy"
+
+
 async def test_what_is_missing_is_named(desk):
     await desk.post(side("a", x=1) + side("b", x=1))
     with pytest.raises(BadRequest, match=r"no field 'rewrd'\. Did you mean 'reward'"):

@@ -5,9 +5,10 @@ import random
 import pytest
 
 from earpiece.errors import NotFound
-from earpiece.records import Score, encode_entry
+from earpiece.records import Record, Score, encode_entry
 from earpiece.reports.bodies.summary import summary
 from earpiece.reports.cache import CachedRun
+from earpiece.reports.columns.stored import StoredRecord, StoredScore
 from tests.reports.desk import request, scored, strict_json
 
 LATENCY = "mean/latency_s"
@@ -208,3 +209,17 @@ async def test_only_the_latest_runs_stay_in_memory(desk):
     for n in [*range(50), 0]:
         assert desk.agent(f"run-{n}")[LATENCY] == n
     assert len(desk.runs._held) == 33
+
+
+def test_only_damaged_entries_are_left_out():
+    run = CachedRun("r")
+    entries = [request("a", cost=1), request("b", cost=float("inf"))]  # JSON has null for infinity
+    run.add([b'{"kind":"later"}', *map(encode_entry, entries), b"\xff"])
+    stats = strict_json(b"".join(summary(run, None, False)))
+    assert (stats["requests"]["total"], stats["agent_metrics"][0]["total/cost"]) == (2, 1)
+    assert stats["warnings"] == ["2 stored items have a form that this release cannot read"]
+
+
+def test_reports_read_only_fields_that_are_stored():
+    assert set(StoredRecord.__struct_fields__) <= set(Record.__struct_fields__)
+    assert set(StoredScore.__struct_fields__) <= set(Score.__struct_fields__)

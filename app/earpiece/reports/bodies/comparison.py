@@ -9,6 +9,7 @@ from msgspec.json import encode
 
 from earpiece.errors import BadRequest
 from earpiece.reports.bodies.counts import ablations, profiles_by_model
+from earpiece.reports.bodies.headline import LEADING_SCORES, ordered_fields
 from earpiece.reports.bodies.pairs import Pairs, pair_up
 from earpiece.reports.cache import CachedRun, RunCache
 from earpiece.reports.columns.fields import CORPUS
@@ -123,4 +124,7 @@ def _usual_field(a: Samples, b: Samples) -> str:
             return field
     if len(scores := [field for field in shared if field in a.scores]) == 1:
         return scores[0]
+    for field in LEADING_SCORES:
+        if field in ordered_fields([a]) and field in ordered_fields([b]):
+            return field
     raise BadRequest(f"Give field: both sides have {', '.join(shared) or 'none'}.", param="field")

@@ -8,7 +8,7 @@ import numpy as np
 from earpiece.reports.columns.fields import CORPUS, ERROR_RATES, MEASURES
 from earpiece.reports.columns.samples import Samples
 
-_FIRST = ("reward", "accuracy", "exact_match", "judge", "corpus_bleu", "corpus_chrf")
+LEADING_SCORES = ("reward", "accuracy", "exact_match", "judge", "corpus_bleu", "corpus_chrf")
 _DESCRIPTIONS = {
     "wer_whisper": "word error rate after Whisper's normaliser",
     "wer": "word error rate with only case and punctuation folded",
@@ -39,7 +39,7 @@ def ordered_fields(models: Collection[Samples]) -> list[str]:
     corpus = {CORPUS + field for samples in models for field in samples.corpus_fields}
     plain = {field for samples in models for field in samples.fields}
     rates = [CORPUS + rate for rate in (papers_rate(models), *ERROR_RATES) if rate]
-    order = [*_FIRST, *rates, *sorted(corpus), *sorted(plain - set(MEASURES)), *MEASURES]
+    order = [*LEADING_SCORES, *rates, *sorted(corpus), *sorted(plain - set(MEASURES)), *MEASURES]
     return [field for field in dict.fromkeys(order) if field in corpus or field in plain]
 
 

@@ -40,6 +40,7 @@ class _Builder:
         requests, scores = self._requests, self._scores
         scores.link(requests)
         self._answered = requests.where(lambda profile: profile.answered)
+        self._hung_up = requests.where(lambda profile: profile.outcome == "hung_up")
         # A request that was refused before it could be read belongs to no sample.
         self._model = np.where(requests.task.values >= 0, requests.model.values, NO_NAME)
         self._turns = Turns(requests, requests.in_time_order(), self._answered)
@@ -118,7 +119,7 @@ class _Builder:
             return task, requests.repeat.values[rows].clip(min=0)
         if self.repeats_from == "seed":
             return task, ranks(requests.seed.values[rows])[1]
-        hung_up = requests.where(lambda profile: profile.outcome == "hung_up").take(rows)
+        hung_up = self._hung_up.take(rows)
         retries = requests.client_retry.values.take(rows)
         return task, by_order(task, self._answered.take(rows), hung_up, retries)
 

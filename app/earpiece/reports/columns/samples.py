@@ -10,7 +10,7 @@ import numpy as np
 from earpiece.reports.columns.arrays import NO_NAME
 from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.fields import ERROR_COUNTS, ERROR_RATES, MEASURES, USAGE
-from earpiece.reports.columns.requests import ProfileTest, RequestColumns
+from earpiece.reports.columns.requests import Profile, ProfileTest, RequestColumns
 from earpiece.reports.columns.turns import Turns
 from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order, starts
 
@@ -152,12 +152,25 @@ class Samples:
         sums = np.add.reduceat(counts, first := starts(self.repeat_sizes), axis=1)
         return np.where(np.logical_or.reduceat(present, first), sums, np.nan)
 
+    @cached_property
+    def profiles(self) -> dict[int, Profile]:
+        """Those that the model's requests have, by their number."""
+        numbers = np.flatnonzero(np.bincount(self.columns.profile.values.take(self.requests.rows)))
+        return {number: self.columns.profiles[number] for number in numbers.tolist()}
+
+    def rows_where(self, test: ProfileTest, rows: Ints) -> Mask:
+        """For some of the model's request rows, whether their profile passes the test."""
+        passing = [number for number, profile in self.profiles.items() if test(profile)]
+        if not passing:
+            return np.zeros(len(rows), bool)
+        passes = np.zeros(len(self.columns.profiles), bool)
+        passes[passing] = True
+        return np.where(rows == NO_ROW, False, passes.take(self.columns.profile.values.take(rows)))
+
     def where(self, test: ProfileTest) -> Mask:
         """For each sample, whether the profile of its request, or of any turn, passes the test."""
-        if not (passes := self.columns.where(test)).any():
-            return np.zeros(len(self), bool)
-        passes[self.turns.first[passes[self.turns.rows]]] = True
-        return np.append(passes, False).take(self.row)
+        found, by_turn = self.rows_where(test, self.row), self.rows_where(test, self.turns.rows)
+        return found | np.isin(self.row, self.turns.first[by_turn]) if by_turn.any() else found
 
     @cached_property
     def requests(self) -> LabelledRows:

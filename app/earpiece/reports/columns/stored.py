@@ -3,11 +3,12 @@
 An absent number is NaN and an absent id is empty, so that no column needs a loop in Python.
 """
 
+from contextlib import suppress
 from math import nan
 
 import msgspec
 
-from earpiece.records import Outcome
+from earpiece.records import Outcome, decode_entry, encode_entry
 
 
 class StoredEntry(msgspec.Struct, tag_field="kind", kw_only=True, gc=False):
@@ -74,13 +75,16 @@ class StoredScore(StoredEntry, tag="score", kw_only=True):
 
 
 _decoder = msgspec.json.Decoder(StoredRecord | StoredScore)
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
 def decode_entries(encoded: list[bytes]) -> list[StoredRecord | StoredScore]:
     """Leaves out those that cannot be read."""
     try:
         return list(map(_decoder.decode, encoded))
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        if (half := len(encoded) // 2) == 0:
-            return []
-        return decode_entries(encoded[:half]) + decode_entries(encoded[half:])
+    except _UNREADABLE:
+        entries = []
+        for data in encoded:
+            with suppress(*_UNREADABLE):
+                entries.append(_decoder.decode(encode_entry(decode_entry(data))))  # drops any null
+        return entries

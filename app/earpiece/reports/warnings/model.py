@@ -71,7 +71,7 @@ def _about_replies(samples: Samples) -> Iterator[tuple[str, str]]:
             "one prompt per request (batch_size=1), or import the harness's output",
         ),
     }
-    for flag in sorted({flag for profile in samples.columns.profiles for flag in profile.flags}):
+    for flag in sorted({flag for profile in samples.profiles.values() for flag in profile.flags}):
         what = f"a reply that is flagged as '{flag}'{_FLAG_ADVICE.get(flag, '')}"
         found[flag] = _flagged(samples, flag), what
     for flag, (chosen, what) in found.items():
@@ -110,7 +110,7 @@ def _mixed_sampling(samples: Samples) -> str:
     requests, rows = samples.columns, samples.asked.rows
     if not requests.sampling.used:
         return ""
-    generated = requests.where(lambda p: p.answered and not p.loglikelihood).take(rows)
+    generated = samples.rows_where(lambda p: p.answered and not p.loglikelihood, rows)
     numbers = ranks(requests.sampling.values.take(rows)[generated].astype(np.int32) + 1)[0] - 1
     used: list[dict[str, float | str]] = [
         json.loads(requests.samplings[n]) if n >= 0 else {} for n in numbers[:1000].tolist()
