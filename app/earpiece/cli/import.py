@@ -14,7 +14,7 @@ from earpiece.evaluation.harnesses.importer import UNKNOWN_MODEL, Import
 from earpiece.evaluation.harnesses.spool import SampleSpool
 from earpiece.evaluation.harnesses.stored import StoredRun
 from earpiece.records import Score, encode_entry
-from earpiece.reports.columns.fields import BUILT_IN_FIELDS
+from earpiece.reports.columns.fields import ERROR_RATES, MEASURES
 from earpiece.reports.imports import BATCH_BYTES
 
 _PLACES_SHOWN = 3
@@ -39,18 +39,21 @@ def run(arguments: argparse.Namespace) -> int:
         if not len(spool):
             raise UsageError(" ".join(["The output holds no samples.", *spool.notes]))
         stored = StoredRun(destination.entries(name))
-        found = Import(spool, stored, name, model, BUILT_IN_FIELDS)
-        # What the gateway might refuse of any row is in this one, so no import stops halfway.
-        scores = dict.fromkeys(found.score_names, 0.0)
-        labels = {"model": found.longest_label, "task": found.longest_label, "imported": "check"}
-        probe = Score(run=name, time=0, repeat=0, scores=scores, **labels)  # type: ignore[arg-type]
-        destination.check(b"[%s]" % encode_entry(probe))
+        found = Import(spool, stored, name, model, {*MEASURES, *ERROR_RATES})
+        destination.check(_largest_row(found, name))  # so that no import is refused halfway
         try:
             destination.store(_batches(found.new_scores()))
         except UsageError as error:
             raise UsageError(f"{error} Run the same command again to finish the import.") from None
         _report(found, spool, stored, name)
     return 0
+
+
+def _largest_row(found: Import, run: str) -> bytes:
+    """A batch of one made-up row, which has every score and the longest label."""
+    label, scores = found.longest_label, dict.fromkeys(found.score_names, 0.0)
+    row = Score(run=run, time=0, model=label, task=label, repeat=0, scores=scores, imported="-")
+    return b"[%s]" % encode_entry(row)
 
 
 def _batches(scores: Iterable[Score]) -> Iterator[bytes]:
@@ -85,14 +88,20 @@ def _report(found: Import, spool: SampleSpool, stored: StoredRun, run: str) -> N
 
 def _warnings(found: Import, total: int, models: list[str], stored: StoredRun) -> Iterator[str]:
     if None in found.models and found.models[None] == UNKNOWN_MODEL:
-        yield f"The output does not name its model, so it is '{UNKNOWN_MODEL}'. --model names it."
+        yield (
+            f"The output does not name its model, so it is '{UNKNOWN_MODEL}'. To name it, import "
+            "into a new run with --model."
+        )
     if not found.score_names:
         yield "The output holds no scores. Has the harness finished scoring it?"
     if not (unjoined := total - found.joined):
         return
     yield f"{_count(unjoined, 'sample')} could not be joined, and will count with scores alone."
     if not stored.models:
-        yield "The run has no requests. Is --run the name in the harness's base URL?"
+        yield (
+            "The run has no requests. If the harness went through a gateway, check that --run is "
+            "the name in its URL, and that --gateway or the store's flags lead to that gateway."
+        )
         return
     if absent := [model for model in models if model not in stored.models]:
         yield (

@@ -8,6 +8,7 @@ from earpiece.reports.columns.fields import BUILT_IN_FIELDS
 
 # The gateway checks a batch in its event loop, so a batch must be quick.
 BATCH_BYTES = 1 << 20
+_MOST_NAMES = 256  # a report holds a column for each
 
 _decode = msgspec.json.Decoder(list[Score]).decode
 
@@ -21,7 +22,8 @@ def read_imported(body: bytes, longest_label: int) -> list[Score]:
         raise BadRequest(f"The body must be a JSON list of imported samples: {error}.") from None
     for number, score in enumerate(scores, 1):
         if cause := _fault(score, longest_label):
-            raise BadRequest(f"row {number}: {cause} No sample was stored.")
+            place = f"row {number}: " if len(scores) > 1 else ""
+            raise BadRequest(f"{place}{cause} No sample was stored.")
     return scores
 
 
@@ -30,10 +32,10 @@ def _fault(score: Score, longest_label: int) -> str | None:
         return "'run', 'model', 'task' and 'imported' must be given."
     if score.repeat is None or not 0 <= score.repeat < 2**31:
         return "'repeat' must be a whole number from 0."
-    counts = score.counts or {}
-    if not all(0 <= number < 2**53 for pair in counts.values() for number in pair):
-        return "'counts' must be numbers from 0."
-    names = [*score.scores, *counts]
+    if not all(len(p) == 2 and 0 <= min(p) <= max(p) < 2**53 for p in score.counts.values()):
+        return "each of 'counts' must be two numbers from 0."
+    if len(names := [*score.scores, *score.counts]) > _MOST_NAMES:
+        return f"there are {len(names)} different scores, and an import may have {_MOST_NAMES}."
     if taken := [name for name in names if not name or name in BUILT_IN_FIELDS]:
         return f"a score cannot be called {taken[0]!r}."
     labels = [score.run, score.model, score.task, score.subset or "", score.group or "", *names]

@@ -109,6 +109,19 @@ def test_lm_eval(tmp_path):
     assert "'bleu,strict' is left out" in notes
 
 
+def test_lm_evals_file_that_ends_within_a_filter_is_refused(tmp_path):
+    rows = [lm_eval_row(doc, filter=name, acc=1) for name in "ab" for doc in (0, 1)]
+    with pytest.raises(UsageError, match="filters do not have the same documents"):
+        read(write_lines(tmp_path / "samples_quiz.jsonl", rows[:3]), "lm-eval")
+
+
+def test_whole_numbers_may_have_a_point(tmp_path):
+    (sample,), _ = read(
+        write_lines(tmp_path / "r.jsonl", [gym_row(1.0, 2.0, sample_id=7.0)]), "gym"
+    )
+    assert (sample.task, sample.repeat) == ("7", 2)
+
+
 @pytest.mark.parametrize("choices", [1, 3])
 def test_lm_evals_choices_are_one_sample(tmp_path, choices):
     row = lm_eval_row(0, acc=1.0) | {"resps": choices * [[["-0.5", "True"]]]}

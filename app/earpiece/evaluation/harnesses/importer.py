@@ -35,7 +35,7 @@ class Import:
         self.longest_label = max(run, *self.models.values(), key=len)
         benchmarks = (spool.benchmarks | stored.benchmarks.keys()) - {""}
         self._prefixed = {b for b in benchmarks if stored.benchmarks.get(b, len(benchmarks) > 1)}
-        self._shares_name = _shares_name(spool.task, spool.index)
+        self._shares_name = _shares_name(spool)
 
         model_keys = np.zeros(len(spool), np.uint64)
         for named, chosen in self.models.items():
@@ -125,7 +125,7 @@ class Import:
         keys = KeyRows(2)
         for score in self._scores():
             keys.add((sample_key(score), content_key(score)))
-            self.score_names.update(score.scores, score.counts or ())
+            self.score_names.update(score.scores, score.counts)
             labels = (self.longest_label, score.task or "", score.subset or "")
             self.longest_label = max(labels, key=len)
         return keys.columns()
@@ -156,9 +156,10 @@ class Import:
         return [f"{file.path}, {sample.place}" for row, (file, sample) in read if row in wanted]
 
 
-def _shares_name(task: Ints, index: Ints) -> Mask:
-    """For each sample, whether the harness gave its task's name to another task too."""
-    order = np.lexsort((index, task))
-    names, indexes = task[order], index[order]
-    shared = names[1:][(names[1:] == names[:-1]) & (indexes[1:] != indexes[:-1])]
-    return np.isin(task, shared)
+def _shares_name(spool: SampleSpool) -> Mask:
+    """For each sample, whether some repeat has another task of the same name."""
+    named = combined(spool.model, spool.task, spool.repeat)
+    order = np.argsort(named)
+    named, index = named[order], spool.index[order]
+    shared = order[1:][(named[1:] == named[:-1]) & (index[1:] != index[:-1])]
+    return np.isin(spool.task, spool.task[shared])

@@ -111,5 +111,4 @@ def _add_clues(sample: HarnessSample, row: Json) -> None:
         sample.prompt_digest = prompt_digest(dicts(row.get("messages")))
 
 
-# Inspect may log a long prompt as a reference to an attachment.
-HARNESS = Harness("inspect", _recognises, _read, exact=Clue.ID | Clue.REPLY)
+HARNESS = Harness("inspect", _recognises, _read, exact=Clue.ID | Clue.PROMPT | Clue.REPLY)

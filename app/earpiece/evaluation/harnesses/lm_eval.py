@@ -1,12 +1,11 @@
 """lm-eval's `samples_TASK_DATE.jsonl`: one line for each document and filter."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from earpiece.evaluation.harnesses.files import read_document, read_lines
+from earpiece.evaluation.harnesses.files import bad_file, read_document, read_lines
 from earpiece.evaluation.harnesses.samples import (
     BadRow,
     Clue,
@@ -34,7 +33,7 @@ def _read(file: OutputFile) -> Iterator[HarnessSample]:
     first_filter, other_scores = _further_filters(file)
 
     def convert(row: Json, place: str) -> Iterator[HarnessSample]:
-        if row.get("filter") != first_filter:
+        if optional_text(row.get("filter")) != first_filter:
             return
         task = task_name(row.get("doc_id"), "doc_id")
         scores = _scores(row, file, with_filter=bool(other_scores)) | other_scores.get(task, {})
@@ -64,22 +63,24 @@ def model_in(samples: Path, pattern: str) -> str | None:
     return optional_text(read_document(results).get("model_name")) if results else None
 
 
-def _further_filters(file: OutputFile) -> tuple[Any, dict[str, dict[str, float]]]:
+def _further_filters(file: OutputFile) -> tuple[str | None, dict[str, dict[str, float]]]:
     """Returns the file's first filter, and each document's scores under the other filters."""
-    first: list[Any] = []
+    rows: Counter[str | None] = Counter()  # by filter, in the order of the file
 
     def convert(row: Json, _: str) -> Iterator[tuple[str, dict[str, float]]]:
         if not _recognises(row):
             raise BadRow("'doc_id', 'arguments' or 'resps' is missing, so this is not lm-eval's.")
-        if not first:
-            first.append(row.get("filter"))
-        if row.get("filter") != first[0]:
+        rows[name := optional_text(row.get("filter"))] += 1
+        if name != next(iter(rows)):
             yield task_name(row["doc_id"], "doc_id"), _scores(row, file, with_filter=True)
 
     found: dict[str, dict[str, float]] = defaultdict(dict)
     for task, scores in read_lines(file.path, convert):
         found[task] |= scores
-    return first[0], found
+    (first, documents), *others = rows.items()
+    if others and {len(found), *rows.values()} != {documents}:
+        raise bad_file(file.path, "its filters do not have the same documents. Is it cut off?")
+    return first, found
 
 
 def _scores(row: Json, file: OutputFile, *, with_filter: bool) -> dict[str, float]:

@@ -66,26 +66,33 @@ class BadRow(Exception):
     """What is wrong with one row. Whoever reads the file adds its name and the line."""
 
 
-def task_name(value: Any, key: str) -> str:
-    if type(value) is int or (isinstance(value, str) and value.strip()):
-        return str(value)
-    raise BadRow(f"'{key}' must be text or a whole number.")
-
-
-def whole_number(row: Json, key: str, lowest: int = 0) -> int:
-    value = row.get(key)
-    if type(value) is not int or not lowest <= value < 2**31:
-        raise BadRow(f"'{key}' must be a whole number from {lowest}.")
-    return value
-
-
 def optional_int(value: Any) -> int | None:
-    return value if type(value) is int and abs(value) < 2**63 else None
+    """Also takes `3.0`, which a file has after it went through a data frame."""
+    is_whole = type(value) is int or (type(value) is float and value.is_integer())
+    return int(value) if is_whole and abs(value) < 2**63 else None
 
 
 def optional_text(*values: Any) -> str | None:
     """The first value that can be a label."""
-    return next((str(v) for v in values if type(v) in (str, int) and str(v).strip()), None)
+    for value in values:
+        if isinstance(value, str) and value.strip():
+            return value
+        if value is not None and (number := optional_int(value)) is not None:
+            return str(number)
+    return None
+
+
+def task_name(value: Any, key: str) -> str:
+    if (name := optional_text(value)) is None:
+        raise BadRow(f"'{key}' must be text or a whole number.")
+    return name
+
+
+def whole_number(row: Json, key: str, lowest: int = 0) -> int:
+    value = optional_int(row.get(key))
+    if value is None or not lowest <= value < 2**31:
+        raise BadRow(f"'{key}' must be a whole number from {lowest}, without quotes.")
+    return value
 
 
 def read_scores(values: Mapping[str, Any], file: OutputFile) -> dict[str, float]:
@@ -97,6 +104,8 @@ def read_scores(values: Mapping[str, Any], file: OutputFile) -> dict[str, float]
                 scores[name] = float(value)
             elif isinstance(value, int) or not math.isnan(value):
                 raise BadRow(f"the score '{name}' is not a finite number.")
+            else:
+                file.note(f"'{name}' is left out where it is NaN.")
         elif value is not None:
             file.note(f"'{name}' is left out where it is not a number.")
     return scores

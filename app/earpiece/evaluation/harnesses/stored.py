@@ -27,7 +27,7 @@ def sample_key(score: Score) -> int:
 
 def content_key(score: Score) -> int:
     """Equal for two imports of a sample if the later one says nothing new."""
-    counts = {name: list(map(float, pair)) for name, pair in (score.counts or {}).items()}
+    counts = {name: list(map(float, pair)) for name, pair in score.counts.items()}
     return text_key(_encode_sorted([score.scores, counts, score.subset, score.imported]).decode())
 
 
