@@ -1,26 +1,64 @@
-"""Reads and edits what a model wrote in a complete reply, of chat or of transcription."""
+"""Reads and edits what a model wrote in a complete reply, of chat, Responses or transcription."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import reduce
+from itertools import compress
 
 from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.messages import text_of
-from earpiece.wire.reply.loops import has_loop
+from earpiece.wire.reply.joining import join_texts
+from earpiece.wire.reply.loops import has_loop, outside_loops
 
 # Qwen3-ASR opens every answer so, with `None` for the language where it heard no speech.
 _ASR_HEADER = re.compile(r"\s*(?:language [^<\n]{0,80}\s*)?<asr_text>")
 
 
-def answer_places(reply: Json) -> list[tuple[Json, str]]:
-    """Returns the object and the key that hold the text of each choice, or of the transcript."""
-    if "choices" not in reply:
-        return [(reply, "text")]
-    return [(as_dict(choice.get("message")), "content") for choice in dicts(reply["choices"])]
+def answers(reply: Json) -> list[Json]:
+    """Returns a chat reply's choices. Any other reply is itself the only answer."""
+    return dicts(reply["choices"]) if "choices" in reply else [reply]
 
 
-def answer_texts(reply: Json) -> list[str]:
-    return [text_of(holder.get(key)) for holder, key in answer_places(reply)]
+def answer_text(answer: Json) -> str:
+    holder, key = _text_place(answer)
+    return text_of(holder.get(key))
+
+
+def _text_place(answer: Json) -> tuple[Json, str]:
+    if "message" in answer:
+        return as_dict(answer["message"]), "content"
+    if "output" in answer:
+        messages = [item for item in dicts(answer["output"]) if item.get("type") == "message"]
+        return next((part for item in messages for part in dicts(item.get("content"))), {}), "text"
+    return answer, "text"
+
+
+def remove_loops(answer: Json) -> None:
+    """Takes the loops out of an answer, in place."""
+    holder, key = _text_place(answer)
+    text = text_of(holder.get(key))
+    holder[key] = reduce(join_texts, (text[start:end] for start, end in outside_loops(text)), "")
+    for name, item_key in (("segments", "text"), ("speaker_segments", "text"), ("words", "word")):
+        if items := dicts(answer.get(name)):
+            answer[name] = _without_loops(items, item_key) if holder[key] else []
+    if answer.get("logprobs"):  # they no longer match the text
+        answer["logprobs"] = None
+
+
+def _without_loops(items: list[Json], key: str) -> list[Json]:
+    """A loop can span many segments or words, so it is looked for in their joined text."""
+    texts = [text_of(item.get(key)).strip() + " " for item in items]
+    whole = "".join(texts)
+    is_kept = bytearray(len(whole))
+    for start, end in outside_loops(whole):
+        is_kept[start:end] = b"\1" * (end - start)
+    kept, at = [], 0
+    for item, text in zip(items, texts, strict=True):
+        left = "".join(compress(text, is_kept[at : (at := at + len(text))])).strip()
+        if left:
+            kept.append(item if left == text.strip() else item | {key: left})
+    return kept
 
 
 def without_asr_header(text: str) -> str:
@@ -36,7 +74,7 @@ class AsrHeaderFilter:
     def strip(self, reply: Json) -> bool:
         """Changes `reply` in place, and says whether it did."""
         is_changed = False
-        for index, (holder, key) in enumerate(answer_places(reply)):
+        for index, (holder, key) in enumerate(map(_text_place, answers(reply))):
             if not isinstance(text := holder.get(key), str):
                 continue
             words = without_asr_header(text)

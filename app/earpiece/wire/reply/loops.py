@@ -1,10 +1,11 @@
 """Finds loops in a transcript: places where a model wrote one phrase again and again.
 
-It looks for exact copies, one after another, and not at how well the text compresses. So it treats
+It looks for copies that follow one another, and not at how well the text compresses. So it treats
 every script alike, and a long transcript is no more suspect than a short one.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from earpiece.wire.scripts import UNSPACED
@@ -16,29 +17,65 @@ _LOOPS = ((4, 64), (3, 240))
 _SYLLABLES = re.compile(f"[{UNSPACED}\uac00-\ud7a3]")  # with Hangul; each counts as two characters
 _PROBE = 12  # a piece this long is looked up again further on; the shortest loop holds two
 _CANDIDATES = 4  # a probe may also recur inside its phrase
+_STREAK = 20  # probes in a row that each recur twice: a loop whose copies differ a little
+
+Span = tuple[int, int]
 
 
-def find_loops(text: str) -> Iterator[tuple[int, int]]:
+def find_loops(text: str) -> Iterator[Span]:
     """Yields the start and end of each loop, in time proportional to the text's length."""
-    floor = 0
+    floor = streak = 0
     for at in range(0, len(text) - _PROBE, _PROBE):
         if at < floor:
             continue
-        probe, again = text[at : at + _PROBE], at
-        for _ in range(_CANDIDATES):
-            if (again := text.find(probe, again + 1, at + MAX_PHRASE + _PROBE)) < 0:
-                break
-            if span := _loop_around(text, at, again - at, floor):
-                yield span
-                floor = span[1]
-                break
+        if text.find(text[at : at + _PROBE], at + 1, at + MAX_PHRASE + _PROBE) < 0:
+            streak = 0  # ordinary speech goes no further than this
+            continue
+        recurrences = _recurrences(text, at)
+        streak = streak + 1 if len(recurrences) > 1 else 0
+        exact = (_loop_around(text, at, again - at, floor) for again in recurrences)
+        span = next(filter(None, exact), None)
+        if streak == _STREAK and not span:
+            span = at - (_STREAK - 1) * _PROBE, _end_of_repetition(text, at)
+        if span:
+            yield span
+            floor, streak = span[1], 0
 
 
 def has_loop(text: str) -> bool:
     return any(find_loops(text))
 
 
-def _loop_around(text: str, at: int, period: int, floor: int) -> tuple[int, int] | None:
+def outside_loops(text: str) -> list[Span]:
+    """Returns the parts of a looping text that are worth keeping.
+
+    Between loops a model writes debris such as `4-5-6-`, so a part must be mostly letters.
+    """
+    edges = [0, *(edge for span in find_loops(text) for edge in span), len(text)]
+    parts = zip(edges[::2], edges[1::2], strict=True)
+    return [part for part in parts if len(edges) == 2 or _is_words(text[slice(*part)])]
+
+
+def _is_words(text: str) -> bool:
+    kinds = [unicodedata.category(one)[0] for one in text if not one.isspace()]
+    return 2 * (kinds.count("L") + kinds.count("M")) > len(kinds)
+
+
+def _recurrences(text: str, at: int) -> list[int]:
+    probe, limit, found = text[at : at + _PROBE], at + MAX_PHRASE + _PROBE, list[int]()
+    while len(found) < _CANDIDATES and (at := text.find(probe, at + 1, limit)) >= 0:
+        found.append(at)
+    return found
+
+
+def _end_of_repetition(text: str, at: int) -> int:
+    """Goes on for as long as each piece of text has stood shortly before."""
+    while at < len(text) and text.find(text[at : at + _PROBE], max(0, at - MAX_PHRASE), at) >= 0:
+        at += _PROBE
+    return min(at + _PROBE, len(text))
+
+
+def _loop_around(text: str, at: int, period: int, floor: int) -> Span | None:
     """Extends the phrase at `at` both ways, for as long as the text repeats it."""
     phrase, start, end = text[at : at + period], at, at + period
     if not text.startswith(phrase, end):
@@ -55,4 +92,19 @@ def _loop_around(text: str, at: int, period: int, floor: int) -> tuple[int, int]
         length >= copies * period and (length - period) * weight >= repeated
         for copies, repeated in _LOOPS
     )
-    return (start, end) if is_loop else None
+    if not is_loop or phrase.isspace():
+        return None
+    # "cats yes yes yes" repeats "s ye", but the loop begins after the whole word "cats".
+    if (
+        start
+        and text[start - 1].isalpha()
+        and (space := text.find(" ", start, start + period)) >= 0
+    ):
+        start = space
+    if (
+        end < len(text)
+        and text[end].isalpha()
+        and (space := text.rfind(" ", end - period, end)) >= 0
+    ):
+        end = space
+    return start, end
