@@ -4,6 +4,7 @@ import asyncio
 import zlib
 from collections.abc import Mapping
 from contextlib import nullcontext
+from typing import NamedTuple
 
 from starlette.types import Receive, Scope
 
@@ -17,19 +18,30 @@ _STEP_BYTES = 1 << 22
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 
 
+class BodyLimits(NamedTuple):
+    """What all the bodies that one worker reads have in common."""
+
+    max_bytes: int
+    stall_seconds: float
+    # Each turn of the event loop reads only a few large bodies, so other requests stay quick.
+    turnstile: asyncio.Semaphore
+
+    @classmethod
+    def of(cls, settings: Settings) -> "BodyLimits":
+        max_bytes = int(settings.max_body_mb * 2**20)
+        return cls(max_bytes, settings.body_timeout_seconds, asyncio.Semaphore(4))
+
+
 class BodyReader:
     """Reads one body. Only the bytes that have arrived count against the request's lease."""
 
     def __init__(
-        self, scope: Scope, headers: Mapping[str, str], receive: Receive, settings: Settings
+        self, scope: Scope, headers: Mapping[str, str], receive: Receive, limits: BodyLimits
     ) -> None:
         self._headers, self._receive = headers, receive
         # It is missing if another ASGI server runs the app.
         self._connection: GuardedProtocol | None = scope.get("state", {}).get(CONNECTION)
-        self._limit, self._seconds = (
-            int(settings.max_body_mb * 2**20),
-            settings.body_timeout_seconds,
-        )
+        self._limit, self._seconds, self._turnstile = limits
 
     async def read(self, lease: Lease) -> bytes | bytearray:
         encoding = self._headers.get("content-encoding", "").strip().lower() or "identity"
@@ -65,6 +77,9 @@ class BodyReader:
                     await self._wait(granted)
                 if is_last:
                     return huge or b"".join(pieces)
+                if stated > _STEP_BYTES or size > _STEP_BYTES:
+                    async with self._turnstile:
+                        await asyncio.sleep(0)
                 counted = size
                 deadline.reschedule(asyncio.get_running_loop().time() + self._seconds)
         raise HungUp("The client hung up.")

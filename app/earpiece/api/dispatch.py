@@ -6,7 +6,7 @@ import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from earpiece.api.access import Access
-from earpiece.api.body import BodyReader
+from earpiece.api.body import BodyLimits, BodyReader
 from earpiece.api.client import AsgiClient
 from earpiece.api.paths import Proxied, match_proxied
 from earpiece.errors import GatewayError, WrongMethod
@@ -26,7 +26,7 @@ class Dispatcher:
     def __init__(
         self, settings: Settings, access: Access, pipeline: Pipeline, metrics: Metrics, app: ASGIApp
     ) -> None:
-        self._settings, self._access, self._pipeline = settings, access, pipeline
+        self._limits, self._access, self._pipeline = BodyLimits.of(settings), access, pipeline
         self._metrics, self._app = metrics, app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,7 +39,7 @@ class Dispatcher:
         headers = {name.decode("latin-1"): _text(value) for name, value in scope["headers"]}
         proxied = match_proxied(scope["raw_path"])
         lease, is_post = Lease(self._pipeline.budget), scope["method"] == "POST"
-        body = BodyReader(scope, headers, receive, self._settings) if is_post else None
+        body = BodyReader(scope, headers, receive, self._limits) if is_post else None
         client = AsgiClient(body, receive, send)
         try:
             who = self._admit(scope, headers, proxied)
