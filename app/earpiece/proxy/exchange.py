@@ -36,6 +36,7 @@ class Findings:
     chunks: int | None = None
     joined: bool = False
     audio_seconds: float | None = None
+    resent_seconds: float = 0  # of audio that was sent and answered a second time
     stats: ReplyStats | None = None
     upstream_headers: Mapping[str, str] | None = None
     upstream_route: Route | None = None
@@ -91,6 +92,7 @@ class Attempt:
     stats: ReplyStats = field(default_factory=ReplyStats)
     chunks: int | None = None
     joined: bool = False
+    resent_seconds: float = 0
     upstream_headers: Mapping[str, str] = field(default_factory=dict)
     upstream_route: Route | None = None
     stream_type: str = EVENT_STREAM
@@ -122,6 +124,7 @@ class Exchange:
         self.loglikelihood = False
         self.captured: tuple[Request, Clips] | None = None  # set only if its content is to be kept
         self.callers: list[Caller] = []  # of every attempt
+        self.uploads: list[Exchange] = []  # what a transcriber has answered for this request
         self.begin_attempt()
         self._id = ""
 
@@ -146,6 +149,7 @@ class Exchange:
         attempt.flags.update(dict.fromkeys(findings.flags))
         attempt.chunks = findings.chunks or attempt.chunks
         attempt.joined |= findings.joined
+        attempt.resent_seconds += findings.resent_seconds
         attempt.stats = findings.stats or attempt.stats
         attempt.upstream_headers = findings.upstream_headers or attempt.upstream_headers
         attempt.upstream_route = findings.upstream_route or attempt.upstream_route

@@ -10,9 +10,7 @@ from earpiece.errors import GatewayError, HungUp
 from earpiece.proxy.exchange import Exchange, FinalBody
 from earpiece.proxy.routing import UNNAMED
 from earpiece.records import Record
-from earpiece.routes import Route
 from earpiece.scoring.error_rates import count_errors
-from earpiece.settings import Prices
 from earpiece.store.store import Store
 from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
@@ -107,13 +105,14 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
 
 
 async def _add_results(record: Record, exchange: Exchange) -> None:
-    route, stats, target = exchange.route, exchange.attempt.stats, exchange.attempt.target
+    route, stats = exchange.route, exchange.attempt.stats
     record.empty = route.generates and route.is_recorded and not stats.has_output
     if route.generates:
         record.reply_digest = stats.digest()
         record.conversation = exchange.conversation.with_reply(record.reply_digest)
-    if target and target.settings.prices:
-        record.cost = _cost(record, route, target.settings.prices)
+    costs = [cost for one in (*exchange.uploads, exchange) for cost in _costs(one)]
+    if costs and None not in costs:
+        record.cost = sum(filter(None, costs))
     if (reference := exchange.options.reference) is not None:
         said = "".join(stats.texts)
         scorer = _LONG_SCORER if len(reference) + len(said) > _LONG_CHARACTERS else _SCORER
@@ -123,14 +122,20 @@ async def _add_results(record: Record, exchange: Exchange) -> None:
                 setattr(record, name, count)
 
 
-def _cost(record: Record, route: Route, prices: Prices) -> float | None:
-    """None if something that has a price was not counted."""
-    completion_tokens = record.completion_tokens if route.generates else 0
+def _costs(exchange: Exchange) -> list[float | None]:
+    """One amount for each thing that has a price, or None where that thing was not counted."""
+    attempt, route = exchange.attempt, exchange.route
+    if not attempt.target or not (prices := attempt.target.settings.prices):
+        return []
+    heard = (
+        0 if attempt.target.settings.transcriber and exchange.uploads else exchange.audio_seconds
+    )
     priced = [
-        (prices.input_per_million / 1e6, record.prompt_tokens),
-        (prices.output_per_million / 1e6, completion_tokens),
-        (prices.audio_per_minute / 60, record.audio_seconds or 0),
+        (prices.input_per_million / 1e6, attempt.stats.count("prompt_tokens")),
+        (
+            prices.output_per_million / 1e6,
+            attempt.stats.count("completion_tokens") if route.generates else 0,
+        ),
+        (prices.audio_per_minute / 60, (heard or 0) + attempt.resent_seconds),
     ]
-    if any(price and amount is None for price, amount in priced):
-        return None
-    return sum(price * (amount or 0) for price, amount in priced)
+    return [None if price and amount is None else price * (amount or 0) for price, amount in priced]

@@ -65,7 +65,13 @@ class Router:
 
     def _check_alias(self, alias: str) -> Target:
         try:
-            return self.route(alias)[0]
+            target, name = self.route(alias)[0], self._settings.models[alias].transcriber
+            if name and self.route(name)[0].settings.transcriber:
+                raise UsageError(
+                    f"models.{alias}: its transcriber '{name}' has a transcriber too. "
+                    "Name a model that hears."
+                )
+            return target
         except NotFound as error:
             raise UsageError(f"models.{alias}: {error.message}") from None
 

@@ -72,7 +72,7 @@ class AudioPolicy(Section):
     """The longest clip that the model hears whole. Unset: 30 for self-hosted providers,
     `nvidia` and `openai-compatible`; for the others their own limit."""
     long_audio: Annotated[LongAudio | None, _ANY_CASE] = None
-    """What happens to a longer clip. Unset: `join`."""
+    """What happens to a longer clip. Unset: `join`, or `parts` if `task_type` names a question."""
     cut: Annotated[Cut | None, _ANY_CASE] = None
     """Where a long clip is cut. Unset: `pause`."""
     chunk_task_types: Names | None = None
@@ -152,6 +152,14 @@ class ModelSettings(AudioPolicy):
     """Models to try, in order, when this one's upstream is down or overloaded."""
     prices: Prices | None = None
     """Prices, from which each record's `cost` is worked out."""
+
+    @model_validator(mode="after")
+    def _reads_transcripts(self) -> Self:
+        if self.transcriber and self.audio_via == "transcriptions":
+            raise ValueError(
+                "a model with audio_via: transcriptions reads no text, so it needs no transcriber"
+            )
+        return self
 
 
 class ApiKey(Section):
