@@ -36,7 +36,7 @@ class Cost(NamedTuple):
 def evaluate(gateway, source, samples, name):
     """Runs the command to its end, and checks that every sample was answered."""
     output = source.parent / name
-    words = ["eval", source, "--model=m", f"--run={name}", "--output", output]
+    words = ["eval", source, "--model=instant", f"--run={name}", "--output", output]
     command = [sys.executable, "-m", "earpiece", *words, "--gateway", gateway.url]
     replies, started, first, peak = output / "replies.jsonl", time.monotonic(), None, 0
     with tempfile.TemporaryFile("w+") as log:
@@ -69,12 +69,17 @@ def write_shard(path, rows, seconds, rows_per_group):
 
 
 def shards(gateway, folder):
-    """2 GB in four shards of 10 s clips: in row groups of 100 as on the Hub, and in one group."""
+    """2 GB in four shards of 10 s clips: in row groups of 100 as on the Hub, and in one group.
+
+    In one group, pyarrow writes pages of 1,024 clips. A page can only be read whole, so that case
+    shows what large pages cost, and has no limit on memory.
+    """
     for name, rows_per_group in (("2GB-hub", 100), ("2GB-one-group", None)):
         for number in range(4):
             write_shard(folder / f"data/test-{number}.parquet", 1600, 10, rows_per_group)
         cost = evaluate(gateway, folder / "data", 6400, name)
-        yield f"{name}: under 400 MiB", cost.peak_mib < 400
+        if rows_per_group:
+            yield f"{name}: under 400 MiB", cost.peak_mib < 400
         yield f"{name}: the first reply within 5 s", cost.first_reply_seconds < 5
 
 
