@@ -86,6 +86,12 @@ def test_what_vllm_would_ignore_is_reported_or_refused(sent):
         adapt(sent, rules("vllm", "transcriptions"), strict=True)
 
 
+def test_a_chat_clients_language_reaches_gpt_transcribe(fleet, mocks):
+    clip = {"type": "input_audio", "input_audio": {"data": b64(WAV), "format": "wav"}}
+    fleet.chat([clip], model="transcribe", language="de")
+    assert ("languages[]", "de") in mocks["openai"].calls[0].form
+
+
 def test_speakers_of_a_cut_clip_are_on_its_clock_and_reported(fleet, mocks):
     turn = {"id": 0, "start": 1, "end": 2, "words": [{"start": 1, "end": 2}]}
     mocks["together"].answer = lambda call: {"text": "Hi.", "speaker_segments": [turn]}

@@ -11,6 +11,7 @@ from tests.support.upstream import Upstream
 VIA_CHAT = {"uploads_via": "chat"}
 MODELS = {
     "whisper": {"upstream": "vllm", "audio_via": "transcriptions"},
+    "transcribe": {"upstream": "openai", "name": "gpt-transcribe", "audio_via": "transcriptions"},
     "debug": {"upstream": "vllm", "extract_debug_info": True},
     "with-fallback": {"upstream": "openai", "fallbacks": ["vllm:m"]},
     "qwen-asr": {"upstream": "dashscope", "name": "qwen3-asr-flash", **VIA_CHAT},

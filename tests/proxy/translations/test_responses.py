@@ -76,6 +76,19 @@ def test_a_provider_that_hears_nothing_is_never_called(fleet, mocks, provider):
     assert not mocks[provider].calls
 
 
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "reasoning", "content": [CLIP]},
+        {"role": "user", "content": "Listen.", "output": [CLIP]},
+        {"type": "function_call_output", "call_id": "a", "output": "", "content": [CLIP]},
+    ],
+)
+def test_audio_in_a_place_that_chat_lacks_is_refused(fleet, mocks, item):
+    assert post(fleet, "m", [item]).json()["error"]["param"].startswith("input[0].")
+    assert not mocks["vllm"].calls
+
+
 def test_bare_samples_need_their_rate(fleet):
     reply = post(fleet, "m", said(SHAPES["pcm"] | {"format": {"type": "audio/pcm"}}))
     assert (reply.status_code, "sample_rate" in reply.text) == (400, True)

@@ -37,7 +37,7 @@ def request(request: Request, body: Json, rules: Rules, strict: bool) -> tuple[J
         new_name = "max_completion_tokens" if name == "max_tokens" else name
         if value is None or name in _CHAT_ONLY:
             continue
-        if new_name in _SHARED and rules.allows(new_name):
+        if new_name in _SHARED and (rules.allows(new_name) or new_name in rules.renames):
             fields[new_name] = value
             if new_name != name:
                 changes.note("renamed", name, new_name)

@@ -47,7 +47,9 @@ def request(
 ) -> tuple[Json, list[str]]:
     changes = Changes(replace(rules, route=route), strict)
     changes.note("translated", route.name, rules.route.name)
-    fields, _ = lift(body, changes.rules)
+    fields, lifted = lift(body, changes.rules)
+    for name in lifted:
+        changes.note("renamed", f"extra_body.{name}", name)
     _refuse_what_needs_times(fields, changes)
     # The provider may have a field of its own for a hint.
     hints = {n: fields.pop(n) for n in _HINTS if n in fields and n not in rules.renames}
@@ -66,6 +68,8 @@ def request(
         if not instruction:
             raise _refusal("model", "a translation from a model that takes no instruction")
         instruction = _TRANSLATE.format(fields.get("to_language") or "English")
+    else:
+        changes.leave_out("to_language", fields.get("to_language"), _WHERE)
     notes = [_HINTS[name].format(", ".join(_listed(v))) for name, v in hints.items() if v]
     return chat | {"messages": _messages(request, instruction, notes)}, changes.listed()
 

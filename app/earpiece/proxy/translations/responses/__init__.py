@@ -6,12 +6,14 @@ from earpiece.providers.changes import Changes
 from earpiece.providers.extra_body import lift
 from earpiece.providers.rules import Rules
 from earpiece.proxy.routing import Target
+from earpiece.proxy.translations.responses.items import cannot_carry
 from earpiece.proxy.translations.responses.request import to_chat_body
 from earpiece.routes import Route
 from earpiece.routes.chat import CHAT
 from earpiece.routes.responses import RESPONSES
 from earpiece.wire.body import Json
 from earpiece.wire.request import Request
+from earpiece.wire.request.shapes import Slot
 
 
 def as_chat(
@@ -28,6 +30,10 @@ def as_chat(
     for name in lifted:
         changes.note("renamed", f"extra_body.{name}", name)
     body = to_chat_body(fields, changes)
+    contents = [m["content"] for m in body["messages"] if isinstance(m["content"], list)]
+    carried = {part for content in contents for part in content if isinstance(part, Slot)}
+    if lost := next((slot for slot in request.slots if slot not in carried), None):
+        raise cannot_carry(lost.place, "audio outside a message or a tool's result")
     # A Responses stream always ends with the usage, even from a provider that lacks this option.
     asked = body | {"stream_options": {"include_usage": True}}
     return CHAT, replace(request, body=asked, messages_key="messages"), body, changes.listed()
