@@ -1,4 +1,4 @@
-"""Decides what becomes of a field that cannot go as it is, and keeps the list of changes."""
+"""Drops or refuses the fields that a provider does not accept, and lists the changes."""
 
 import re
 from typing import Any
@@ -7,7 +7,7 @@ from earpiece.errors import BadRequest
 from earpiece.providers.fields import UNKNOWN, Kind, from_form, kinds
 from earpiece.providers.rules import Rules
 
-# Clients choose field names, and the list goes into a header and a record.
+# Clients choose the field names that end up in a header and a record, so these are bounded.
 MAX_CHANGES = 48
 MAX_NAME_LENGTH = 48
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.\[\]-]")

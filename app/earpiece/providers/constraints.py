@@ -22,13 +22,13 @@ def translate(fields: dict[str, Any], changes: Changes) -> None:
     rules = changes.rules
     if rules.constraints == "structured_outputs":
         _to_structured_outputs(fields, changes)
-    # On a form, response_format is another thing: the kind of transcript.
+    # In an upload, response_format names the transcript's format, so it cannot hold a schema.
     elif rules.constraints == "response_format" and not rules.route.is_form:
         _to_response_format(fields, changes)
 
 
 def _to_structured_outputs(fields: dict[str, Any], changes: Changes) -> None:
-    """Today's vLLM answers 200 to the legacy names, and ignores them."""
+    """vLLM 0.32 answers 200 to the legacy names, and ignores them."""
     given = {name: fields.pop(name) for name in LEGACY if fields.get(name) is not None}
     if not given:
         return
@@ -59,7 +59,7 @@ def _check_alone(
 
 
 def _to_response_format(fields: dict[str, Any], changes: Changes) -> None:
-    """What has no such form stays where it is, to be refused as a field that changes meaning."""
+    """A constraint that `response_format` cannot express is left in place, and refused later."""
     rules = changes.rules
     if not rules.allows("response_format"):
         return
@@ -89,7 +89,7 @@ def _response_format(name: str, asked: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _structured_outputs(fields: dict[str, Any]) -> dict[str, Any]:
-    """A copy, less the members that ask for nothing."""
+    """Returns a copy of `structured_outputs` without its null and false members."""
     value = fields.get("structured_outputs")
     if not isinstance(value, dict | None):
         raise BadRequest("'structured_outputs' must be a JSON object.", param="structured_outputs")

@@ -13,7 +13,7 @@ _SETTLED = {"earpiece", "extra_body", "file", "input", "messages", "metadata", "
 
 
 def lift(body: Mapping[str, Any], rules: Rules) -> tuple[dict[str, Any], list[str]]:
-    """A copy of the body with what `extra_body` held at its top level, and the names that moved."""
+    """Moves the members of `extra_body` to the top level. Returns the new body and their names."""
     fields, kept, moved = dict(body), {}, []
     for name, value in _take(fields, rules).items():
         if name in rules.extra_body_keys:

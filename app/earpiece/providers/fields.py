@@ -1,4 +1,4 @@
-"""What each request field does, and which of its values ask for nothing: see `fields.yaml`."""
+"""What each request field does, and which of its values are neutral: see `fields.yaml`."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -29,7 +29,7 @@ def same(one: Any, other: Any) -> bool:
 
 
 def from_json_text(value: Any) -> Any:
-    """What a string of JSON holds. Anything else comes back as it is."""
+    """Parses a string that holds JSON, and returns any other value unchanged."""
     if isinstance(value, str):
         with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
             return msgspec.json.decode(value)
@@ -37,7 +37,7 @@ def from_json_text(value: Any) -> Any:
 
 
 def from_form(value: Any) -> Any:
-    """What a form's string stands for: "0.5" is a number, and "False" a boolean."""
+    """Parses a form's string: "0.5" is a number, and "False" a boolean."""
     if isinstance(value, str) and len(value) <= 32:
         with suppress(msgspec.DecodeError, UnicodeError):
             return msgspec.json.decode(value.lower(), type=bool | float) if value else None
@@ -46,7 +46,7 @@ def from_form(value: Any) -> Any:
 
 @cache
 def kinds(route: str) -> Mapping[str, Kind]:
-    """A field that strays onto a route that lacks it is judged as it would be in chat."""
+    """A field that the route does not define is treated as it would be in chat."""
     return {
         name: Kind(effect, tuple(neutral), origin == "vllm")
         for source in (CHAT.name, route)

@@ -2,7 +2,7 @@
 #   meaning  changes what is asked, so a provider that lacks it is never called without it
 #   other    sampling, the reply's shape or book-keeping: may be dropped, with a report
 #   none     has no effect on the answer
-# After each name come its neutral values, which ask for nothing. Null is always neutral.
+# After each name come its neutral values, which turn the feature off. Null is always neutral.
 # A field that a route doesn't list is judged as in chat.
 # Read from the request types of openai 3.76.1 and vLLM 0.32.0.
 

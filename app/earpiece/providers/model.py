@@ -15,7 +15,7 @@ _JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
 
 
 class Provider:
-    """A kind of server, such as vLLM or OpenAI, built from entries of which a later one wins."""
+    """A kind of server, such as vLLM or OpenAI, built from entries. Later ones override."""
 
     def __init__(self, name: str, entries: Sequence[Entry]) -> None:
         given = {key: getattr(e, key) for e in entries for key in e.model_fields_set}
@@ -64,7 +64,7 @@ class Provider:
 
 
 def _host_in(base_url: str | None) -> tuple[str, ...]:
-    """Any server may listen on loopback, so that says nothing about whose it is."""
+    """Returns the URL's host, unless it is loopback, which does not identify a provider."""
     host = urls.host_of(base_url or "")
     return () if not host or urls.is_loopback(host) else (host,)
 

@@ -50,7 +50,7 @@ def _tool(tool: Any, place: str, changes: Changes) -> Any:
 
 
 def _members(value: Any, name: str, place: str, changes: Changes) -> Any:
-    """Takes out vLLM's additions. Any other member is between the client and the provider."""
+    """Removes the members that only vLLM knows, and leaves all others."""
     if not isinstance(value, dict):
         return value
     kept = {}

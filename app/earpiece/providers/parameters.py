@@ -9,7 +9,7 @@ from earpiece.providers.fields import same
 from earpiece.providers.rules import Rules
 from earpiece.wire.body import as_dict
 
-# A server that takes any field would ignore these without a word.
+# A server that takes any field would silently ignore these.
 _IGNORED = frozenset({"extra_body", *constraints.LEGACY})
 
 

@@ -34,7 +34,7 @@ HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
 
 class Part(Section):
-    # Building one validator for the whole entry, and reading no source, halves the import's time.
+    # Deferring the validators, and not parsing the source for docstrings, halves the import time.
     model_config = ConfigDict(defer_build=True, use_attribute_docstrings=False)
 
 
@@ -62,13 +62,13 @@ class ValueRule(Part):
     not_with: str | None = None
     """The field is dropped when this other field is sent."""
     max: float | None = None
-    """The largest number, or the longest list, that goes."""
+    """The largest number, or the longest list, that is accepted."""
     cap: float | None = None
     """A larger number is lowered to this."""
     no_blanks: bool = False
     """Strings that hold only white space are taken out."""
     omit_neutral: bool | None = None
-    """Leave out a value that asks for nothing. Unset: only if the field is vLLM's own."""
+    """Whether to leave out a neutral value. By default, only for fields that only vLLM has."""
     becomes: Any = None
     """The value to send, whatever was given, if `when` holds."""
     when: dict[str, Any] = {}
@@ -88,7 +88,7 @@ class ValueRule(Part):
 
 
 class RuleSet(Part):
-    """One layer of a route's rules. What it leaves out stays as the layers before it had it."""
+    """One layer of a route's rules. A key that it does not set keeps its earlier value."""
 
     fields: Names | None = None
     """The allow-list. `openai` in it stands for OpenAI's fields, and `all` for any field."""
@@ -160,5 +160,5 @@ class Entry(Part):
     poll: Poll | None = None
     routes: Routes = Field(default_factory=Routes)
     tried: str | None = None
-    """What it was run against. Unset: it follows only its sources."""
+    """The real server that the entry was tested against, if any."""
     sources: list[str] = []

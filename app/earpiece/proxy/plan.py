@@ -35,7 +35,7 @@ class Plan:
     changes: list[str] = field(default_factory=list)
     transform: ReplyTransform | None = None
     is_joined: bool = False  # the gateway builds the reply, in place of relaying the upstream's
-    hides_usage: bool = False  # usage was asked for only for the record's sake
+    hides_usage: bool = False  # the gateway asked for usage, for its record; the client did not
 
     def edit(self, body: Json, changes: list[str]) -> None:
         self.body = body

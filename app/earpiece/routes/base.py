@@ -79,7 +79,7 @@ class Route:
         return bool(as_dict(body.get("stream_options")).get("include_usage"))
 
     def expected_choices(self, body: Json) -> int | None:
-        """How many finish reasons make a stream complete; None where they prove nothing."""
+        """Returns how many finish reasons complete a stream, or None if that is not known."""
         return choice_count(body) if isinstance(body.get("prompt"), str) else None
 
     def parse_reply(self, raw: bytes, content_type: str, sent: Json) -> Any:

@@ -12,7 +12,7 @@ routes:
       parallel_tool_calls, presence_penalty, reasoning_budget, reasoning_effort, response_format,
       seed, stop, stream, stream_options, temperature, tool_choice, tools, top_logprobs, top_p]
     renames: {max_completion_tokens: max_tokens}
-    values:  # some models refuse these even when they ask for nothing
+    values:  # some models refuse these even with a neutral value
       frequency_penalty: &only_if_used {omit_neutral: true}
       presence_penalty: *only_if_used
       logprobs: *only_if_used

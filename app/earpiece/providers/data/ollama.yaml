@@ -1,4 +1,4 @@
-# It ignores, without a word, every field that is not listed here.
+# It silently ignores every field that is not listed here.
 self_hosted: true
 base_url: http://127.0.0.1:11434/v1
 routes:

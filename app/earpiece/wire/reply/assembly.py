@@ -7,7 +7,7 @@ import pybase64
 from earpiece.errors import BadReply
 from earpiece.wire.body import Json, as_dict, dicts
 
-# These name a thing, and are repeated rather than continued.
+# A stream repeats the values of these keys, so they must not be concatenated.
 NAMING_KEYS = frozenset({"id", "type", "role", "name", "format", "index", "expires_at"})
 
 
@@ -97,7 +97,7 @@ def _extend(whole: Json, delta: Json) -> None:
 
 
 def as_parts(value: Any) -> list[Any]:
-    """Content as a list, for a provider that sends now a string and now a list of parts."""
+    """Returns content as a list of parts. Some providers mix strings and lists in one stream."""
     if isinstance(value, list):
         return value
     return [{"type": "text", "text": value}] if value else []

@@ -9,7 +9,7 @@ from earpiece.wire.reply.errors import raise_if_error
 from earpiece.wire.reply.sse import Framer, field_of, split_events, write_event
 from earpiece.wire.reply.stats import ReplyStats
 
-# What an event must hold to be worth parsing. A match inside the model's text only costs time.
+# Only events that match this are parsed. A false match in the model's text only costs time.
 _NOTABLE = re.compile(rb'"(?:usage":\s*\{|finish_reason":\s*"|error"|type":\s*"(?:resp|trans))')
 _LAST_TYPES = (
     "response.completed",
@@ -48,7 +48,7 @@ class StreamReader:
         self._framer, self._max_bytes, self._kept = Framer(max_bytes), max_bytes, 0
 
     def feed(self, data: bytes) -> bytes:
-        """What to forward now; empty `data` is the end. Look at `error` and `done` afterwards."""
+        """Returns the bytes to forward, and sets `error` and `done`. Empty `data` means the end."""
         if not data:
             return self._end()
         block = self._framer.feed(data)
@@ -63,7 +63,7 @@ class StreamReader:
         return b"".join([self._read(event) for event in split_events(block)])
 
     def _end(self) -> bytes:
-        """What is left to forward when the upstream closes. Sets `error` if that was too soon."""
+        """Returns the last bytes once the upstream closes. Sets `error` if it closed too soon."""
         rest = self._framer.rest()
         is_whole = field_of(rest) == b"[DONE]" or loads(field_of(rest)) is not None
         forward = self._read(rest.rstrip() + b"\n\n") if is_whole else b""

@@ -38,7 +38,7 @@ class Slot:
 
 @contextmanager
 def naming(place: str) -> Iterator[None]:
-    """Makes the errors raised within name the part that they are about."""
+    """Adds `place` to the message and the `param` of an error raised inside the block."""
     try:
         yield
     except GatewayError as error:
@@ -122,7 +122,7 @@ def _with_pcm_label(holder: Json) -> Json:
 
 
 def _holder(part: Json, sniff: Sniff) -> Json:
-    """What holds a part's audio, in a shape that `locate` reads; empty if it has none."""
+    """Returns the object that holds a part's audio, for `locate`, or {} if it has none."""
     kind = part.get("type")
     if kind in _AUDIO_PARTS or (kind is None and any(map(part.get, _AUDIO_PARTS))):
         return part
@@ -159,7 +159,7 @@ def _sounds_like_audio(value: str | Blob, label: str, sniff: Sniff) -> bool:
     start = bytes(text_bytes(value[:1024] if isinstance(value, str) else value)[:1024])
     with suppress(BadAudio):
         found = sniff(AudioBytes.from_base64(start.rpartition(b",")[2][:512]).head)
-        # These containers also hold pictures and video, so their label is believed.
+        # These containers also hold pictures and video, so only a label can mark them as audio.
         return found is not None and found not in ("m4a", "webm", "wma") and "video/" not in label
     return False
 
