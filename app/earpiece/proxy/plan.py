@@ -10,12 +10,14 @@ from earpiece.proxy.audio.prepare import AudioPreparer, PreparedAudio
 from earpiece.proxy.audio.read import Clips
 from earpiece.proxy.audio.references import add_references, without_stored_files
 from earpiece.proxy.exchange import Exchange
+from earpiece.proxy.guard import guard_for
 from earpiece.proxy.routing import Target
 from earpiece.proxy.transform import ReplyTransform
 from earpiece.proxy.translations import Translation, translation_for
 from earpiece.proxy.translations.responses import as_chat
 from earpiece.proxy.translations.upload_formats import fields_for_backend
 from earpiece.routes import Route
+from earpiece.settings import Guard
 from earpiece.wire.body import Json, as_dict
 from earpiece.wire.reply.transcripts import TIMED_FORMATS, response_format
 from earpiece.wire.request import Request
@@ -34,6 +36,7 @@ class Plan:
     audio: PreparedAudio = field(default_factory=PreparedAudio)
     changes: list[str] = field(default_factory=list)
     transform: ReplyTransform | None = None
+    guard: Guard = "off"
     is_joined: bool = False  # the gateway builds the reply, in place of relaying the upstream's
     hides_usage: bool = False  # the gateway asked for usage, for its record; the client did not
 
@@ -64,13 +67,15 @@ async def make_plan(
         add_references(plan.audio, request.slots, rules)
         plan.changes += plan.audio.changes
     is_cut = plan.audio.long is not None
+    plan.guard = guard_for(request, route, target, options, is_cut=is_cut)
+    is_built = is_cut or plan.guard == "repair"  # from the upstream's complete replies
     if route.is_form and not translation:
-        plan.edit(*fields_for_backend(plan.body, rules, is_cut=is_cut))
+        plan.edit(*fields_for_backend(plan.body, rules, is_cut=is_built))
     plan.edit(*adapt(plan.body, rules, strict=strict, seconds=exchange.audio_seconds))
 
     if plan.audio.long and (obstacle := rules.route.unjoinable(plan.body)):
         raise cannot_join(obstacle, plan.audio.long.clip.slot.place)
-    plan.is_joined = is_cut or translation is not None or (route.is_form and _is_rebuilt(plan))
+    plan.is_joined = is_built or translation is not None or (route.is_form and _is_rebuilt(plan))
     _choose_streaming(plan)
     return plan
 
@@ -109,6 +114,6 @@ def _choose_streaming(plan: Plan) -> None:
     if streams and rules.stream_usage:
         body["stream_options"] = {**as_dict(body.get("stream_options")), "include_usage": True}
         plan.hides_usage = not plan.route.wants_usage(request.body)
-    elif plan.audio.long and not streams:
+    elif plan.is_joined and not streams:
         body.pop("stream", None)
         body.pop("stream_options", None)

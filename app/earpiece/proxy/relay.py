@@ -8,6 +8,7 @@ from earpiece.errors import BadReply, GatewayError
 from earpiece.proxy.call import BufferedReply, is_stream, read_buffered, send
 from earpiece.proxy.encode import encode
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
+from earpiece.proxy.guard import flags_for, flags_of_reply
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.http import Reply
 from earpiece.wire.body import dumps
@@ -54,7 +55,8 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
             raise reader.error
         await _drain(reply)
     held = transform and await transform.last_event()
-    yield Findings(transform.changes if transform else ())
+    flags = flags_for(plan.guard, ["".join(reader.stats.texts)])
+    yield Findings(transform.changes if transform else (), flags)
     yield FinalBody((write_event(held) if held else b"") + reader.closing)
 
 
@@ -93,7 +95,12 @@ async def _from_buffered(plan: Plan, reply: BufferedReply) -> list[Findings | by
     is_edited = transform and await transform.edit_complete(reply.parsed)
     stats.add(reply.parsed)
     changes = [*reply.changes, *(transform.changes if transform else ())]
-    found = Findings(changes, stats=stats, upstream_headers=reply.headers)
+    found = Findings(
+        changes,
+        flags_of_reply(plan.guard, reply.parsed),
+        stats=stats,
+        upstream_headers=reply.headers,
+    )
     if plan.request.stream and (events := plan.route.as_stream(reply.parsed, plan.request.body)):
         return [found, b"".join(map(write_event, events)), FinalBody(DONE)]
     return [found, FinalBody(dumps(reply.parsed) if is_edited else reply.raw, reply.content_type)]
