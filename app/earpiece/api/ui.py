@@ -1,46 +1,60 @@
-"""GET /ui: one page, with its style and script inside it."""
+"""The routes for browsers: the page at /ui with its files, and /docs.
 
-import base64
-import hashlib
+Every link and redirect here is relative, so they work behind a proxy that adds a path prefix.
+"""
+
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
-from fastapi import APIRouter
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from earpiece.errors import NotFound
 
 router = APIRouter(tags=["Reports"])
 
-_SCRIPTS = ("dom.js", "charts.js", "views.js", "app.js")
+_FOLDER = Path(__file__).with_name("page")
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_HEADERS = {
+    # The page may load its own files and call its own gateway, and nothing else.
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; media-src 'self' blob:; img-src data:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
 
 
-@router.get("/ui", summary="The page that plots runs", response_class=HTMLResponse)
-async def ui() -> HTMLResponse:
+@router.get("/ui", summary="The page that shows runs and samples", response_class=HTMLResponse)
+async def page() -> Response:
     """Holds no data and needs no key. It asks for one when the other routes do."""
-    page, policy = _build()
-    headers = {
-        "content-security-policy": policy,
-        "x-content-type-options": "nosniff",
-        "cache-control": "no-cache",
-    }
-    return HTMLResponse(page, headers=headers)
+    return await page_file("index.html")
+
+
+@router.get("/", include_in_schema=False)
+async def root() -> Response:
+    return RedirectResponse("ui")
+
+
+@router.get("/ui/", include_in_schema=False)
+async def page_with_slash() -> Response:
+    return RedirectResponse("../ui")
+
+
+@router.get("/ui/{name:path}", include_in_schema=False)
+async def page_file(name: str) -> Response:
+    if name not in _files():
+        raise NotFound("The page has no such file. It is at /ui.")
+    return Response(_files()[name], headers=_HEADERS, media_type=_MEDIA_TYPES[Path(name).suffix])
+
+
+@router.get("/docs", include_in_schema=False)
+async def docs() -> Response:
+    return get_swagger_ui_html(openapi_url="openapi.json", title="Earpiece")
 
 
 @cache
-def _build() -> tuple[str, str]:
-    """The page, and a policy that lets nothing run or load but its own script and style."""
-    style, script = _read("style.css"), "\n".join(map(_read, _SCRIPTS))
-    page = _read("index.html").replace("/* style */", style).replace("/* script */", script)
-    policy = (
-        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
-        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
-        "frame-ancestors 'none'"
-    )
-    return page, policy
-
-
-def _read(name: str) -> str:
-    return (files("earpiece.api") / "page" / name).read_text(encoding="utf-8")
-
-
-def _digest(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+def _files() -> dict[str, bytes]:
+    paths = (path for path in _FOLDER.rglob("*") if path.suffix in _MEDIA_TYPES)
+    return {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in paths}

@@ -1,92 +1,62 @@
+// Loads the view that the address names, shows it, and keeps it current.
+
+import { address, changed, linkTo, pin } from "./base/address.js";
+import { byId, html, show } from "./base/dom.js";
+import { ask, get, key } from "./base/gateway.js";
+import { link, note, notice } from "./base/parts.js";
+import { Run } from "./base/run.js";
+import { sample } from "./sample/view.js";
+import { differences } from "./samples/differences.js";
+import { samples } from "./samples/view.js";
+import { heading, title } from "./shell/heading.js";
+import { askForKey, showScreen } from "./shell/key.js";
+import { showRuns } from "./shell/runs.js";
+import { status } from "./shell/status.js";
+import { summary } from "./summary/view.js";
+
+// A view takes the run and an abort signal, asks for what else it needs, and returns its elements.
+const VIEWS = new Map(Object.entries({ summary, samples, differences, sample }));
 const POLL_MS = 2000;
-const KEY_NAME = "earpiece-key";
+const main = byId("view");
 
 let timer;
 let inFlight = new AbortController();
-let redraw = () => {};
-
-const wishes = () => new URLSearchParams(location.hash.slice(1));
-
-// Paths are relative, so the page also works behind a proxy that adds a prefix.
-async function get(path, query, signal) {
-  const key = sessionStorage.getItem(KEY_NAME);
-  const headers = key ? { authorization: `Bearer ${key}` } : {};
-  const reply = await fetch(`${path}?${new URLSearchParams(query)}`, { headers, signal, cache: "no-store" });
-  const body = await reply.json();
-  if (!reply.ok) throw Object.assign(new Error(body.error?.message), { status: reply.status });
-  return body;
-}
-
-// The models and field that the address asks for, as far as the run has them.
-function choose(stats) {
-  const pick = (name, options) => (options.includes(wishes().get(name)) ? wishes().get(name) : options[0]);
-  const keys = stats.agent_metrics.flatMap(Object.keys).filter((key) => key.startsWith("mean/"));
-  const fields = [...new Set(keys.map((key) => key.slice("mean/".length)))];
-  const models = stats.agent_metrics.map(nameOf);
-  const model = pick("model", models);
-  const other = pick("other", [...models.filter((name) => name !== model), ""]);
-  const field = pick("field", [...["reward", "wer"].filter((name) => fields.includes(name)), ...fields]);
-  return { fields, field, models, model, other };
-}
-
-function showScreen(id) {
-  for (const screen of ["key-form", "empty", "layout"]) byId(screen).hidden = screen !== id;
-}
-
-function showStatus(style, words) {
-  byId("status").className = style;
-  show("status", words);
-}
+let shown = { run: undefined, view: undefined, hash: undefined };
 
 async function load(signal) {
   const { runs, partial } = await get("runs", {}, signal);
-  showStatus(partial ? "bad" : "live", partial ? "Partial view: Redis is down" : "Live");
   showScreen(runs.length ? "layout" : "empty");
-  if (!runs.length) return;
-  // The choice goes into the address, or the page would jump to whichever run was written last.
-  if (!wishes().has("run")) history.replaceState(null, "", `#${new URLSearchParams({ run: runs[0].run })}`);
-  const run = wishes().get("run");
-  byId("filter").oninput = () => showRuns(runs, run);
-  showRuns(runs, run);
-  if (byId("title").textContent !== run) showNoReport(run, "Loading…");
-  try {
-    await loadReport(run, signal);
-  } catch (error) {
-    if (error.status !== 404) throw error;
-    showNoReport(run, "There is no run of this name.");
-  }
+  if (!runs.length) return { partial };
+  pin({ run: runs[0].run });
+  const [name, view] = [address().get("run"), address().get("view") ?? "summary"];
+  showRuns(runs, name);
+  document.title = `${name} · Earpiece`;
+  if (name !== shown.run) show(main, title(name), note("Loading…"));
+
+  const stats = await ask("stats", { run: name, by: "subset" }, signal);
+  const content = stats.refusal ? [title(name), notice(stats.refusal)] : await loadView(new Run(stats), view, signal);
+  signal.throwIfAborted();
+  return { partial: partial || stats.partial, held: !display(content, name, view) };
 }
 
-function showNoReport(run, note) {
-  redraw = () => {};
-  byId("report").hidden = true;
-  showHeading(run, note);
+async function loadView(run, view, signal) {
+  const content = VIEWS.has(view)
+    ? await VIEWS.get(view)(run, signal)
+    : notice(`There is no view called “${view}”. `, link(linkTo({}), "Show the summary"));
+  return [heading(run, view), html("div", { class: "stack", "data-key": view }, content)];
 }
 
-async function loadReport(run, signal) {
-  const stats = await get("stats", { run }, signal);
-  const choice = choose(stats);
-  const comparison = choice.other && choice.field && (await compare(run, choice, signal));
-  byId("report").hidden = false;
-  redraw = () => showReport(stats, choice, comparison);
-  redraw();
-}
-
-async function compare(run, { model, other, field }, signal) {
-  try {
-    return await get("stats/compare", { run, model, other_model: other, field }, signal);
-  } catch (error) {
-    if (error.status !== 400) throw error;
-    return { error: error.message };
-  }
-}
-
-function askForKey() {
-  show("key-error", sessionStorage.getItem(KEY_NAME) && "That key was refused.");
-  sessionStorage.removeItem(KEY_NAME);
-  showStatus("", "");
-  showScreen("key-form");
-  byId("key").focus();
+// Returns false if it held back, because the update would have moved rows under the pointer.
+function display(content, run, view) {
+  const pointedAt = location.hash === shown.hash && main.querySelector(".steady:hover");
+  const fresh = html("div", {}, content);
+  if (pointedAt && pointedAt.textContent !== fresh.querySelector(`#${pointedAt.id}`)?.textContent) return false;
+  const hadFocus = main.contains(document.activeElement);
+  show(main, [...fresh.childNodes]);
+  if (shown.view && (view !== shown.view || run !== shown.run)) scrollTo(0, 0);
+  if (hadFocus && !main.contains(document.activeElement)) main.focus({ preventScroll: true });
+  shown = { run, view, hash: location.hash };
+  return true;
 }
 
 async function refresh() {
@@ -94,36 +64,32 @@ async function refresh() {
   inFlight.abort();
   const { signal } = (inFlight = new AbortController());
   const started = performance.now();
+  status.waiting(location.hash !== shown.hash);
   try {
-    await load(signal);
+    status.answered(await load(signal));
   } catch (error) {
     if (signal.aborted) return;
-    if (error.status === 401) return askForKey();
-    showStatus("bad", error.status ? error.message : "No answer from the gateway. Trying again.");
+    if (error.status === 401 || (error.status === 403 && key.get())) {
+      status.clear();
+      return askForKey(error).then(refresh);
+    }
+    if (!error.status) console.debug(error);
+    status.failed(error.status ? error.message : "No answer from the gateway. Trying again.");
   }
   // A large run is asked for less often, so that an open page leaves the gateway mostly idle.
   const wait = Math.min(Math.max(POLL_MS, 3 * (performance.now() - started)), 10 * POLL_MS);
   if (!document.hidden) timer = setTimeout(refresh, wait);
 }
 
-for (const name of ["field", "model", "other"]) {
-  byId(name).onchange = ({ target }) => {
-    const wanted = wishes();
-    wanted.set(name, target.value);
-    location.hash = wanted;
-  };
-}
-byId("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  const key = byId("key").value.trim();
-  // A header cannot carry other characters, and fetch would fail as if the gateway were down.
-  if (!/^[ -~]+$/.test(key)) return show("key-error", "A key has only ASCII characters.");
-  sessionStorage.setItem(KEY_NAME, key);
-  byId("key").value = "";
-  refresh();
+// A menu sets its value in the address. A checkbox adds its own to a list there, or takes it out.
+main.onchange = ({ target }) => {
+  const { param } = target.dataset;
+  if (!param) return;
+  const others = address().getAll(param).filter((value) => value !== target.value);
+  const list = target.checked ? [...others, target.value] : others;
+  location.hash = changed({ [param]: target.type === "checkbox" ? list : target.value });
 };
-show("base-url", new URL("run/my-first-run/v1", location.href).href);
+show(byId("base-url"), new URL("run/my-first-run/v1", location.href).href);
 addEventListener("hashchange", refresh);
-addEventListener("resize", () => redraw());
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 refresh();

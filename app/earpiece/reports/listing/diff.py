@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from msgspec.json import encode
 from rapidfuzz.distance import Levenshtein
@@ -27,13 +28,14 @@ class DiffQuery(Query):
         expected = tokens(self.field, self.reference, self.language)
         heard = tokens(self.field, self.reply, self.language)
         edits = Levenshtein.editops(expected, heard, score_hint=64)
-        pieces = [
-            (
-                " ".join(expected[op.src_start : op.src_end]),
-                " ".join(heard[op.dest_start : op.dest_end]),
+        pieces = []
+        for _, alike in groupby(edits.as_opcodes(), lambda op: op.tag == "equal"):
+            first, last = (ops := list(alike))[0], ops[-1]
+            sides = (
+                expected[first.src_start : last.src_end],
+                heard[first.dest_start : last.dest_end],
             )
-            for op in edits.as_opcodes()
-        ]
+            pieces.append([" ".join(words) for words in sides])
         yield encode(
             {"field": self.field, "errors": len(edits), "words": len(expected), "pieces": pieces}
         )

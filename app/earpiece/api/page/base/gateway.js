@@ -1,0 +1,32 @@
+// Calls to the gateway. Paths are relative, so the page also works behind a proxy that adds a prefix.
+
+import { query } from "./address.js";
+
+const KEY_NAME = "earpiece-key";
+
+export const key = {
+  get: () => sessionStorage.getItem(KEY_NAME),
+  set: (text) => sessionStorage.setItem(KEY_NAME, text),
+  forget: () => sessionStorage.removeItem(KEY_NAME),
+};
+
+export async function request(path, signal) {
+  const headers = key.get() ? { authorization: `Bearer ${key.get()}` } : {};
+  const reply = await fetch(path, { headers, signal, cache: "no-store" });
+  if (reply.ok) return reply;
+  const body = await reply.json().catch(() => ({})); // a proxy's error may be HTML
+  const message = body.error?.message ?? `The gateway answered ${reply.status}.`;
+  throw Object.assign(new Error(message), { status: reply.status });
+}
+
+export const get = async (path, values, signal) => (await request(`${path}?${query(values)}`, signal)).json();
+
+// For one part of a view: a question that has no answer gives {refusal}, and the rest still shows.
+export async function ask(path, values, signal) {
+  try {
+    return await get(path, values, signal);
+  } catch (error) {
+    if (error.status !== 400 && error.status !== 404) throw error;
+    return { refusal: error.message };
+  }
+}

@@ -1,0 +1,69 @@
+"""A page of /samples from a run of a million records.
+
+    python -m benchmarks.samples [--records N] [--store sqlite|redis] [--shape NAME]
+
+"First" is the first page after /stats has read the run. Each other figure is the median of three
+answers, each after one more request to that run, so none comes from a cache. /stats is measured in
+the same way, for scale. Each figure is given as wall time and as the gateway's CPU time.
+"""
+
+import argparse
+import statistics
+import time
+
+import psutil
+
+from benchmarks.stats import RUN, SHAPES, filled_gateway
+from benchmarks.support import chat
+from benchmarks.support.meter import Meter
+
+
+def questions(count):
+    return {
+        "/stats": ("/stats", {}),
+        "by time": ("/samples", {}),
+        "highest wer": ("/samples", {"sort": "-wer"}),
+        "the middle page, by latency": ("/samples", {"sort": "latency_s", "offset": count // 2}),
+        "by task name": ("/samples", {"sort": "task"}),
+        "filtered": ("/samples", {"model": "model-0", "where": "wer>0.5", "sort": "-latency_s"}),
+    }
+
+
+def cpu_seconds(gateway):
+    top = psutil.Process(gateway.process.pid)
+    return sum(sum(one.cpu_times()[:2]) for one in (top, *top.children(recursive=True)))
+
+
+def timed(gateway, path, params):
+    gateway.http.post(f"/run/{RUN}/v1/chat/completions", json=chat.text_body()).raise_for_status()
+    cpu, started = cpu_seconds(gateway), time.perf_counter()
+    reply = gateway.http.get(path, params={"run": RUN, **params}, timeout=900).raise_for_status()
+    seconds = time.perf_counter() - started, cpu_seconds(gateway) - cpu
+    assert path == "/stats" or len(reply.json()["samples"]) == 50, reply.text[:200]
+    return seconds
+
+
+def show(name, answers):
+    wall, cpu = map(statistics.median, zip(*answers, strict=True))
+    print(f"  {name}: {wall:.2f} s, {cpu:.2f} s of CPU", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--store", choices=["sqlite", "redis"], default="sqlite")
+    parser.add_argument("--shape", choices=SHAPES, action="append")
+    arguments = parser.parse_args()
+    for shape in arguments.shape or SHAPES:
+        print(f"{arguments.records:,} records, {arguments.store}, {shape}", flush=True)
+        with filled_gateway(arguments.store, shape, arguments.records) as gateway:
+            meter = Meter(gateway.process.pid)
+            show("first /stats", [timed(gateway, "/stats", {})])
+            show("first page", [timed(gateway, "/samples", {})])
+            for name, question in questions(arguments.records).items():
+                show(name, [timed(gateway, *question) for _ in range(3)])
+            print(f"  peak memory: {meter.peak_mib():.0f} MiB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""What surrounds the views: keys, the list of runs, the status light, and the page's address."""
+
+import os
+import re
+import signal
+
+import aiohttp
+import pytest
+from aiohttp import web
+from playwright.sync_api import expect
+
+from tests.support.audio import speechlike
+from tests.support.chat import audio_part
+from tests.support.scripted_runs import post_scores, running_gateway, send
+from tests.support.upstream import Upstream
+
+
+def focused(page):
+    return page.evaluate("document.activeElement.textContent")
+
+
+def test_it_asks_for_a_key_starts_empty_and_updates_live(page, tmp_path):
+    keys = ["right", {"key": "sender", "can": ["send"]}]
+    with running_gateway(tmp_path, api_keys=keys) as gateway:
+        page.goto(gateway.url)
+        outcomes = {"wrong": "That key was refused.", "sender": "read", "right": "No runs yet"}
+        for key, outcome in outcomes.items():
+            page.get_by_label("API key").fill(key)
+            page.get_by_role("button", name="Open").click()
+            expect(page.locator("#key-error, #empty").filter(visible=True)).to_contain_text(outcome)
+
+        gateway.http.headers["authorization"] = "Bearer sender"
+        for count in (1, 2):
+            send(gateway, "live", audio=audio_part(speechlike(2)), capture=True)
+            expect(page.locator("#counts b").first).to_have_text(str(count))
+        expect(page.locator("#repeats .mark")).to_have_count(2)
+        page.locator("#counts a").first.click()
+        page.locator("#rows tbody a").first.click()
+        expect(page.locator("audio")).to_have_js_property("duration", 2)
+
+
+def test_many_runs_by_keyboard(page, tmp_path):
+    with running_gateway(tmp_path) as gateway:
+        rows = [{"run": f"run-{n}", "model": "m", "task": "t", "reward": 1} for n in range(230)]
+        gateway.http.post("/scores", json=rows).raise_for_status()
+        names = [entry["run"] for entry in gateway.http.get("/runs").json()["runs"]]
+        page.goto(f"{gateway.url}/ui#run={names[150]}")
+        expect(page.locator("#runs [aria-current]")).to_be_in_viewport()
+        expect(page.locator("#models")).to_be_visible()
+
+        page.locator("#filter").focus()
+        for key in ("Tab", "ArrowDown"):
+            page.keyboard.press(key)
+        post_scores(gateway, names[151], [("m", "u", 0, {"reward": 0})])  # now the newest
+        post_scores(gateway, "new", [("m", "t", 0, {"reward": 0})])
+        expect(page.locator("#runs a").first).to_contain_text("new")
+        assert focused(page).startswith(names[151])
+        assert page.locator("#runs a").nth(152).inner_text().startswith(names[151])
+        page.keyboard.press("Enter")
+        expect(page.locator("#models")).to_contain_text("2 tasks")
+        page.keyboard.press("Tab")
+        assert focused(page) == "Summary"
+
+        page.locator("#runs [aria-current]").hover()
+        post_scores(gateway, "newer", [("m", "t", 0, {"reward": 0})])
+        post_scores(gateway, names[151], [("m", "v", 0, {"reward": 0})])
+        expect(page.locator("#models")).to_contain_text("3 tasks")
+        expect(page.locator("#runs")).not_to_contain_text("newer")
+        page.locator("#filter").hover()
+        expect(page.locator("#runs a").first).to_contain_text("newer")
+
+        page.locator("#filter").fill("nothing like it")
+        expect(page.locator("#runs")).to_have_text("No run matches.")
+
+
+def test_old_figures_are_marked_while_the_gateway_is_frozen(page, site):
+    page.goto(f"{site.url}/ui#run=asr")
+    expect(page.locator("#status")).to_have_text("Live")
+    os.kill(site.process.pid, signal.SIGSTOP)
+    try:
+        expect(page.locator("#status")).to_contain_text("The figures are old, from")
+        page.locator("#field").select_option("latency_s")
+        expect(page.locator("#status")).to_contain_text("belong to your last choice")
+        expect(page.locator("#models")).to_have_css("opacity", "0.4")
+        expect(page.locator("#models h2")).to_contain_text("corpus_wer_whisper")
+    finally:
+        os.kill(site.process.pid, signal.SIGCONT)
+    expect(page.locator("#models h2")).to_contain_text("latency_s")
+    expect(page.locator("#status")).to_have_text("Live")
+    expect(page.locator("#models")).to_have_css("opacity", "1")
+
+
+@pytest.fixture
+def prefixed(site):
+    """The gateway behind a proxy that serves it under /lab/ear, and nowhere else."""
+
+    async def forward(call):
+        if not call.path.startswith("/lab/ear/"):
+            return web.Response(status=404)
+        url = site.url + call.request.raw_path.removeprefix("/lab/ear")
+        async with aiohttp.request("GET", url, allow_redirects=False) as reply:
+            kept = {k: reply.headers[k] for k in ("content-type", "location") if k in reply.headers}
+            return web.Response(status=reply.status, headers=kept, body=await reply.read())
+
+    proxy = Upstream(forward).start()
+    yield f"http://127.0.0.1:{proxy.port}/lab/ear"
+    proxy.stop()
+
+
+def test_it_works_behind_a_path_prefix(page, prefixed):
+    for path in ("/", "/ui/", "/ui"):
+        page.goto("about:blank")
+        page.goto(f"{prefixed}{path}#run=asr&view=samples")
+        expect(page).to_have_url(f"{prefixed}/ui#run=asr&view=samples")
+        expect(page.locator("#samples h2")).to_have_text("22 samples")
+    page.get_by_role("link", name="jay").first.click()
+    expect(page.locator(".wave path")).to_be_attached()
+
+    # /docs loads its script from elsewhere, so it is only read here.
+    named = re.search(r"url: '(.*?)'", page.request.get(f"{prefixed}/docs").text())[1]
+    assert "/samples" in page.request.get(f"{prefixed}/{named}").json()["paths"]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_each_view_fits_a_phone_and_its_text_stands_out(page, site, scheme):
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": 360, "height": 700})
+    views = {
+        "view=summary": "#lengths",
+        "view=samples": "#rows",
+        "view=differences": "#differing",
+        "view=sample&task=hill&model=exact&other=rough": ".wave path",
+    }
+    for view, last in views.items():
+        page.goto(f"{site.url}/ui#run=asr&{view}")
+        expect(page.locator(last)).to_be_attached()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        colours = page.evaluate(TEXT_COLOURS)
+        assert min(contrast(*pair) for pair in colours) >= 4.5, view
+    background = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    assert (luminance(background) > 0.5) == (scheme == "light")
+
+
+# Each text's colour, with that of the nearest background behind it.
+TEXT_COLOURS = """() => {
+  const texts = document.querySelectorAll("#view :is(a, p, td, th, h3, .badge, del, ins)");
+  const behind = (item) => {
+    const colour = getComputedStyle(item).backgroundColor;
+    return colour === "rgba(0, 0, 0, 0)" ? behind(item.parentElement) : colour;
+  };
+  return [...texts].map((item) => [getComputedStyle(item).color, behind(item)]);
+}"""
+
+
+def luminance(colour):
+    channels = [int(value) / 255 for value in re.findall(r"\d+", colour)[:3]]
+    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+
+def contrast(*colours):
+    """As WCAG defines it."""
+    dark, light = sorted(map(luminance, colours))
+    return (light + 0.05) / (dark + 0.05)
