@@ -6,7 +6,8 @@ from earpiece.proxy.audio.chunks import ChunkReply, run_chunks
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.plan import Plan
 from earpiece.proxy.transform import debug_field
-from earpiece.wire.body import Json
+from earpiece.wire.body import Json, as_dict
+from earpiece.wire.reply.answers import AsrHeaderFilter, main_language
 from earpiece.wire.reply.joining import Joiner
 from earpiece.wire.reply.sse import DONE, write_event
 from earpiece.wire.reply.stats import ReplyStats
@@ -14,52 +15,83 @@ from earpiece.wire.reply.stats import ReplyStats
 
 async def join(exchange: Exchange, plan: Plan) -> Answer:
     joiner = plan.route.joiner(plan.request.body, exchange.id, plan.target.name)
-    stats, entries, long = ReplyStats(), [], plan.audio.long
+    stats, long, chunks = ReplyStats(), plan.audio.long, _JoinedChunks(joiner, plan)
     yield Findings(stats=stats, joined=long is not None)
     async with aclosing(run_chunks(exchange, plan)) as results:
         async for result in results:
             if isinstance(result, Findings):
                 yield result
                 continue
-            entry, events, findings = await _add(result, joiner, plan)
-            entries.append(entry)
+            events, findings = await chunks.add(result)
             yield findings
             if events and plan.request.stream:
                 yield b"".join(map(write_event, events))
                 stats.note_token()
 
     about: Json = {}  # the reply's `earpiece` field
-    if long:
-        decoded = entries[-1]["end"]
+    entries, decoded = chunks.entries, chunks.entries[-1]["end"]
+    if long or "first_answer" in entries[0]:
         about = {"num_audio_chunks": len(entries), "audio_duration": decoded, "chunks": entries}
-        # Until now, a long clip's length was an estimate from its packets.
-        if abs(error := decoded - long.clip.info.seconds) > 0.001 and exchange.audio_seconds:
-            yield Findings(audio_seconds=round(exchange.audio_seconds + error, 3))
+        yield Findings(chunk_entries=entries)
+    # Until now, a long clip's length was an estimate from its packets.
+    if long and abs(error := decoded - long.clip.info.seconds) > 0.001 and exchange.audio_seconds:
+        yield Findings(audio_seconds=round(exchange.audio_seconds + error, 3))
     about |= debug_field(plan.transform.blocks if plan.transform else [])
-    reply = joiner.reply(exchange.audio_seconds)
+    reply = joiner.reply(exchange.audio_seconds) | chunks.settle_language()
     stats.add(reply if exchange.attempt.caller.tries else reply | {"usage": None})
     if not plan.request.stream:
         yield FinalBody(*joiner.write(reply | {"earpiece": about} if about else reply))
         return
     events = joiner.last_events(reply)
-    if about:  # the headers left before all changes were known
+    about |= {"flags": list(exchange.attempt.flags)} if exchange.attempt.flags else {}
+    if about:  # the headers left before all changes and flags were known
         events[0]["earpiece"] = about | {"changes": list(exchange.attempt.changes)}
     yield b"".join(map(write_event, events))
     yield FinalBody(DONE)
 
 
-async def _add(chunk: ChunkReply, joiner: Joiner, plan: Plan) -> tuple[Json, list[Json], Findings]:
-    """Joins one chunk's reply. Returns its entry in `earpiece.chunks`, its events and findings."""
-    entry: Json = {"start": round(chunk.start, 3), "end": round(chunk.end, 3)}
-    if chunk.reply is None:
-        return entry | {"text": "", "silent": True}, [], Findings()
-    parsed, changes = chunk.reply.parsed, list(chunk.reply.changes)
-    if plan.translation:
-        parsed = plan.translation.reply(parsed)
-    if plan.transform:
-        await plan.transform.edit_complete(parsed)
-        changes += plan.transform.changes
-    added = joiner.add(parsed, chunk.start, chunk.end)
-    entry |= {"text": added.text} | ({"unmerged": added.unmerged} if added.unmerged else {})
-    findings = Findings([*changes, *added.changes], upstream_headers=chunk.reply.headers)
-    return entry, added.events, findings
+class _JoinedChunks:
+    """Passes each chunk's reply to the joiner, and keeps the entries of `earpiece.chunks`."""
+
+    def __init__(self, joiner: Joiner, plan: Plan) -> None:
+        self._joiner, self._plan = joiner, plan
+        self._headers = AsrHeaderFilter()
+        self._languages: list[tuple[str, Json]] = []  # each with its chunk's entry
+        self.entries: list[Json] = []
+
+    async def add(self, chunk: ChunkReply) -> tuple[list[Json], Findings]:
+        """Returns the chunk's events for a stream, and its findings."""
+        plan = self._plan
+        entry: Json = {"start": round(chunk.start, 3), "end": round(chunk.end, 3), "text": ""}
+        self.entries.append(entry)
+        if chunk.answer is None:
+            entry["silent"] = True
+            return [], Findings()
+        reply, flags, first_answer, resent_seconds = chunk.answer
+        parsed, changes = reply.parsed, list(reply.changes)
+        if plan.audio.long and self._headers.strip(parsed):
+            changes.append("stripped:asr_header")
+        if isinstance(language := parsed.get("language"), str):
+            self._languages.append((language, entry))
+        if plan.translation:
+            parsed = plan.translation.reply(parsed)
+        if plan.transform:
+            await plan.transform.edit_complete(parsed)
+            changes += plan.transform.changes
+        added = self._joiner.add(parsed, chunk.start, chunk.end)
+        extras = {"flags": list(flags), "first_answer": first_answer, "unmerged": added.unmerged}
+        entry |= {"text": added.text} | {key: value for key, value in extras.items() if value}
+        changes += added.changes
+        return added.events, Findings(
+            changes, flags, upstream_headers=reply.headers, resent_seconds=resent_seconds
+        )
+
+    def settle_language(self) -> Json:
+        """Returns the reply's `language` field. A chunk in another language keeps its own."""
+        main = main_language((language, entry["text"]) for language, entry in self._languages)
+        for language, entry in self._languages:
+            unmerged = as_dict(entry.pop("unmerged", None)) | {"language": language}
+            if language == main:
+                del unmerged["language"]
+            entry |= {"unmerged": unmerged} if unmerged else {}
+        return {"language": main} if main else {}

@@ -10,9 +10,9 @@ from earpiece.audio.decoders import Cutting
 from earpiece.errors import GatewayError, release_frames
 from earpiece.proxy.audio.limits import wav_bytes
 from earpiece.proxy.audio.prepare import LongClip
-from earpiece.proxy.call import BufferedReply, send
 from earpiece.proxy.exchange import Exchange, Findings
 from earpiece.proxy.plan import Plan
+from earpiece.proxy.repair import GuardedReply, send_guarded
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.request.parts import AudioPart
 from earpiece.wire.request.shapes import naming
@@ -27,14 +27,14 @@ class ChunkReply(NamedTuple):
 
     start: float
     end: float
-    reply: BufferedReply | None  # None for digital silence, which is not sent
+    answer: GuardedReply | None  # None for a chunk with no speech, which is not sent
 
 
 async def run_chunks(exchange: Exchange, plan: Plan) -> AsyncGenerator[ChunkReply | Findings, None]:
     """A clip that needs no cutting is one chunk. The first failure stops all the others."""
     long, caller, seconds = plan.audio.long, exchange.attempt.caller, exchange.audio_seconds
     if long is None:
-        yield ChunkReply(0, seconds or math.inf, await send(plan, caller, seconds))
+        yield ChunkReply(0, seconds or math.inf, await send_guarded(plan, caller, seconds))
         return
     concurrency = plan.target.settings.chunk_concurrency or DEFAULT_CONCURRENCY
     in_flight = min(long.clip.info.seconds, concurrency * long.chunk_seconds)
@@ -85,7 +85,9 @@ class _ChunkSender:
         self, start: float, end: float, part: AudioPart | None, previous: asyncio.Task[object]
     ) -> None:
         try:
-            reply = await send(self._plan, self._caller, end - start, part) if part else None
+            reply = (
+                await send_guarded(self._plan, self._caller, end - start, part) if part else None
+            )
         except (GatewayError, asyncio.CancelledError) as fault:
             release_frames(fault)
             raise
