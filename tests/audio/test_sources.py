@@ -225,3 +225,37 @@ async def test_a_download_that_breaks_off_is_not_taken_for_the_clip(fetch):
 
     with pytest.raises(Unreachable, match="connection failed"):
         await fetch(answer)
+
+
+async def test_a_file_reserves_its_own_size_before_it_is_read(root):
+    sizes = []
+
+    async def reserve(size):
+        sizes.append(size)
+
+    await read_file("a.wav", Settings(audio_root=root), reserve)
+    assert sizes == [len(CLIP)]
+
+
+async def test_a_file_that_grows_after_it_was_sized_is_not_cut_short(root):
+    async def reserve(size):
+        (root / "a.wav").write_bytes(CLIP * 2)
+
+    with pytest.raises(BadRequest, match="still being written"):
+        await read_file("a.wav", Settings(audio_root=root), reserve)
+
+
+async def test_a_download_reserves_what_arrives_and_waits_for_memory_off_the_clock(upstream):
+    host, sizes = f"127.0.0.1:{upstream.port}", []
+
+    async def reserve(size):
+        await asyncio.sleep(0 if sizes else 1.2)
+        sizes.append(size)
+
+    upstream.answer = lambda call: stream(call, [bytes(100_000), 0.01] * 3)
+    fetcher = Fetcher(Settings(audio_hosts=[host], audio_fetch_seconds=1))
+    try:
+        assert len(await fetcher.fetch(f"http://{host}/a.wav", reserve)) == 300_000
+    finally:
+        await fetcher.close()
+    assert 300_000 <= sum(sizes) <= 300_000 + 2**16

@@ -6,10 +6,6 @@ from earpiece.audio.formats.headers import AudioInfo
 from earpiece.processes.messages import Failure
 
 
-class Ping(Struct):
-    """Asks only for `Done`, which shows that the process is alive."""
-
-
 class MeasureJob(Struct):
     max_seconds: float
     exact_up_to: float
@@ -41,5 +37,5 @@ class Done(Struct, tag=True):
     info: AudioInfo | None = None
 
 
-Job = Ping | MeasureJob | CutJob
+Job = MeasureJob | CutJob
 JobReply = Output | ChunkEnd | Done | Failure

@@ -6,6 +6,7 @@ import io
 import os
 import re
 import stat
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -19,19 +20,44 @@ from earpiece.settings import Settings
 _HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f:.]+")
 _MAX_PATH = 4096
 _MAX_REDIRECTS = 5
+_RESERVED_AT_ONCE = 1 << 16
 _REDIRECTS = (301, 302, 303, 307, 308)
 # Without O_NONBLOCK, opening a FIFO would wait for a writer. Windows has only the last.
 _OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_NONBLOCK", "O_NOFOLLOW", "O_BINARY"))
 
 
-async def read_file(path: str, settings: Settings) -> bytes:
+# Waits until that many more bytes may be held in memory.
+Reserve = Callable[[int], Awaitable[None]]
+
+
+async def _unlimited(size: int) -> None:
+    pass
+
+
+async def read_file(path: str, settings: Settings, reserve: Reserve = _unlimited) -> bytes:
     """Reads a path or a `file://` URL. A relative path starts at `audio_root`."""
-    if settings.audio_root is None:
+    if (root := settings.audio_root) is None:
         raise _bad_path(
             "This gateway reads no files. Send the audio as base64, or allow paths by starting it "
             "with `--audio-root DIR` (the setting `audio_root`)."
         )
-    return await asyncio.to_thread(_read, _local_path(path), settings.audio_root, settings)
+    path = _local_path(path)
+    try:
+        _, size = await asyncio.to_thread(_find, path, root)
+        _check_size(size, settings)
+        await reserve(size)
+        return await asyncio.to_thread(_read, path, root, size)
+    except (FileNotFoundError, NotADirectoryError):
+        raise _bad_path(
+            f"There is no file {_shown(path)} under `audio_root`. A relative path starts at that "
+            "folder."
+        ) from None
+    except OSError as error:
+        raise _bad_path(f"The path {_shown(path)} cannot be read: {error.strerror}.") from None
+    except ValueError:
+        raise _bad_path(
+            f"The path {_shown(path)} has a character that no file name can have."
+        ) from None
 
 
 def _local_path(path: str) -> str:
@@ -40,31 +66,35 @@ def _local_path(path: str) -> str:
     return unquote(path[scheme.end() :], errors="surrogateescape") if scheme else path
 
 
-def _read(path: str, root: Path, settings: Settings) -> bytes:
-    # A very long path is probably base64 audio, which must not be quoted in an error.
-    shown = repr(path) if len(path) <= 255 else f"of {len(path)} characters"
-    try:
-        real = _resolve(root, path)
-        if real is None:
-            raise _bad_path(
-                f"The path {shown} leads outside `audio_root`. Name a file under that folder, or "
-                "send the audio as base64."
-            )
-        facts = real.stat()
-        if not stat.S_ISREG(facts.st_mode):
-            kind = "a folder" if stat.S_ISDIR(facts.st_mode) else "not a regular file"
-            raise _bad_path(f"The path {shown} is {kind}. Name an audio file.")
-        _check_size(facts.st_size, settings)
-        with open(os.open(real, _OPEN_FLAGS), "rb") as file:
-            return file.read(facts.st_size)
-    except (FileNotFoundError, NotADirectoryError):
+def _find(path: str, root: Path) -> tuple[Path, int]:
+    """Returns the file's real place, and its size."""
+    real = _resolve(root, path)
+    if real is None:
         raise _bad_path(
-            f"There is no file {shown} under `audio_root`. A relative path starts at that folder."
-        ) from None
-    except OSError as error:
-        raise _bad_path(f"The path {shown} cannot be read: {error.strerror}.") from None
-    except ValueError:
-        raise _bad_path(f"The path {shown} has a character that no file name can have.") from None
+            f"The path {_shown(path)} leads outside `audio_root`. Name a file under that folder, "
+            "or send the audio as base64."
+        )
+    facts = real.stat()
+    if not stat.S_ISREG(facts.st_mode):
+        kind = "a folder" if stat.S_ISDIR(facts.st_mode) else "not a regular file"
+        raise _bad_path(f"The path {_shown(path)} is {kind}. Name an audio file.")
+    return real, facts.st_size
+
+
+def _read(path: str, root: Path, size: int) -> bytes:
+    # Check the path again: it may have become a link while the request waited for memory.
+    with open(os.open(_find(path, root)[0], _OPEN_FLAGS), "rb") as file:
+        data = file.read(size + 1)
+    if len(data) != size:
+        raise _bad_path(
+            f"The file {_shown(path)} is still being written. Send it once it is whole."
+        )
+    return data
+
+
+def _shown(path: str) -> str:
+    # A very long path is probably base64 audio, which must not be quoted in an error.
+    return repr(path) if len(path) <= 255 else f"of {len(path)} characters"
 
 
 def _resolve(root: Path, path: str) -> Path | None:
@@ -105,15 +135,24 @@ class Fetcher:
     def allows(self, url: str) -> bool:
         return self._allowed(url) is not None
 
-    async def fetch(self, url: str) -> bytes:
+    async def fetch(self, url: str, reserve: Reserve = _unlimited) -> bytes:
         """No error repeats the URL's path or query, which may hold a signature."""
         target = self._allowed(url)
         if target is None:
             raise _bad_url("The audio's URL is not on a host in `audio_hosts`.")
         seconds = self._settings.audio_fetch_seconds
+        timeout, now = asyncio.timeout(seconds), asyncio.get_running_loop().time
+
+        async def reserve_untimed(size: int) -> None:
+            """A wait for memory is no fault of the host's, so the clock stops for it."""
+            left = (timeout.when() or 0) - now()
+            timeout.reschedule(None)
+            await reserve(size)
+            timeout.reschedule(now() + left)
+
         try:
-            async with asyncio.timeout(seconds):
-                return await self._follow(target)
+            async with timeout:
+                return await self._follow(target, reserve_untimed)
         except TimeoutError:
             raise TimedOut(
                 f"The audio from {target.host} did not arrive within {seconds:g} s. Try again, or "
@@ -148,7 +187,7 @@ class Fetcher:
                 return parsed
         return None
 
-    async def _follow(self, url: URL) -> bytes:
+    async def _follow(self, url: URL, reserve: Reserve) -> bytes:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
@@ -157,23 +196,26 @@ class Fetcher:
             proxy = proxy_for(str(url))
             async with self._session.get(url, allow_redirects=False, proxy=proxy) as reply:
                 if reply.status not in _REDIRECTS or "location" not in reply.headers:
-                    return await self._body(url, reply)
+                    return await self._body(url, reply, reserve)
                 target = self._allowed(reply.headers["location"], url)
             if target is None:
                 raise _bad_url(f"{url.host} redirects to a host that is not in `audio_hosts`.")
             url = target
         raise _bad_url(f"The audio's URL redirects more than {_MAX_REDIRECTS} times.")
 
-    async def _body(self, url: URL, reply: aiohttp.ClientResponse) -> bytes:
+    async def _body(self, url: URL, reply: aiohttp.ClientResponse, reserve: Reserve) -> bytes:
         if reply.status >= 500 or reply.status == 429:
             raise _failed(url, f"it answered {reply.status}")
         if reply.status != 200:
             raise _bad_url(f"{url.host} answered {reply.status} for the audio. Check its URL.")
         _check_size(reply.content_length or 0, self._settings)
-        body = io.BytesIO()
+        body, reserved = io.BytesIO(), 0
         async for piece in reply.content.iter_any():
             body.write(piece)
             _check_size(body.tell(), self._settings)
+            if (more := body.tell() - reserved) > 0:
+                reserved += max(more, _RESERVED_AT_ONCE)
+                await reserve(max(more, _RESERVED_AT_ONCE))
         return body.getvalue()
 
 

@@ -31,8 +31,7 @@ class _JobRunner:
             if isinstance(job, MeasureJob):
                 view = memoryview(data)
                 return Done(measure(view, job.exact_up_to, job.max_seconds, self._heartbeat))
-            if isinstance(job, CutJob):
-                self._cut(job, data)
+            self._cut(job, data)
         except GatewayError as error:
             return Failure.of(error)
         return Done()
@@ -68,6 +67,7 @@ class _JobRunner:
 
 
 def main(parent: Parent[Job, JobReply]) -> None:
+    parent.send(Done())  # the start is over, so the time limit on progress can apply
     while True:
         parent.send(_JobRunner(parent).run(*parent.receive()))
 

@@ -47,11 +47,15 @@ class ChildProcess(Generic[RequestT, ReplyT]):
     async def send_stream(self, request: RequestT, size: int, payload: Iterable[Buffer]) -> None:
         """Like `send`, for parts that are made as they are needed. They total `size` bytes."""
         value = pickle.dumps(request)
-        await self._write(LENGTHS.pack(len(value), size) + value)
+        pending: list[Buffer] = [LENGTHS.pack(len(value), size) + value]
         for part in payload:
             for start in range(0, len(part), BLOCK_BYTES):
-                await self._write(memoryview(part)[start : start + BLOCK_BYTES])
-                await asyncio.sleep(0)  # drain() does not yield while the child keeps up
+                if len(pending) > 1:  # a small message is one write, and wakes the child once
+                    await self._write(pending)
+                    await asyncio.sleep(0)  # drain() does not yield while the child keeps up
+                    pending = [b""]
+                pending.append(memoryview(part)[start : start + BLOCK_BYTES])
+        await self._write(pending)
 
     async def receive(self) -> tuple[ReplyT, bytes]:
         """The next reply and its payload."""
@@ -71,9 +75,9 @@ class ChildProcess(Generic[RequestT, ReplyT]):
             await self._replies.read()
         await self._process.wait()
 
-    async def _write(self, data: Buffer) -> None:
+    async def _write(self, blocks: list[Buffer]) -> None:
         try:
-            self._requests.write(data)
+            self._requests.write(b"".join(blocks))
             await self._requests.drain()
         except (OSError, RuntimeError) as error:  # uvloop raises RuntimeError on a closed pipe
             raise ChildProcessError(repr(error)) from None

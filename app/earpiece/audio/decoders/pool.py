@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from earpiece.audio.decoders.ranges import read_range
 from earpiece.audio.decoders.scheduler import Scheduler
-from earpiece.audio.messages import ChunkEnd, Done, Job, JobReply, Output, Ping
+from earpiece.audio.messages import ChunkEnd, Done, Job, JobReply, Output
 from earpiece.errors import Unavailable
 from earpiece.processes.child import ChildProcess
 from earpiece.processes.messages import BLOCK_BYTES, Failure
@@ -41,17 +41,26 @@ class DecoderPool:
 
     async def run(self, job: Job, content: AudioBytes, sink: Sink | None = None) -> Done:
         """Runs a job that holds one of the scheduler's slots, and gives its output to `sink`."""
-        decoder = await self._take()
-        try:
-            result = await self._run_on(decoder, job, content, sink)
-        except BaseException:
-            self._stop(decoder)
-            raise
-        loop = asyncio.get_running_loop()
-        self._idle[decoder] = loop.call_later(IDLE_SECONDS, self._stop, decoder)
-        if isinstance(result, Failure):
-            raise result.error()
-        return result
+        # A decoder may have died while idle, or of a signal to the process group while starting.
+        # That must fail no request, so a job that got no reply at all is tried on two new ones.
+        for attempt in range(3):
+            decoder = await self._start() if attempt or not self._idle else self._reuse()
+            result = None
+            try:
+                result = await self._run_on(decoder, job, content, sink)
+            finally:
+                if result is None:
+                    self._stop(decoder)
+            if result is not None:
+                loop = asyncio.get_running_loop()
+                self._idle[decoder] = loop.call_later(IDLE_SECONDS, self._stop, decoder)
+                if isinstance(result, Failure):
+                    raise result.error()
+                return result
+        raise _failed(
+            "died three times on this clip. The file may be damaged, or the machine out of "
+            "memory; if the decoder cannot start, the gateway's log has the cause."
+        )
 
     async def close(self) -> None:
         self._closed = True
@@ -61,8 +70,9 @@ class DecoderPool:
 
     async def _run_on(
         self, decoder: Decoder, job: Job, content: AudioBytes, sink: Sink | None
-    ) -> Done | Failure:
-        starts = range(0, content.size, BLOCK_BYTES)
+    ) -> Done | Failure | None:
+        """Returns None if the decoder died before its first reply."""
+        starts, replied = range(0, content.size, BLOCK_BYTES), False
         blocks = (read_range(content, start, start + BLOCK_BYTES) for start in starts)
         try:
             async with asyncio.timeout(self._timeout):
@@ -70,6 +80,7 @@ class DecoderPool:
             while True:
                 async with asyncio.timeout(self._timeout):
                     reply, payload = await decoder.receive()
+                replied = True
                 if isinstance(reply, Done | Failure):
                     return reply
                 if sink:
@@ -82,29 +93,16 @@ class DecoderPool:
             ) from None
         except ChildProcessError:
             log.warning("A decoder died")
-            raise _failed(
-                "died on this clip. The file may be damaged, or the machine out of memory."
-            ) from None
+            if replied:
+                raise _failed(
+                    "died on this clip. The file may be damaged, or the machine out of memory."
+                ) from None
+            return None
 
-    async def _take(self) -> Decoder:
-        """Returns a decoder that has just answered, so that an earlier death fails no request."""
-        # Start twice: a signal to the process group kills a decoder that is still starting up.
-        for _ in range(len(self._idle) + 2):
-            if self._idle:
-                (decoder, timer), seconds = self._idle.popitem(), self._timeout
-                timer.cancel()
-            else:
-                decoder, seconds = await self._start(), _START_SECONDS
-            with suppress(TimeoutError, ChildProcessError):
-                try:
-                    async with asyncio.timeout(seconds):
-                        await decoder.send(Ping())
-                        await decoder.receive()
-                    return decoder
-                except BaseException:
-                    self._stop(decoder)
-                    raise
-        raise _failed("did not start. The gateway's log has the cause.")
+    def _reuse(self) -> Decoder:
+        decoder, timer = self._idle.popitem()  # the latest, so that spare ones stay idle and end
+        timer.cancel()
+        return decoder
 
     async def _start(self) -> Decoder:
         if self._closed:
@@ -115,6 +113,15 @@ class DecoderPool:
         except OSError as error:
             raise _failed(f"did not start: {error.strerror}.") from None
         self._running.add(decoder)
+        try:
+            with suppress(ChildProcessError):  # `run` then starts another
+                await asyncio.wait_for(decoder.receive(), _START_SECONDS)
+        except TimeoutError:
+            self._stop(decoder)
+            raise _failed(f"did not start within {_START_SECONDS} s.") from None
+        except BaseException:
+            self._stop(decoder)
+            raise
         return decoder
 
     def _stop(self, decoder: Decoder) -> None:

@@ -20,8 +20,6 @@ from earpiece.wire.request.sources import AudioSource
 
 # Clips up to this length are measured by decoding all of them; longer ones by counting packets.
 _EXACT_SECONDS = 35
-# A file's size is not known before it is read, so this share of the budget is reserved for it.
-_GUESSED_SHARE = 1 / 16
 
 
 @dataclass(slots=True)
@@ -79,15 +77,12 @@ class ClipReader:
             return await offload(len(source.data), AudioBytes.from_base64, source.data)
         if source.kind == "bytes":
             return await offload(len(source.data), AudioBytes.of, source.data)
-        if source.kind != "path" and not self._fetcher.allows(source.address):
-            return None
-        guess = max(1 << 20, int(lease.budget.capacity * _GUESSED_SHARE))
-        await lease.grow(guess)
         if source.kind == "path":
-            data = await read_file(source.address, self._settings)
+            data = await read_file(source.address, self._settings, lease.grow)
+        elif self._fetcher.allows(source.address):
+            data = await self._fetcher.fetch(source.address, lease.grow)
         else:
-            data = await self._fetcher.fetch(source.address)
-        lease.correct(len(data) - guess)
+            return None
         return await offload(len(data), AudioBytes.of, data)
 
     async def _measure(self, slot: Slot, content: AudioBytes, lease: Lease) -> Clip:

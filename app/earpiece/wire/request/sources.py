@@ -23,10 +23,6 @@ class AudioSource:
     address: str = ""
     raw: RawFormat | None = None  # set if it is labelled as samples with no header
 
-    @property
-    def pcm16_rate(self) -> RawFormat | None:
-        return self.raw
-
 
 def text_bytes(value: str | Blob) -> Buffer:
     return value.text if isinstance(value, Blob) else value.encode()
