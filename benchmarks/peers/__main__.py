@@ -16,6 +16,7 @@ from benchmarks.peers.contenders import (
     EARPIECE,
     FLOOR,
     LITELLM,
+    LOW_FLOOR,
     PACKAGES,
     ROUTER,
     add_baseline,
@@ -73,8 +74,10 @@ async def _run(contenders, loads, count, upstream_port):
             for load, figures in (await turn(contender, loads, upstream_port)).items():
                 rounds[load].setdefault(contender, []).append(figures)
                 if contender == ROUTER and load in CLIP_LOADS and "cpu_ms" in figures:
-                    floor = {"cpu_ms": figures["cpu_ms"] + CLIP_LOADS[load].decoding_ms()}
-                    rounds[load].setdefault(FLOOR, []).append(floor)
+                    for name in (FLOOR, LOW_FLOOR):
+                        decoding = CLIP_LOADS[load].decoding_ms(resample=name == FLOOR)
+                        floor = {"cpu_ms": figures["cpu_ms"] + decoding}
+                        rounds[load].setdefault(name, []).append(floor)
     return rounds
 
 

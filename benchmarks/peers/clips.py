@@ -57,13 +57,13 @@ class ClipLoad:
         right = [mock.heard(shape, encoded) for shape in shapes]
         return request, lambda reply: chat.text_fault(reply, *right)
 
-    def decoding_ms(self):
-        """The CPU time of PyAV alone. For a clip that must be cut, it also makes 16 kHz mono."""
+    def decoding_ms(self, *, resample):
+        """The CPU time of one decoding by PyAV alone."""
         if self.format == "wav":
             return 0
         clip, count, started = self.clip, 0, time.process_time()
         while (spent := time.process_time() - started) < 0.5:
-            resampler = av.AudioResampler("s16", "mono", RATE) if self.audio_seconds > 30 else None
+            resampler = av.AudioResampler("s16", "mono", RATE) if resample else None
             with av.open(io.BytesIO(clip)) as file:
                 for frame in file.decode(audio=0):
                     if resampler:

@@ -14,7 +14,9 @@ from benchmarks.support.mock import DELAYS
 from tests.support.gateway import clean_environment, free_port
 
 DIRECT, EARPIECE, LITELLM, ROUTER = "direct", "earpiece", "litellm", "vllm-router"
-BASELINE, FLOOR = "baseline", "floor"
+BASELINE = "baseline"
+# vllm-router plus one decoding by PyAV alone: to 16 kHz mono, or with its frames thrown away.
+FLOOR, LOW_FLOOR = "floor", "floor without resampling"
 OURS = (EARPIECE, BASELINE)
 PACKAGES = {LITELLM: "litellm[proxy]==1.108.22", ROUTER: "vllm-router==0.1.17"}
 ENVIRONMENTS = Path(__file__).resolve().parents[2] / ".tools" / "peers"

@@ -4,7 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from benchmarks.peers.clips import CLIP_LOADS
-from benchmarks.peers.contenders import BASELINE, DIRECT, FLOOR, KEY, LITELLM, OURS, ROUTER
+from benchmarks.peers.contenders import (
+    BASELINE,
+    DIRECT,
+    FLOOR,
+    KEY,
+    LITELLM,
+    LOW_FLOOR,
+    OURS,
+    ROUTER,
+)
 from benchmarks.support import chat, mock
 from benchmarks.support.load import post
 
@@ -81,5 +90,7 @@ TARGETS = [
     Target("cut", "cpu_ms", 2, FLOOR),
     *(Target(load, "cpu_ms", 1.3, FLOOR) for load in ("flac", "mp3", "long-mp3")),
     Target("again", "cpu_ms", 1 / 3, FLOOR),
+    # A short clip is only measured, which needs no resampling.
+    *(Target(load, "cpu_ms", 1.3, LOW_FLOOR) for load in ("flac", "mp3")),
     *(Target(load, "cpu_ms", 1.05, BASELINE) for load in ("text", "audio", "stream")),
 ]
