@@ -281,3 +281,17 @@ def test_bad_flags_name_their_cause(earpiece, manifest, words, said):
     status, _, errors = earpiece("eval", manifest(sums(1)), "--model=m", *words)
     assert status == 2
     assert said in errors
+
+
+def test_the_gateways_options_are_passed_on(earpiece, manifest, upstream):
+    upstream.answer = lambda call: completion("thank you " * 200)
+    words = ["eval", manifest([{"text": "hello"}]), "--model=m", f"--upstream={upstream.url}"]
+    words += ["--data-dir=my data", "--format=json"]
+
+    _, out, errors = earpiece(*words, "--guard=flag", "--capture")
+    assert json.loads(out)["requests"]["flags"] == {"loop": 1}
+    assert any(path.is_file() for path in Path("my data").glob("capture*/**/*"))
+    assert errors.splitlines()[-1] == "See the samples with: earpiece ui set --data-dir 'my data'"
+
+    _, out, _ = earpiece(*words, "--guard=off", "--run=unguarded")
+    assert not json.loads(out)["requests"].get("flags")

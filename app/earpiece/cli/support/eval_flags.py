@@ -13,7 +13,7 @@ from earpiece.evaluation.datasets.members import RESULTS
 from earpiece.evaluation.datasets.read import ReadOptions
 from earpiece.evaluation.datasets.source import column_name
 from earpiece.scoring.scorers import SCORERS
-from earpiece.settings import LongAudio
+from earpiece.settings import Guard, LongAudio
 
 
 def add_eval_flags(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,7 @@ def add_eval_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-tokens", type=_positive, metavar="N")
     add("--seed", type=int, help="repeat r is sent SEED + r")
     add("--long-audio", choices=get_args(LongAudio), help="'parts' suits questions")
+    add("--guard", choices=get_args(Guard), help="what to do about a looping transcript")
     add("--vad", action="store_true", help="do not send chunks with no speech")
     add("--capture", action="store_true", help="keep audio and texts, for the page")
     add("--extra-body", type=_extra_body, default={}, metavar="JSON", help="further fields")
@@ -76,7 +77,7 @@ def request_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
     for name in ("temperature", "max_tokens", "seed"):
         if (value := getattr(arguments, name)) is not None:
             parameters[name] = value
-    for name in ("long_audio", "vad", "capture"):
+    for name in ("long_audio", "guard", "vad", "capture"):
         if value := getattr(arguments, name):
             parameters["earpiece"] = {**parameters.get("earpiece", {}), name: value}
     return parameters

@@ -113,9 +113,11 @@ def _without_nulls(value: Any) -> Any:
 def _clips(
     fields: dict[str, Any], name: str, column: _AudioColumn, row: str, at: tuple[int, int]
 ) -> AudioFile | list[AudioFile] | None:
+    unnamed = "row-" + row.rpartition("/")[2]
+
     def clip(cell: Any, item: int | None = None) -> AudioFile:
         written = str((cell or {}).get("path") or "").rpartition("/")[2]
-        label = f"{row}/{name}{'' if item is None else item}/{written or 'clip'}"
+        label = f"{row}/{name}{'' if item is None else item}/{written or unnamed}"
         return AudioFile(label, column.path, extract=partial(_extract, column, *at, item))
 
     cell = fields.get(name)
