@@ -31,7 +31,7 @@ def main(arguments):
         install_packages("local", megabytes=120)
         return hand_over("earpiece", "demo", *rest)
     if command == ["test"]:
-        install_packages("local", "otel", "dev", megabytes=350)
+        install_packages("local", "otel", "data", "vad", "dev", megabytes=450)
         install_programs()
         os.chdir(ROOT)
         return hand_over("pytest", *rest)

@@ -1,14 +1,19 @@
 """`earpiece demo`, with a real whisper-tiny."""
 
 import re
+import shlex
 import signal
+from contextlib import suppress
 
+import httpx
 import psutil
 import pytest
+from huggingface_hub.constants import HF_HOME
 
 from earpiece.cli.demo import RECORDING
 from earpiece.scoring.wer import word_errors
 from tests.support.audio import seconds
+from tests.support.gateway import free_port, wait_for
 
 TINY = "--model=openai/whisper-tiny"
 
@@ -29,10 +34,15 @@ def test_the_recording_is_long_and_small():
     assert RECORDING.stat().st_size < 300_000
 
 
-def test_it_transcribes_the_whole_recording_and_leaves_nothing(spawn, home, scratch, upstream):
+def test_it_transcribes_the_whole_recording_and_keeps_only_its_run(
+    spawn, home, scratch, upstream, tmp_path_factory
+):
+    cache = tmp_path_factory.mktemp("cache")
+    (cache / "earpiece/demo/earlier").mkdir(parents=True)
+    kept = {"XDG_CACHE_HOME": str(cache), "HF_HOME": HF_HOME}
     (home / ".env").write_text("EARPIECE_MAX_AUDIO_SECONDS=1\n")
     theirs = {"EARPIECE_CONFIG": "absent.yaml", "OPENAI_BASE_URL": upstream.url}
-    process = spawn("demo", TINY, TMPDIR=str(scratch), **theirs)
+    process = spawn("demo", TINY, TMPDIR=str(scratch), **theirs, **kept)
     out, errors = process.communicate()
 
     assert process.returncode == 0, errors
@@ -44,6 +54,21 @@ def test_it_transcribes_the_whole_recording_and_leaves_nothing(spawn, home, scra
     assert "Warning" not in out + errors
     assert [path.name for path in home.iterdir()] == [".env"]
     assert (list(scratch.iterdir()), processes_in(scratch), upstream.calls) == ([], [], [])
+
+    words, port = shlex.split(out.splitlines()[-1]), free_port()
+    assert words[-4:] == ["ui", "demo", "--data-dir", str(cache / "earpiece/demo")]
+    assert not (cache / "earpiece/demo/earlier").exists()
+    spawn(*words[-4:], f"--port={port}")
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as page:
+
+        def listed():
+            with suppress(httpx.TransportError):
+                return page.get("/samples?run=demo").json()["samples"]
+
+        samples = wait_for(listed, 60)
+        capture = page.get(f"/samples/{samples[0]['request_id']}").json()["capture"]
+        assert (len(samples), len(capture["chunks"])) == (3, 3)
+        assert page.get(capture["audio"][0]).is_success
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

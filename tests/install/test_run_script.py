@@ -37,7 +37,7 @@ def run(checkout, *arguments, fail="nothing"):
 def test_it_installs_only_what_is_new(checkout):
     assert run(checkout, "demo").installs == [".[local]"]
     assert run(checkout, "demo", "talk.mp3").calls == ["-m earpiece demo talk.mp3"]
-    assert run(checkout, "test").installs == [".[local,otel,dev]"]
+    assert run(checkout, "test").installs == [".[local,otel,data,vad,dev]"]
     assert run(checkout, "demo").installs == []
     (checkout / "constraints.txt").write_text("av==1\n")
     assert run(checkout, "demo").installs == [".[local]"]

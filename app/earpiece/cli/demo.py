@@ -2,6 +2,9 @@
 
 import argparse
 import os
+import shlex
+import shutil
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -42,20 +45,38 @@ def run(arguments: argparse.Namespace) -> int:
     children.exit_cleanly_on_signals()
     _forget_the_users_settings()
     model = os.path.abspath(arguments.model) if os.path.isdir(arguments.model) else arguments.model
-    plan = RunPlan("demo", [_task(arguments.audio)], [model], REPEATS)
+    captured = {"earpiece": {"capture": True}}  # so that the page can play the recording
+    plan = RunPlan("demo", [_task(arguments.audio)], [model], REPEATS, parameters=captured)
     demo_output.print_opening(arguments.audio.name, model)
-    with (
-        tempfile.TemporaryDirectory(prefix="earpiece-demo-") as folder,
-        _servers(model, Path(folder)) as gateway,
-        open_replies(Path(folder, "replies"), plan.identity()) as replies,
-    ):
-        runner = Runner(plan, replies, gateway, grace=0)
-        run_with_progress(runner, _sdk_sender(gateway), "Transcribing", concurrency=1)
-        if runner.failures:
-            print_failures(runner)
-            return 1
-        demo_output.print_results(list(replies.saved.values()), gateway.stats(plan.run))
+    with tempfile.TemporaryDirectory(prefix="earpiece-demo-") as folder:
+        with (
+            _servers(model, Path(folder)) as gateway,
+            open_replies(Path(folder, "replies"), plan.identity()) as replies,
+        ):
+            runner = Runner(plan, replies, gateway, grace=0)
+            run_with_progress(runner, _sdk_sender(gateway), "Transcribing", concurrency=1)
+            if runner.failures:
+                print_failures(runner)
+                return 1
+            demo_output.print_results(list(replies.saved.values()), gateway.stats(plan.run))
+        try:
+            kept = _keep(Path(folder, "data"))
+        except OSError as error:
+            print(f"\nThe run could not be kept for 'earpiece ui': {error}", file=sys.stderr)
+        else:
+            # Under run.py, the program is in a .venv that is not on the PATH.
+            program = (
+                ["earpiece"] if shutil.which("earpiece") else [sys.executable, "-m", "earpiece"]
+            )
+            demo_output.print_page(shlex.join([*program, "ui", plan.run, "--data-dir", str(kept)]))
     return 0
+
+
+def _keep(data: Path) -> Path:
+    """Copies the run to the user's cache, in place of the previous demo's."""
+    kept = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "earpiece", "demo")
+    shutil.rmtree(kept, ignore_errors=True)
+    return shutil.copytree(data, kept)
 
 
 def _forget_the_users_settings() -> None:
@@ -80,18 +101,15 @@ def _task(path: Path) -> Task:
 
 @contextmanager
 def _servers(model: str, folder: Path) -> Iterator[GatewayClient]:
-    """Starts the model and the gateway in a temporary folder, away from the user's `.env`.
-
-    They hold nothing worth saving, so they are killed at the end without a wait.
-    """
+    """Starts the model and the gateway in a temporary folder, away from the user's `.env`."""
     env = {"TMPDIR": str(folder), "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", **children.GATEWAY_SETTINGS}
-    start = partial(children.start, env=env, folder=folder, stop_seconds=0)
+    start = partial(children.start, env=env, folder=folder)
     with ExitStack() as stack:
         words = ["local-model", f"--model={model}"]
-        whisper = stack.enter_context(start("model", words))
+        whisper = stack.enter_context(start("model", words, stop_seconds=0))
         with demo_output.step("Starting the model", f"The model is at {whisper.url}/v1") as show:
             whisper.wait_until_up("/health", show)
-        words = ["serve", f"--upstream={whisper.url}/v1", "--provider=vllm"]
+        words = ["serve", f"--upstream={whisper.url}/v1", "--provider=vllm", "--data-dir=data"]
         gateway = stack.enter_context(start("gateway", words))
         with demo_output.step("Starting the gateway", f"The gateway is at {gateway.url}/v1"):
             gateway.wait_until_up("/healthz")

@@ -32,7 +32,10 @@ async def join(exchange: Exchange, plan: Plan) -> Answer:
     entries, decoded = chunks.entries, chunks.entries[-1]["end"]
     if long or "first_answer" in entries[0]:
         about = {"num_audio_chunks": len(entries), "audio_duration": decoded, "chunks": entries}
-        yield Findings(chunk_entries=entries)
+        clip = plan.request.slots.index(long.clip.slot) if long else 0
+        yield Findings(
+            chunk_entries=[entry | {"clip": clip} for entry in entries] if clip else entries
+        )
     # Until now, a long clip's length was an estimate from its packets.
     if long and abs(error := decoded - long.clip.info.seconds) > 0.001 and exchange.audio_seconds:
         yield Findings(audio_seconds=round(exchange.audio_seconds + error, 3))

@@ -27,7 +27,8 @@ async def transcribe_clips(
     """Returns the request with `model`'s transcript in place of each clip."""
     texts: dict[Slot, str] = {}
     changes, flags, chunks = [f"transcribed:{model}"], list[str](), 0
-    for slot in request.slots:
+    entries: list[Json] = []
+    for number, slot in enumerate(request.slots):
         if exchange.route.dry_run_of:
             texts[slot] = f"[the transcript by {model}]"
             continue
@@ -35,11 +36,13 @@ async def transcribe_clips(
         texts[slot] = without_asr_header("".join(attempt.stats.texts)).strip() or NO_SPEECH
         changes += attempt.changes
         flags += attempt.flags
+        entries += [entry | {"clip": number} for entry in attempt.chunk_entries]
         chunks += (attempt.chunks or 1) - 1
     key = request.messages_key
     parts = {slot: [_text_part(slot, text, key)] for slot, text in texts.items()}
     body = {**request.body, key: fill(request.body[key], parts)}
-    return replace(request, body=body, slots=[]), Findings(changes, flags, chunks=chunks + 1)
+    findings = Findings(changes, flags, chunks=chunks + 1, chunk_entries=entries)
+    return replace(request, body=body, slots=[]), findings
 
 
 async def _upload(

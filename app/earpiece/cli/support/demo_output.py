@@ -70,6 +70,12 @@ def print_results(replies: list[Saved], stats: dict[str, Any]) -> None:
         out.print(Text.assemble((f"  {command:<35}", "cyan"), purpose))
 
 
+def print_page(command: str) -> None:
+    out = _console()
+    out.print("\nTo see and hear this run in your browser", style="bold")
+    out.print(terminal.plain(f"  {command}", "cyan"), soft_wrap=True)
+
+
 def _console() -> Console:
     out = terminal.console()
     out.width = min(out.width, WIDTH)
