@@ -63,19 +63,15 @@ class Budget:
         self._book(lease, size)
         return None
 
-    def correct(self, lease: "Lease", size: int) -> None:
-        pooled = max(size, -lease.pooled)
-        self._book(lease, pooled)
-        self._reserve.give_back(lease, min(pooled - size, lease.reserved))
-        self._wake()
-
     def release(self, lease: "Lease") -> None:
         if lease.waits or lease.held or lease is self._overdrawer:
             for wait in list(lease.waits):
                 self._remove(wait)
             if lease is self._overdrawer:
                 self._overdrawer, self._promised = None, 0
-            self.correct(lease, -lease.held)
+            self._book(lease, -lease.pooled)
+            self._reserve.release(lease)
+            self._wake()
 
     def review_overdraft(self, lease: "Lease") -> None:
         """Runs each second. Passes the overdraft on, if the memory then stays within its bound."""
@@ -199,9 +195,9 @@ class _Reserve:
         self._book(lease, size)
         return True
 
-    def give_back(self, lease: "Lease", size: int) -> None:
-        if size:
-            self._book(lease, -size)
+    def release(self, lease: "Lease") -> None:
+        if lease.reserved:
+            self._book(lease, -lease.reserved)
 
     def _book(self, lease: "Lease", size: int) -> None:
         lease.reserved += size
@@ -253,10 +249,6 @@ class Lease:
     async def grow(self, size: int) -> None:
         if granted := self.ask(size):
             await granted
-
-    def correct(self, size: int) -> None:
-        """Adds or returns bytes without waiting, once a guessed size is known."""
-        self.budget.correct(self, size)
 
     def release(self) -> None:
         self.budget.release(self)

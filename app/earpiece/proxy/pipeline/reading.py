@@ -1,0 +1,70 @@
+"""The first half of a request's way: its options, its body and its audio."""
+
+from earpiece.audio.formats.headers import sniff
+from earpiece.capture.writer import CaptureWriter
+from earpiece.proxy.audio.read import ClipReader, Clips
+from earpiece.proxy.exchange import Exchange
+from earpiece.proxy.offload import offload
+from earpiece.proxy.parse import parse_request
+from earpiece.settings import Settings
+from earpiece.wire.conversation import read_conversation
+from earpiece.wire.request import Request
+from earpiece.wire.request.options import UrlOptions, apply_options, check_label, from_headers
+from earpiece.wire.request.sampling import read_sampling, scores_its_prompt
+
+
+class RequestReader:
+    """Reads a request step by step, and writes what it learns to the exchange."""
+
+    def __init__(self, settings: Settings, clips: ClipReader, captures: CaptureWriter) -> None:
+        self._settings, self._clips, self._captures = settings, clips, captures
+
+    def read_head(self, exchange: Exchange, in_url: UrlOptions) -> None:
+        """A header's option wins over the URL's."""
+        options, max_length = exchange.options, self._settings.max_label_length
+        try:
+            if in_url.labels or in_url.listed:
+                in_url.apply(options, max_length)
+        finally:  # a header may name the run that the refusal belongs in
+            apply_options(options, from_headers(exchange.headers), max_length)
+        exchange.lease.owner = (exchange.who.key or "", options.run)
+
+    async def read_body(self, exchange: Exchange, in_url: UrlOptions) -> Request:
+        """The body's options are applied last, so they win."""
+        settings, options, route = self._settings, exchange.options, exchange.route
+        raw = await exchange.client.read_body(exchange.lease)
+        content_type = exchange.headers.get("content-type", "")
+        request = await parse_request(route, raw, content_type, exchange.lease, settings)
+        if in_url.model:
+            request.body["model"] = in_url.model
+        if (given := request.take_options()) is not None:
+            apply_options(options, given, settings.max_label_length)
+            exchange.lease.owner = (exchange.who.key or "", options.run)
+        if isinstance(model := request.body.get("model"), str) and model:
+            exchange.model = check_label(model, "model", settings.max_label_length)
+        if self._captures.wanted(options.capture) and route.is_recorded:
+            exchange.captured = request, {}
+        await offload(exchange.lease.held, route.check, request.body)
+        exchange.stream, exchange.seed = request.stream or route.replies_with_audio, request.seed
+        return request
+
+    async def read_audio(self, exchange: Exchange, request: Request) -> Clips:
+        route, lease = exchange.route.dry_run_of or exchange.route, exchange.lease
+        try:
+            request.slots = await offload(lease.held, route.find_audio, request, sniff)
+            clips = await self._clips.read(request.slots, lease, exchange.options.ablate)
+        finally:  # a task whose audio is refused is still a task of its run
+            await offload(lease.held, _identify, exchange, request, route.name)
+        if clips:
+            exchange.captured = exchange.captured and (request, clips)
+            exchange.audio_seconds = round(sum(clip.info.seconds for clip in clips.values()), 3)
+        return clips
+
+
+def _identify(exchange: Exchange, request: Request, route_name: str) -> None:
+    """Notes what ties the request to its task, to its earlier turns and to a harness's output."""
+    options, body = exchange.options, request.body
+    exchange.task = options.task or request.digest(route_name)
+    labels = f"{exchange.model}\0{options.task}\0{options.repeat}"
+    exchange.conversation = read_conversation(body, labels)
+    exchange.sampling, exchange.loglikelihood = read_sampling(body), scores_its_prompt(body)

@@ -1,0 +1,197 @@
+"""A request's whole way through the gateway. Start reading at `Pipeline._serve`."""
+
+import asyncio
+import logging
+import math
+import time
+from typing import TYPE_CHECKING
+
+from earpiece.capture.writer import CaptureWriter
+from earpiece.errors import (
+    GatewayError,
+    HungUp,
+    Overloaded,
+    Unavailable,
+    out_of_handles,
+    release_frames,
+)
+from earpiece.proxy.audio.prepare import AudioPreparer
+from earpiece.proxy.audio.read import ClipReader, Clips
+from earpiece.proxy.budget import Budget
+from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
+from earpiece.proxy.explain import explain
+from earpiece.proxy.finish import capture, finish
+from earpiece.proxy.join import join
+from earpiece.proxy.models import list_models
+from earpiece.proxy.pipeline.delivery import deliver, send_final_body
+from earpiece.proxy.pipeline.fallbacks import Fallbacks
+from earpiece.proxy.pipeline.reading import RequestReader
+from earpiece.proxy.plan import Plan, make_plan
+from earpiece.proxy.relay import relay
+from earpiece.proxy.routing import Router, Target
+from earpiece.proxy.speech import relay_speech
+from earpiece.proxy.transcriber import transcribe_clips
+from earpiece.proxy.transform import transform_for
+from earpiece.proxy.translations.answers import for_client
+from earpiece.settings import Settings
+from earpiece.store.store import Store
+from earpiece.telemetry.metrics import Metrics
+from earpiece.wire.body import dumps
+from earpiece.wire.reply.errors import scrub
+from earpiece.wire.request import Request
+from earpiece.wire.request.options import UrlOptions
+
+if TYPE_CHECKING:
+    from earpiece.telemetry.traces import Traces
+
+log = logging.getLogger(__name__)
+
+_LAST_RECORDS_SECONDS = 5
+
+
+class Pipeline:
+    """Takes each proxied request through its phases, and writes down what the steps report."""
+
+    def __init__(
+        self, settings: Settings, store: Store, metrics: Metrics, traces: "Traces | None"
+    ) -> None:
+        self._settings, self._store, self._metrics, self._traces = settings, store, metrics, traces
+        self.router = Router(settings)
+        self.captures = CaptureWriter(settings, metrics.drop_capture)
+        self.budget = Budget(
+            int(settings.max_inflight_mb * 2**20 / settings.workers),
+            math.ceil(settings.max_waiting / settings.workers),
+        )
+        self._clips = ClipReader(settings)
+        self._reader = RequestReader(settings, self._clips, self.captures)
+        self._preparer = AudioPreparer(self._clips.decoders)
+        self._secrets = [
+            key for u in self.router.upstreams.values() for key in u.address.private_texts
+        ]
+        self._unfinished = 0
+        metrics.watch(self._show_load)
+
+    async def close(self) -> None:
+        """Lets the requests that a shutdown has cancelled write their records first."""
+        deadline = time.monotonic() + _LAST_RECORDS_SECONDS
+        while self._unfinished and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        await self.router.close()
+        await self._clips.close()
+
+    async def handle(self, exchange: Exchange, in_url: UrlOptions) -> None:
+        """Serves one request. Whatever happens, it is counted once, before its last byte leaves."""
+        span = self._traces and self._traces.start(exchange.route.name, exchange.passed_headers)
+        error = None
+        self._count_unfinished(+1)
+        try:
+            body = await self._serve(exchange, in_url)
+        except (Exception, asyncio.CancelledError) as fault:
+            error = self._as_error(fault, exchange)
+            exchange.note(Findings(upstream_headers=error.upstream_headers))
+            release_frames(fault)
+            event = exchange.client.is_streaming and exchange.route.error_event(error)
+            body = FinalBody(event or dumps(error.body()))
+        exchange.client.stop_watching()
+        if exchange.captured:
+            self.captures.add(
+                exchange.id, exchange.options.run, lambda: capture(exchange, body, error)
+            )
+        try:
+            record = await finish(exchange, error, self._store, self._metrics)
+        finally:
+            self._count_unfinished(-1)
+        if self._traces and span:
+            target = exchange.attempt.target
+            self._traces.end(span, record, target.upstream.provider.name if target else None)
+        await send_final_body(exchange, body, error)
+
+    async def _serve(self, exchange: Exchange, in_url: UrlOptions) -> FinalBody:
+        """Reads the request and routes it. Then plans and answers, for each model in turn."""
+        self._reader.read_head(exchange, in_url)
+        if exchange.route.asks_every_upstream:
+            await exchange.client.read_body(exchange.lease)
+            return await deliver(exchange, list_models(self.router, exchange.attempt.caller))
+
+        request = await self._reader.read_body(exchange, in_url)
+        await self._check_rate(exchange)
+        fallbacks = Fallbacks(exchange, self.router.route(exchange.model))
+        clips = await self._reader.read_audio(exchange, request)
+        for target in fallbacks:
+            with fallbacks:
+                asked = request
+                if target.settings.transcriber and request.slots and not exchange.route.is_form:
+                    asked = await self._transcribe(
+                        exchange, request, clips, target.settings.transcriber
+                    )
+                plan = await self._plan(exchange, asked, clips, target)
+                answer = for_client(_answer(exchange, plan), exchange, request, plan)
+                return await deliver(exchange, answer)
+        raise fallbacks.first_error()
+
+    async def _plan(
+        self, exchange: Exchange, request: Request, clips: Clips, target: Target
+    ) -> Plan:
+        plan = await make_plan(exchange, request, clips, target, self._preparer)
+        folder, sent_on = self._settings.audio_output_dir, plan.rules.route
+        plan.transform = transform_for(exchange.id, plan.route, target, folder)
+        exchange.note(Findings(plan.changes, chunks=plan.audio.chunks, upstream_route=sent_on))
+        return plan
+
+    async def _transcribe(
+        self, exchange: Exchange, request: Request, clips: Clips, model: str
+    ) -> Request:
+        """Returns the request with `model`'s transcripts in place of its clips."""
+
+        async def serve(upload: Exchange, form: Request, clips: Clips) -> None:
+            fallbacks = Fallbacks(upload, self.router.route(model))
+            try:
+                for target in fallbacks:
+                    with fallbacks:
+                        plan = await self._plan(upload, form, clips, target)
+                        await deliver(upload, _answer(upload, plan))
+                        exchange.uploads.append(upload)
+                        return
+                raise fallbacks.first_error()
+            finally:
+                exchange.callers += upload.callers
+
+        request, findings = await transcribe_clips(exchange, request, clips, model, serve)
+        exchange.note(findings)
+        return request
+
+    async def _check_rate(self, exchange: Exchange) -> None:
+        limit = exchange.who.requests_per_minute
+        if limit and (wait := await self._store.take(exchange.who.bucket, limit)):
+            message = f"This key may send {limit} requests a minute. Wait {math.ceil(wait)} s."
+            raise Overloaded(message, code="rate_limit_exceeded", retry_after=wait)
+
+    def _show_load(self) -> None:
+        budget, decoders = self.budget, self._clips.decoders
+        waiting = {"memory": budget.waiting, "decoder": decoders.waiting}
+        self._metrics.show_load(waiting, held=budget.held, spooled=decoders.spool_bytes)
+
+    def _count_unfinished(self, step: int) -> None:
+        self._unfinished += step
+        self._metrics.in_flight.set(self._unfinished)
+
+    def _as_error(self, fault: BaseException, exchange: Exchange) -> GatewayError:
+        if isinstance(fault, GatewayError):
+            scrub(fault, [*self._secrets, exchange.who.key or ""])
+            return fault
+        if isinstance(fault, asyncio.CancelledError):
+            if exchange.client.has_left:
+                return HungUp("The client hung up.")
+            return Unavailable("The gateway is shutting down. Send the request again.")
+        if error := out_of_handles(fault):
+            return error
+        log.error("Request %s failed.", exchange.id, exc_info=fault)
+        return GatewayError(f"The gateway failed. Its log has the cause, under {exchange.id}.")
+
+
+def _answer(exchange: Exchange, plan: Plan) -> Answer:
+    if exchange.route.dry_run_of:
+        return explain(exchange, plan)
+    if plan.route.replies_with_audio:
+        return relay_speech(exchange, plan)
+    return join(exchange, plan) if plan.is_joined else relay(exchange, plan)
