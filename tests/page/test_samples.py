@@ -39,7 +39,7 @@ def test_the_list_pages_and_holds_still_under_the_pointer(page, site):
     post_scores(site, "many", [("m", f"t{n}", 0, {"reward": n}) for n in range(120)])
     page.goto(f"{site.url}/ui#run=many&view=samples&sort=-reward")
     for button, first, rows in [("Next", 69, 50), ("Last", 19, 20), ("First", 119, 50)]:
-        page.get_by_role("link", name=button).click()
+        page.get_by_role("link", name=button).last.click()
         expect(tasks(page).first).to_have_text(f"t{first}")
         expect(tasks(page)).to_have_count(rows)
     tasks(page).first.hover()

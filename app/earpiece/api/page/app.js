@@ -21,7 +21,7 @@ const main = byId("view");
 
 let timer;
 let inFlight = new AbortController();
-let shown = { run: undefined, view: undefined, hash: undefined };
+let shown = { run: undefined, place: undefined, hash: undefined };
 
 async function load(signal) {
   const { runs, partial } = await get("runs", {}, signal);
@@ -34,7 +34,7 @@ async function load(signal) {
   if (name !== shown.run) show(main, title(name), note("Loading…"));
 
   const stats = await ask("stats", { run: name, by: "subset" }, signal);
-  const content = stats.refusal ? [title(name), notice(stats.refusal)] : await loadView(new Run(stats), view, signal);
+  const content = stats.refusal ? [title(name), notice(stats.refusal)] : await loadView(new Run(stats, runs), view, signal);
   signal.throwIfAborted();
   return { partial: partial || stats.partial, held: !display(content, name, view) };
 }
@@ -53,9 +53,10 @@ function display(content, run, view) {
   if (pointedAt && pointedAt.textContent !== fresh.querySelector(`#${pointedAt.id}`)?.textContent) return false;
   const hadFocus = main.contains(document.activeElement);
   show(main, [...fresh.childNodes]);
-  if (shown.view && (view !== shown.view || run !== shown.run)) scrollTo(0, 0);
+  const place = JSON.stringify([run, view, address().get("offset")]);
+  if (shown.place && place !== shown.place) scrollTo(0, 0);
   if (hadFocus && !main.contains(document.activeElement)) main.focus({ preventScroll: true });
-  shown = { run, view, hash: location.hash };
+  shown = { run, place, hash: location.hash };
   return true;
 }
 
@@ -73,8 +74,8 @@ async function refresh() {
       status.clear();
       return askForKey(error).then(refresh);
     }
-    if (!error.status) console.debug(error);
-    status.failed(error.status ? error.message : "No answer from the gateway. Trying again.");
+    if (error.status === undefined) console.error(error);
+    status.failed(error.status === undefined ? "The page cannot show this view." : error.message);
   }
   // A large run is asked for less often, so that an open page leaves the gateway mostly idle.
   const wait = Math.min(Math.max(POLL_MS, 3 * (performance.now() - started)), 10 * POLL_MS);

@@ -7,7 +7,9 @@ import { count, counted } from "./numbers.js";
 export const nameOf = (entry) => entry.agent_ref.name;
 
 export class Run {
-  constructor(stats) {
+  // `runs` is the list from /runs.
+  constructor(stats, runs = []) {
+    this.otherRuns = runs.map(({ run }) => run).filter((name) => name !== stats.run).sort();
     this.stats = stats;
     this.name = stats.run;
     this.scoredModels = stats.agent_metrics.map(nameOf);

@@ -41,11 +41,12 @@ function wordDiff({ field, errors, words, pieces }) {
   ];
 }
 
-function chunkItem({ start, end, text, flags = [], clip = 0 }, { clips }) {
+function chunkItem({ start, end, text, flags = [], clip = 0, first_answer }, { clips }) {
   const span = `${clock(start)}–${clock(end)}`;
   return html("li", {},
     clips[clip] ? playButton(clips[clip].digest, start, end, `▶ ${span}`) : span, " ",
-    flags.map((flag) => badge(flag, "warn")), html("span", { dir: "auto" }, text));
+    flags.map((flag) => badge(flag, "warn")), html("span", { dir: "auto" }, text),
+    first_answer && html("details", {}, html("summary", {}, "The looping answer that this replaced"), passage(first_answer)));
 }
 
 function record(sample) {

@@ -7,7 +7,7 @@ import "./player.js";
 export const passage = (text) => html("p", { class: "passage", dir: "auto", tabindex: text.length > 1500 && 0 }, text);
 
 // `owners` names the samples that this prompt belongs to, if others on the page have another.
-export function prompt({ capture, changes = [] }, owners) {
+export function prompt({ capture, ablate }, owners) {
   const player = (number) => {
     const { seconds, digest } = capture.clips[number];
     const cuts = capture.chunks.filter((chunk) => (chunk.clip ?? 0) === number).map(({ start, end }) => [start, end]);
@@ -17,18 +17,19 @@ export function prompt({ capture, changes = [] }, owners) {
     });
   };
   const part = (one) => {
+    if (typeof one !== "object" || !one) return passage(`${one}`);
     if (one.type === "audio" && capture.clips[one.clip]) return player(one.clip);
+    if (one.type === "audio") return note("A clip that the gateway did not read. ", one.address);
     return passage(typeof one.text === "string" ? one.text : JSON.stringify(one));
   };
   const message = ({ role, content, ...rest }) => [
-    html("h3", {}, `${role}`),
+    html("h3", {}, `${role ?? rest.type ?? "input"}`),
     Array.isArray(content) ? content.map(part) : content && passage(`${content}`),
     Object.keys(rest).length > 0 && passage(JSON.stringify(rest)),
   ];
-  const ablated = changes.find((change) => change.startsWith("ablated:"));
   return html("section", { class: "card prompt" },
     html("h2", {}, owners ? `Prompt of ${owners.join(", ")}` : "Prompt"),
     capture.messages.map(message),
-    ablated && note(`The model was sent ${ablated.split(":")[1]} in place of the original audio.`),
+    ablate && note(`The model was sent ${ablate} in place of the original audio.`),
     capture.reference !== undefined && [html("h3", {}, "reference"), passage(capture.reference || "(nobody speaks)")]);
 }

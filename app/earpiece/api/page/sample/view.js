@@ -30,8 +30,9 @@ export async function sample(run, signal) {
   }));
   const found = shown.filter((one) => !one.refusal);
   const nameOf = (one) => [run.short(one.model ?? "(no model)"), runs.length > 1 && `in ${one.run}`].filter(Boolean).join(" ");
-  // Samples of one task share their prompt, unless one was ablated or was sent other audio.
-  const prompts = Map.groupBy(found.filter((one) => one.capture), ({ capture }) => JSON.stringify([capture.messages, capture.reference, capture.clips]));
+  // Samples of one task share their prompt, unless one was sent other audio, or was cut elsewhere.
+  const prompts = Map.groupBy(found.filter((one) => one.capture), ({ capture, ablate }) =>
+    JSON.stringify([capture.messages, capture.reference, capture.clips, capture.chunks.map(({ end }) => end), ablate]));
   return [
     html("h2", { id: "task" }, task ? `Task ${task}` : "A request with no task"),
     [...lists, ...shown].map(({ refusal }) => refusal && notice(refusal)),

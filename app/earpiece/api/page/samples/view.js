@@ -25,6 +25,7 @@ export async function samples(run, signal) {
   return [
     controls,
     card("samples", counted(found.total, "sample"),
+      pager(offset, PAGE, found.total),
       !found.total && note("No sample matches these filters."),
       found.samples.length > 0 && html("div", { id: "rows", class: "steady" },
         table(columns(run, found.samples, fields.filter((name) => shown.has(name)), sort), found.samples, keyOf))),

@@ -2,7 +2,7 @@
 
 import { address, pin } from "../base/address.js";
 import { html } from "../base/dom.js";
-import { ask, get } from "../base/gateway.js";
+import { ask } from "../base/gateway.js";
 import { menu, notice } from "../base/parts.js";
 import { Run, nameOf } from "../base/run.js";
 
@@ -44,13 +44,10 @@ export class Choice {
 
   async menus(signal) {
     const { run } = this;
-    const [{ runs }, stats] = await Promise.all([
-      get("runs", {}, signal),
-      this.otherRun && ask("stats", { run: this.otherRun, by: "subset" }, signal),
-    ]);
+    const stats = this.otherRun && (await ask("stats", { run: this.otherRun, by: "subset" }, signal));
     const otherRun = stats && !stats.refusal ? new Run(stats) : undefined;
     const others = (otherRun ?? run).modelOptions((otherRun ?? run).scoredModels.filter((model) => otherRun || model !== this.model));
-    const elsewhere = runs.map((entry) => entry.run).filter((name) => name !== run.name).sort().map((name) => [name, name]);
+    const elsewhere = run.otherRuns.map((name) => [name, name]);
     return html("div", { class: "controls", id: "choice" },
       menu("Field", "field", run.fields.map(({ name }) => [name, name]), this.fieldName),
       menu("Model", "model", run.modelOptions(run.scoredModels), this.model, { class: "swatch side-0" }),
