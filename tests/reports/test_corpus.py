@@ -209,6 +209,13 @@ async def test_posted_subsets_and_a_comparison_within_one(desk):
         desk.compare(subset="3")
 
 
+async def test_a_task_name_that_two_subsets_share_is_warned_of(desk):
+    await desk.post([scored("1", reward=1) | {"subset": name} for name in "ab"])
+    await desk.write(*(request("1", run="asked", subset=name) for name in "ab"))
+    for run in ("r", "asked"):
+        assert "1 task of m has been given more than one subset" in desk.stats(run)["warnings"][0]
+
+
 @pytest.mark.parametrize(
     ("odd", "named"),
     [

@@ -10,7 +10,7 @@ from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.wording import partial_view
 from earpiece.settings import Settings
-from earpiece.store.reader import Cursor, Reader
+from earpiece.store.reader import Cursor, Reader, RunInfo
 
 # Limits on the runs that are kept beside the one in use.
 _KEPT_RUNS = 32
@@ -70,7 +70,7 @@ class RunCache:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.reader = settings, Reader(settings)
-        self.ablated: dict[str, tuple[float, list[str]]] = {}  # by run, with when it was updated
+        self.ablated: dict[RunInfo, list[str]] = {}  # what /runs last found out
         self._held: dict[str, CachedRun] = {}  # the least recently used comes first
 
     def close(self) -> None:

@@ -15,21 +15,22 @@ from earpiece.reports.wording import partial_view
 
 _RECORD_START = b'{"kind":' + encode(Record.__struct_config__.tag)
 _ABLATE = re.compile(rb',"ablate":"([a-z]+)"')
+_RUNS_PER_STEP = 200
 
 
 class RunsQuery(Query):
-    """Lists the runs, newest first."""
+    """Lists the runs, newest first. A run's first entries say whether it is ablated."""
 
     def answer(self, runs: RunCache) -> Iterator[bytes]:
         found, listed, ablated = runs.reader.runs(), [], {}
-        for run, updated in found.runs:
-            if (known := runs.ablated.get(run)) is None or known[0] != updated:
-                known = updated, _ablations(runs.reader.peek(run))
-                yield b""
-            ablated[run] = known
-            listed.append(
-                {"run": run, "updated": updated} | ({"ablated": known[1]} if known[1] else {})
+        for number, info in enumerate(found.runs, 1):
+            known = runs.ablated.get(info)
+            ablated[info] = kinds = (
+                _ablations(runs.reader.peek(info.run)) if known is None else known
             )
+            listed.append(info._asdict() | ({"ablated": kinds} if kinds else {}))
+            if number % _RUNS_PER_STEP == 0:
+                yield b""
         runs.ablated = ablated
         warnings = [partial_view(gap) for gap in found.gaps]
         yield encode({"runs": listed, "partial": found.partial, "warnings": warnings})

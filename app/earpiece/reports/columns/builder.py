@@ -1,18 +1,16 @@
 """From a run's requests and scores to its samples."""
 
-from collections import defaultdict
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from earpiece.reports.columns.arrays import NO_NAME, Column
 from earpiece.reports.columns.entries import NO_ROW
+from earpiece.reports.columns.posted import NewestScores
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import LabelledRows, Samples
-from earpiece.reports.columns.scores import ScoreForm
 from earpiece.reports.columns.turns import Turns
-from earpiece.stats.arrays import Floats, Ints, by_appearance, last_of_each, ranks
-from earpiece.stats.corpus import RATIO, corpus_figure
+from earpiece.stats.arrays import Ints, by_appearance, last_of_each, ranks
 from earpiece.stats.repeats import NO_REPEAT, by_order, seeds_vary
 
 RepeatsFrom = Literal["label", "seed", "order"]
@@ -87,7 +85,7 @@ class _Builder:
         latest = last_of_each(sample[: len(answers.rows)], len(keys))
         row = np.append(answers.rows, NO_ROW).astype(np.intp).take(latest)
         repeat, task = np.divmod(keys, max(len(tasks), 1))
-        posted = _PostedScores(self._columns, placed.rows, sample[len(answers.rows) :], len(keys))
+        posted = NewestScores(self._columns, placed.rows, sample[len(answers.rows) :], len(keys))
         unanswered = np.unique(asked.task[~answered & (not imported)])
         used = len(ranks(answers.rows)[0]) if imported else int(np.count_nonzero(latest >= 0))
         return Samples(
@@ -110,6 +108,10 @@ class _Builder:
             failed_tasks=int(np.count_nonzero(~np.isin(unanswered, tasks))),
             unused_answers=int(np.count_nonzero(answered)) - used,
             unplaced_scores=len(scored.rows) - len(placed.rows),
+            tasks_in_two_subsets=max(
+                _with_two_labels(asked, self._requests.subset),
+                _with_two_labels(placed, self._scores.subset),
+            ),
         )
 
     def _task_and_repeat(self, rows: Ints) -> tuple[Ints, Ints]:
@@ -150,61 +152,19 @@ class _Builder:
         return LabelledRows(rows, task, repeat)
 
 
-class _PostedScores:
-    """Each sample's newest value of each score, from rows that are given oldest first."""
-
-    def __init__(self, columns: RunColumns, rows: Ints, sample: Ints, count: int) -> None:
-        self._rows, self._sample, self._count = rows, sample, count
-        self.values: dict[str, Floats] = {}
-        self.counts: dict[str, Floats] = {}
-        self.signatures: dict[str, list[str]] = defaultdict(list)
-        ages = np.full(len(columns.scores), -1, np.int32)
-        ages[rows] = np.arange(len(rows))
-        by_name: dict[str, list[tuple[ScoreForm, Ints, list[Column]]]] = defaultdict(list)
-        for form, (its_rows, *numbers) in sorted(columns.scores.by_form.items()):
-            by_name[form.name].append((form, ages.take(its_rows.values), numbers))
-        for forms in by_name.values():
-            newest = np.full(count, -1, np.int32)
-            for _, age, _ in forms:
-                np.maximum.at(newest, sample.take(age[age >= 0]), age[age >= 0])
-            is_newest = np.zeros(len(rows) + 1, bool)
-            is_newest[newest], is_newest[-1] = True, False
-            for form, age, numbers in forms:
-                if len(chosen := np.flatnonzero(is_newest.take(age))):
-                    self._add(form, sample.take(age[chosen]), [n.values[chosen] for n in numbers])
-
-    def _add(self, form: ScoreForm, samples: Ints, numbers: list[Floats]) -> None:
-        values, counts = numbers[0], np.array(numbers[1:])
-        if form.counts == RATIO:
-            values = corpus_figure(counts.astype(float))
-        self.values[form.name] = self._filled(self.values.get(form.name), samples, values)
-        earlier = self.counts.get(form.name)
-        if form.counts and (earlier is None or len(earlier) == form.counts):
-            self.counts[form.name] = self._filled(earlier, samples, counts)
-        if form.signature:
-            self.signatures[form.name].append(form.signature)
-
-    def _filled(self, earlier: Floats | None, samples: Ints, added: Floats) -> Floats:
-        if earlier is None:
-            earlier = np.full((*added.shape[:-1], self._count), np.nan, added.dtype)
-        filled = earlier.astype(np.result_type(earlier, added), copy=False)
-        filled[..., samples] = added
-        return filled
-
-    def label(self, of_scores: Column, of_requests: Column, row: Ints) -> Ints | None:
-        """Each sample's subset or group: the newest that a score gives, or else its request's."""
-        if not (of_scores.used or of_requests.used):
-            return None
-        labels = np.append(of_requests.values, NO_NAME).astype(np.int32).take(row)
-        given = of_scores.values[self._rows]
-        latest = last_of_each(self._sample[given >= 0], self._count)
-        labels[latest >= 0] = given[given >= 0][latest[latest >= 0]]
-        return labels
-
-
 def _of_model(order: Ints, models: Ints, model: int) -> Ints:
     """The model's rows, in NumPy's index type so that indexing need not convert them."""
     return np.compress(models.take(order) == model, order).astype(np.intp)
+
+
+def _with_two_labels(entries: LabelledRows, column: Column) -> int:
+    """How many tasks have entries with different labels in the column."""
+    if not column.used:
+        return 0
+    labels = column.values.take(entries.rows)
+    tasks, task = ranks(entries.task[labels >= 0])
+    labels = labels[labels >= 0]
+    return len(np.unique(task[labels != labels[last_of_each(task, len(tasks))][task]]))
 
 
 def _newest_of_each(task: Ints, repeat: Ints) -> Ints:

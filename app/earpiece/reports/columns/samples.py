@@ -49,6 +49,7 @@ class Samples:
     failed_tasks: int  # tasks with requests and no sample
     unused_answers: int  # replaced by a later one or, if `imported`, named by no row
     unplaced_scores: int  # scores of requests that have no repeat
+    tasks_in_two_subsets: int
 
     def __len__(self) -> int:
         return len(self.row)

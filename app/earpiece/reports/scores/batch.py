@@ -116,7 +116,7 @@ class _ScoreBatch:
         keys = {hash((sample, name)) for name in (*score.scores, *score.counts)}
         if keys & self._without_repeat:
             cause = f"the task {score.task!r} is scored twice, with no 'repeat'."
-            raise bad_row(place, f"{cause} Number them from 0.", "repeat")
+            raise bad_row(place, f"{cause} Number them from 0, or name the tasks apart.", "repeat")
         self._without_repeat |= keys
 
 

@@ -25,6 +25,11 @@ def about_model(samples: Samples) -> Iterator[RunWarning]:
     if mixed := _mixed_sampling(samples):
         text = f"{samples.model} was run with different sampling parameters, which its figures mix"
         yield RunWarning(f"{text}: {mixed}", {"model": samples.model})
+    if tasks := samples.tasks_in_two_subsets:
+        yield RunWarning(
+            f"{have(tasks, 'task', samples.model)} been given more than one subset; a name that "
+            "two subsets share is one task, so put the subset in the task's name"
+        )
     if samples.unplaced_scores:
         cause = "a failed request has no repeat unless it is labelled"
         cause = "no imported row names the request" if samples.imported else cause
