@@ -61,6 +61,10 @@ def test_a_conversation_with_tools_becomes_chat_messages():
     assert (body.keys(), changes) == ({"messages"}, [])
 
 
+def test_plain_text_is_one_user_message():
+    assert translate(input="Hello")[0] == {"messages": [{"role": "user", "content": "Hello"}]}
+
+
 def test_audio_in_a_tool_result_follows_all_the_results_in_a_user_message():
     body, changes = translate(call("a"), call("b"), result("a", [CLIP]), result("b", "none"))
     assert [m["role"] for m in body["messages"]] == ["assistant", "tool", "tool", "user"]
@@ -150,6 +154,7 @@ def test_earlier_reasoning_takes_the_providers_key(provider, key):
         ({"tool_choice": {"type": "file_search"}}, "tool_choice"),
         ({"text": {"format": {"type": "grammar"}}}, "text.format"),
         ({"text": "plain"}, "text"),
+        ({"input": None}, "input"),
         ({"input": [ASKED, {"id": "msg_1"}]}, "input[1]"),
         ({"input": [ASKED, {"type": "web_search_call"}]}, "input[1]"),
         ({"input": [{"role": "robot", "content": [CLIP]}]}, "input[0].role"),

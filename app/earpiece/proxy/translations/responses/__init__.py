@@ -20,7 +20,7 @@ def as_chat(
     route: Route, request: Request, target: Target, *, strict: bool
 ) -> tuple[Route, Request, Json, list[str]] | None:
     """Returns the route, request and body that stand in for the client's, and the changes."""
-    if route is not RESPONSES or not request.slots or _takes_audio(target):
+    if route is not RESPONSES or not _needs_chat(request, target):
         return None
     if (rules := _rules(target, CHAT)) is None:
         return None
@@ -39,12 +39,14 @@ def as_chat(
     return CHAT, replace(request, body=asked, messages_key="messages"), body, changes.listed()
 
 
-def _takes_audio(target: Target) -> bool:
-    """A user who sets `audio_via` or `audio_format` describes how the backend takes chat audio."""
+def _needs_chat(request: Request, target: Target) -> bool:
+    if not request.slots:  # a transcriber may already have put text in place of the audio
+        return bool(target.settings.transcriber) and _rules(target, RESPONSES) is None
+    # A user who sets either of these describes how the backend takes audio in chat.
     if target.settings.audio_via == "transcriptions" or target.upstream.settings.audio_format:
-        return False
+        return True
     rules = _rules(target, RESPONSES)
-    return bool(rules and rules.audio)
+    return not (rules and rules.audio)
 
 
 def _rules(target: Target, route: Route) -> Rules | None:

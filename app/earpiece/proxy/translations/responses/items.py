@@ -30,7 +30,11 @@ def to_messages(body: Json, changes: Changes) -> list[Json]:
     if not isinstance(instructions, str | None):
         raise _wrong_type("instructions", "text")
     messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
-    for index, item in enumerate(body["input"]):
+    items = body.get("input")
+    if not isinstance(items, str | list):
+        raise _wrong_type("input", "text or a list of items")
+    items = [{"role": "user", "content": items}] if isinstance(items, str) else items
+    for index, item in enumerate(items):
         messages += _from_item(item, f"input[{index}]", changes)
     merged: list[Json] = []
     for role, run in groupby(messages, lambda message: message["role"]):
