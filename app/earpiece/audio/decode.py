@@ -91,7 +91,7 @@ class _Converter:
             if self._channels > 2:
                 block = block.reshape(-1, self._channels).T
             if self._scale:
-                block = np.nan_to_num(block / np.float32(self._scale)).clip(-1, 1)
+                block = (np.nan_to_num(block) / np.float32(self._scale)).clip(-1, 1)
             mixed = self._mixer.mix(block)[None] if self._channels > 1 else block
             mono = av.AudioFrame.from_ndarray(mixed, "flt", "mono")
             mono.sample_rate = self._rate

@@ -2,9 +2,11 @@
 
 import asyncio
 import base64
+import gc
 import shutil
 import struct
-from contextlib import aclosing
+import weakref
+from contextlib import aclosing, suppress
 
 import numpy as np
 import psutil
@@ -12,6 +14,7 @@ import pytest
 
 from earpiece.audio import decoders as decoders_module
 from earpiece.audio.decoders.pool import DecoderPool
+from earpiece.errors import BadAudio
 from earpiece.wire.request.content import AudioBytes
 from tests.support.audio import RATE, encode, samples, speechlike, to_wav, tone
 
@@ -129,3 +132,21 @@ async def test_a_decoder_gives_back_the_memory_of_a_large_clip(decoders):
         await read_all(decoders.cut(to_wav(np.ones(seconds * RATE)), limit=None, cut="pause"))
     await read_all(decoders.cut(FLAC, limit=30, cut="pause"))
     assert decoder.memory_info().rss - small < 20 * 2**20
+
+
+@pytest.mark.parametrize("case", ["direct", "decoded", "refused"])
+async def test_a_clip_that_is_abandoned_is_freed_without_a_garbage_collection(decoders, case):
+    data = np.frombuffer({"direct": SPEECH, "decoded": FLAC}.get(case, b"<html>"), np.uint8).copy()
+    content, freed = AudioBytes.of(memoryview(data)), weakref.ref(data)
+    info = await decoders.inspect(content, exact_up_to=30) if case == "direct" else None
+    gc.disable()
+    try:
+        cutting = decoders.cut(content, limit=2, cut="pause", info=info)
+        with suppress(BadAudio):
+            await anext(cutting)
+        await cutting.aclose()
+        del data, content, cutting
+        await asyncio.sleep(0.1)
+        assert freed() is None
+    finally:
+        gc.enable()

@@ -1,9 +1,11 @@
 """Raw samples, repairs and voice activity detection, through a real gateway."""
 
 import base64
+import shutil
 import sys
 from importlib.resources import files
 from importlib.util import find_spec
+from pathlib import Path
 
 import av
 import numpy as np
@@ -103,7 +105,7 @@ def test_a_repair_is_made_and_reported(gateway, backend):
 @pytest.fixture
 def vad():
     if not (find_spec("onnxruntime") and find_spec("silero_vad")):
-        missing("needs onnxruntime and silero-vad")
+        missing("needs onnxruntime, and: pip install --no-deps silero-vad==6.2.1")
     return {"vad": True, "chunk_seconds": 6, "cut": "fixed"}
 
 
@@ -141,14 +143,14 @@ def test_without_the_extra_vad_says_how_to_get_it(monkeypatch):
 
 
 def test_without_sileros_package_the_model_comes_from_the_hubs_cache(vad, monkeypatch, tmp_path):
-    revision = "snapshots/e71cae966052b992a7eca6b17738916ce0eca4ec"
-    cached = tmp_path / "models--onnx-community--silero-vad" / revision / "onnx" / "model.onnx"
+    revision = "snapshots/b3e3ee3cce4c11ceb63b1a0b229d916069c1ddf6"
+    cached = tmp_path / "models--istupakov--silero-vad-onnx" / revision / "silero_vad.onnx"
     cached.parent.mkdir(parents=True)
-    cached.touch()
+    shutil.copy(Path(find_spec("silero_vad").origin).parent / "data" / cached.name, cached)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setitem(sys.modules, "silero_vad", None)
     assert find_vad_model(None) == str(cached)
-    cached.unlink()
+    cached.write_text("another file")
     with pytest.raises(Unavailable, match="vad_model"):
         find_vad_model(None)

@@ -3,9 +3,11 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from earpiece.errors import release_frames
 from earpiece.wire.body import Buffer
 
 
@@ -60,6 +62,7 @@ class Cutting(ABC):
     async def aclose(self) -> None:
         self._finished = True
         self._work.cancel()
+        self._work.add_done_callback(_forget_traceback)
 
     @abstractmethod
     async def _take(self) -> Chunk:
@@ -70,6 +73,10 @@ class Cutting(ABC):
         self._changed.set()
 
     def _wake_reader(self, _: object) -> None:
-        if not self._work.cancelled():
-            self._work.exception()  # or asyncio logs it as lost, if the reader has left
         self._changed.set()
+
+
+def _forget_traceback(work: asyncio.Task[None]) -> None:
+    """A task's traceback leads back to the task, and that cycle would keep the clip in memory."""
+    with suppress(asyncio.CancelledError):
+        release_frames(work.exception())
