@@ -15,6 +15,7 @@ from tests.support.chat import (
     with_audio,
 )
 from tests.support.upstream import completion, say
+from tests.support.upstream import stream as send_events
 
 LOOP = "Good morning. " + " ".join(["Thank you."] * 40)
 FIXED = {"chunk_seconds": 2, "cut": "fixed"}
@@ -76,6 +77,12 @@ def test_a_looping_chunk_is_flagged_and_left_as_it_is(gateway, backend):
     assert gateway.stats()["requests"]["flags"] == {"loop": 3}
 
 
+def test_a_debug_block_is_no_loop(gateway, backend):
+    backend.answer = lambda call: completion(f"Hi. <debug_info>{[0] * 50}</debug_info>")
+    reply = gateway.chat(with_audio(THREE), model="debug", earpiece=FIXED)
+    assert (text(reply), flags(reply)) == ("Hi. Hi. Hi.", None)
+
+
 def test_chunks_that_say_the_same_are_no_loop(gateway, backend):
     backend.answer = lambda call: completion("Please hold the line, and we will answer soon.")
     assert flags(gateway.chat(with_audio(tone(20)), earpiece=FIXED)) is None
@@ -104,6 +111,19 @@ def test_a_short_clip_is_flagged_if_it_is_a_transcription(
     assert (text(reply), bool(flags(reply))) == (LOOP, is_flagged)
     assert streamed_text(gateway.chat(content, stream=True, **fields)) == LOOP
     assert stored_flags(gateway) == [["loop"] * is_flagged] * 2
+
+
+@pytest.mark.parametrize("kind", ["openai", "vllm"])
+def test_a_relayed_upload_stream_is_flagged_in_its_record(gateway, backend, kind):
+    words = [f"{word} " for word in LOOP.split()]
+    sent = {
+        "openai": [{"type": "transcript.text.delta", "delta": word} for word in words]
+        + [{"type": "transcript.text.done", "text": LOOP}],
+        "vllm": [{"choices": [{"delta": {"content": word}}]} for word in words],
+    }
+    backend.answer = lambda call: send_events(call, [*sent[kind], b"data: [DONE]\n\n"])
+    upload(gateway, SHORT, stream="true").raise_for_status()
+    assert stored_flags(gateway) == [["loop"]]
 
 
 def test_a_short_upload_is_flagged_and_text_alone_is_not(gateway, backend):

@@ -21,8 +21,10 @@ def answers(reply: Json) -> list[Json]:
 
 
 def answer_text(answer: Json) -> str:
+    """Leaves out a `<debug_info>` block, which is no speech and may well repeat itself."""
     holder, key = _text_place(answer)
-    return text_of(holder.get(key))
+    before, _, rest = text_of(holder.get(key)).partition("<debug_info>")
+    return before + rest.partition("</debug_info>")[2]
 
 
 def _text_place(answer: Json) -> tuple[Json, str]:

@@ -1,0 +1,59 @@
+"""The gateway's CPU for transcribing a 30 s WAV, with loop flags on and off.
+
+python -m benchmarks.flag_cost [--baseline CHECKOUT]
+"""
+
+import argparse
+import json
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+from benchmarks.support.meter import Meter
+from earpiece.cli.demo import RECORDING
+from tests.support.audio import speechlike
+from tests.support.chat import user, with_audio
+from tests.support.gateway import Gateway
+from tests.support.upstream import Upstream, completion
+
+ROUNDS, REQUESTS = 9, 200
+SAID = " ".join(RECORDING.with_suffix(".txt").read_text("utf-8").split()[:80])  # about 30 s
+BODY = json.dumps({"model": "m", "messages": user(with_audio(speechlike(30)))}).encode()
+
+
+def cpu_ms(gateway):
+    meter = Meter(gateway.process.pid)
+    before = meter.cpu_seconds()
+    for _ in range(REQUESTS):
+        gateway.http.post("/v1/chat/completions", content=BODY).raise_for_status()
+    return (meter.cpu_seconds() - before) / REQUESTS * 1000
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--baseline", type=Path, help="another checkout of Earpiece, to compare")
+    settings = {"flags on": {"guard": "flag"}, "flags off": {"guard": "off"}}
+    if baseline := parser.parse_args().baseline:
+        settings["baseline"] = {"env": {"PYTHONPATH": str(baseline.resolve() / "app")}}
+    with ExitStack() as stack:
+        upstream = Upstream(lambda call: completion(SAID)).start()
+        stack.callback(upstream.stop)
+        folder, gateways = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
+        for name, own in settings.items():
+            gateways[name] = Gateway(folder / name, upstream=upstream.url, **own).start()
+            stack.callback(gateways[name].kill)
+        rounds = []
+        for _ in range(1 + ROUNDS):  # the first warms up
+            rounds.append({name: cpu_ms(gateway) for name, gateway in gateways.items()})
+            upstream.calls.clear()
+    for name in gateways:
+        ratios = sorted(one["flags on"] / one[name] for one in rounds[1:])
+        print(
+            f"{name}: {median(one[name] for one in rounds[1:]):.2f} ms a request; flags on costs "
+            f"{median(ratios):.3f} times that ({ratios[0]:.2f} to {ratios[-1]:.2f} over the rounds)"
+        )
+
+
+if __name__ == "__main__":
+    main()
