@@ -37,6 +37,6 @@ def test_the_table_of_layers_is_the_one_that_is_enforced():
 def test_the_files_that_the_architecture_names_exist():
     page = (ROOT / "docs" / "architecture.md").read_text()
     named = set(re.findall(r"`([\w/]+(?:\.py|/))`", page))
-    assert "proxy/pipeline.py" in named
+    assert "proxy/pipeline/serve.py" in named
     found = [f"{path}{'/' * path.is_dir()}" for top in TOPS for path in (ROOT / top).rglob("*")]
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in found)] == []

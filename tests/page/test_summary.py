@@ -98,6 +98,9 @@ def test_a_figure_says_how_many_tasks_it_rests_on(page, site):
     expect(page.locator("#warnings")).to_contain_text("only 5 of the 40 tasks")
     page.get_by_role("link", name="5 of 40 tasks").click()
     expect(page.locator("#samples h2")).to_have_text("35 samples")
+    post_scores(site, "few", rewards("n", [1] * 40))
+    page.go_back()
+    expect(page.locator("#models")).to_contain_text("rest on different numbers of tasks")
 
 
 @pytest.mark.parametrize("width", [1200, 800, 390])

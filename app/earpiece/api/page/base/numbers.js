@@ -41,7 +41,8 @@ export const interval = (estimate, format) =>
 
 export const number = (value) => formatFor([value])(value);
 export const signed = (value, format = number) => (value > 0 ? "+" : "") + format(value);
-export const duration = (seconds) => (seconds < 1 ? `${number(seconds * 1000)} ms` : `${number(seconds)} s`);
+const short = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+export const duration = (seconds) => (seconds < 1 ? `${short(seconds * 1000)} ms` : `${short(seconds)} s`);
 
 export function clock(seconds) {
   const tenths = Math.round(seconds * 10);

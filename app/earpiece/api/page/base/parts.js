@@ -22,13 +22,14 @@ export function menu(label, param, options, chosen, attributes = {}) {
 // Each column is {title, cell(row)}, and may have `text` (aligned left), `hint`, `head` and `sorted`.
 // On a narrow screen a row becomes a block, and `data-label` gives each cell its title.
 export function table(columns, rows, keyOf = () => undefined) {
-  const style = ({ text }) => (text ? "text" : undefined);
+  const style = ({ text }) => (text ? "text" : "number");
+  const cell = (column, content) =>
+    html("td", { class: `${style(column)}${content === "–" ? " blank" : ""}`, "data-label": column.title }, content);
   return html("div", { class: "scroll" }, html("table", {},
     html("thead", {}, html("tr", {}, columns.map((column) =>
       html("th", { scope: "col", class: style(column), title: column.hint, "aria-sort": column.sorted, "data-key": column.title },
         column.head ?? column.title)))),
-    html("tbody", {}, rows.map((row) => html("tr", { "data-key": keyOf(row) }, columns.map((column) =>
-      html("td", { class: style(column), "data-label": column.title }, column.cell(row))))))));
+    html("tbody", {}, rows.map((row) => html("tr", { "data-key": keyOf(row) }, columns.map((column) => cell(column, column.cell(row))))))));
 }
 
 export function pager(offset, size, total) {

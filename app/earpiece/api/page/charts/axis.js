@@ -17,10 +17,10 @@ export function axis(values, count) {
   [low, high] = [low - margin, high + margin];
   const rough = (high - low) / count;
   const unit = 10 ** Math.floor(Math.log10(rough));
-  const step = unit * [1, 2, 5, 10].find((multiple) => multiple * unit >= rough * 0.999);
+  const step = unit * [1, 2, 2.5, 5, 10].find((multiple) => multiple * unit >= rough * 0.999);
   const [first, last] = [Math.ceil(low / step), Math.floor(high / step)];
   const ticks = Array.from({ length: last - first + 1 }, (_, index) => (first + index) * step);
-  const format = formatFor(ticks);
+  const format = formatFor([...ticks, ticks[0] + step / 5]); // enough digits for a step of 2.5
   const compact = step >= 1000 && Math.max(-low, high) < 1e15;
   return {
     ticks,

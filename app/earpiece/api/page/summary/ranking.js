@@ -3,7 +3,7 @@
 import { samplesLink } from "../base/address.js";
 import { html } from "../base/dom.js";
 import { count } from "../base/numbers.js";
-import { card, link, note } from "../base/parts.js";
+import { card, link, note, notice } from "../base/parts.js";
 import { nameOf } from "../base/run.js";
 import { intervalRows } from "../charts/intervals.js";
 
@@ -26,10 +26,12 @@ function row({ run, field, sides }, entry, label) {
 
 export function ranking(choice) {
   const { run, field } = choice;
+  const uneven = new Set(run.stats.agent_metrics.map(field.tasksOf).filter(Boolean)).size > 1;
   const signature = run.stats.signatures?.[field.name];
   return card("models", `Models by ${field.title}, ${field.lowerIsBetter ? "lowest" : "highest"} first`,
     field.description && note(`This is the ${field.description}`, field.name === PAPERS_RATE && ", as papers report it", "."),
     intervalRows(field.rank(run.stats.agent_metrics).map((entry) => row(choice, entry))),
+    uneven && notice("These figures rest on different numbers of tasks. The paired difference uses only the tasks that both models have."),
     note(field.isCorpus ? "One figure over all samples. " : "Each task counts the same, however many repeats it has. ",
       "The 95% interval says where it would fall on other tasks like these.", signature && ` Signature: ${signature}`));
 }
