@@ -181,6 +181,7 @@ def test_tables_lead_with_the_papers_figure_and_split_by_subset(earpiece, serve,
         ["corpus_wer_whisper", "x", "0.0000"],
         ["corpus_wer_whisper", "y", "1.000"],
     ]
+    assert ["corpus_wer_whisper", "0.5000"] in lines("stats", "--by=subset")
     assert lines("compare")[0] == ["corpus_wer_whisper:", "a", "minus", "b"]
     assert lines("stats", "--format=csv")[1][0].startswith('"corpus_wer"')
     assert lines("compare", "--format=csv")[1][0].split(",")[4] == '"wer"'

@@ -186,6 +186,9 @@ async def test_a_subsets_entry_is_the_summary_of_that_subset_alone(desk):
             await desk.post(rows if outcome == "ok" else [], run)
     entries = desk.stats(by_subset=True)["subset_level_metrics"]
     assert [entry["subset"] for entry in entries] == ["clean", "other"]
+    (average,) = desk.stats(by_subset=True)["subset_averages"]
+    for key in ("corpus_wer", "mean/reward"):
+        assert average[key] == pytest.approx((entries[0][key] + entries[1][key]) / 2)
     for entry in entries:
         alone = desk.agent(entry.pop("subset"))
         assert entry.pop("agent_ref") == alone.pop("agent_ref")

@@ -95,6 +95,8 @@ async def test_repeats_with_no_fields_at_all(desk):
 @pytest.mark.parametrize(
     ("fields", "warning"),
     [
+        ({"finish_reason": "abort"}, "stopped, in whole or in part (finish_reason: abort)"),
+        ({"finish_reason": "eos"}, None),
         ({"prompts": 4}, "1 sample of m has several prompts in one request"),
         ({"flags": ("loop",)}, "1 sample of m has a reply that is flagged as 'loop'"),
         ({"finish_reason": "length", "empty": True, "loglikelihood": True}, None),

@@ -1,6 +1,7 @@
 """The routes of a real gateway, with its reports process and a real Redis."""
 
 import asyncio
+import base64
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 from tests.reports.desk import scored, strict_json
+from tests.support.audio import speechlike
 from tests.support.gateway import wait_for
 from tests.support.upstream import say
 
@@ -178,3 +180,19 @@ def test_a_large_batch_for_several_runs(gateway):
     ]
     lines = gateway.http.get("/records?run=half-0&scores=true").text.splitlines()
     assert [json.loads(line)["kind"] for line in lines] == ["score"] * 3500
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_one_filtered_chunk_of_a_long_clip_is_warned_of(serve, upstream, stream):
+    async def filter_the_second(call):
+        is_second = len(upstream.calls) > 1 and call is upstream.calls[1]
+        return await (say(call, "", "content_filter") if is_second else say(call))
+
+    upstream.answer = filter_the_second
+    gateway = serve(upstream=upstream.url)
+    audio = {"data": base64.b64encode(speechlike(70)).decode(), "format": "wav"}
+    content = [{"type": "input_audio", "input_audio": audio}]
+    gateway.chat(content, stream=stream, earpiece={"task_type": "asr"}).raise_for_status()
+    assert len(upstream.calls) == 3
+    (warning,) = gateway.stats()["warnings"]
+    assert warning.endswith("(finish_reason: content_filter)")

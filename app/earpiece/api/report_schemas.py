@@ -56,7 +56,12 @@ _SUMMARY = {
     "warnings": list_of(TEXT),
     "warning_filters": list_of({"type": "object", "description": "A query of /samples."}),
 }
-_STATS = _object(_SUMMARY, headline=TEXT, subset_level_metrics=_metrics(subset=TEXT, **_SIZES))
+_STATS = _object(
+    _SUMMARY,
+    headline=TEXT,
+    subset_level_metrics=_metrics(subset=TEXT, **_SIZES),
+    subset_averages=_metrics(subset_count=_COUNT),
+)
 STATS: Responses = {200: _reply("The summary. Keys have the form `mean/<field>`.", _STATS)}
 
 _SIDES = dict.fromkeys(("run", "model", "other_run", "other_model", "field", "verdict"), TEXT)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from earpiece.cli.support.report import FOR_PEOPLE, Report
@@ -39,7 +40,12 @@ def summary_report(stats: Metrics, by: str = "model", form: str = "table") -> Re
     elif by == "repeat":
         tables = [_breakdown("Repeats", repeats, "_ng_rollout_index", "sample_count", fields)]
     elif by == "subset":
-        tables = [_means(stats["subset_level_metrics"], fields, form, ["subset"])]
+        tables = [
+            _means(stats["subset_level_metrics"], fields, form, ["subset"]),
+            replace(
+                _means(stats["subset_averages"], scores, form, []), title="Average of the subsets"
+            ),
+        ]
     else:
         brief = repeats if len(repeats) <= MOST_REPEATS_SHOWN else []
         per_repeat = [*dict.fromkeys([*fields[:1], *_without_rates(scores), "latency_s"])]
@@ -120,8 +126,8 @@ def _for_people(row: Metrics, entry: Metrics, always_tasks: bool) -> Metrics:
     row["mean"] = row.pop("mean_across_tasks", row["mean"])
     if math.isclose(row.get("mean_across_repeats", math.nan), row["mean"], rel_tol=1e-3):
         del row["mean_across_repeats"]
-    if row["tasks"] == entry["task_count"] and not always_tasks:
-        del row["tasks"]
+    if row.get("tasks") == entry.get("task_count") and not always_tasks:
+        row.pop("tasks", None)
     return row
 
 

@@ -55,9 +55,20 @@ def agent_metrics(samples: Samples) -> Metrics:
     return {"agent_ref": {"name": samples.model}, **plain}
 
 
-def subset_level_metrics(samples: Samples, names: NameIndex) -> Iterator[list[Metrics]]:
+def subset_level_metrics(samples: Samples, names: NameIndex) -> Iterator[Metrics]:
     for number, part in sorted(samples.by_subset(), key=lambda pair: names[pair[0]]):
-        yield [{"subset": names[number], **agent_metrics(part)}]
+        yield {"subset": names[number], **agent_metrics(part)}
+
+
+def subset_average(samples: Samples, subsets: list[Metrics]) -> Metrics:
+    """The plain mean of each figure that every subset has, as leaderboards report it."""
+    keys = [CORPUS + field for field in samples.corpus_fields]
+    keys += [
+        f"{mean}/{field}" for field in samples.fields for mean in ("mean", "mean_across_tasks")
+    ]
+    shared = (key for key in keys if all(key in entry for entry in subsets))
+    means = {key: math.fsum(entry[key] / len(subsets) for entry in subsets) for key in shared}
+    return {"agent_ref": {"name": samples.model}, "subset_count": len(subsets), **means}
 
 
 def _corpus_metrics(samples: Samples, field: str) -> dict[str, float]:

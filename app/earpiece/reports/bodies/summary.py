@@ -10,6 +10,7 @@ from msgspec.json import encode
 from earpiece.reports.bodies import counts, metrics
 from earpiece.reports.bodies.headline import describe_fields, papers_rate
 from earpiece.reports.cache import CachedRun, RunCache
+from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.query import Query
 from earpiece.reports.warnings import run as run_warnings
@@ -82,12 +83,22 @@ def summary(
     yield from _member("repeat_level_metrics", chain(*map(metrics.repeat_level_metrics, sampled)))
     yield from _member("agent_metrics", ([metrics.agent_metrics(samples)] for samples in sampled))
     if by_subset:
-        subsets = [metrics.subset_level_metrics(samples, columns.subsets) for samples in sampled]
-        yield from _member("subset_level_metrics", chain(*subsets))
+        yield from _subsets(sampled, columns.subsets)
     tasks = [metrics.group_level_metrics(one, columns.tasks) for one in sampled if with_tasks]
     yield from _member("group_level_metrics", chain(*tasks))
     texts, filters = [one.text for one in warnings], [one.samples for one in warnings]
     yield b"," + encode({"warnings": texts, "warning_filters": filters})[1:]
+
+
+def _subsets(models: list[Samples], names: NameIndex) -> Iterator[bytes]:
+    by_model: list[list[metrics.Metrics]] = [[] for _ in models]
+    for samples, entries in zip(models, by_model, strict=True):
+        for entry in metrics.subset_level_metrics(samples, names):
+            entries.append(entry)
+            yield b""
+    yield from _member("subset_level_metrics", filter(None, by_model))
+    several = (pair for pair in zip(models, by_model, strict=True) if len(pair[1]) > 1)
+    yield from _member("subset_averages", ([metrics.subset_average(*pair)] for pair in several))
 
 
 def _without_subset(samples: Samples) -> Iterator[RunWarning]:

@@ -16,6 +16,10 @@ from earpiece.reports.columns.fields import ERROR_COUNTS, MEASURES
 from earpiece.reports.columns.stored import StoredRecord
 from earpiece.stats.arrays import Floats, Ints, Mask
 
+# Besides OpenAI's own, the names that other servers give to an ordinary end.
+_USUAL_ENDS = {"stop", "length", "tool_calls", "function_call", "completed", "eos", "eos_token"}
+_USUAL_ENDS |= {"stop_sequence", "end_turn", "tool_use"}
+
 
 class Profile(NamedTuple):
     """How a request went. Most requests share theirs, so each distinct one is kept once."""
@@ -59,6 +63,11 @@ class Profile(NamedTuple):
     @property
     def length_cut(self) -> bool:
         return self.answered and self.finish_reason == "length" and not self.loglikelihood
+
+    @property
+    def stopped(self) -> bool:
+        """The upstream ended the reply, or one chunk's, for a reason such as a content filter."""
+        return self.answered and (self.finish_reason or "stop").lower() not in _USUAL_ENDS
 
     @property
     def cause(self) -> str | None:

@@ -57,11 +57,17 @@ def _about_replies(samples: Samples) -> Iterator[tuple[str, str]]:
     if tasks := samples.failed_tasks:
         text = f"{have(tasks, 'task', samples.model)} no successful request"
         yield "unanswered", f"{text}, and {'is' if tasks == 1 else 'are'} in no mean"
+    reasons = sorted({str(p.finish_reason) for p in samples.profiles.values() if p.stopped})
     found = {
         "empty": (samples.where(lambda p: p.empty_reply), "an empty reply"),
         "length_cut": (
             samples.where(lambda p: p.length_cut),
             "a reply that was cut by the length limit (finish_reason: length)",
+        ),
+        "stopped": (
+            samples.where(lambda p: p.stopped),
+            "a reply that the upstream stopped, in whole or in part "
+            f"(finish_reason: {', '.join(reasons)})",
         ),
         "joined_blindly": (
             joined_blindly(samples),
