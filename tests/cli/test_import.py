@@ -285,3 +285,15 @@ def test_a_fallbacks_answer_counts_for_the_fallback(serve, upstream, earpiece, h
     for wanted in ("1 new", "1 unchanged"):
         assert wanted in earpiece("import", path, "--run", "default", "--gateway", gateway.url)[1]
     assert (model_of(gateway)["agent_ref"]["name"], joins(gateway)) == ("spare", {"0": (3, 3)})
+
+
+def test_nothing_is_imported_while_redis_is_down(serve, upstream, redis_server, earpiece, home):
+    gateway = serve(upstream=upstream.url, redis_url=redis_server.url)
+    gateway.chat().raise_for_status()
+    redis_server.kill()
+    path = write_lines(home / "r.jsonl", [gym_row(0, 0)])
+    for run in ("default", "only-in-redis"):
+        for where in (("--gateway", gateway.url), ("--config", gateway.config)):
+            status, _, err = earpiece("import", path, "--run", run, *where)
+            assert (status, "Import when it is back" in err) == (2, True), err
+    assert "count/reward" not in model_of(gateway)

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -13,10 +14,10 @@ from earpiece.evaluation.gateway import GatewayClient, Refused
 from earpiece.reports.imports import read_imported
 from earpiece.settings import Settings, load_settings
 from earpiece.store.database import JOURNAL_ERRORS
+from earpiece.store.gaps.causes import REDIS_DOWN
 from earpiece.store.reader import Reader
 from earpiece.store.store import Store
 
-_REDIS_DOWN = "Redis is down, so the run's requests cannot all be read. Nothing was imported."
 _STALLED_SECONDS = 10
 
 
@@ -29,15 +30,15 @@ class GatewayDestination:
     def entries(self, run: str) -> Iterator[bytes]:
         try:
             with self._gateway.call("GET", "/records", run=run, scores=True) as reply:
-                if "x-earpiece-partial" in reply.headers:
-                    raise UsageError(_REDIS_DOWN)
+                _check_gaps(json.loads(reply.headers.get("x-earpiece-gaps", "[]")))
                 rest = b""
                 for block in reply.iter_bytes():
                     *lines, rest = (rest + block).split(b"\n")
                     yield from lines
         except Refused as error:
-            if error.status != 404:  # the import starts the run
+            if error.status != 404:  # else the import starts the run, unless Redis has it
                 raise
+            _check_gaps([REDIS_DOWN] if REDIS_DOWN in str(error) else [])
 
     def check(self, batch: bytes) -> None:
         with self._gateway.call("POST", "/imports", batch, check=True):
@@ -60,15 +61,14 @@ class StoreDestination:
             self._settings.data_dir.mkdir(parents=True, exist_ok=True)
             with closing(Reader(self._settings)) as reader:
                 page = reader.read(run)
-                while not page.partial:
-                    yield from page.entries
-                    if not page.more:
-                        return
+                yield from page.entries
+                while page.more:
                     if (page := reader.read(run, page.cursor)).reset:
                         raise UsageError("The run was deleted while it was read. Import again.")
+                    yield from page.entries
+                _check_gaps(page.gaps)
         except (GatewayError, *JOURNAL_ERRORS) as error:
             raise UsageError(f"Cannot use {self._settings.data_dir}: {error}") from None
-        raise UsageError(_REDIS_DOWN)
 
     def check(self, batch: bytes) -> None:
         try:
@@ -90,6 +90,14 @@ class StoreDestination:
             await _wait_for_redis(store)
         finally:
             await store.close()
+
+
+def _check_gaps(gaps: Iterable[str]) -> None:
+    """Waiting mends a Redis that is down. Records that were lost only leave samples unjoined."""
+    for gap in gaps:
+        if gap == REDIS_DOWN:
+            raise UsageError(f"{gap}. Import when it is back. Nothing was imported.")
+        terminal.warn(f"Some of the run's requests may be missing: {gap}.")
 
 
 async def _wait_for_redis(store: Store) -> None:
