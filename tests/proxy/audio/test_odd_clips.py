@@ -105,7 +105,7 @@ def test_a_repair_is_made_and_reported(gateway, backend):
 @pytest.fixture
 def vad():
     if not (find_spec("onnxruntime") and find_spec("silero_vad")):
-        missing("needs onnxruntime, and: pip install --no-deps silero-vad==6.2.1")
+        missing("needs onnxruntime, and: pip install --no-deps silero-vad==6.2.3")
     return {"vad": True, "chunk_seconds": 6, "cut": "fixed"}
 
 

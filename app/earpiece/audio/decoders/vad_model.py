@@ -27,7 +27,7 @@ def find_vad_model(chosen: Path | None) -> str:
         return str(found)
     raise Unavailable(
         f"The gateway could not download the VAD model {_HUB_REPO} from Hugging Face. Run `pip "
-        "install --no-deps silero-vad==6.2.1` there, or set `vad_model` to a copy of the model.",
+        "install --no-deps silero-vad==6.2.3` there, or set `vad_model` to a copy of the model.",
         code="vad_unavailable",
     )
 

@@ -11,6 +11,7 @@ from earpiece.proxy.audio.limits import Action, AudioLimits, cannot_join, wav_by
 from earpiece.proxy.audio.read import Clip, Clips
 from earpiece.proxy.budget import Lease
 from earpiece.settings import MIN_CHUNK_SECONDS
+from earpiece.wire.body import Json
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.parts import AudioPart, format_of_url
 from earpiece.wire.request.shapes import Slot, naming
@@ -58,6 +59,7 @@ class PreparedAudio:
     long: LongClip | None = None  # the clip whose chunks each get a request of their own
     chunks: int | None = None  # not yet known if there is such a clip
     changes: list[str] = field(default_factory=list)
+    part_spans: list[Json] = field(default_factory=list)  # where clips were cut into parts
 
     @property
     def size(self) -> int:
@@ -117,7 +119,7 @@ class AudioPreparer:
             if "uuid" in clip.slot.extras:  # vLLM would answer every chunk from the first's audio
                 audio.changes.append("dropped:uuid")
         if not long or limits.mode != "join":
-            audio.chunks = sum([await _add_as_parts(audio, one, lease) for one in long]) or 1
+            audio.chunks = sum([await _add_as_parts(audio, one, slots, lease) for one in long]) or 1
         elif len(long) > 1:
             raise cannot_join("two long clips", long[1].clip.slot.place)
         else:
@@ -180,7 +182,9 @@ def _leave_to_backend(audio: PreparedAudio, slot: Slot, limits: AudioLimits) -> 
     audio.add(slot, part, keeps_uuid=limits.rules.keeps_uuid)
 
 
-async def _add_as_parts(audio: PreparedAudio, long: LongClip, lease: Lease) -> int:
+async def _add_as_parts(
+    audio: PreparedAudio, long: LongClip, slots: list[Slot], lease: Lease
+) -> int:
     """Fills the clip's slot with its chunks, and returns how many it was cut into."""
     slot, parts = long.clip.slot, []
     await lease.grow(wav_bytes(long.clip.info.seconds))
@@ -189,14 +193,12 @@ async def _add_as_parts(audio: PreparedAudio, long: LongClip, lease: Lease) -> i
             async for chunk in chunks:
                 part, changes = long.part_for(chunk)
                 parts.append(part)
+                span = {"start": round(chunk.start, 3), "end": round(chunk.end, 3)}
+                audio.part_spans.append(span | {"clip": slots.index(slot)})
                 audio.changes += changes
         if not any(parts):
-            what = (
-                "sound that is not speech, which `vad` skips"
-                if long.limits.vad
-                else "digital silence"
-            )
-            raise BadAudio(f"The clip holds only {what}.")
+            what = "no speech that `vad` can find" if long.limits.vad else "only digital silence"
+            raise BadAudio(f"The clip holds {what}.")
     audio.parts[slot] = [part for part in parts if part]
     return len(parts)
 
