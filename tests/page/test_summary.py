@@ -63,6 +63,7 @@ def test_failures_lead_to_their_causes_and_samples(page, site):
 
 def test_every_count_and_warning_leads_to_as_many_samples(page, site):
     send(site, "counts", task="cut", orders={"finish": "length"}, repeat=0)
+    send(site, "counts", task="filtered", orders={"finish": "content_filter"}, repeat=0)
     send(site, "counts", task="silent", orders={"say": ""}, repeat=0)
     send(site, "counts", task="lost", orders={"status": 500, "code": "crashed"}, repeat=0)
     send(site, "counts", task="long", audio=audio_part(speechlike(9)), chunk_seconds=5, repeat=0)
@@ -74,12 +75,26 @@ def test_every_count_and_warning_leads_to_as_many_samples(page, site):
     links = page.locator("#counts a, #warnings li:has(a), #changes tbody tr").evaluate_all(
         "items => items.map(item => [item.textContent, (item.querySelector('a') ?? item).href])"
     )
-    assert len(links) >= 7 + 6 + 1
+    assert len(links) >= 7 + 7 + 1
     for words, address in links:
         page.goto("about:blank")
         page.goto(address)
         count = re.search(r"\d+", words)[0]
         expect(page.locator("#samples h2"), words).to_have_text(re.compile(f"^{count} sample"))
+
+
+def test_changes_fallbacks_and_flags_name_their_model(page, site):
+    site.chat(model="hosted:gpt", top_k=5, earpiece={"run": "events"}).raise_for_status()
+    send(site, "events", "flaky", orders={"status": 503, "code": "down"})
+    send(site, "events", orders={"say": "thank you " * 200}, audio=audio_part(speechlike(2)))
+    page.goto(f"{site.url}/ui#run=events")
+    rows = {"flag: loop": "m", "fallback for flaky": "spare", "dropped:top_k": "hosted:gpt"}
+    expected = [f"{what}{model}1 of 1" for what, model in rows.items()]
+    expect(page.locator("#changes tbody tr")).to_have_text(expected)
+    for what, model in rows.items():
+        page.get_by_role("link", name=what).click()
+        expect(page.locator("#rows [data-label=Model]")).to_have_text([model])
+        page.go_back()
 
 
 def test_one_mean_is_used_throughout(page, site):

@@ -22,7 +22,7 @@ TASKS = {
 def scripted(call):
     """Reads its orders from the request's field `user`, which the gateway passes on."""
     orders = json.loads(call.json.get("user", "{}"))
-    if status := orders.get("status"):
+    if (status := orders.get("status")) and call.json["model"] != "spare":
         error = {"message": f"Scripted {status}.", "code": orders["code"]}
         return web.json_response({"error": error}, status=status)
     return completion(orders.get("say", "Hi there."), orders.get("finish", "stop"))
@@ -62,7 +62,10 @@ def transcription_run(gateway, run, **options):
 def running_gateway(folder, **settings):
     upstream = Upstream(scripted).start()
     backend = {"base_url": upstream.url, "provider": "vllm", "retries": 0}
-    gateway = Gateway(folder, upstreams={"default": backend}, **settings).start()
+    upstreams = {"local": backend, "hosted": {**backend, "provider": "openai", "api_key": "none"}}
+    models = {"flaky": {"fallbacks": ["spare"]}}  # "spare" never fails
+    settings = {"upstreams": upstreams, "default_upstream": "local", "models": models, **settings}
+    gateway = Gateway(folder, **settings).start()
     try:
         yield gateway
     finally:

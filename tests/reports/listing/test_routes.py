@@ -91,6 +91,32 @@ def test_a_replaced_answer_is_listed_and_has_no_scores(gateway):
     assert stray == {**labels, "counted": True, "scores": {"reward": 0}}
 
 
+def test_the_turns_of_a_rollout_share_their_labels_and_scores(gateway):
+    messages, labels = [], {"earpiece": {"run": "agent"}}
+    for question in ("One?", "Two?", "Three?"):
+        messages.append({"role": "user", "content": question})
+        reply = gateway.chat(messages=messages, **labels)
+        messages.append(reply.json()["choices"][0]["message"])
+    gateway.chat("Alone?", **labels)
+    row = {"request_id": reply.headers["x-earpiece-request-id"], "scores": {"reward": 1}}
+    gateway.http.post("/scores", json=[row]).raise_for_status()
+    *turns, alone = get(gateway, run="agent")["samples"]
+    assert [(one["turn"], one["scores"]) for one in turns] == [
+        (n, {"reward": 1}) for n in (1, 2, 3)
+    ]
+    assert len({(one["task"], one["repeat"]) for one in turns}) == 1
+    assert "turn" not in alone
+    assert get(gateway, run="agent", offset=2, limit=1)["samples"] == turns[2:]
+
+
+def test_an_empty_reference_counts_in_the_corpus_figure_only(gateway):
+    for task, options in {"a": {"reference": "hi"}, "b": {"reference": ""}, "c": {}}.items():
+        send(gateway, "empty", task=task, **options)
+    for field, tasks in {"wer": ["b", "c"], "corpus_wer": ["c"]}.items():
+        found = get(gateway, run="empty", flag="unscored", field=field)["samples"]
+        assert [entry["task"] for entry in found] == tasks
+
+
 def test_the_differences_add_up_to_the_comparison(gateway):
     sides = {"model": "rough", "other_model": "exact", "field": "wer"}
     found = get(gateway, "/differences", **sides)

@@ -10,6 +10,7 @@ import numpy as np
 from earpiece.errors import BadRequest, did_you_mean
 from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.entries import NO_ROW
+from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.listing.rows import ListRows
 from earpiece.reports.warnings.model import joined_blindly
@@ -38,6 +39,19 @@ def _incomplete(samples: Samples) -> Mask:
     return (samples.task_sizes < len(samples.repeat_labels)).take(samples.task)
 
 
+def _unscored(rows: ListRows, field: str) -> Mask:
+    """A sample with an empty reference has no rate, but its errors count in the corpus figure."""
+    name = field.removeprefix(CORPUS)
+
+    def in_corpus(samples: Samples) -> Mask:
+        if name == field or name not in samples.corpus_fields:
+            return np.zeros(len(samples), bool)
+        has_counts: Mask = ~np.isnan(samples.counts(name)[0])
+        return has_counts
+
+    return rows.counted & np.isnan(rows.values(field, "field")) & ~rows.where_sample(in_corpus)
+
+
 def _unused(rows: ListRows) -> Mask:
     return rows.where(lambda p: p.answered) & ~rows.counted
 
@@ -48,6 +62,7 @@ FLAGS: dict[str, Callable[[ListRows], Mask]] = {
     "chunked": lambda rows: rows.where(lambda p: p.chunked),
     "length_cut": lambda rows: rows.where(lambda p: p.length_cut),
     "empty": lambda rows: rows.where(lambda p: p.empty_reply),
+    "stopped": lambda rows: rows.where(lambda p: p.stopped),
     "batched": lambda rows: rows.where(lambda p: p.prompts),
     "captured": lambda rows: rows.where(lambda p: p.captured),
     "no_model": lambda rows: rows.where(lambda p: p.model is None),
@@ -116,7 +131,7 @@ class SampleFilter:
         if flag == "unscored":
             if not self.field:
                 raise BadRequest("flag=unscored needs the score's name in field.", param="field")
-            return rows.counted & np.isnan(rows.values(self.field, "field"))
+            return _unscored(rows, self.field)
         profiles = rows.run.columns.requests.profiles
         known = {*_ANSWER_FLAGS, *(name for profile in profiles for name in profile.flags)}
         if flag not in known:

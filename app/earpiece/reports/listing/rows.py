@@ -14,7 +14,7 @@ from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.fields import CORPUS, MEASURES
 from earpiece.reports.columns.requests import ProfileTest
 from earpiece.reports.columns.samples import Samples
-from earpiece.stats.arrays import Floats, Ints, Mask
+from earpiece.stats.arrays import Floats, Ints, Mask, occurrence
 from earpiece.stats.repeats import NO_REPEAT
 
 
@@ -118,6 +118,16 @@ class ListRows:
             raise BadRequest(f"The run has no field {field!r}.{hint}", param=param)
         return self._of_requests(numbers[field].values.astype(float), np.nan)
 
+    def labels(self, row: int) -> dict[str, str | int]:
+        columns = self.run.columns
+        named = {
+            "model": (columns.models, self.model[row]),
+            "task": (columns.tasks, self.task[row]),
+            "subset": (columns.subsets, self.subset[row]),
+        }
+        repeat = {} if self.repeat[row] == NO_REPEAT else {"repeat": int(self.repeat[row])}
+        return {**{key: names[n] for key, (names, n) in named.items() if n != NO_NAME}, **repeat}
+
     def scores(self, chosen: Ints) -> list[dict[str, float]]:
         """The chosen rows' posted scores and error rates."""
         found: list[dict[str, float]] = [{} for _ in chosen]
@@ -131,6 +141,16 @@ class ListRows:
                     if np.isfinite(value):
                         found[at][name] = value
         return found
+
+    def turns(self, requests: Ints) -> dict[int, int]:
+        """For those of the requests that are in a rollout, the number of their turn, from 1."""
+        if not self._models:
+            return {}
+        turns = self._models[0].samples.turns  # the models share them
+        ours = np.isin(turns.first, turns.first_of(requests))
+        rows, first = turns.rows[ours], turns.first[ours]
+        later = zip(rows.tolist(), (occurrence(first) + 2).tolist(), strict=True)
+        return dict.fromkeys(first.tolist(), 1) | dict(later)
 
     def _of_requests(self, column: NDArray[Any], blank: float) -> NDArray[Any]:
         extra = self.request[len(column) :]

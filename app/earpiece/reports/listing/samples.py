@@ -18,7 +18,6 @@ from earpiece.reports.listing.records import PackedRecords
 from earpiece.reports.listing.rows import ListRows
 from earpiece.reports.query import Query
 from earpiece.stats.arrays import Ints
-from earpiece.stats.repeats import NO_REPEAT
 
 
 @dataclass
@@ -70,24 +69,16 @@ def _rows_and_records(
 
 
 def _describe(rows: ListRows, records: PackedRecords, page: Ints) -> list[dict[str, Any]]:
-    columns, requests = rows.run.columns, rows.request[page]
-    stored = iter(records.read(columns.requests.request_id.values[requests[requests != NO_ROW]]))
-    entries = []
-    for row, request, scores in zip(page, requests, rows.scores(page), strict=True):
-        entry: dict[str, Any] = {"run": rows.run.name} if request == NO_ROW else next(stored)
-        for label, names, numbers in [
-            ("model", columns.models, rows.model),
-            ("task", columns.tasks, rows.task),
-            ("subset", columns.subsets, rows.subset),
-        ]:
-            if numbers[row] >= 0:
-                entry[label] = names[numbers[row]]
-        if rows.repeat[row] != NO_REPEAT:
-            entry["repeat"] = int(rows.repeat[row])
-        profile = (
-            request != NO_ROW
-            and columns.requests.profiles[columns.requests.profile.values[request]]
+    columns, requests = rows.run.columns.requests, rows.request[page]
+    stored = iter(records.read(columns.request_id.values[requests[requests != NO_ROW]]))
+    turns, entries = rows.turns(requests), []
+    for row, request, scores in zip(page, requests.tolist(), rows.scores(page), strict=True):
+        entry: dict[str, Any] = {"run": rows.run.name}
+        if request != NO_ROW:
+            cause = columns.profiles[columns.profile.values[request]].cause
+            added = {"cause": cause, "turn": turns.get(request)}
+            entry = next(stored) | {key: value for key, value in added.items() if value}
+        entries.append(
+            {**entry, **rows.labels(row), "counted": bool(rows.counted[row]), "scores": scores}
         )
-        cause = {"cause": profile.cause} if profile and profile.cause else {}
-        entries.append({**entry, **cause, "counted": bool(rows.counted[row]), "scores": scores})
     return entries

@@ -3,7 +3,7 @@
 import { html } from "../base/dom.js";
 import { clock, counted, number } from "../base/numbers.js";
 import { badge, note } from "../base/parts.js";
-import { keyOf, outcomeOf } from "../samples/rows.js";
+import { keyOf, outcomeOf, repeatOf } from "../samples/rows.js";
 import { playButton } from "./player.js";
 import { passage } from "./prompt.js";
 
@@ -12,7 +12,7 @@ const NOT_IN_THE_RECORD = ["kind", "scores", "capture", "no_capture", "counted",
 export function answer(sample, name) {
   const { capture } = sample;
   return html("section", { class: "card answer", "data-key": keyOf(sample) },
-    html("h2", {}, html("span", { title: sample.model }, name), sample.repeat !== undefined && `, repeat ${sample.repeat}`, " ", outcomeOf(sample)),
+    html("h2", {}, html("span", { title: sample.model }, name), sample.repeat !== undefined && `, repeat ${repeatOf(sample)}`, " ", outcomeOf(sample)),
     html("dl", { class: "scores" }, Object.entries(sample.scores).map(([field, value]) =>
       html("div", {}, html("dt", {}, field), html("dd", {}, number(value))))),
     sample.no_capture && note(sample.no_capture),

@@ -5,7 +5,7 @@ import { html } from "../base/dom.js";
 import { ask } from "../base/gateway.js";
 import { count, formatForColumn } from "../base/numbers.js";
 import { card, link, note, notice, table } from "../base/parts.js";
-import { keyOf, outcomeOf, valueOf } from "../samples/rows.js";
+import { keyOf, outcomeOf, repeatOf, valueOf } from "../samples/rows.js";
 import { answer } from "./answer.js";
 import { prompt } from "./prompt.js";
 
@@ -58,7 +58,7 @@ function mostDifferent(siblings, runs, field) {
 }
 
 function shortcuts(first, siblings) {
-  const others = siblings.filter((one) => one.counted && keyOf(one) !== keyOf(first));
+  const others = siblings.filter((one) => one.counted && one.turn === first.turn && keyOf(one) !== keyOf(first));
   const sameModel = (one) => one.model === first.model && one.run === first.run;
   const offer = (words, chosen) => chosen.length > 0 && link(changed({ id: [first, ...chosen].map(keyOf) }), words);
   return html("div", { class: "chips", id: "shortcuts" },
@@ -72,8 +72,8 @@ function chooser(siblings, ids, nameOf, field) {
     html("input", { type: "checkbox", "data-param": "id", value: keyOf(one), checked: ids.includes(keyOf(one)) }), " ", nameOf(one));
   return table([
     { title: "Show", text: true, cell: box },
-    { title: "Repeat", cell: ({ repeat }) => `${repeat ?? "–"}` },
+    { title: "Repeat", cell: repeatOf },
     { title: "Outcome", text: true, cell: outcomeOf },
-    field && { title: field, cell: (one) => format(valueOf(one, field)) },
+    siblings.some((one) => valueOf(one, field) !== undefined) && { title: field, cell: (one) => format(valueOf(one, field)) },
   ].filter(Boolean), siblings, keyOf);
 }

@@ -28,7 +28,7 @@ export async function differences(run, signal) {
 export function differenceTable(choice, found, brief) {
   const title = `Tasks that differ most in ${choice.field.perSample}`;
   if (found.refusal) return !brief && card("differences", title, note(found.refusal));
-  if (!found.total) return card("differences", title, note(`None of the ${count(found.paired)} shared tasks differs.`));
+  if (!found.total) return card("differences", title, note(found.paired ? `None of the ${count(found.paired)} shared tasks differs.` : "No task has this field on both sides."));
   const { run, otherRun } = choice;
   const format = formatForColumn(found.tasks.flatMap((row) => [row.value, row.other_value]));
   const names = otherRun ? [run.name, otherRun] : [run.short(found.model), run.short(found.other_model)];

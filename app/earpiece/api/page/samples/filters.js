@@ -11,6 +11,7 @@ const FLAGS = [
   ["chunked", "cut into chunks"],
   ["length_cut", "cut by the length limit"],
   ["empty", "empty reply"],
+  ["stopped", "stopped by the upstream"],
   ["captured", "content captured"],
   ["replaced", "replaced by a later answer"],
   ["unanswered", "task never answered"],

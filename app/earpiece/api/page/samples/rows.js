@@ -7,6 +7,8 @@ export const valueOf = (sample, field) => (Object.hasOwn(sample.scores, field) ?
 // A sample that has only scores has no request, and so no id.
 export const keyOf = (sample) => sample.request_id ?? JSON.stringify([sample.run, sample.model, sample.task, sample.repeat]);
 
+export const repeatOf = ({ repeat, turn }) => `${repeat ?? "–"}${turn ? `, turn ${turn}` : ""}`;
+
 export function outcomeOf(sample) {
   if (!sample.request_id) return badge("scores only");
   if (sample.outcome !== "ok") return badge(sample.cause, "bad");

@@ -6,7 +6,7 @@ import { ask } from "../base/gateway.js";
 import { counted, formatForColumn } from "../base/numbers.js";
 import { card, link, note, notice, pager, table } from "../base/parts.js";
 import { chosenFilters, filterControls } from "./filters.js";
-import { keyOf, outcomeOf, valueOf } from "./rows.js";
+import { keyOf, outcomeOf, repeatOf, valueOf } from "./rows.js";
 
 const PAGE = 50;
 const SCORES_SHOWN = 3;
@@ -48,7 +48,7 @@ function columns(run, rows, fields, sort) {
     sortable("task", { title: "Task", text: true, cell: open }),
     run.models.length > 1 && sortable("model", { title: "Model", text: true, cell: ({ model }) => (model ? run.label(model) : "–") }),
     run.subsets.length > 0 && sortable("subset", { title: "Subset", text: true, cell: ({ subset }) => subset ?? "–" }),
-    sortable("repeat", { title: "Repeat", cell: ({ repeat }) => `${repeat ?? "–"}` }),
+    sortable("repeat", { title: "Repeat", cell: repeatOf }),
     sortable("status", { title: "Outcome", text: true, cell: outcomeOf }),
     ...fields.map(figure),
   ].filter(Boolean);

@@ -21,7 +21,7 @@ function eventTable(run, title, rows) {
 export function failures(run) {
   const rows = rowsOf(run, "errors", "error").sort((a, b) => b.requests - a.requests);
   const unnamed = run.stats.requests.failed - rows.reduce((sum, row) => sum + row.requests, 0);
-  if (unnamed > 0) rows.push({ name: "refused before it could be read", requests: unnamed, filters: { flag: "no_model" } });
+  if (unnamed > 0) rows.push({ name: "unreadable, or sent with no model", requests: unnamed, filters: { flag: "no_model", outcome: ["failed", "hung_up"] } });
   return rows.length > 0 && card("failures", "Failures, by cause", eventTable(run, "Cause", rows));
 }
 

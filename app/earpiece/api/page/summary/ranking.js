@@ -19,7 +19,7 @@ function row({ run, field, sides }, entry, label) {
     label: link(samplesLink({ ...filters, sort: field.worstFirst }), label ?? run.label(nameOf(entry))),
     estimate: field.estimate(entry),
     basis: lacking
-      ? html("a", { class: "bad", href: samplesLink({ ...filters, flag: "unscored", field: field.perSample }) }, field.basis(entry))
+      ? html("a", { class: "bad", href: samplesLink({ ...filters, flag: "unscored", field: field.name }) }, field.basis(entry))
       : field.basis(entry),
   };
 }
