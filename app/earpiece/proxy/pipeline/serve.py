@@ -133,9 +133,16 @@ class Pipeline:
         self, exchange: Exchange, request: Request, clips: Clips, target: Target
     ) -> Plan:
         plan = await make_plan(exchange, request, clips, target, self._preparer)
-        folder, sent_on = self._settings.audio_output_dir, plan.rules.route
+        folder, audio = self._settings.audio_output_dir, plan.audio
         plan.transform = transform_for(exchange.id, plan.route, target, folder)
-        exchange.note(Findings(plan.changes, chunks=plan.audio.chunks, upstream_route=sent_on))
+        exchange.note(
+            Findings(
+                plan.changes,
+                chunks=audio.chunks,
+                chunk_entries=audio.part_spans,
+                upstream_route=plan.rules.route,
+            )
+        )
         return plan
 
     async def _transcribe(
