@@ -85,7 +85,8 @@ def open_run(arguments: argparse.Namespace) -> Iterator[tuple[Source, str]]:
         return
     flags = {"data_dir": arguments.data_dir, "redis_url": arguments.redis_url}
     settings = load_settings(arguments.config, flags)
-    with readable_store(settings) as usable, closing(StoredRecords(usable)) as stored:
+    advice = " Or name a running one with --gateway."
+    with readable_store(settings, advice) as usable, closing(StoredRecords(usable)) as stored:
         try:
             yield stored, _chosen_run(arguments, stored)
         except GatewayError as error:
@@ -93,7 +94,7 @@ def open_run(arguments: argparse.Namespace) -> Iterator[tuple[Source, str]]:
 
 
 @contextmanager
-def readable_store(settings: Settings) -> Iterator[Settings]:
+def readable_store(settings: Settings, more_advice: str = "") -> Iterator[Settings]:
     """Settings to read with, such that reading creates no new, empty journal."""
     if (settings.data_dir / FILE_NAME).exists():
         yield settings
@@ -103,7 +104,7 @@ def readable_store(settings: Settings) -> Iterator[Settings]:
     else:
         raise UsageError(
             f"There are no records in {settings.data_dir}. "
-            "Give --gateway, or the gateway's --config, --data-dir or --redis-url."
+            f"Give the gateway's --config, --data-dir or --redis-url.{more_advice}"
         )
 
 

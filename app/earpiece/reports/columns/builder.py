@@ -44,10 +44,12 @@ class _Builder:
         self._turns = Turns(requests, requests.in_time_order(), self._answered)
         self._score_request = self._turns.first_of(scores.request_row.values)
         joined = scores.imported.values & (self._score_request != NO_ROW)
+        self._model = self._model.astype(np.result_type(self._model, scores.model.values))
         self._model[self._score_request[joined]] = scores.model.values[joined]
         self._model[self._turns.rows] = NO_NAME
-        by_id = np.append(self._model, NO_NAME).take(self._score_request) if len(scores) else 0
-        self.score_model = np.where(scores.task.values >= 0, scores.model.values, by_id)
+        self.score_model = scores.model.values.astype(np.int32)
+        by_id = np.flatnonzero((scores.task.values < 0) & (self._score_request != NO_ROW))
+        self.score_model[by_id] = self._model.take(self._score_request.take(by_id))
         used = ((name, column) for name, column in requests.numbers.items() if column.used)
         self._numbers = {name: self._turns.merged(name, column.values) for name, column in used}
         self.repeats_from = self._rule()
@@ -76,24 +78,22 @@ class _Builder:
         else:
             asked = LabelledRows(rows, *self._task_and_repeat(rows))
             answers = asked.only(answered)
-        scored = self._scored(score_rows, asked)
-        placed = scored.only(scored.repeat != NO_REPEAT)
-        # Order of arrival is the same from any store, so sums are too. It also keeps reads local.
-        tasks, task = by_appearance(np.concatenate([answers.task, placed.task]))
-        labels, repeat = ranks(np.concatenate([answers.repeat, placed.repeat]))
-        keys, sample = ranks(repeat.astype(np.int64) * len(tasks) + task)
-        latest = last_of_each(sample[: len(answers.rows)], len(keys))
-        row = np.append(answers.rows, NO_ROW).astype(np.intp).take(latest)
-        repeat, task = np.divmod(keys, max(len(tasks), 1))
-        posted = NewestScores(self._columns, placed.rows, sample[len(answers.rows) :], len(keys))
+        placed = self._scored(score_rows, asked)
+        placed = placed.only(placed.repeat != NO_REPEAT)
+        grid = _grid(answers, placed)
+        latest = last_of_each(grid.sample[: len(answers.rows)], len(grid.task))
+        row = np.append(answers.rows, NO_ROW).astype(np.intp, copy=False).take(latest)
+        posted = NewestScores(
+            self._columns, placed.rows, grid.sample[len(answers.rows) :], len(row)
+        )
         unanswered = np.unique(asked.task[~answered & (not imported)])
         used = len(ranks(answers.rows)[0]) if imported else int(np.count_nonzero(latest >= 0))
         return Samples(
             model=self._columns.models[model],
-            task=task,
-            task_numbers=tasks,
-            repeat=repeat,
-            repeat_labels=labels,
+            task=grid.task,
+            task_numbers=grid.task_numbers,
+            repeat=grid.repeat,
+            repeat_labels=grid.repeat_labels,
             row=row,
             subset=posted.label(self._scores.subset, self._requests.subset, row),
             group=posted.label(self._scores.group, self._requests.group, row),
@@ -105,9 +105,9 @@ class _Builder:
             turns=self._turns,
             asked=asked,
             imported=imported,
-            failed_tasks=int(np.count_nonzero(~np.isin(unanswered, tasks))),
+            failed_tasks=int(np.count_nonzero(~np.isin(unanswered, grid.task_numbers))),
             unused_answers=int(np.count_nonzero(answered)) - used,
-            unplaced_scores=len(scored.rows) - len(placed.rows),
+            unplaced_scores=len(score_rows) - len(placed.rows),
             tasks_in_two_subsets=max(
                 _with_two_labels(asked, self._requests.subset),
                 _with_two_labels(placed, self._scores.subset),
@@ -150,6 +150,25 @@ class _Builder:
             task = np.where(by_id, asked.task.take(place), task)
             repeat = np.where(by_id, asked.repeat.take(place), repeat)
         return LabelledRows(rows, task, repeat)
+
+
+class _Grid(NamedTuple):
+    """The distinct pairs of task and repeat, as `Samples` has them."""
+
+    task: Ints
+    task_numbers: Ints
+    repeat: Ints
+    repeat_labels: Ints
+    sample: Ints  # for each answer and then each score, the place of its pair
+
+
+def _grid(answers: LabelledRows, scores: LabelledRows) -> _Grid:
+    # Order of arrival is the same from any store, so sums are too. It also keeps reads local.
+    tasks, task = by_appearance(np.concatenate([answers.task, scores.task]))
+    labels, repeat = ranks(np.concatenate([answers.repeat, scores.repeat]))
+    keys, sample = ranks(repeat.astype(np.int64) * len(tasks) + task)
+    repeat, task = np.divmod(keys, max(len(tasks), 1))
+    return _Grid(task, tasks, repeat.astype(np.min_scalar_type(-len(labels) - 1)), labels, sample)
 
 
 def _of_model(order: Ints, models: Ints, model: int) -> Ints:

@@ -28,7 +28,7 @@ class EntryColumns:
         self._labels = labels
         self.time = Column(np.float64)
         self.request_id = Column(np.uint64)  # its digest
-        self.model = Column(np.int32, NO_NAME)
+        self.model = Column(np.int16, NO_NAME)
         self.task = Column(np.int32, NO_NAME)
         self.subset = Column(np.int16, NO_NAME)
         self.group = Column(np.int16, NO_NAME)

@@ -61,11 +61,15 @@ class Samples:
     @cached_property
     def by_task(self) -> Ints:
         """The samples' places, task by task."""
-        return stable_order(self.task)
+        return stable_order(self.task).astype(np.int32)
 
     @cached_property
     def repeat_sizes(self) -> Ints:
-        return np.diff(np.searchsorted(self.repeat, np.arange(len(self.repeat_labels) + 1)))
+        return np.diff(
+            self.repeat.searchsorted(
+                np.arange(len(self.repeat_labels) + 1, dtype=self.repeat.dtype)
+            )
+        )
 
     @cached_property
     def task_groups(self) -> Ints | None:

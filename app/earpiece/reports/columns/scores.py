@@ -13,6 +13,8 @@ from earpiece.reports.columns.stored import StoredScore
 from earpiece.stats.arrays import Floats, Ints, find
 from earpiece.stats.corpus import BLEU, CHRF, RATIO
 
+_LINKED_AT_ONCE = 250_000  # which bounds the memory that linking takes
+
 
 class ScoreForm(NamedTuple):
     """One way in which a score was given. A name can have several, such as a number and a ratio."""
@@ -75,5 +77,7 @@ class ScoreColumns(EntryColumns):
             if len(rows) and ids.used:
                 # A reply's id was unique when its score was posted, so the oldest request is meant.
                 newest_first = requests.in_time_order()[::-1]
-                found = find(self.request_id.values[rows], ids.values[newest_first])
-                self.request_row.values[rows[found >= 0]] = newest_first[found[found >= 0]]
+                known = ids.values[newest_first]
+                for block in np.array_split(rows, len(rows) // _LINKED_AT_ONCE + 1):
+                    found = find(self.request_id.values[block], known)
+                    self.request_row.values[block[found >= 0]] = newest_first[found[found >= 0]]
