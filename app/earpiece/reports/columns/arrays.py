@@ -1,5 +1,6 @@
 """Append-only arrays. A view taken earlier stays valid while they grow."""
 
+import mmap
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -45,10 +46,17 @@ class Column:
                 dtype = added.dtype
         start, end = len(self.values), len(self.values) + len(added)
         if end > len(self._room) or dtype != self._room.dtype:
-            self._room = np.empty(2 * end, dtype)
+            self._room = _allocate(2 * end, dtype)
             self._room[:start] = self.values
         self._room[start:end] = added
         self.values = self._room[:end]
+
+
+def _allocate(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A large array gets pages of its own, so that its unfilled half costs no memory."""
+    if (size := count * dtype.itemsize) < 1 << 20:
+        return np.empty(count, dtype)
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype)
 
 
 def digests(texts: Sequence[str]) -> Ints:
