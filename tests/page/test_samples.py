@@ -75,6 +75,30 @@ def test_a_format_that_browsers_lack_is_converted(page, site):
     expect(page.locator("audio")).to_have_js_property("duration", 2)
 
 
+def test_a_clip_that_was_sent_in_parts_shows_its_cuts(page, site):
+    options = {"long_audio": "parts", "chunk_seconds": 5, "capture": True}
+    sent = send(site, "parts", audio=audio_part(speechlike(7)), **options)
+    page.goto(f"{site.url}/ui#run=parts&view=sample&id={sent}")
+    expect(page.locator(".wave .cut")).to_have_count(1)
+    expect(page.locator(".chunks button")).to_have_count(2)
+
+
+def test_a_refresh_keeps_what_the_reader_closed_and_typed(page, site):
+    sent = send(site, "reading", repeat=0)
+    page.goto(f"{site.url}/ui#run=reading&view=sample&id={sent}")
+    expect(page.locator(".answer")).to_contain_text("send it with the option `capture`")
+    page.get_by_text("Record", exact=True).click()
+    send(site, "reading", repeat=1)
+    expect(page.locator("#siblings")).to_be_visible()
+    expect(page.locator(".record")).to_be_hidden()
+    page.get_by_role("link", name="Samples", exact=True).click()
+    page.get_by_label("Task", exact=True).fill("half a na")
+    send(site, "reading", repeat=2)
+    expect(tasks(page)).to_have_count(3)
+    expect(page.get_by_label("Task", exact=True)).to_have_value("half a na")
+    expect(page.get_by_label("Task", exact=True)).to_be_focused()
+
+
 def test_two_replicas_list_the_same_samples_and_one_has_the_content(page, tmp_path, redis_server):
     with (
         running_gateway(tmp_path / "a", redis_url=redis_server.url) as first,

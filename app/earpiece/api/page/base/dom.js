@@ -45,8 +45,9 @@ function patch(old, fresh) {
   }
   if (old.localName.includes("-")) return old; // a custom element looks after itself
   const { value, checked } = fresh;
+  fresh.toggleAttribute("open", old.hasAttribute("open")); // the reader opens and closes <details>
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value: text } of fresh.attributes) {
     if (old.getAttribute(name) !== text) old.setAttribute(name, text);
