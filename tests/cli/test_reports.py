@@ -85,7 +85,7 @@ def test_compare_finds_the_two_models(report):
     assert (found["other_model"], found["tasks"], found["difference"]) == (ODD, 4, 0.5)
     assert "No clear difference in reward" in report("compare", "r")[1]
     [row] = table(report("compare", "r", "--model", ODD, "--model=a", "--format=csv")[1])
-    assert float(row["difference"]) == -0.5
+    assert (float(row["difference"]), row["other_ablated"]) == (-0.5, "")
 
 
 def test_export_writes_the_records(report, gateway):

@@ -41,10 +41,10 @@ def run(arguments: argparse.Namespace) -> int:
             with suppress(UsageError, GatewayError):  # the other side may lack it
                 headline = source.stats(name, found["model"])["headline"]
                 found = source.compare(name, **sides, field=headline)
-    columns = SIDES + FIGURES if arguments.format == "csv" else FIGURES
-    table = FigureTable(
-        "Paired by group" if "groups" in found else "Paired by task", columns, [found]
-    )
+    ablated = {key: ", ".join(found[key]) for key in ("ablated", "other_ablated")}
+    columns = [*SIDES, *FIGURES, *ablated] if arguments.format == "csv" else FIGURES
+    title = "Paired by group" if "groups" in found else "Paired by task"
+    table = FigureTable(title, columns, [found | ablated])
     heading = f"{found['field']}: {' minus '.join(side_names(found))}"
     print_report(Report(found, heading, [table], [found["verdict"]]), arguments.format)
     return 0
