@@ -97,7 +97,7 @@ ERROR_DESIGNS = {
     "200 tasks": partial(errors_trial, units=200),
     "50 groups": partial(errors_trial, units=50, grouped=True, labelled=True),
 }
-# These break what the intervals assume, and are shown for how far they fall short.
+# These break what the intervals assume, and fall so far short that fewer trials show it.
 HARD_DESIGNS = {
     "50 groups, not labelled": partial(errors_trial, units=50, grouped=True),
     **{f"{n} tasks, loops": partial(errors_trial, units=n, loops=True) for n in (50, 200, 1000)},
@@ -126,7 +126,10 @@ def main():
     parser.add_argument("--table", choices=TABLES, action="append")
     arguments, figures = parser.parse_args(), []
     for table in arguments.table or TABLES:
-        columns = {name: coverage(one, arguments.trials) for name, one in TABLES[table].items()}
+        columns = {
+            design: coverage(trial, arguments.trials // (4 if design in HARD_DESIGNS else 1))
+            for design, trial in TABLES[table].items()
+        }
         print_table(columns)
         judged = (column for design, column in columns.items() if design not in HARD_DESIGNS)
         figures += [value for column in judged for name, value in column.items() if name != MISREAD]
