@@ -1,17 +1,18 @@
 """Counts the values in JSON text without parsing it. Parsed, it can take 26 times the memory."""
 
-_BLOCK = 1 << 14
+_BLOCK = 1 << 12
 _WHITE_SPACE = b" \t\r\n"
 
 
 def count_values(text: bytes | bytearray, limit: int) -> int:
     """Returns the number of values, containers included. It stops counting once past `limit`."""
-    count, start, in_string, last = 1, 0, False, b""
+    count, start, quote, in_string, last = 1, 0, -1, False, b""
     while start < len(text) and count <= limit + 1:  # the last bracket may be an empty one
+        if in_string:  # base64, mostly
+            if quote < start and (quote := text.find(b'"', start)) < 0:
+                break
+            start = start if text[quote - 1 : quote] == b"\\" else quote
         end = start + _BLOCK
-        if in_string and text.find(b'"', start, end) < 0 and text[end - 1 : end] != b"\\":
-            start = end  # base64, mostly
-            continue
         block = bytes(text[start:end])
         if b"\\" in block:
             block = block.replace(b"\\\\", b"").replace(b'\\"', b"")
