@@ -11,9 +11,7 @@ import argparse
 import statistics
 import time
 
-import psutil
-
-from benchmarks.stats import RUN, SHAPES, filled_gateway
+from benchmarks.stats import RUN, SHAPES, filled_store
 from benchmarks.support import chat
 from benchmarks.support.meter import Meter
 
@@ -29,16 +27,12 @@ def questions(count):
     }
 
 
-def cpu_seconds(gateway):
-    top = psutil.Process(gateway.process.pid)
-    return sum(sum(one.cpu_times()[:2]) for one in (top, *top.children(recursive=True)))
-
-
 def timed(gateway, path, params):
+    meter = Meter(gateway.process.pid)
     gateway.http.post(f"/run/{RUN}/v1/chat/completions", json=chat.text_body()).raise_for_status()
-    cpu, started = cpu_seconds(gateway), time.perf_counter()
+    cpu, started = meter.cpu_seconds(), time.perf_counter()
     reply = gateway.http.get(path, params={"run": RUN, **params}, timeout=900).raise_for_status()
-    seconds = time.perf_counter() - started, cpu_seconds(gateway) - cpu
+    seconds = time.perf_counter() - started, meter.cpu_seconds() - cpu
     assert path == "/stats" or len(reply.json()["samples"]) == 50, reply.text[:200]
     return seconds
 
@@ -48,21 +42,23 @@ def show(name, answers):
     print(f"  {name}: {wall:.2f} s, {cpu:.2f} s of CPU", flush=True)
 
 
-def main():
+def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--store", choices=["sqlite", "redis"], default="sqlite")
     parser.add_argument("--shape", choices=SHAPES, action="append")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     for shape in arguments.shape or SHAPES:
         print(f"{arguments.records:,} records, {arguments.store}, {shape}", flush=True)
-        with filled_gateway(arguments.store, shape, arguments.records) as gateway:
-            meter = Meter(gateway.process.pid)
+        with (
+            filled_store(arguments.store, shape, arguments.records) as start,
+            start(None) as gateway,
+        ):
             show("first /stats", [timed(gateway, "/stats", {})])
             show("first page", [timed(gateway, "/samples", {})])
             for name, question in questions(arguments.records).items():
                 show(name, [timed(gateway, *question) for _ in range(3)])
-            print(f"  peak memory: {meter.peak_mib():.0f} MiB")
+            print(f"  peak memory: {Meter(gateway.process.pid).peak_mib():.0f} MiB")
 
 
 if __name__ == "__main__":

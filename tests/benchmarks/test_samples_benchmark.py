@@ -1,0 +1,9 @@
+"""The benchmark of /samples runs. It shares its set-up with that of /stats, which may change."""
+
+from benchmarks import samples
+
+
+def test_it_measures_each_question(capsys):
+    samples.main(["--records", "4000", "--shape", "scored"])
+    printed = capsys.readouterr().out
+    assert [name for name in samples.questions(4000) if f"  {name}: " not in printed] == []
