@@ -12,8 +12,8 @@ from earpiece.errors import Unavailable
 
 # The model takes 32 ms at a time, with the 4 ms before them.
 _FRAME, _CONTEXT = 512, 64
-# Lower than Silero's own 0.5 and 250 ms, since skipping speech is worse than sending noise.
-_THRESHOLD, _FRAMES_IN_A_ROW = 0.3, 3
+# Silero's own rule is 0.5 for 250 ms. This one keeps more one-word replies, and still little music.
+_THRESHOLD, _FRAMES_IN_A_ROW = 0.6, 3
 
 
 def has_speech(samples: NDArray[np.int16], model_path: str, progress: Callable[[], None]) -> bool:
