@@ -6,6 +6,7 @@ python -m benchmarks.flag_cost [--baseline CHECKOUT]
 import argparse
 import json
 import tempfile
+from collections import deque
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
@@ -17,17 +18,19 @@ from tests.support.chat import user, with_audio
 from tests.support.gateway import Gateway
 from tests.support.upstream import Upstream, completion
 
-ROUNDS, REQUESTS = 9, 200
+ROUNDS, REQUESTS = 5, 300
 SAID = " ".join(RECORDING.with_suffix(".txt").read_text("utf-8").split()[:80])  # about 30 s
 BODY = json.dumps({"model": "m", "messages": user(with_audio(speechlike(30)))}).encode()
 
 
-def cpu_ms(gateway):
-    meter = Meter(gateway.process.pid)
-    before = meter.cpu_seconds()
+def cpu_ms(gateways):
+    """The gateways take turns request by request, so that other load weighs on all alike."""
+    meters = {name: Meter(gateway.process.pid) for name, gateway in gateways.items()}
+    before = {name: meter.cpu_seconds() for name, meter in meters.items()}
     for _ in range(REQUESTS):
-        gateway.http.post("/v1/chat/completions", content=BODY).raise_for_status()
-    return (meter.cpu_seconds() - before) / REQUESTS * 1000
+        for gateway in gateways.values():
+            gateway.http.post("/v1/chat/completions", content=BODY).raise_for_status()
+    return {name: (meters[name].cpu_seconds() - before[name]) / REQUESTS * 1000 for name in meters}
 
 
 def main():
@@ -38,6 +41,7 @@ def main():
         settings["baseline"] = {"env": {"PYTHONPATH": str(baseline.resolve() / "app")}}
     with ExitStack() as stack:
         upstream = Upstream(lambda call: completion(SAID)).start()
+        upstream.calls = deque(maxlen=0)  # it would keep every body
         stack.callback(upstream.stop)
         folder, gateways = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
         for name, own in settings.items():
@@ -45,8 +49,7 @@ def main():
             stack.callback(gateways[name].kill)
         rounds = []
         for _ in range(1 + ROUNDS):  # the first warms up
-            rounds.append({name: cpu_ms(gateway) for name, gateway in gateways.items()})
-            upstream.calls.clear()
+            rounds.append(cpu_ms(gateways))
     for name in gateways:
         ratios = sorted(one["flags on"] / one[name] for one in rounds[1:])
         print(

@@ -7,7 +7,6 @@ kept, so a run that was stopped goes on where it was. See docs/loops.md for the 
 """
 
 import argparse
-import audioop
 import csv
 import tempfile
 from contextlib import ExitStack
@@ -41,9 +40,8 @@ def gaps(recording, backgrounds):
         text = " ".join(row["word"] for row in rows if float(row["end"]) < SPEECH_SECONDS)
     time = np.arange(GAP_SECONDS * RATE) / RATE
     ringing = (np.sin(2 * np.pi * 440 * time) + np.sin(2 * np.pi * 480 * time)) * (time % 6 < 2)
-    idle_line = audioop.alaw2lin(audioop.lin2alaw(bytes(2 * len(time)), 2), 2)
     fillings = {
-        "A-law silence": np.frombuffer(idle_line, np.int16),
+        "A-law silence": np.full(len(time), 8),  # A-law has no code for 0, and decodes to this
         "hiss": np.random.default_rng(0).normal(0, 32768 * 10 ** (-70 / 20), len(time)),
         "ring tone": below(speech, 6, ringing),
     }
