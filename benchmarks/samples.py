@@ -23,7 +23,7 @@ def questions(count):
         "highest wer": ("/samples", {"sort": "-wer"}),
         "the middle page, by latency": ("/samples", {"sort": "latency_s", "offset": count // 2}),
         "by task name": ("/samples", {"sort": "task"}),
-        "filtered": ("/samples", {"model": "model-0", "where": "wer>0.5", "sort": "-latency_s"}),
+        "filtered": ("/samples", {"model": "model-0", "where": "wer>0.1", "sort": "-latency_s"}),
     }
 
 
