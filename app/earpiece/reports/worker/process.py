@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import os
 from collections.abc import AsyncGenerator, Sequence
 from typing import Literal, NamedTuple
 
@@ -18,6 +19,8 @@ Pieces = AsyncGenerator[bytes, None]
 Progress = Literal["more", "done"] | Failure
 
 _STEP_SECONDS = 300  # a step takes well under a second, so this is a process that hangs
+# A summary makes many short-lived arrays. Left alone, glibc would fetch new pages for each one.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 
 
 class NextPiece(NamedTuple):
@@ -89,7 +92,9 @@ class ReportsProcess:
         self._jobs = self._jobs.difference(finished) | {job}
         try:
             async with asyncio.timeout(_STEP_SECONDS):
-                self._child = self._child or await ChildProcess.start(__package__, Progress)
+                if not self._child:
+                    env = os.environ | _MALLOC
+                    self._child = await ChildProcess.start(__package__, Progress, env)
                 await self._child.send(NextPiece(job, query, self._settings, finished), *body)
                 return await self._child.receive()
         except OSError as fault:
