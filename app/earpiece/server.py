@@ -46,7 +46,7 @@ def create_app(settings: Settings) -> ASGIApp:
             pipeline.captures.start()
             for part in (store, pipeline.captures, summaries, pipeline):
                 stack.push_async_callback(part.close)
-            for work in (_refresh_gauges(metrics), trim_heap()):
+            for work in (_refresh_gauges(metrics), trim_heap(pipeline.budget.take_peak)):
                 stack.callback(asyncio.create_task(work).cancel)
             tune_heap()
             yield

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from starlette.types import Receive, Scope
+from starlette.types import Receive
 
-from earpiece.api.protocol import CONNECTION, GuardedProtocol
+from earpiece.api.protocol import GuardedProtocol
 from earpiece.errors import BadRequest, HungUp, SlowSender, TooLarge
 from earpiece.proxy.budget import Lease
 from earpiece.settings import Settings
@@ -36,11 +36,14 @@ class BodyReader:
     """Reads one body. Only the bytes that have arrived count against the request's lease."""
 
     def __init__(
-        self, scope: Scope, headers: Mapping[str, str], receive: Receive, limits: BodyLimits
+        self,
+        connection: GuardedProtocol | None,
+        headers: Mapping[str, str],
+        receive: Receive,
+        limits: BodyLimits,
     ) -> None:
         self._headers, self._receive = headers, receive
-        # It is missing if another ASGI server runs the app.
-        self._connection: GuardedProtocol | None = scope.get("state", {}).get(CONNECTION)
+        self._connection = connection
         self._limit, self._seconds, self._turnstile = limits
 
     async def read(self, lease: Lease) -> bytes | bytearray:
@@ -49,8 +52,9 @@ class BodyReader:
             raise BadRequest("This content-encoding is not supported. Use gzip, deflate or none.")
         stated = int(self._headers.get("content-length") or 0)
         self._check_size(stated)
+        is_here = self._connection and self._connection.has_whole_body
         try:
-            async with asyncio.timeout(self._seconds) as deadline:
+            async with nullcontext() if is_here else asyncio.timeout(self._seconds) as deadline:
                 body = await self._read_pieces(lease, stated, deadline)
         except TimeoutError:
             raise SlowSender(
@@ -60,7 +64,7 @@ class BodyReader:
         return body if encoding == "identity" else await self._unpack(lease, body, encoding)
 
     async def _read_pieces(
-        self, lease: Lease, stated: int, deadline: asyncio.Timeout
+        self, lease: Lease, stated: int, deadline: asyncio.Timeout | None
     ) -> bytes | bytearray:
         """Joins a usual body's pieces once. A huge one grows in place, to be held only once."""
         huge, pieces, size, counted = bytearray(), [], 0, 0
@@ -73,7 +77,8 @@ class BodyReader:
                 pieces.clear()
             if is_last or size - counted >= _PACE_BYTES:
                 if granted := lease.ask(size - counted, max(0, stated - size)):
-                    deadline.reschedule(None)  # the wait for memory is not the sender's fault
+                    if deadline:  # the wait for memory is not the sender's fault
+                        deadline.reschedule(None)
                     await self._wait(granted)
                 if is_last:
                     return huge or b"".join(pieces)
@@ -81,7 +86,8 @@ class BodyReader:
                     async with self._turnstile:
                         await asyncio.sleep(0)
                 counted = size
-                deadline.reschedule(asyncio.get_running_loop().time() + self._seconds)
+                if deadline:
+                    deadline.reschedule(asyncio.get_running_loop().time() + self._seconds)
         raise HungUp("The client hung up.")
 
     async def _unpack(self, lease: Lease, packed: bytes | bytearray, encoding: str) -> bytearray:

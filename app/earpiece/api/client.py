@@ -6,28 +6,39 @@ from collections.abc import Awaitable
 from starlette.types import Receive, Send
 
 from earpiece.api.body import BodyReader
+from earpiece.api.protocol import GuardedProtocol
 from earpiece.proxy.budget import Lease
 
 
 class AsgiClient:
     """A client's connection, as the pipeline sees it."""
 
-    def __init__(self, body: BodyReader | None, receive: Receive, send: Send) -> None:
+    def __init__(
+        self,
+        connection: GuardedProtocol | None,
+        body: BodyReader | None,
+        receive: Receive,
+        send: Send,
+    ) -> None:
         """`body` is None for a route that needs none. One that is sent anyway is never kept."""
-        self._body, self._receive, self._send = body, receive, send
+        self._connection, self._body, self._receive, self._send = connection, body, receive, send
         self._serving: asyncio.Task[object] | None = None
         self.is_streaming = self.has_left = False
 
     async def read_body(self, lease: Lease) -> bytes | bytearray:
         body = await self._body.read(lease) if self._body else b""
         self._serving = asyncio.current_task()
-        self._watcher = asyncio.create_task(self._watch())  # the loop keeps only a weak reference
+        if not (self._connection and self._connection.report_hang_up(self._on_hang_up)):
+            self._watcher = asyncio.create_task(self._watch())  # the loop keeps a weak reference
         return body
 
     async def _watch(self) -> None:
         """Ends by itself: ASGI also reports a disconnect once the reply is complete."""
         while (await self._receive())["type"] != "http.disconnect":
             pass
+        self._on_hang_up()
+
+    def _on_hang_up(self) -> None:
         if self._serving:
             self.has_left = True
             self._serving.cancel()

@@ -9,6 +9,7 @@ from earpiece.api.access import Access
 from earpiece.api.body import BodyLimits, BodyReader
 from earpiece.api.client import AsgiClient
 from earpiece.api.paths import Proxied, match_proxied
+from earpiece.api.protocol import CONNECTION
 from earpiece.errors import GatewayError, WrongMethod
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.exchange import Exchange, Identity
@@ -39,8 +40,10 @@ class Dispatcher:
         headers = {name.decode("latin-1"): _text(value) for name, value in scope["headers"]}
         proxied = match_proxied(scope["raw_path"])
         lease, is_post = Lease(self._pipeline.budget), scope["method"] == "POST"
-        body = BodyReader(scope, headers, receive, self._limits) if is_post else None
-        client = AsgiClient(body, receive, send)
+        # It is missing if another ASGI server runs the app.
+        connection = scope.get("state", {}).get(CONNECTION)
+        body = BodyReader(connection, headers, receive, self._limits) if is_post else None
+        client = AsgiClient(connection, body, receive, send)
         try:
             who = self._admit(scope, headers, proxied)
         except GatewayError as error:

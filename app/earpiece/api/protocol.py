@@ -16,7 +16,7 @@ CONNECTION = "earpiece.connection"  # the key in a scope's `state` under which t
 
 _MAX_HEAD_BYTES = 1 << 18
 _UNASKED_BYTES = 1 << 16  # of a body, before the app asks for it; it may have to wait for memory
-_READ_AHEAD_BYTES = 1 << 19
+_READ_AHEAD_BYTES = 3 << 18  # with the read that passes it, 1 MiB
 _HANG_UP_CHECK_SECONDS = 1
 
 
@@ -37,6 +37,7 @@ class GuardedProtocol(HttpToolsProtocol):
         self.app_state = {**self.app_state, CONNECTION: self}
         self._head_seconds, self._send_seconds = head_seconds, send_seconds
         self._head_bytes = self._body_bytes = 0
+        self._on_lost: Callable[[], None] | None = None
         self._timer: asyncio.TimerHandle | None = None  # runs while no request is being served
         self._send_timer: asyncio.TimerHandle | None = None  # runs while bytes wait to be sent
 
@@ -48,6 +49,20 @@ class GuardedProtocol(HttpToolsProtocol):
         self._stop_timer()
         self._stop_send_timer()
         super().connection_lost(exc)
+        if self._on_lost:
+            self._on_lost()
+
+    def report_hang_up(self, callback: Callable[[], None]) -> bool:
+        """Far cheaper than a task that waits for ASGI's message. Returns False if it cannot."""
+        if self.transport.is_closing() or self.cycle.more_body:
+            return False
+        self._on_lost = callback
+        self.flow.resume_reading()  # only a socket that is being read reports its end
+        return True
+
+    @property
+    def has_whole_body(self) -> bool:
+        return not self.cycle.more_body
 
     def data_received(self, data: bytes) -> None:
         was_idle = self._is_idle()
@@ -154,6 +169,7 @@ class GuardedProtocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if self.cycle.more_body and self.cycle.response_complete:
             self._wait_for_head(0)  # it was refused before its end, and the rest may never come
+        self._on_lost = None
         self._watch_sending()
         super().on_response_complete()
 

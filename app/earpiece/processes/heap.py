@@ -4,9 +4,10 @@ import asyncio
 import ctypes
 import gc
 import sys
+from collections.abc import Callable
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_TRIM_SECONDS = 2
+_TRIM_SECONDS = 3
 
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -21,8 +22,17 @@ def tune_heap() -> None:
         mallopt(_M_ARENA_MAX, 1)  # a thread's own arena is not trimmed at its top
 
 
-async def trim_heap() -> None:
-    """Runs until it is cancelled. glibc keeps freed pages that lie below one still in use."""
+async def trim_heap(take_peak: Callable[[], int]) -> None:
+    """Runs until it is cancelled. glibc keeps freed pages that lie below one still in use.
+
+    `take_peak` returns the most bytes that requests have held since it was last called. Under a
+    steady load nothing is given back, since those pages would only be faulted in again.
+    """
+    highest = 0
     while malloc_trim := getattr(_libc, "malloc_trim", None):
         await asyncio.sleep(_TRIM_SECONDS)
-        await asyncio.to_thread(malloc_trim, 0)
+        recent = take_peak()
+        highest = max(highest, recent)
+        if recent <= highest / 4:
+            highest = recent
+            await asyncio.to_thread(malloc_trim, 0)

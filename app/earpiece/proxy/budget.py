@@ -40,7 +40,7 @@ class Budget:
     def __init__(self, capacity: int, max_waiting: int = 4096) -> None:
         self.capacity, self._max_waiting = capacity, max_waiting
         self._reserve = _Reserve(int(capacity * RESERVE_SHARE))
-        self._used = 0  # of the pool
+        self._used = self._peak = 0  # of the pool
         self._held_by_waiters = 0
         self._queue = FairQueue()
         self._by_key: dict[str, dict[_Wait, None]] = {}  # oldest first
@@ -52,6 +52,11 @@ class Budget:
     @property
     def held(self) -> int:
         return self._used + self._reserve.used
+
+    def take_peak(self) -> int:
+        """Returns the most that the pool has held since the last call."""
+        peak, self._peak = self._peak, self._used
+        return peak
 
     def ask(self, lease: "Lease", size: int, need: int) -> asyncio.Future[None] | None:
         """Gives the lease `size` bytes, or returns a future that is done once it has them."""
@@ -103,6 +108,7 @@ class Budget:
     def _book(self, lease: "Lease", size: int) -> None:
         lease.pooled += size
         self._used += size
+        self._peak = max(self._peak, self._used)
         if lease.waits:
             self._held_by_waiters += size
 

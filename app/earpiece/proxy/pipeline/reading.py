@@ -50,9 +50,10 @@ class RequestReader:
 
     async def read_audio(self, exchange: Exchange, request: Request) -> Clips:
         route, lease = exchange.route.dry_run_of or exchange.route, exchange.lease
+        ablate = exchange.options.ablate
         try:
             request.slots = await offload(lease.held, route.find_audio, request, sniff)
-            clips = await self._clips.read(request.slots, lease, exchange.options.ablate)
+            clips = await self._clips.read(request.slots, lease, ablate) if request.slots else {}
         finally:  # a task whose audio is refused is still a task of its run
             await offload(lease.held, _identify, exchange, request, route.name)
         if clips:

@@ -83,7 +83,7 @@ class Pipeline:
         """Serves one request. Whatever happens, it is counted once, before its last byte leaves."""
         span = self._traces and self._traces.start(exchange.route.name, exchange.passed_headers)
         error = None
-        self._count_unfinished(+1)
+        self._unfinished += 1
         try:
             body = await self._serve(exchange, in_url)
         except (Exception, asyncio.CancelledError) as fault:
@@ -100,7 +100,7 @@ class Pipeline:
         try:
             record = await finish(exchange, error, self._store, self._metrics)
         finally:
-            self._count_unfinished(-1)
+            self._unfinished -= 1
         if self._traces and span:
             target = exchange.attempt.target
             self._traces.end(span, record, target.upstream.provider.name if target else None)
@@ -176,11 +176,8 @@ class Pipeline:
     def _show_load(self) -> None:
         budget, decoders = self.budget, self._clips.decoders
         waiting = {"memory": budget.waiting, "decoder": decoders.waiting}
-        self._metrics.show_load(waiting, held=budget.held, spooled=decoders.spool_bytes)
-
-    def _count_unfinished(self, step: int) -> None:
-        self._unfinished += step
         self._metrics.in_flight.set(self._unfinished)
+        self._metrics.show_load(waiting, held=budget.held, spooled=decoders.spool_bytes)
 
     def _as_error(self, fault: BaseException, exchange: Exchange) -> GatewayError:
         if isinstance(fault, GatewayError):
