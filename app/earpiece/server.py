@@ -15,6 +15,7 @@ from earpiece.api.access import Access
 from earpiece.api.dispatch import Dispatcher
 from earpiece.api.errors import handle_failures
 from earpiece.api.openapi import describe_proxied_routes
+from earpiece.api.protocol import BUDGET
 from earpiece.errors import UsageError
 from earpiece.processes.heap import trim_heap, tune_heap
 from earpiece.proxy.pipeline import Pipeline
@@ -38,7 +39,7 @@ def create_app(settings: Settings) -> ASGIApp:
     summaries = Reports(settings, store)
 
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:
         async with AsyncExitStack() as stack:
             if traces:
                 stack.callback(traces.close)
@@ -49,7 +50,7 @@ def create_app(settings: Settings) -> ASGIApp:
             for work in (_refresh_gauges(metrics), trim_heap(pipeline.budget.take_peak)):
                 stack.callback(asyncio.create_task(work).cancel)
             tune_heap()
-            yield
+            yield {BUDGET: pipeline.budget}
 
     app = FastAPI(
         title="Earpiece", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None

@@ -37,7 +37,7 @@ class Dispatcher:
         if scope["type"] != "http":  # keys and origins are checked for HTTP only
             await send({"type": "websocket.close"})
             return
-        headers = {name.decode("latin-1"): _text(value) for name, value in scope["headers"]}
+        headers = _read_headers(scope)
         proxied = match_proxied(scope["raw_path"])
         lease, is_post = Lease(self._pipeline.budget), scope["method"] == "POST"
         # It is missing if another ASGI server runs the app.
@@ -87,9 +87,12 @@ class Dispatcher:
         await client.send(data, more=False)
 
 
-def _text(value: bytes) -> str:
+def _read_headers(scope: Scope) -> dict[str, str]:
     """Clients write a label's accents in UTF-8 or in Latin-1, and httpx reads both."""
-    return value.decode() if value.isascii() else httpx.Headers({b"value": value})["value"]
+    return {
+        name.decode("latin-1"): v.decode() if v.isascii() else httpx.Headers({b"v": v})["v"]
+        for name, v in scope["headers"]
+    }
 
 
 def _on_demand(body: BodyReader | None, lease: Lease, receive: Receive) -> Receive:

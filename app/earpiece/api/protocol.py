@@ -10,13 +10,16 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from earpiece.api.sockets import has_hung_up, probe_when_idle, unsent_bytes
 from earpiece.errors import GatewayError, SlowSender, TooLarge
+from earpiece.proxy.budget import Budget
 from earpiece.wire.body import dumps
 
-CONNECTION = "earpiece.connection"  # the key in a scope's `state` under which the protocol stands
+# Keys of a scope's `state`. The protocol gives the first to the app, and gets the second from it.
+CONNECTION, BUDGET = "earpiece.connection", "earpiece.budget"
 
 _MAX_HEAD_BYTES = 1 << 18
 _UNASKED_BYTES = 1 << 16  # of a body, before the app asks for it; it may have to wait for memory
-_READ_AHEAD_BYTES = 3 << 18  # with the read that passes it, 1 MiB
+_READ_AHEAD_BYTES = 1 << 19
+_WHOLE_BYTES = 1 << 21
 _HANG_UP_CHECK_SECONDS = 1
 
 
@@ -37,6 +40,7 @@ class GuardedProtocol(HttpToolsProtocol):
         self.app_state = {**self.app_state, CONNECTION: self}
         self._head_seconds, self._send_seconds = head_seconds, send_seconds
         self._head_bytes = self._body_bytes = 0
+        self._reads_whole = False
         self._on_lost: Callable[[], None] | None = None
         self._timer: asyncio.TimerHandle | None = None  # runs while no request is being served
         self._send_timer: asyncio.TimerHandle | None = None  # runs while bytes wait to be sent
@@ -162,9 +166,19 @@ class GuardedProtocol(HttpToolsProtocol):
         cycle.body.append(body)
         cycle.body.size += len(body)
         before, self._body_bytes = self._body_bytes, self._body_bytes + len(body)
-        if before <= _UNASKED_BYTES < self._body_bytes or cycle.body.size > _READ_AHEAD_BYTES:
+        if before <= _UNASKED_BYTES < self._body_bytes:
+            self._reads_whole = self._may_read_whole()
+            if not self._reads_whole:
+                self.flow.pause_reading()
+        elif cycle.body.size > _READ_AHEAD_BYTES and not self._reads_whole:
             self.flow.pause_reading()
         cycle.message_event.set()
+
+    def _may_read_whole(self) -> bool:
+        """A usual clip is read in one turn and copied once, unless memory is getting short."""
+        budget: Budget | None = self.app_state.get(BUDGET)
+        stated = int(dict(self.headers).get(b"content-length", 0))
+        return 0 < stated <= _WHOLE_BYTES and budget is not None and budget.has_room(stated)
 
     def on_response_complete(self) -> None:
         if self.cycle.more_body and self.cycle.response_complete:

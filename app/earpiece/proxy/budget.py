@@ -53,6 +53,10 @@ class Budget:
     def held(self) -> int:
         return self._used + self._reserve.used
 
+    def has_room(self, size: int) -> bool:
+        """Is the pool at most half full, even with `size` bytes more?"""
+        return self._used + size <= self.capacity / 2
+
     def take_peak(self) -> int:
         """Returns the most that the pool has held since the last call."""
         peak, self._peak = self._peak, self._used
@@ -98,8 +102,7 @@ class Budget:
 
     def _fits(self, size: int, need: int) -> bool:
         """In a pool that is over half full, a request starts only what it could also finish."""
-        is_roomy = self._used + size <= self.capacity / 2
-        return is_roomy or self._used + self._promised + need <= self.capacity
+        return self.has_room(size) or self._used + self._promised + need <= self.capacity
 
     def _is_held_by_waiters(self) -> bool:
         """False if running requests hold over half the pool. It is then enough to wait for them."""

@@ -4,6 +4,7 @@ import string
 import time
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
@@ -23,7 +24,7 @@ EVENT_STREAM = "text/event-stream; charset=utf-8"
 
 _PASSED_UP = ("traceparent", "tracestate", "x-request-id", "openai-beta", "http-referer", "x-title")
 _PASSED_DOWN = ("x-request-id", "x-ratelimit-", "openai-processing-ms")
-_NO_CONVERSATION = Conversation()
+_NO_CONVERSATION, _NO_REPLY = Conversation(), ReplyStats()
 _HEADER_SAFE = string.punctuation.replace("%", "")
 
 
@@ -89,7 +90,7 @@ class Attempt:
     target: Target | None = None
     changes: dict[str, None] = field(default_factory=dict)  # an ordered set
     flags: dict[str, None] = field(default_factory=dict)
-    stats: ReplyStats = field(default_factory=ReplyStats)
+    stats: ReplyStats = _NO_REPLY
     chunks: int | None = None
     joined: bool = False
     resent_seconds: float = 0
@@ -126,13 +127,11 @@ class Exchange:
         self.callers: list[Caller] = []  # of every attempt
         self.uploads: list[Exchange] = []  # what a transcriber has answered for this request
         self.begin_attempt()
-        self._id = ""
 
-    @property
+    @cached_property
     def id(self) -> str:
         """Made on first use, since it starts with a digest of the run."""
-        self._id = self._id or new_request_id(self.options.run)
-        return self._id
+        return new_request_id(self.options.run)
 
     @property
     def needs_text(self) -> bool:
@@ -145,8 +144,10 @@ class Exchange:
 
     def note(self, findings: Findings) -> None:
         attempt = self.attempt
-        attempt.changes.update(dict.fromkeys(findings.changes))
-        attempt.flags.update(dict.fromkeys(findings.flags))
+        for change in findings.changes:
+            attempt.changes[change] = None
+        for flag in findings.flags:
+            attempt.flags[flag] = None
         attempt.chunks = findings.chunks or attempt.chunks
         attempt.joined |= findings.joined
         attempt.resent_seconds += findings.resent_seconds

@@ -24,7 +24,7 @@ class Request:
 
     @property
     def stream(self) -> bool:
-        return is_true(self.body.get("stream"))
+        return "stream" in self.body and is_true(self.body["stream"])
 
     @property
     def seed(self) -> int | None:
