@@ -16,6 +16,7 @@ from earpiece.reports.wording import partial_view
 _RECORD_START = b'{"kind":' + encode(Record.__struct_config__.tag)
 _ABLATE = re.compile(rb',"ablate":"([a-z]+)"')
 _RUNS_PER_STEP = 200
+_LINES_PER_PIECE = 1000  # small pieces keep the gateway's memory low
 
 
 class RunsQuery(Query):
@@ -57,7 +58,9 @@ class RecordsQuery(Query):
         yield json.dumps(gaps).encode()  # in ASCII, for a header
         start = b"" if self.with_scores else _RECORD_START
         while True:
-            yield b"".join(entry + b"\n" for entry in page.entries if entry.startswith(start))
+            for at in range(0, len(page.entries), _LINES_PER_PIECE):
+                entries = page.entries[at : at + _LINES_PER_PIECE]
+                yield b"".join(entry + b"\n" for entry in entries if entry.startswith(start))
             if not page.more:
                 return
             page = runs.reader.read(self.run, page.cursor)
