@@ -12,10 +12,10 @@ from starlette.types import ASGIApp
 from earpiece import __version__
 from earpiece.api import health, imports, reports, samples, ui
 from earpiece.api.access import Access
+from earpiece.api.connection.protocol import BUDGET
 from earpiece.api.dispatch import Dispatcher
 from earpiece.api.errors import handle_failures
 from earpiece.api.openapi import describe_proxied_routes
-from earpiece.api.protocol import BUDGET
 from earpiece.errors import UsageError
 from earpiece.processes.heap import trim_heap, tune_heap
 from earpiece.proxy.pipeline import Pipeline

@@ -6,12 +6,12 @@ import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from earpiece.api.access import Access
-from earpiece.api.body import BodyLimits, BodyReader
-from earpiece.api.client import AsgiClient
+from earpiece.api.connection.body import BodyLimits, BodyReader
+from earpiece.api.connection.client import AsgiClient
+from earpiece.api.connection.protocol import CONNECTION
 from earpiece.api.paths import Proxied, match_proxied
-from earpiece.api.protocol import CONNECTION
 from earpiece.errors import GatewayError, WrongMethod
-from earpiece.proxy.budget import Lease
+from earpiece.proxy.admission.budget import Lease
 from earpiece.proxy.exchange import Exchange, Identity
 from earpiece.proxy.pipeline import Pipeline
 from earpiece.records import DEFAULT_RUN, Record, new_request_id

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from earpiece.errors import GatewayError
-from earpiece.proxy.budget import Budget, Lease
+from earpiece.proxy.admission.budget import Budget, Lease
+from earpiece.proxy.answers.models import models_of
 from earpiece.proxy.exchange import Exchange, Identity
-from earpiece.proxy.models import models_of
 from earpiece.proxy.pipeline import Pipeline
 from earpiece.routes import Route
 from earpiece.settings import Settings

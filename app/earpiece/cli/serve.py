@@ -16,7 +16,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from earpiece.api.protocol import GuardedProtocol
+from earpiece.api.connection.protocol import GuardedProtocol
 from earpiece.cli.support.workers import Supervisor, create_worker_app
 from earpiece.errors import UsageError
 from earpiece.providers.urls import is_loopback

@@ -1,6 +1,6 @@
 """Turns a plan into the bytes of a call, with the audio in the backend's shape."""
 
-from earpiece.proxy.offload import offload
+from earpiece.proxy.admission.offload import offload
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.upstream import Call
 from earpiece.wire.body import Json, write_body

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from earpiece.errors import BadRequest
 from earpiece.providers.parameters import adapt
 from earpiece.providers.rules import Rules
+from earpiece.proxy.answers.transform import ReplyTransform
 from earpiece.proxy.audio.limits import audio_limits, cannot_join
 from earpiece.proxy.audio.prepare import AudioPreparer, PreparedAudio
 from earpiece.proxy.audio.read import Clips
 from earpiece.proxy.audio.references import add_references, without_stored_files
 from earpiece.proxy.exchange import Exchange
-from earpiece.proxy.guard import guard_for
+from earpiece.proxy.loops.guard import guard_for
 from earpiece.proxy.routing import Target
-from earpiece.proxy.transform import ReplyTransform
 from earpiece.proxy.translations import Translation, translation_for
 from earpiece.proxy.translations.responses import as_chat
 from earpiece.proxy.translations.upload_formats import fields_for_backend

@@ -11,8 +11,8 @@ from earpiece.errors import GatewayError, release_frames
 from earpiece.proxy.audio.limits import wav_bytes
 from earpiece.proxy.audio.prepare import LongClip
 from earpiece.proxy.exchange import Exchange, Findings
+from earpiece.proxy.loops.repair import GuardedReply, send_guarded
 from earpiece.proxy.plan import Plan
-from earpiece.proxy.repair import GuardedReply, send_guarded
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.request.parts import AudioPart
 from earpiece.wire.request.shapes import naming

@@ -7,9 +7,9 @@ from earpiece.audio.decoders import Chunk, Cutting, Decoders
 from earpiece.audio.fairness import Owner
 from earpiece.audio.formats.headers import RATE
 from earpiece.errors import BadAudio
+from earpiece.proxy.admission.budget import Lease
 from earpiece.proxy.audio.limits import Action, AudioLimits, cannot_join, wav_bytes
 from earpiece.proxy.audio.read import Clip, Clips
-from earpiece.proxy.budget import Lease
 from earpiece.settings import MIN_CHUNK_SECONDS
 from earpiece.wire.body import Json
 from earpiece.wire.request.content import AudioBytes

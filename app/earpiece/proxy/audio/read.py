@@ -9,9 +9,9 @@ from earpiece.audio.formats.headers import AudioInfo, repair_wav
 from earpiece.audio.formats.raw import is_headerless, wrap_raw
 from earpiece.audio.sources import Fetcher, read_file
 from earpiece.errors import BadAudio, BadRequest
+from earpiece.proxy.admission.budget import Lease
+from earpiece.proxy.admission.offload import offload
 from earpiece.proxy.audio.limits import wav_bytes
-from earpiece.proxy.budget import Lease
-from earpiece.proxy.offload import offload
 from earpiece.settings import Settings
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.raw_formats import RawFormat

@@ -2,10 +2,10 @@
 
 from earpiece.audio.formats.headers import sniff
 from earpiece.capture.writer import CaptureWriter
+from earpiece.proxy.admission.offload import offload
+from earpiece.proxy.admission.parse import parse_request
 from earpiece.proxy.audio.read import ClipReader, Clips
 from earpiece.proxy.exchange import Exchange
-from earpiece.proxy.offload import offload
-from earpiece.proxy.parse import parse_request
 from earpiece.settings import Settings
 from earpiece.wire.conversation import read_conversation
 from earpiece.wire.request import Request

@@ -15,24 +15,24 @@ from earpiece.errors import (
     out_of_handles,
     release_frames,
 )
+from earpiece.proxy.admission.budget import Budget
+from earpiece.proxy.answers.explain import explain
+from earpiece.proxy.answers.join import join
+from earpiece.proxy.answers.models import list_models
+from earpiece.proxy.answers.relay import relay
+from earpiece.proxy.answers.speech import relay_speech
+from earpiece.proxy.answers.transform import transform_for
 from earpiece.proxy.audio.prepare import AudioPreparer
 from earpiece.proxy.audio.read import ClipReader, Clips
-from earpiece.proxy.budget import Budget
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
-from earpiece.proxy.explain import explain
-from earpiece.proxy.finish import capture, finish
-from earpiece.proxy.join import join
-from earpiece.proxy.models import list_models
 from earpiece.proxy.pipeline.delivery import deliver, send_final_body
 from earpiece.proxy.pipeline.fallbacks import Fallbacks
+from earpiece.proxy.pipeline.finish import capture, finish
 from earpiece.proxy.pipeline.reading import RequestReader
 from earpiece.proxy.plan import Plan, make_plan
-from earpiece.proxy.relay import relay
 from earpiece.proxy.routing import Router, Target
-from earpiece.proxy.speech import relay_speech
 from earpiece.proxy.transcriber import transcribe_clips
-from earpiece.proxy.transform import transform_for
-from earpiece.proxy.translations.answers import for_client
+from earpiece.proxy.translations.replies import for_client
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics

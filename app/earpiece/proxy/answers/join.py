@@ -2,10 +2,10 @@
 
 from contextlib import aclosing
 
+from earpiece.proxy.answers.transform import debug_field
 from earpiece.proxy.audio.chunks import ChunkReply, run_chunks
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.plan import Plan
-from earpiece.proxy.transform import debug_field
 from earpiece.wire.body import Json, as_dict
 from earpiece.wire.reply.answers import AsrHeaderFilter, main_language
 from earpiece.wire.reply.joining import Joiner

@@ -7,11 +7,11 @@ import pybase64
 
 from earpiece.audio.formats.headers import sniff
 from earpiece.errors import BadReply
+from earpiece.proxy.answers.relay import open_stream
 from earpiece.proxy.call import BufferedReply, is_stream, read_buffered
 from earpiece.proxy.encode import encode
 from earpiece.proxy.exchange import EVENT_STREAM, Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.plan import Plan
-from earpiece.proxy.relay import open_stream
 from earpiece.upstream.http import Reply
 from earpiece.wire.body import JSON
 from earpiece.wire.reply.stats import ReplyStats

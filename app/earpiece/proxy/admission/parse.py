@@ -1,8 +1,8 @@
 """Parses a request's body, once its size in memory is known to be within the limits."""
 
 from earpiece.errors import TooLarge
-from earpiece.proxy.budget import Lease
-from earpiece.proxy.offload import offload
+from earpiece.proxy.admission.budget import Lease
+from earpiece.proxy.admission.offload import offload
 from earpiece.routes import Route
 from earpiece.settings import Settings
 from earpiece.wire.request import Request

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from earpiece.errors import GatewayError
 from earpiece.proxy.call import BufferedReply, send
-from earpiece.proxy.guard import LOOP, flags_for
+from earpiece.proxy.loops.guard import LOOP, flags_for
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.body import Json

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 import pytest
 
 from earpiece.errors import Overloaded
-from earpiece.proxy.budget import FREE_BYTES, OVERDRAFT_SHARE, RESERVE_SHARE, Budget, Lease
+from earpiece.proxy.admission.budget import (
+    FREE_BYTES,
+    OVERDRAFT_SHARE,
+    RESERVE_SHARE,
+    Budget,
+    Lease,
+)
 
 MIB = 1 << 20
 CAPACITY = 64 * MIB

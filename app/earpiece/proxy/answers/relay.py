@@ -8,7 +8,7 @@ from earpiece.errors import BadReply, GatewayError
 from earpiece.proxy.call import BufferedReply, is_stream, read_buffered, send
 from earpiece.proxy.encode import encode
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
-from earpiece.proxy.guard import flags_for, flags_of_reply
+from earpiece.proxy.loops.guard import flags_for, flags_of_reply
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.http import Reply
 from earpiece.wire.body import dumps

@@ -5,9 +5,9 @@ from collections.abc import Awaitable
 
 from starlette.types import Receive, Send
 
-from earpiece.api.body import BodyReader
-from earpiece.api.protocol import GuardedProtocol
-from earpiece.proxy.budget import Lease
+from earpiece.api.connection.body import BodyReader
+from earpiece.api.connection.protocol import GuardedProtocol
+from earpiece.proxy.admission.budget import Lease
 
 
 class AsgiClient:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from starlette.types import Receive
 
-from earpiece.api.protocol import GuardedProtocol
+from earpiece.api.connection.protocol import GuardedProtocol
 from earpiece.errors import BadRequest, HungUp, SlowSender, TooLarge
-from earpiece.proxy.budget import Lease
+from earpiece.proxy.admission.budget import Lease
 from earpiece.settings import Settings
 
 _PACE_BYTES = 1 << 16  # this much must arrive within each `body_timeout_seconds`

@@ -1,0 +1,1 @@
+"""A client's connection: the HTTP protocol, the request's body, and hang-ups."""

@@ -1,0 +1,1 @@
+"""The ways to answer a request. Each yields findings, a stream's bytes, and a final body."""
