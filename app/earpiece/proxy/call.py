@@ -1,6 +1,6 @@
 """Calls the upstream for a plan, and accepts its reply only if it is an answer."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,12 +36,19 @@ def is_stream(reply: Reply) -> bool:
     return reply.headers.get("content-type", "").startswith("text/event-stream")
 
 
-async def send(
+def send(
     plan: Plan, caller: Caller, seconds: float | None, chunk: AudioPart | None = None
-) -> BufferedReply:
+) -> Awaitable[BufferedReply]:
     """Returns the reply to the plan's request, or to one chunk. `seconds` is the audio's length."""
-    if not (plan.rules.route.is_form and plan.body.get("response_format") == "verbose_json"):
-        return await _send_once(plan, caller, chunk)
+    if plan.rules.route.is_form and plan.body.get("response_format") == "verbose_json":
+        return _send_for_times(plan, caller, seconds, chunk)
+    return _send_once(plan, caller, chunk)
+
+
+async def _send_for_times(
+    plan: Plan, caller: Caller, seconds: float | None, chunk: AudioPart | None
+) -> BufferedReply:
+    """Asks again without times if the model refuses them, or gives no text with them."""
     timed = None
     try:
         timed = await _send_once(plan, caller, chunk)

@@ -4,7 +4,6 @@ import string
 import time
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
@@ -127,11 +126,13 @@ class Exchange:
         self.callers: list[Caller] = []  # of every attempt
         self.uploads: list[Exchange] = []  # what a transcriber has answered for this request
         self.begin_attempt()
+        self._id = ""
 
-    @cached_property
+    @property
     def id(self) -> str:
         """Made on first use, since it starts with a digest of the run."""
-        return new_request_id(self.options.run)
+        self._id = self._id or new_request_id(self.options.run)
+        return self._id
 
     @property
     def needs_text(self) -> bool:

@@ -13,6 +13,7 @@ from yarl import URL
 from earpiece import __version__
 from earpiece.errors import BadReply, ReplyTooLarge, TimedOut, Unreachable, out_of_handles
 from earpiece.upstream.address import Address
+from earpiece.upstream.deadlines import Deadlines
 from earpiece.wire.body import Buffer
 
 _CONNECT_SECONDS = 10
@@ -101,7 +102,7 @@ class Connections:
         session = self._session or self._open()
         data = _Pieces(body) if len(body) > 1 else body[0] if body else None
         try:
-            async with asyncio.timeout(self._address.settings.timeout_seconds):
+            with self._deadlines:
                 response = await session.request(
                     "POST" if body else "GET",
                     url,
@@ -122,6 +123,7 @@ class Connections:
             await self._session.close()
 
     def _open(self) -> aiohttp.ClientSession:
+        self._deadlines = Deadlines(self._address.settings.timeout_seconds)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),

@@ -9,6 +9,8 @@ from earpiece.api.connection.body import BodyReader
 from earpiece.api.connection.protocol import GuardedProtocol
 from earpiece.proxy.admission.budget import Lease
 
+_SMALL_BYTES = 1 << 16
+
 
 class AsgiClient:
     """A client's connection, as the pipeline sees it."""
@@ -52,6 +54,8 @@ class AsgiClient:
         pairs = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
         if length is not None:
             pairs.append((b"content-length", b"%d" % length))
+            if self._connection and 0 < length <= _SMALL_BYTES:
+                self._connection.hold_head()
         await self._send({"type": "http.response.start", "status": status, "headers": pairs})
 
     def send(self, data: bytes, *, more: bool = True) -> Awaitable[None]:

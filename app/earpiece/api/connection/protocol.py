@@ -32,6 +32,20 @@ class _Unread(list[bytes]):
         return b"".join(self)
 
 
+class _HeldHead:
+    """Stands in for a reply's transport, so that its head and body leave in one system call."""
+
+    def __init__(self, cycle: Any) -> None:
+        self._cycle, self._transport, self._head = cycle, cycle.transport, b""
+        self.close, self.is_closing = self._transport.close, self._transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._cycle.transport = self._transport
+            self._transport.write(self._head + data)
+        self._head = data
+
+
 class GuardedProtocol(HttpToolsProtocol):
     """One client's connection. A peer that neither sends nor reads cannot hold it for long."""
 
@@ -55,6 +69,11 @@ class GuardedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
         if self._on_lost:
             self._on_lost()
+
+    def hold_head(self) -> None:
+        """Call this before a small reply whose body follows at once."""
+        if not self.pipeline:  # or `cycle` would be a later request's
+            self.cycle.transport = _HeldHead(self.cycle)  # type: ignore[assignment]
 
     def report_hang_up(self, callback: Callable[[], None]) -> bool:
         """Far cheaper than a task that waits for ASGI's message. Returns False if it cannot."""

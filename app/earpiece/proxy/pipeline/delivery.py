@@ -1,6 +1,7 @@
 """Passes an answer on to the client, and writes down the findings that come with it."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import aclosing
 
 from earpiece.errors import (
@@ -9,11 +10,11 @@ from earpiece.errors import (
 from earpiece.proxy.exchange import EVENT_STREAM, Answer, Exchange, FinalBody, Findings
 
 
-async def deliver(exchange: Exchange, answer: Answer) -> FinalBody:
+def deliver(exchange: Exchange, answer: Answer) -> Awaitable[FinalBody]:
     """Sends all but the final body. After a stream's first bytes, no fallback can take over."""
     delivery = _deliver(exchange, answer)
     # In a task of its own, each event of a stream resumes fewer coroutines.
-    return await (asyncio.create_task(delivery) if exchange.stream else delivery)
+    return asyncio.create_task(delivery) if exchange.stream else delivery
 
 
 async def _deliver(exchange: Exchange, answer: Answer) -> FinalBody:

@@ -110,7 +110,9 @@ async def _add_results(record: Record, exchange: Exchange) -> None:
     if route.generates:
         record.reply_digest = stats.digest()
         record.conversation = exchange.conversation.with_reply(record.reply_digest)
-    costs = [cost for one in (*exchange.uploads, exchange) for cost in _costs(one)]
+    costs = _costs(exchange)
+    for upload in exchange.uploads:
+        costs += _costs(upload)
     if costs and None not in costs:
         record.cost = sum(filter(None, costs))
     if (reference := exchange.options.reference) is not None:

@@ -26,7 +26,8 @@ class RequestReader:
             if in_url.labels or in_url.listed:
                 in_url.apply(options, max_length)
         finally:  # a header may name the run that the refusal belongs in
-            apply_options(options, from_headers(exchange.headers), max_length)
+            if in_headers := from_headers(exchange.headers):
+                apply_options(options, in_headers, max_length)
         exchange.lease.owner = (exchange.who.key or "", options.run)
 
     async def read_body(self, exchange: Exchange, in_url: UrlOptions) -> Request:

@@ -114,7 +114,8 @@ class Pipeline:
             return await deliver(exchange, list_models(self.router, exchange.attempt.caller))
 
         request = await self._reader.read_body(exchange, in_url)
-        await self._check_rate(exchange)
+        if limit := exchange.who.requests_per_minute:
+            await self._check_rate(exchange, limit)
         fallbacks = Fallbacks(exchange, self.router.route(exchange.model))
         clips = await self._reader.read_audio(exchange, request)
         for target in fallbacks:
@@ -167,9 +168,8 @@ class Pipeline:
         exchange.note(findings)
         return request
 
-    async def _check_rate(self, exchange: Exchange) -> None:
-        limit = exchange.who.requests_per_minute
-        if limit and (wait := await self._store.take(exchange.who.bucket, limit)):
+    async def _check_rate(self, exchange: Exchange, limit: int) -> None:
+        if wait := await self._store.take(exchange.who.bucket, limit):
             message = f"This key may send {limit} requests a minute. Wait {math.ceil(wait)} s."
             raise Overloaded(message, code="rate_limit_exceeded", retry_after=wait)
 
