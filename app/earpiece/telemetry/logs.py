@@ -9,6 +9,8 @@ import msgspec
 from earpiece.records import Record
 
 _LOGGER = logging.getLogger("earpiece")
+_ATOMIC_BYTES = 4096  # a longer write to a pipe could mix with another worker's
+_queued = bytearray()
 _encode = msgspec.json.Encoder().encode
 
 
@@ -32,8 +34,23 @@ def configure_logging(level: str) -> None:
 
 def log_request(record: Record) -> None:
     """Writes the record itself. The `logging` module would cost a tenth of a whole request."""
+    queue_request(record)
+    flush_requests()
+
+
+def queue_request(record: Record) -> None:
+    """Keeps the line for `flush_requests`, so that requests which end together share one write."""
     if _LOGGER.isEnabledFor(logging.INFO):
-        _write(b'{"level":"info","message":"request",%s\n' % _encode(record)[1:])
+        line = b'{"level":"info","message":"request",%s\n' % _encode(record)[1:]
+        if len(_queued) + len(line) > _ATOMIC_BYTES:
+            flush_requests()
+        _queued.extend(line)
+
+
+def flush_requests() -> None:
+    if _queued:
+        _write(bytes(_queued))
+        _queued.clear()
 
 
 def _write(line: bytes) -> None:

@@ -44,11 +44,15 @@ class Reply:
 
     async def read(self) -> bytes:
         """Returns the whole body, unless it is over `max_reply_mb`."""
-        if (self._response.content_length or 0) <= self.max_bytes:
+        if self._content.is_eof() and not self._content.exception():  # as a usual reply is by now
+            data = self._content.read_nowait()
+        elif (self._response.content_length or 0) > self.max_bytes:
+            raise ReplyTooLarge(self.max_bytes)
+        else:
             data = await self.read_up_to(self.max_bytes + 1)
-            if len(data) <= self.max_bytes:
-                return data
-        raise ReplyTooLarge(self.max_bytes)
+        if len(data) > self.max_bytes:
+            raise ReplyTooLarge(self.max_bytes)
+        return data
 
     async def read_up_to(self, size: int) -> bytes:
         """Returns the body's start. It may go a little past `size`."""
@@ -100,7 +104,7 @@ class Connections:
     async def send(self, url: URL, headers: dict[str, str], body: Sequence[Buffer]) -> Reply:
         """A POST, or a GET if there is no body. A redirect could leak a key: none is followed."""
         session = self._session or self._open()
-        data = _Pieces(body) if len(body) > 1 else body[0] if body else None
+        data = _Pieces(body) if len(body) > 1 else aiohttp.BytesPayload(body[0]) if body else None
         try:
             with self._deadlines:
                 response = await session.request(

@@ -51,6 +51,9 @@ class AsgiClient:
     async def start(self, status: int, headers: dict[str, str], length: int | None) -> None:
         """Without a `length`, the reply is a stream."""
         self.is_streaming = length is None
+        if self.is_streaming:
+            self._sent = asyncio.get_running_loop().create_future()
+            self._sent.set_result(None)
         pairs = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
         if length is not None:
             pairs.append((b"content-length", b"%d" % length))
@@ -59,4 +62,6 @@ class AsgiClient:
         await self._send({"type": "http.response.start", "status": status, "headers": pairs})
 
     def send(self, data: bytes, *, more: bool = True) -> Awaitable[None]:
+        if more and data and self._connection and self._connection.write_chunk(data):
+            return self._sent
         return self._send({"type": "http.response.body", "body": data, "more_body": more})

@@ -75,6 +75,19 @@ class GuardedProtocol(HttpToolsProtocol):
         if not self.pipeline:  # or `cycle` would be a later request's
             self.cycle.transport = _HeldHead(self.cycle)  # type: ignore[assignment]
 
+    def write_chunk(self, data: bytes) -> bool:
+        """Sends a stream's bytes without going through ASGI. Returns False if they must wait."""
+        cycle = self.cycle
+        if (
+            self.flow.write_paused
+            or self.pipeline
+            or cycle.disconnected
+            or not cycle.chunked_encoding
+        ):
+            return False
+        self.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
+
     def report_hang_up(self, callback: Callable[[], None]) -> bool:
         """Far cheaper than a task that waits for ASGI's message. Returns False if it cannot."""
         if self.transport.is_closing() or self.cycle.more_body:

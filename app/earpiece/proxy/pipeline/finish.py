@@ -12,7 +12,7 @@ from earpiece.proxy.routing import UNNAMED
 from earpiece.records import Record
 from earpiece.scoring.error_rates import count_errors
 from earpiece.store.store import Store
-from earpiece.telemetry.logs import log_request
+from earpiece.telemetry.logs import flush_requests, queue_request
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.conversation import kept_id
 
@@ -27,10 +27,11 @@ async def finish(
     record = _record(exchange, error)
     if error is None:
         await _add_results(record, exchange)
+    queue_request(record)
     if exchange.route.is_recorded:
         await store.append(record)
     metrics.count(record, sum(caller.retries for caller in exchange.callers))
-    log_request(record)
+    flush_requests()
     return record
 
 
