@@ -75,14 +75,13 @@ def mebibytes(quantity):
 
 def test_the_limits_cover_what_the_settings_allow(objects, tmp_path):
     pod, settings = gateway_pod(objects), settings_of(objects, tmp_path)
-    connections, reports_process, capture_queue = 2000, 400, QUEUE_BYTES >> 20
+    connections, reports_process, capture_queue = 2000, 650, QUEUE_BYTES >> 20
     memory = (  # the formula in docs/limits.md
         (130 + 3 * settings.max_body_mb) * settings.workers
         + 2.5 * settings.max_inflight_mb
         + 0.1 * connections
         + settings.max_waiting
-        + 70 * settings.decode_workers
-        + reports_process
+        + (70 * settings.decode_workers + reports_process) * settings.workers
         + capture_queue
     )
     assert memory <= mebibytes(pod["containers"][0]["resources"]["limits"]["memory"])

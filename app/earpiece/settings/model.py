@@ -224,7 +224,7 @@ class Settings(AudioPolicy):
     audio_output_dir: UserPath | None = None
     """Where to save audio that models return. Unset: it stays in the reply."""
     decode_workers: PositiveInt = 4
-    """The most processes that decode at one moment; at least 2, as one is kept for short clips."""
+    """A worker's most decoding processes; at least 2, since one is kept for short clips."""
     decode_timeout_seconds: PositiveFloat = 60
     """A decoder that makes no progress for this long is killed, and its request fails."""
     vad_model: UserPath | None = None
