@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_TRIM_SECONDS = 3
+_CHECK_SECONDS, _MOST_SECONDS = 3, 15
 
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -26,13 +26,13 @@ async def trim_heap(take_peak: Callable[[], int]) -> None:
     """Runs until it is cancelled. glibc keeps freed pages that lie below one still in use.
 
     `take_peak` returns the most bytes that requests have held since it was last called. Under a
-    steady load nothing is given back, since those pages would only be faulted in again.
+    steady load it trims seldom, since most of those pages are only faulted in again.
     """
-    highest = 0
+    highest = checks = 0
     while malloc_trim := getattr(_libc, "malloc_trim", None):
-        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.sleep(_CHECK_SECONDS)
         recent = take_peak()
-        highest = max(highest, recent)
-        if recent <= highest / 4:
-            highest = recent
+        highest, checks = max(highest, recent), checks + 1
+        if recent < highest / 4 or checks * _CHECK_SECONDS >= _MOST_SECONDS:
+            highest, checks = recent, 0
             await asyncio.to_thread(malloc_trim, 0)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from starlette.types import Receive
 
 from earpiece.api.connection.protocol import GuardedProtocol
+from earpiece.api.connection.turnstile import Turnstile
 from earpiece.errors import BadRequest, HungUp, SlowSender, TooLarge
 from earpiece.proxy.admission.budget import Lease
 from earpiece.settings import Settings
@@ -23,13 +24,12 @@ class BodyLimits(NamedTuple):
 
     max_bytes: int
     stall_seconds: float
-    # Each turn of the event loop reads only a few large bodies, so other requests stay quick.
-    turnstile: asyncio.Semaphore
+    turnstile: Turnstile
 
     @classmethod
     def of(cls, settings: Settings) -> "BodyLimits":
         max_bytes = int(settings.max_body_mb * 2**20)
-        return cls(max_bytes, settings.body_timeout_seconds, asyncio.Semaphore(4))
+        return cls(max_bytes, settings.body_timeout_seconds, Turnstile())
 
 
 class BodyReader:
@@ -77,14 +77,12 @@ class BodyReader:
                 pieces.clear()
             if is_last or size - counted >= _PACE_BYTES:
                 if granted := lease.ask(size - counted, max(0, stated - size)):
-                    if deadline:  # the wait for memory is not the sender's fault
-                        deadline.reschedule(None)
-                    await self._wait(granted)
+                    await self._wait(granted, deadline)
                 if is_last:
                     return huge or b"".join(pieces)
                 if stated > _STEP_BYTES or size > _STEP_BYTES:
-                    async with self._turnstile:
-                        await asyncio.sleep(0)
+                    turn = self._turnstile.ask(lease.owner, has_begun=counted > 0)
+                    await self._wait(turn, deadline)
                 counted = size
                 if deadline:
                     deadline.reschedule(asyncio.get_running_loop().time() + self._seconds)
@@ -108,7 +106,12 @@ class BodyReader:
             )
         return body
 
-    async def _wait(self, granted: asyncio.Future[None]) -> None:
+    async def _wait(
+        self, granted: asyncio.Future[None], deadline: asyncio.Timeout | None = None
+    ) -> None:
+        if deadline:  # this wait is not the sender's fault
+            deadline.reschedule(None)
+
         def give_up() -> None:
             if not granted.done():
                 granted.set_exception(HungUp("The client hung up."))
