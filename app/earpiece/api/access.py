@@ -29,9 +29,9 @@ class Access:
         """Says who sent a request. Raises 401 for a missing key, and 403 for a missing right."""
         if not proxied and (path in _NO_KEY_NEEDED or path.startswith("/ui/")):
             return Identity()
-        return self.identify(headers, "send" if proxied else _RIGHTS.get(method, "send"))
+        return self._identify(headers, "send" if proxied else _RIGHTS.get(method, "send"))
 
-    def identify(self, headers: Mapping[str, str], right: str | None = None) -> Identity:
+    def _identify(self, headers: Mapping[str, str], right: str) -> Identity:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         bearer = token.strip() if scheme.lower() == "bearer" else ""
         presented = [key for key in (bearer, headers.get("api-key")) if key and key.isprintable()]
@@ -41,7 +41,7 @@ class Access:
             given = _digest(text)
             # Every key is compared, in full, so the time tells nothing.
             if found := [key for digest, key in self._keys if hmac.compare_digest(digest, given)]:
-                if right and right not in found[0].can:
+                if right not in found[0].can:
                     raise Forbidden(
                         f"This key lacks the right '{right}'. Use another key, or add '{right}' "
                         "to this one's `can` in api_keys.",

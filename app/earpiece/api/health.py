@@ -49,7 +49,6 @@ def router(upstreams: Mapping[str, Upstream], store: Store, metrics: Metrics) ->
 
     @routes.get("/metrics", summary="Metrics for Prometheus", response_class=PlainTextResponse)
     async def scrape() -> Response:
-        show_store(metrics, store)
         return Response(metrics.render(), media_type=CONTENT_TYPE)
 
     return routes

@@ -3,7 +3,6 @@
 Clips are written and removed only under the index's write lock, so workers can share the folder.
 """
 
-import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -11,12 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from earpiece.capture.content import Draft
+from earpiece.processes.disk import has_room
 from earpiece.settings import Settings
 
 _INDEX = "index.sqlite3"
 _LOCK_WAIT_SECONDS = 30
-# Left free for the journal, which may be on the same disk. A small disk keeps a tenth free.
-_RESERVED_BYTES = 256 << 20
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 BEGIN IMMEDIATE;
@@ -116,8 +114,7 @@ class Archive:
         if len(draft.json) + sum(sizes.values()) > self._max_bytes:
             return "too_large"
         new = sum(size for digest, size in sizes.items() if not self.clip_path(digest).exists())
-        disk = shutil.disk_usage(self.folder)
-        if disk.free - new - len(draft.json) < min(_RESERVED_BYTES, disk.total // 10):
+        if not has_room(self.folder, new + len(draft.json)):
             return "disk_full"
         return None
 

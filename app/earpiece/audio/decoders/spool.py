@@ -1,7 +1,6 @@
 """Holds decoded chunks on disk until the model is ready for them."""
 
 import asyncio
-import shutil
 import tempfile
 import threading
 from collections.abc import Callable
@@ -10,10 +9,8 @@ from dataclasses import dataclass
 from typing import IO, TypeVar
 
 from earpiece.errors import Unavailable
+from earpiece.processes.disk import has_room
 from earpiece.wire.body import Buffer
-
-# The journal may be on the same disk, so this much stays free, or a tenth of a smaller disk.
-KEPT_FREE_BYTES = 1 << 28
 
 T = TypeVar("T")
 
@@ -65,8 +62,7 @@ class SpoolFile:
         self._spool.used += count
 
     def _append(self, data: Buffer) -> bool:
-        disk = shutil.disk_usage(tempfile.gettempdir())
-        if disk.free - len(data) < min(KEPT_FREE_BYTES, disk.total / 10) or not self._size:
+        if not has_room(tempfile.gettempdir(), len(data)) or not self._size:
             return False
         self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         self._file.seek(0, 2)
