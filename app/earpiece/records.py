@@ -13,10 +13,26 @@ FORMAT = 1
 DEFAULT_RUN = "default"
 
 Outcome = Literal["ok", "failed", "hung_up"]
+# What a request asks a model for.
+Intent = Literal["transcript", "translation", "answer"]
+# How a reference is written. "ascii" shows no sign of any language, and "spaced" is not English.
+Writing = Literal["english", "ascii", "spaced", "unspaced"]
 
 
 class _Stored(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):
     """Holds no cycles, so a million of them cost the garbage collector nothing."""
+
+
+class Choice(msgspec.Struct, omit_defaults=True, gc=False):
+    """One of the answers in a reply with `n > 1`. The fields mean what they do in `Record`."""
+
+    finish_reason: str | None = None
+    empty: bool = False
+    word_errors: int | None = None
+    whisper_errors: int | None = None
+    char_errors: int | None = None
+    reply_digest: str | None = None
+    conversation: str | None = None
 
 
 class Record(_Stored, tag="request", kw_only=True):
@@ -75,6 +91,13 @@ class Record(_Stored, tag="request", kw_only=True):
     reply_digest: str | None = None  # of the reply's text, or of its tool calls' ids
     conversation: str | None = None  # a digest of the messages and the reply
     continues: str | None = None  # the `conversation` or `reply_id` that this request carries on
+    intent: Intent | None = None
+    choices: tuple[Choice, ...] = ()  # every choice in order, if the reply has several
+    refused: bool = False  # the model or its server declined this sample, so it counts as wrong
+    unscored: bool = False  # it has a reference, but its errors could not be counted
+    writing: Writing | None = None  # the reference's
+    reference_digest: str | None = None
+    audio_digest: str | None = None  # of the clips as the client sent them
 
 
 class Score(_Stored, tag="score", kw_only=True):
@@ -87,6 +110,7 @@ class Score(_Stored, tag="score", kw_only=True):
     task: str | None = None
     repeat: int | None = None
     request_id: str | None = None
+    choice: int | None = None  # of that request's reply, from 0
     subset: str | None = None
     group: str | None = None
     # By a score's name, what its corpus figure sums: (errors, of), or sacreBLEU's statistics.

@@ -20,6 +20,7 @@ class AudioFile:
     path: Path
     offset: float | None = None  # None: the whole file
     duration: float | None = None
+    channel: int | None = None  # from 0. None: all channels, mixed
     # Many data sets ship each segment as a clip, and keep its times in the original recording.
     may_be_cut_already: bool = False
     # For a clip inside a Parquet file or an archive, which `path` then names.

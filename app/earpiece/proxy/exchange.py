@@ -10,7 +10,7 @@ from urllib.parse import quote
 from earpiece.proxy.admission.budget import Lease
 from earpiece.proxy.audio.read import Clips
 from earpiece.proxy.routing import Target
-from earpiece.records import new_request_id
+from earpiece.records import Intent, new_request_id
 from earpiece.routes import Route
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.body import JSON, Json
@@ -116,6 +116,8 @@ class Exchange:
         self.options = Options()
         self.model: str | None = None
         self.task: str | None = None
+        self.intent: Intent | None = None
+        self.audio_digest: str | None = None
         self.seed: int | None = None
         self.stream = False
         self.audio_seconds: float | None = None
