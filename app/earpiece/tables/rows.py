@@ -32,6 +32,7 @@ csv.field_size_limit(2**31 - 1)  # a cell may hold a long transcript, or audio
 class Row:
     place: str  # "line 3"; in a JSON list, "row 2 (line 3)"
     fields: dict[str, Any]  # keys are trimmed and in lower case; an empty cell is left out
+    delimiter: str | None = None  # of a CSV or TSV file, in which every cell is text
 
 
 def read_rows(data: bytes, header: Sequence[str] = ()) -> list[Row]:
@@ -145,7 +146,8 @@ def _table(text: str, header: list[str]) -> Iterator[Row]:
                 f"Put quotes around a value that holds {delimiter!r}."
             )
         # A column with no name is the index that pandas and R write.
-        yield Row(place, {k: cell for k, cell in zip(keys, cells, strict=False) if k and cell})
+        fields = {key: cell for key, cell in zip(keys, cells, strict=False) if key and cell}
+        yield Row(place, fields, delimiter)
 
 
 def _find_header(text: str) -> tuple[int, str]:
