@@ -1,9 +1,10 @@
-"""What is stored: one `Record` per client request, and one `Score` per posted row.
+"""What is stored: a `Record` per request, a `Score` per posted row, a `Planned` per planned sample.
 
 Stored entries must open in every later release, so a field is only ever added, with a default.
 """
 
 import os
+import unicodedata
 from typing import Literal
 
 import msgspec
@@ -119,10 +120,31 @@ class Score(_Stored, tag="score", kw_only=True):
     imported: str | None = None  # the harness and benchmark that it was read from
 
 
-Entry = Record | Score
+class Planned(_Stored, tag="plan", kw_only=True):
+    """A sample that a client means to ask for, and what became of it if no record can say."""
+
+    run: str
+    time: float
+    model: str
+    task: str
+    repeat: int = 0
+    subset: str | None = None
+    fate: Literal["unsent", "failed", "refused"] = "unsent"
+    cause: str | None = None  # a short code, such as "damaged_audio"
+    reference_digest: str | None = None  # of the right answer
+    replaces: bool = False  # the model's earlier plan ends here
+
+
+Entry = Record | Score | Planned
 
 encode_entry = msgspec.json.Encoder().encode
 decode_entry = msgspec.json.Decoder(Entry).decode
+
+
+def reference_digest(text: str) -> str:
+    """Tells right answers apart without keeping them. Spacing and Unicode form do not matter."""
+    plain = unicodedata.normalize("NFC", " ".join(text.split()))
+    return xxhash.xxh3_64_hexdigest(plain.encode(errors="replace"))
 
 
 def request_id_prefix(run: str) -> str:

@@ -1,20 +1,36 @@
-"""The route that `earpiece import` stores its samples through."""
+"""The routes that store a client's plan, and the samples of `earpiece import`."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 
+from earpiece.api import report_schemas as schemas
 from earpiece.errors import Unavailable
-from earpiece.reports.imports import read_imported
+from earpiece.records import DEFAULT_RUN
+from earpiece.reports.imports import read_imported, read_plan
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 
 
 def router(settings: Settings, store: Store) -> APIRouter:
-    routes = APIRouter(include_in_schema=False)  # the command is the public interface
+    routes = APIRouter(tags=["Reports"], responses=schemas.ERRORS)
 
-    @routes.post("/imports")
+    @routes.post("/plan", summary="Say which samples a run should have")
+    async def plan(
+        request: Request,
+        run: Annotated[str, Query(description="The run's name.")] = DEFAULT_RUN,
+        replace: Annotated[bool, Query(description="Ends these models' earlier plans.")] = False,
+    ) -> Response:
+        """Takes a JSON list of `{model, task, repeat, subset}`. A row may add a `fate`, `failed`
+        or `refused`, with a short `cause`, and the `reference_digest` of its right answer."""
+        body = await request.body()
+        rows = read_plan(body, run or DEFAULT_RUN, replace, settings.max_label_length)
+        if rows and not await store.append(*rows):
+            raise Unavailable("The journal cannot be written.", retry_after=5)
+        return JSONResponse({"stored": len(rows)})
+
+    @routes.post("/imports", include_in_schema=False)  # the command is the public interface
     async def imports(request: Request, check: Annotated[bool, Query()] = False) -> Response:
         """Stores a batch of samples, or with `check` only says whether it would."""
         scores = read_imported(await request.body(), settings.max_label_length)

@@ -1,16 +1,55 @@
-"""Checks the samples that `earpiece import` sends. The command has already joined them."""
+"""Checks the rows that are stored as they come: imported samples, and a client's plan."""
+
+import math
+import time
+from typing import Annotated, Literal
 
 import msgspec
 
 from earpiece.errors import BadRequest, TooLarge
-from earpiece.records import Score
+from earpiece.records import Planned, Score
 from earpiece.reports.columns.fields import BUILT_IN_FIELDS
 
 # The gateway checks a batch in its event loop, so a batch must be quick.
 BATCH_BYTES = 1 << 20
 _MOST_NAMES = 256  # a report holds a column for each
 
+_Name = Annotated[str, msgspec.Meta(pattern=r"\S")]
+_Code = Annotated[str, msgspec.Meta(max_length=64)]
+
+
+class _PlanRow(msgspec.Struct, forbid_unknown_fields=True):
+    model: _Name
+    task: _Name | int
+    repeat: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    subset: str | None = None
+    fate: Literal["unsent", "failed", "refused"] = "unsent"
+    cause: _Code | None = None
+    reference_digest: _Code | None = None
+
+
 _decode = msgspec.json.Decoder(list[Score]).decode
+_decode_plan = msgspec.json.Decoder(list[_PlanRow]).decode
+
+
+def read_plan(body: bytes, run: str, replace: bool, longest_label: int) -> list[Planned]:
+    """With `replace`, each model's first row ends its earlier plan."""
+    if len(body) > BATCH_BYTES:
+        raise TooLarge(f"A batch of planned samples may have {BATCH_BYTES} bytes. Split it.")
+    try:
+        rows = _decode_plan(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadRequest(f"The body must be a JSON list of planned samples: {error}.") from None
+    plan, models, now = [], set(), time.time()
+    for row in rows:
+        row.task, row.subset = str(row.task), row.subset or None
+        if cause := _too_long([run, row.model, row.task, row.subset or ""], longest_label):
+            raise BadRequest(f"{cause} No sample was stored.")
+        now = math.nextafter(now, math.inf)  # the store keeps no order
+        first = replace and row.model not in models
+        plan.append(Planned(run=run, time=now, replaces=first, **msgspec.structs.asdict(row)))
+        models.add(row.model)
+    return plan
 
 
 def read_imported(body: bytes, longest_label: int) -> list[Score]:
@@ -39,6 +78,10 @@ def _fault(score: Score, longest_label: int) -> str | None:
     if taken := [name for name in names if not name or name in BUILT_IN_FIELDS]:
         return f"a score cannot be called {taken[0]!r}."
     labels = [score.run, score.model, score.task, score.subset or "", score.group or "", *names]
+    return _too_long(labels, longest_label)
+
+
+def _too_long(labels: list[str], longest_label: int) -> str | None:
     if len(longest := max(labels, key=len)) > longest_label:
         return f"{longest[:60]!r}... is longer than max_label_length ({longest_label}). Raise that."
     return None
