@@ -12,16 +12,20 @@ from earpiece.audio.formats.framing import read_framing
 from earpiece.audio.formats.headers import RATE
 from earpiece.audio.split import Samples
 from earpiece.audio.track import Track, float_scale, open_track
+from earpiece.errors import BadAudio
 from earpiece.wire.body import Buffer
 
 
-def decode(data: Buffer) -> Iterator[Samples]:
-    """Yields blocks of about a second. Raises BadAudio, at the start or on reaching damage."""
+def decode(data: Buffer, channel: int | None = None) -> Iterator[Samples]:
+    """Yields blocks of about a second, of one channel or of the mix of all.
+
+    Raises BadAudio, at the start or on reaching damage.
+    """
     framing, heard = read_framing(memoryview(data)), False
     for link in framing.links:
         with open_track(link, framing) as track:
             scale = float_scale(link, framing) if track.has_floats else None
-            for block in _blocks(track, _Converter(scale)):
+            for block in _blocks(track, _Converter(scale, channel)):
                 heard = True
                 yield block
     if not heard:
@@ -51,8 +55,8 @@ class _Converter:
     `scale` is given for stored floats, which are divided by it and may hold any value.
     """
 
-    def __init__(self, scale: float | None) -> None:
-        self._scale = scale
+    def __init__(self, scale: float | None, channel: int | None) -> None:
+        self._scale, self._chosen = scale, channel
         self._rate = self._channels = 0  # until the first frame
 
     def add(self, frame: av.AudioFrame) -> list[Samples]:
@@ -77,6 +81,11 @@ class _Converter:
 
     def _begin(self, frame: av.AudioFrame) -> None:
         self._rate, self._channels = frame.sample_rate, frame.layout.nb_channels
+        if self._chosen is not None and self._chosen >= self._channels:
+            raise BadAudio(
+                f"The audio has no channel {self._chosen}. It has {self._channels}, "
+                "and they are numbered from 0."
+            )
         self._pending = av.AudioFifo()
         # PyAV cannot make an array of many planes, so more than two channels are interleaved.
         self._to_floats = av.AudioResampler("fltp" if self._channels <= 2 else "flt")
@@ -92,8 +101,11 @@ class _Converter:
                 block = block.reshape(-1, self._channels).T
             if self._scale:
                 block = (np.nan_to_num(block) / np.float32(self._scale)).clip(-1, 1)
-            mixed = self._mixer.mix(block)[None] if self._channels > 1 else block
-            mono = av.AudioFrame.from_ndarray(mixed, "flt", "mono")
+            if self._chosen is not None:
+                block = np.ascontiguousarray(block[self._chosen])[None]
+            elif self._channels > 1:
+                block = self._mixer.mix(block)[None]
+            mono = av.AudioFrame.from_ndarray(block, "flt", "mono")
             mono.sample_rate = self._rate
             blocks += self._resample(mono)
         return blocks

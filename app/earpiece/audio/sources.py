@@ -125,10 +125,10 @@ def _check_size(size: int, settings: Settings) -> None:
 
 
 class Fetcher:
-    """Downloads audio, from `audio_hosts` only."""
+    """Downloads audio, from `audio_hosts` only. `any_host` is for a command's own user."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, *, any_host: bool = False) -> None:
+        self._settings, self._any_host = settings, any_host
         self._hosts = [_host_and_port(entry) for entry in settings.audio_hosts]
         self._session: aiohttp.ClientSession | None = None
 
@@ -185,7 +185,7 @@ class Fetcher:
             named = host.endswith(name[1:]) if name.startswith("*.") else host == name
             if named and only_port in (None, port):
                 return parsed
-        return None
+        return parsed if self._any_host else None
 
     async def _follow(self, url: URL, reserve: Reserve) -> bytes:
         if self._session is None:
