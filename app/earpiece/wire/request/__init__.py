@@ -33,6 +33,14 @@ class Request:
             return int(seed)
         return seed if type(seed) is int and abs(seed) < 2**63 else None
 
+    @property
+    def audio_digest(self) -> str | None:
+        """Names the clips as the client sent them, in whatever shape. None if one was not read."""
+        digests = [slot.digest for slot in self.slots if slot.digest]
+        if not digests or len(digests) < len(self.slots):
+            return None
+        return xxhash.xxh3_64_hexdigest("".join(digests).encode())
+
     def take_options(self) -> Any:
         """Removes the `earpiece` field, also from a literal `extra_body`, and returns it."""
         nested = as_dict(self.body.get("extra_body")).pop("earpiece", None)
