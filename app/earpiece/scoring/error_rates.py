@@ -1,13 +1,25 @@
 """Counts the errors behind `wer`, `wer_whisper` and `cer`."""
 
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
 
 from earpiece.scoring.markup import strip_markup
 from earpiece.scoring.wer import edit_distance, normalise
 from earpiece.scoring.whisper import whisper_words
+from earpiece.wire.request.options import (
+    MAX_REFERENCE_CHARACTERS,
+    MAX_REFERENCE_WORDS,
+    reference_too_long,
+)
 
-# Twice the longest reference. It bounds the time that an endless reply can take.
-_MOST_CHARACTERS = 2_000_000
+# Aligning takes time that grows with the square of the length, so a reply is aligned only a little
+# beyond the longest reference. What follows is counted as insertions, as far as it is read.
+ALIGNED_WORDS, _ALIGNED_CHARACTERS = 120_000, 1_200_000
+_READ_CHARACTERS = 2_000_000
 
 
 class ErrorCounts(NamedTuple):
@@ -21,27 +33,53 @@ class ErrorCounts(NamedTuple):
     reference_chars: int
 
 
+def check_reference(reference: str) -> None:
+    """Counts words as the rates do, so the limit holds in every script."""
+    text = normalise(reference)
+    if len(text) > MAX_REFERENCE_CHARACTERS or text.count(" ") >= MAX_REFERENCE_WORDS:
+        raise reference_too_long()
+
+
+def reference_digest(reference: str) -> str:
+    """References that differ only in letter case, spacing or Unicode form have one digest."""
+    text = " ".join(unicodedata.normalize("NFC", reference).casefold().split())
+    return xxh3_64_hexdigest(text.encode(errors="replace"))
+
+
 def count_errors(reference: str, reply: str, language: str | None = None) -> ErrorCounts:
-    words, whisper, characters = _units(reference, language)
-    heard_words, heard_whisper, heard_characters = _units(reply, language)
-    word_errors = edit_distance(words, heard_words)
-    guess = word_errors * (2 + len(characters) // max(len(words), 1))
+    words, heard = tokens("wer", reference), tokens("wer", reply)
+    whisper, heard_whisper = (tokens("wer_whisper", text, language) for text in (reference, reply))
+    characters, heard_characters = "".join(words), "".join(heard)
+    word_errors = whisper_errors = char_errors = _errors(words, heard, ALIGNED_WORDS)
+    if (whisper, heard_whisper) != (words, heard):
+        whisper_errors = _errors(whisper, heard_whisper, ALIGNED_WORDS)
+    if len(characters) + len(heard_characters) > len(words) + len(heard):
+        letters_a_word = len(characters) // max(len(words), 1)
+        # A reply in a script without spaces has as many characters as words.
+        most = min(_ALIGNED_CHARACTERS, len("".join(heard[:ALIGNED_WORDS])))
+        guess = word_errors * (2 + letters_a_word)
+        char_errors = _errors(*_in_low_codes(characters, heard_characters), most, guess)
     return ErrorCounts(
-        word_errors,
-        len(words),
-        edit_distance(whisper, heard_whisper),
-        len(whisper),
-        edit_distance(characters, heard_characters, guess),
-        len(characters),
+        word_errors, len(words), whisper_errors, len(whisper), char_errors, len(characters)
     )
 
 
 def tokens(rate: str, text: str, language: str | None = None) -> list[str]:
     """The words, or for `cer` the characters, that a rate compares."""
-    return list(_units(text, language)[("wer", "wer_whisper", "cer").index(rate)])
+    text = strip_markup(text)[:_READ_CHARACTERS]
+    if rate == "wer_whisper":
+        return whisper_words(text, language)
+    words = normalise(text)[:_READ_CHARACTERS].split()
+    return list("".join(words)) if rate == "cer" else words
 
 
-def _units(text: str, language: str | None) -> tuple[list[str], list[str], str]:
-    text = strip_markup(text)[:_MOST_CHARACTERS]
-    words = normalise(text)[:_MOST_CHARACTERS].split()
-    return words, whisper_words(text, language), "".join(words)
+def _errors(expected: Sequence[str], heard: Sequence[str], most: int, guess: int = 64) -> int:
+    return edit_distance(expected, heard[:most], guess) + max(len(heard) - most, 0)
+
+
+def _in_low_codes(expected: str, heard: str) -> tuple[str, str]:
+    """Renumbers the characters, commonest first. rapidfuzz is far quicker on codes below 256."""
+    if (both := expected + heard).isascii():
+        return expected, heard
+    codes = {ord(letter): code for code, (letter, _) in enumerate(Counter(both).most_common())}
+    return expected.translate(codes), heard.translate(codes)

@@ -2,6 +2,8 @@
 
 import re
 
+from earpiece.wire.reply.reasoning import without_reasoning
+
 _TAGS = re.compile(
     r"(?:language [A-Za-z,]{1,60} ?)?<asr_text>"  # Qwen3-ASR's header, once per chunk
     r"|<\|[^<>|\n]{1,40}\|>"  # special tokens, such as Whisper's <|en|> and <|0.00|>
@@ -13,7 +15,4 @@ _TAGS = re.compile(
 
 def strip_markup(text: str) -> str:
     """Returns the text without reasoning blocks, headers, special tokens and subtitle times."""
-    first, *blocks = text.split("<think>")
-    # A chat template may open the first block itself. A reply that was cut never closes its last.
-    kept = [first.rpartition("</think>")[2], *(block.partition("</think>")[2] for block in blocks)]
-    return _TAGS.sub(" ", " ".join(kept)).strip()
+    return _TAGS.sub(" ", without_reasoning(text)).strip()

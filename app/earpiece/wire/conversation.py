@@ -12,6 +12,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from earpiece.wire.body import Blob, Json, dicts
 from earpiece.wire.messages import text_of
+from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.request.shapes import Slot
 
 _LONGEST_ID = 256
@@ -100,7 +101,7 @@ def is_from_model(item: Json) -> bool:
 def digest_of_reply_items(items: Sequence[Json]) -> str:
     """The `reply_digest` of a reply that is written as chat messages or Responses items."""
     said = [item for item in items if item.get("type") != "reasoning"]
-    return reply_digest("".join(text_of(item.get("content")) for item in said), call_ids(said))
+    return reply_digest("".join(said_text(item.get("content")) for item in said), call_ids(said))
 
 
 def call_ids(items: Iterable[Json]) -> list[str]:

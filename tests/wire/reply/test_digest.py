@@ -20,7 +20,7 @@ def test_skipped_events_keep_their_place(pieces, with_comments):
             )
         else:
             stats.add(chunk({"content": text}))
-    assert stats.digest() == reply_digest("".join(text for text, _ in pieces))
+    assert stats.choices()[0].digest() == reply_digest("".join(text for text, _ in pieces))
 
 
 def test_tool_calls_and_the_id_are_noted():
@@ -33,7 +33,7 @@ def test_tool_calls_and_the_id_are_noted():
     items = [{"type": "function_call", "call_id": call["id"]} for call in calls]
     responses.add({"type": "response.completed", "response": {"id": "resp-1", "output": items}})
     all_ = (whole, streamed, responses)
-    assert {stats.digest() for stats in all_} == {reply_digest("", ["c0", "c1"])}
+    assert {stats.choices()[0].digest() for stats in all_} == {reply_digest("", ["c0", "c1"])}
     assert [stats.reply_id for stats in all_] == ["chatcmpl-1", "chatcmpl-1", "resp-1"]
 
 
@@ -42,11 +42,11 @@ def test_an_endless_stream_is_not_kept(events, has_digest):
     stats = ReplyStats()
     for _ in range(events):
         stats.skip(event(chunk({"content": 1000 * "a"})))
-    assert stats.digest() == (reply_digest(events * 1000 * "a") if has_digest else None)
+    assert stats.choices()[0].digest() == (reply_digest(events * 1000 * "a") if has_digest else None)
     assert sum(map(len, stats.texts)) < 1_200_000
 
 
 def test_a_transcript_that_was_cut_short_says_so():
     stats = ReplyStats()
     stats.add({"text": "and then", "finish_reason": "length"})
-    assert (stats.digest(), stats.finish_reason) == (reply_digest("and then"), "length")
+    assert (stats.choices()[0].digest(), stats.finish_reason) == (reply_digest("and then"), "length")

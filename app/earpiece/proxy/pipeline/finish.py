@@ -2,31 +2,57 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from earpiece.capture.content import Draft, draft_capture
 from earpiece.errors import GatewayError, HungUp
 from earpiece.proxy.exchange import Exchange, FinalBody
+from earpiece.proxy.pipeline.counting import ErrorCounter
 from earpiece.proxy.routing import UNNAMED
-from earpiece.records import Record
-from earpiece.scoring.error_rates import count_errors
+from earpiece.records import Choice, Record
+from earpiece.scoring.error_rates import ErrorCounts, reference_digest
+from earpiece.scoring.writing import writing_of
 from earpiece.store.store import Store
 from earpiece.telemetry.logs import flush_requests, queue_request
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.conversation import kept_id
+from earpiece.wire.reply.refusals import is_refusal
+from earpiece.wire.reply.stats import ChoiceStats
 
-# A long reference takes seconds to score, so those have a thread of their own.
-_LONG_CHARACTERS = 20_000
-_SCORER, _LONG_SCORER = ThreadPoolExecutor(1, "scorer"), ThreadPoolExecutor(1, "long-scorer")
+_COUNTER = ErrorCounter(1024)
 
 
 async def finish(
-    exchange: Exchange, error: GatewayError | None, store: Store, metrics: Metrics
+    exchange: Exchange,
+    error: GatewayError | None,
+    store: Store,
+    metrics: Metrics,
+    counter: ErrorCounter = _COUNTER,
 ) -> Record:
+    """The client is watched until its errors are counted, so one that hangs up costs no more."""
+    is_answered, is_refused = error is None, error is not None and is_refusal(error)
+    reference, counts = exchange.options.reference, list[ErrorCounts]()
+    if reference is not None:
+        try:
+            if is_answered or is_refused:
+                replies = [choice.text for choice in _choices(exchange)] if is_answered else [""]
+                counts = await counter.count(exchange, replies)
+        except asyncio.CancelledError:  # a shutdown costs the counts, and not the answer
+            if is_answered and exchange.client.has_left:
+                error = HungUp("The client hung up.")
+        finally:
+            counter.release(exchange)
+    exchange.client.stop_watching()
+
     record = _record(exchange, error)
+    if is_answered:
+        record.cost = _cost(exchange)
     if error is None:
-        await _add_results(record, exchange)
+        _add_reply(record, exchange, counts)
+    elif is_refused:
+        record.refused = True
+        error.extra_headers += (("x-earpiece-refused", "true"),)
+    if reference is not None:
+        _add_reference(record, reference, counts)
     queue_request(record)
     if exchange.route.is_recorded:
         await store.append(record)
@@ -102,27 +128,50 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         client_request_id=kept_id(exchange.passed_headers.get("x-request-id")),
         prompt_digest=conversation.prompt_digest,
         continues=conversation.continues,
+        intent=exchange.intent,
+        audio_digest=exchange.audio_digest,
     )
 
 
-async def _add_results(record: Record, exchange: Exchange) -> None:
-    route, stats = exchange.route, exchange.attempt.stats
-    record.empty = route.generates and route.is_recorded and not stats.has_output
-    if route.generates:
-        record.reply_digest = stats.digest()
-        record.conversation = exchange.conversation.with_reply(record.reply_digest)
+def _choices(exchange: Exchange) -> list[ChoiceStats]:
+    """The choices of a batch answer different prompts, so they are no samples of one task."""
+    choices = exchange.attempt.stats.choices()
+    return choices[:1] if exchange.conversation.prompts else choices
+
+
+def _add_reply(record: Record, exchange: Exchange, counts: list[ErrorCounts]) -> None:
+    """The record's own fields are those of the first choice."""
+    if not exchange.route.generates:
+        return
+    choices = []
+    for said in _choices(exchange):
+        digest = said.digest()
+        conversation = exchange.conversation.with_reply(digest)
+        choices.append(Choice(said.finish_reason, reply_digest=digest, conversation=conversation))
+        choices[-1].empty = said.is_empty()
+    for choice, found in zip(choices, counts, strict=False):
+        choice.word_errors, choice.whisper_errors = found.word_errors, found.whisper_errors
+        choice.char_errors = found.char_errors
+    record.reply_digest, record.conversation = choices[0].reply_digest, choices[0].conversation
+    if exchange.route.is_recorded and choices[0].empty:
+        record.empty = all(said.is_empty() for said in exchange.attempt.stats.choices())
+    if len(choices) > 1:
+        record.choices = tuple(choices)
+
+
+def _add_reference(record: Record, reference: str, counts: list[ErrorCounts]) -> None:
+    record.writing, record.reference_digest = writing_of(reference), reference_digest(reference)
+    record.unscored = not counts and (record.outcome == "ok" or record.refused)
+    if counts:
+        for name, count in counts[0]._asdict().items():
+            setattr(record, name, count)
+
+
+def _cost(exchange: Exchange) -> float | None:
     costs = _costs(exchange)
     for upload in exchange.uploads:
         costs += _costs(upload)
-    if costs and None not in costs:
-        record.cost = sum(filter(None, costs))
-    if (reference := exchange.options.reference) is not None:
-        said = "".join(stats.texts)
-        scorer = _LONG_SCORER if len(reference) + len(said) > _LONG_CHARACTERS else _SCORER
-        counting = scorer.submit(count_errors, reference, said, exchange.options.language)
-        with suppress(asyncio.CancelledError):  # a shutdown costs the scores, and not the record
-            for name, count in (await asyncio.wrap_future(counting))._asdict().items():
-                setattr(record, name, count)
+    return sum(filter(None, costs)) if costs and None not in costs else None
 
 
 def _costs(exchange: Exchange) -> list[float | None]:

@@ -10,6 +10,7 @@ from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.messages import text_of
 from earpiece.wire.reply.joining import join_texts
 from earpiece.wire.reply.loops import has_loop, outside_loops
+from earpiece.wire.reply.reasoning import is_reasoning, said_text, split_reasoning
 
 # Qwen3-ASR opens every answer so, with `None` for the language where it heard no speech.
 _ASR_HEADER = re.compile(r"\s*(?:language [^<\n]{0,80}\s*)?<asr_text>")
@@ -34,6 +35,31 @@ def _text_place(answer: Json) -> tuple[Json, str]:
         messages = [item for item in dicts(answer["output"]) if item.get("type") == "message"]
         return next((part for item in messages for part in dicts(item.get("content"))), {}), "text"
     return answer, "text"
+
+
+def move_reasoning(reply: Json) -> bool:
+    """Leaves only the answer in each text of a chunk's reply, and says whether that changed one.
+
+    Once texts are joined, nothing shows where a chunk's reasoning began. A chat message keeps its
+    reasoning in a field of its own. A transcript has no such field.
+    """
+    is_changed = False
+    for answer in answers(reply):
+        holder, key = _text_place(answer)
+        said = said_text(content := holder.get(key))
+        text, thought = split_reasoning(said)
+        if text == said:
+            continue
+        is_changed, holder[key] = True, text
+        if isinstance(content, list):
+            others = [part for part in dicts(content) if is_reasoning(part) or "text" not in part]
+            holder[key] = [*others, {"type": "text", "text": text}]
+        if thought and "message" in answer:
+            field = "reasoning" if "reasoning" in holder else "reasoning_content"
+            holder[field] = join_texts(text_of(holder.get(field)), thought)
+        for segment in dicts(holder.get("segments")):
+            segment["text"] = split_reasoning(text_of(segment.get("text")))[0]
+    return is_changed
 
 
 def remove_loops(answer: Json) -> None:

@@ -1,12 +1,13 @@
 """Reads the text out of many events of a stream at once, without building their other fields."""
 
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from earpiece.wire.body import Json, as_dict, dicts
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, as_dict
+from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.reply.sse import field_of, split_events
 
 
@@ -29,20 +30,18 @@ class _DeltaEvent(msgspec.Struct, gc=False):
 _decoder = msgspec.json.Decoder(_DeltaEvent)
 
 
-def read_deltas(events: bytes) -> tuple[str, list[Json]]:
-    """Returns the first choice's text, and the pieces of its tool calls."""
-    texts, calls = [], []
+def read_deltas(events: bytes) -> tuple[dict[int, list[str]], list[tuple[int, Json]]]:
+    """Returns each choice's pieces of text, and the deltas with a tool call or audio, by index."""
+    texts, others = defaultdict[int, list[str]](list), []
     for event in _decode(events):
         for choice in event.choices:
-            if choice.index:
-                continue
-            delta = choice.delta
-            if delta.tool_calls:
-                calls += dicts(delta.tool_calls)
+            delta, index = choice.delta, choice.index or 0
+            if delta.tool_calls or delta.audio:
+                others.append((index, {"tool_calls": delta.tool_calls}))
             if type(text := delta.content) is not str or not text:
-                text = text_of(text or as_dict(delta.audio).get("transcript") or choice.text)
-            texts.append(text)
-    return "".join(texts), calls
+                text = said_text(text or as_dict(delta.audio).get("transcript") or choice.text)
+            texts[index].append(text)
+    return texts, others
 
 
 def _decode(events: bytes) -> list[_DeltaEvent]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.conversation import call_ids, kept_id, reply_digest
-from earpiece.wire.messages import text_of
 from earpiece.wire.reply.deltas import read_deltas
+from earpiece.wire.reply.reasoning import said_text, without_reasoning
 
 _OUTPUT_KEYS = ("tool_calls", "function_call", "audio")
 _THOUGHT_KEYS = ("reasoning", "reasoning_content", "refusal")
@@ -17,8 +17,40 @@ _COUNT_NAMES = {
     "total_tokens": "total_tokens",
 }
 _UNREAD_BYTES = 1 << 16  # of skipped events, which are then read in one go
-_MOST_SKIPPED_TEXT = 1 << 20  # characters; a longer stream gets no digest
+# Characters for each of up to 16 choices. A stream with more gets no digest.
+_MOST_SKIPPED_TEXT = 1 << 20
 _MOST_CALLS = 1024
+_MOST_CHOICES = 1 << 14  # vLLM's limit on `n`
+
+
+class ChoiceStats:
+    """What one choice of a reply says. A reply of a route without choices is one choice."""
+
+    __slots__ = ("calls", "finish_reason", "has_call_or_audio", "is_whole", "texts")
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self.calls: dict[str, None] = {}  # the ids of its tool calls
+        self.finish_reason: str | None = None
+        self.has_call_or_audio = False
+        self.is_whole = True  # False if the end of its text was not kept
+
+    @property
+    def text(self) -> str:
+        return "".join(self.texts)
+
+    def is_empty(self) -> bool:
+        """Reasoning alone is no answer."""
+        if self.has_call_or_audio or not self.is_whole:
+            return False
+        return not without_reasoning(self.text).strip()
+
+    def digest(self) -> str | None:
+        return reply_digest(self.text, list(self.calls)) if self.is_whole else None
+
+    def add_calls(self, items: list[Json]) -> None:
+        if len(self.calls) < _MOST_CALLS:
+            self.calls |= dict.fromkeys(call_ids(items))
 
 
 class ReplyStats:
@@ -29,13 +61,17 @@ class ReplyStats:
         self.finish_reason: str | None = None
         self.finishes = 0
         self.first_token_at: float | None = None
-        self.has_output = False  # text, a tool call or audio; reasoning alone is no answer
-        self.texts: list[str] = []  # of the first choice
+        self.has_output = False  # text, a tool call or audio, in any choice
         self.text_size = 0
         self.reply_id: str | None = None
-        self._calls: dict[str, None] = {}  # the ids of the first choice's tool calls
+        self._choices = [ChoiceStats()]
         self._unread = bytearray()
         self._skipped_text = 0
+
+    @property
+    def texts(self) -> list[str]:
+        """The pieces of the first choice's text, as far as they have been read."""
+        return self._choices[0].texts
 
     def skip(self, events: bytes) -> None:
         """Takes events that only carry on a stream's text. Reading many at once costs far less."""
@@ -43,13 +79,11 @@ class ReplyStats:
         if len(self._unread) > _UNREAD_BYTES:
             self._read_skipped()
 
-    def digest(self) -> str | None:
-        """The `reply_digest` of the first choice, once the reply has ended."""
+    def choices(self) -> list[ChoiceStats]:
+        """Every choice, by its index, once the reply has ended. There is at least one."""
         if self._unread:
             self._read_skipped()
-        if self._skipped_text > _MOST_SKIPPED_TEXT:
-            return None
-        return reply_digest("".join(self.texts), list(self._calls))
+        return self._choices
 
     def add(self, reply: Json) -> None:
         if self._unread:
@@ -60,8 +94,9 @@ class ReplyStats:
         usage = reply.get("usage") or as_dict(reply.get("x_groq")).get("usage")
         self.usage = as_dict(usage) or self.usage
         if "choices" in reply:
-            for choice in dicts(reply["choices"]):
-                self._add_choice(choice)
+            for position, choice in enumerate(dicts(reply["choices"])):
+                index = choice.get("index")
+                self._add_choice(choice, self._choice(index if type(index) is int else position))
         elif isinstance(reply.get("response"), dict):
             self.add(reply["response"])
         elif "output" in reply:
@@ -69,68 +104,79 @@ class ReplyStats:
         elif "delta" in reply:
             self.note_token()
             if reply.get("type") in ("response.output_text.delta", "transcript.text.delta"):
-                self.add_text(text_of(reply["delta"]))
+                self._add_text(said_text(reply["delta"]), self._choices[0])
         elif "text" in reply:
-            self.texts = []
-            self.add_text(text_of(reply["text"]))
+            self.texts.clear()
+            self._add_text(said_text(reply["text"]), self._choices[0])
             if reason := reply.get("finish_reason"):
-                self._note_finish(str(reason))
-
-    def add_text(self, text: str, *, is_first_choice: bool = True) -> None:
-        if text:
-            self.note_token()
-            self.has_output = self.has_output or not text.isspace()
-            if is_first_choice:
-                self.texts.append(text)
-                self.text_size += len(text)
+                self._note_finish(str(reason), self._choices[0])
 
     def count(self, name: str) -> int | None:
         count = self.usage.get(name, self.usage.get(_COUNT_NAMES[name]))
         return count if type(count) is int and 0 <= count < 2**53 else None
 
-    def _add_choice(self, choice: Json) -> None:
-        said = as_dict(choice.get("message") or choice.get("delta"))
-        text = said.get("content") or as_dict(said.get("audio")).get("transcript")
-        self.add_text(text_of(text or choice.get("text")), is_first_choice=not choice.get("index"))
-        if said.get("tool_calls") and not choice.get("index"):
-            self._add_calls([said])
-        if not self.has_output:
-            self.has_output = any(map(said.get, _OUTPUT_KEYS))
-            if self.has_output or any(map(said.get, _THOUGHT_KEYS)):
-                self.note_token()
-        if reason := choice.get("finish_reason"):
-            self._note_finish(str(reason))
-
-    def _add_response(self, response: Json) -> None:
-        items = [item for item in dicts(response["output"]) if item.get("type") != "reasoning"]
-        if items:
-            self.texts = []
-            self.add_text("".join(text_of(item.get("content")) for item in items))
-            self._add_calls(items)
-            self.has_output |= any(item.get("type") != "message" for item in items)
-        if response.get("status") in ("completed", "incomplete"):
-            reason = as_dict(response.get("incomplete_details")).get("reason")
-            self._note_finish(str(reason or "stop"))
-
-    def _add_calls(self, items: list[Json]) -> None:
-        if len(self._calls) < _MOST_CALLS:
-            self._calls |= dict.fromkeys(call_ids(items))
-
-    def _read_skipped(self) -> None:
-        if self._skipped_text <= _MOST_SKIPPED_TEXT:
-            text, calls = read_deltas(bytes(self._unread))
-            self.texts.append(text)
-            self._skipped_text += len(text)
-            self._add_calls([{"tool_calls": calls}])
-        self._unread.clear()
-
     def note_token(self) -> None:
         if self.first_token_at is None:
             self.first_token_at = time.monotonic()
 
-    def _note_finish(self, reason: str) -> None:
+    def _choice(self, index: int) -> ChoiceStats:
+        if not 0 <= index < _MOST_CHOICES:
+            return ChoiceStats()
+        while index >= len(self._choices):
+            self._choices.append(ChoiceStats())
+        return self._choices[index]
+
+    def _add_text(self, text: str, noted: ChoiceStats) -> None:
+        if text:
+            self.note_token()
+            self.has_output = self.has_output or not text.isspace()
+            noted.texts.append(text)
+            self.text_size += len(text)
+
+    def _add_choice(self, choice: Json, noted: ChoiceStats) -> None:
+        said = as_dict(choice.get("message") or choice.get("delta"))
+        text = said.get("content") or as_dict(said.get("audio")).get("transcript")
+        self._add_text(said_text(text or choice.get("text")), noted)
+        if any(map(said.get, _OUTPUT_KEYS)):
+            self.has_output = noted.has_call_or_audio = True
+            noted.add_calls([said])
+            self.note_token()
+        elif self.first_token_at is None and (text or any(map(said.get, _THOUGHT_KEYS))):
+            self.note_token()
+        if reason := choice.get("finish_reason"):
+            self._note_finish(str(reason), noted)
+
+    def _add_response(self, response: Json) -> None:
+        noted = self._choices[0]
+        items = [item for item in dicts(response["output"]) if item.get("type") != "reasoning"]
+        if items:
+            noted.texts.clear()
+            self._add_text("".join(said_text(item.get("content")) for item in items), noted)
+            noted.add_calls(items)
+            if any(item.get("type") != "message" for item in items):
+                self.has_output = noted.has_call_or_audio = True
+        if response.get("status") in ("completed", "incomplete"):
+            reason = as_dict(response.get("incomplete_details")).get("reason")
+            self._note_finish(str(reason or "stop"), noted)
+
+    def _read_skipped(self) -> None:
+        if self._choices[0].is_whole:
+            texts, others = read_deltas(bytes(self._unread))
+            for index, pieces in texts.items():
+                self._choice(index).texts.append(text := "".join(pieces))
+                self._skipped_text += len(text)
+            for index, delta in others:
+                self._choice(index).has_call_or_audio = True
+                self._choice(index).add_calls([delta])
+        if self._skipped_text > _MOST_SKIPPED_TEXT * min(len(self._choices), 16):
+            for noted in self._choices:
+                noted.is_whole = False
+        self._unread.clear()
+
+    def _note_finish(self, reason: str, noted: ChoiceStats) -> None:
         self.finishes += 1
         self.finish_reason = gravest(self.finish_reason, reason[:32])
+        noted.finish_reason = gravest(noted.finish_reason, reason[:32])
 
 
 def gravest(earlier: Any, later: Any) -> Any:

@@ -11,7 +11,7 @@ from earpiece.errors import BadRequest, did_you_mean
 from earpiece.records import DEFAULT_RUN
 from earpiece.settings import MIN_CHUNK_SECONDS, Cut, Guard, LongAudio
 
-_MAX_REFERENCE_WORDS, _MAX_REFERENCE_CHARACTERS = 100_000, 1_000_000
+MAX_REFERENCE_WORDS, MAX_REFERENCE_CHARACTERS = 100_000, 1_000_000
 
 
 def _kind(description: str, **limits: Any) -> msgspec.Meta:
@@ -114,20 +114,20 @@ def _checked(name: str, value: Any, max_label_length: int) -> Any:
     except msgspec.ValidationError:
         wanted = get_args(kind)[1].description
         raise BadRequest(f"The option '{name}' must be {wanted}.", param=place) from None
-    if name == "reference":
-        _check_reference(value, place)
+    if name == "reference" and len(value) > MAX_REFERENCE_CHARACTERS:
+        raise reference_too_long()
     return check_label(value, place, max_label_length) if kind == Label else value
 
 
-def _check_reference(text: str, place: str) -> None:
+def reference_too_long() -> BadRequest:
     """Counting a reply's errors takes time that grows with the square of the length."""
-    if len(text) > _MAX_REFERENCE_CHARACTERS or len(text.split()) > _MAX_REFERENCE_WORDS:
-        raise BadRequest(
-            f"The reference may have {_MAX_REFERENCE_WORDS:,} words and "
-            f"{_MAX_REFERENCE_CHARACTERS:,} characters at most. Send the recording in segments.",
-            param=place,
-            code="reference_too_long",
-        )
+    return BadRequest(
+        f"The reference may have {MAX_REFERENCE_WORDS:,} words and "
+        f"{MAX_REFERENCE_CHARACTERS:,} characters at most. In a script without spaces, each "
+        "character is a word. Send the recording in segments.",
+        param="earpiece.reference",
+        code="reference_too_long",
+    )
 
 
 def check_label(label: str, place: str, max_length: int) -> str:
