@@ -42,11 +42,16 @@ def test_an_endless_stream_is_not_kept(events, has_digest):
     stats = ReplyStats()
     for _ in range(events):
         stats.skip(event(chunk({"content": 1000 * "a"})))
-    assert stats.choices()[0].digest() == (reply_digest(events * 1000 * "a") if has_digest else None)
+    assert stats.choices()[0].digest() == (
+        reply_digest(events * 1000 * "a") if has_digest else None
+    )
     assert sum(map(len, stats.texts)) < 1_200_000
 
 
 def test_a_transcript_that_was_cut_short_says_so():
     stats = ReplyStats()
     stats.add({"text": "and then", "finish_reason": "length"})
-    assert (stats.choices()[0].digest(), stats.finish_reason) == (reply_digest("and then"), "length")
+    assert (stats.choices()[0].digest(), stats.finish_reason) == (
+        reply_digest("and then"),
+        "length",
+    )

@@ -35,7 +35,8 @@ class ErrorCounter:
             )
         if len(reference) > _LONG_CHARACTERS // 2:
             self._places[key].add(exchange)
-            await asyncio.to_thread(check_reference, reference)
+            async with self._scheduler.slot(exchange.lease.owner, len(reference), long=False):
+                await asyncio.wrap_future(_SHORT_THREAD.submit(check_reference, reference))
 
     async def count(self, exchange: Exchange, replies: list[str]) -> list[ErrorCounts]:
         """Each different reply waits for a turn of its own. If cancelled, the rest are dropped."""

@@ -153,7 +153,7 @@ def _add_reply(record: Record, exchange: Exchange, counts: list[ErrorCounts]) ->
         choice.word_errors, choice.whisper_errors = found.word_errors, found.whisper_errors
         choice.char_errors = found.char_errors
     record.reply_digest, record.conversation = choices[0].reply_digest, choices[0].conversation
-    if exchange.route.is_recorded and choices[0].empty:
+    if choices[0].empty and exchange.route.is_recorded and not exchange.route.replies_with_audio:
         record.empty = all(said.is_empty() for said in exchange.attempt.stats.choices())
     if len(choices) > 1:
         record.choices = tuple(choices)

@@ -6,7 +6,9 @@ from typing import Any
 from earpiece.wire.body import Json, dicts
 from earpiece.wire.messages import text_of
 
-_NAMES = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|analysis|(?:seed|mm):think"
+_NAMES = (
+    "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|analysis|(?:seed|mm):think"
+)
 _MARKS = re.compile(
     rf"""(?=[<\[◁])(?:
       (?P<opens>

@@ -43,6 +43,7 @@ class Options(msgspec.Struct, gc=False):
     ablate: Annotated[Literal["silence", "noise"], _kind("silence or noise")] | None = None
     strict: Switch | None = None
     capture: Switch | None = None
+    fallbacks: Switch | None = None
 
 
 class UrlOptions(NamedTuple):
