@@ -12,8 +12,8 @@ from scipy import stats
 from earpiece.stats import arrays
 from earpiece.stats.at_k import at_k
 from earpiece.stats.describe import describe, describe_groups
+from earpiece.stats.distributions import critical_value, p_value
 from earpiece.stats.paired import paired
-from earpiece.stats.student import critical_value, p_value
 
 numbers = st.integers(-(10**6), 10**6).map(lambda n: n / 1000)
 keys = st.lists(st.integers(0, 30), max_size=60).map(lambda found: np.array(found, np.int64))

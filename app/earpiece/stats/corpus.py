@@ -7,7 +7,7 @@ The number of counts says which formula: 2 for errors over length, and sacreBLEU
 import numpy as np
 
 from earpiece.stats.arrays import Floats
-from earpiece.stats.student import critical_value
+from earpiece.stats.distributions import critical_value
 
 RATIO, BLEU, CHRF = 2, 10, 18
 _STEP = 1e-6

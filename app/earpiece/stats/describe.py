@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from earpiece.stats.arrays import Floats, Ints, ranks, starts
-from earpiece.stats.student import critical_value
+from earpiece.stats.distributions import critical_value
 
 _QUANTILES = {"p25": 0.25, "median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 _SAFE_TO_SQUARE = 1e140

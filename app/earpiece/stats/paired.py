@@ -5,7 +5,7 @@ import numpy as np
 from earpiece.stats.arrays import Floats, Ints, Mask
 from earpiece.stats.corpus import interval, linearised
 from earpiece.stats.describe import describe, sorted_groups, widened
-from earpiece.stats.student import p_value
+from earpiece.stats.distributions import p_value
 from earpiece.stats.units import mean_as_ratio, unit_sums
 
 

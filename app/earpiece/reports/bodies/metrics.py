@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from earpiece.reports.columns.arrays import NameIndex
-from earpiece.reports.columns.fields import CORPUS, TIMINGS
+from earpiece.reports.columns.fields import CORPUS, ERROR_RATES, MEASURES, TIMINGS
 from earpiece.reports.columns.samples import Samples
 from earpiece.stats.arrays import Floats, Ints, starts
 from earpiece.stats.at_k import at_k
-from earpiece.stats.corpus import corpus_figure, interval, linearised
+from earpiece.stats.corpus import RATIO, corpus_figure
 from earpiece.stats.describe import (
     consecutive_means,
     describe,
@@ -20,7 +20,7 @@ from earpiece.stats.describe import (
     group_means,
     widened,
 )
-from earpiece.stats.units import mean_as_ratio, unit_sums
+from earpiece.stats.intervals import Tally, corpus_tally, estimate, mean_tally
 
 Metrics = dict[str, Any]
 
@@ -73,15 +73,38 @@ def subset_average(samples: Samples, subsets: list[Metrics]) -> Metrics:
 
 def _corpus_metrics(samples: Samples, field: str) -> dict[str, float]:
     name, counts = CORPUS + field, samples.counts(field)
-    by_task, has = samples.sum_by_task(counts)
-    figure, residuals = linearised(unit_sums(by_task, samples.task_groups, has))
-    if not has.any() or math.isnan(figure):
+    tally = _corpus_tally(samples, counts)
+    if math.isnan((figure := estimate(tally, samples.task_groups)).value):
         return {}
-    found = {name: figure, f"count_across_tasks/{name}": int(has.sum())}
-    found |= _pick(interval(figure, residuals), ("se", *_INTERVAL), f"_across_tasks/{name}")
+    found = {name: figure.value, f"count_across_tasks/{name}": figure.tasks}
+    found |= _pick(figure.interval(), ("se", *_INTERVAL), f"_across_tasks/{name}")
     if len(samples.repeat_labels) > 1:
         found |= _across_repeats(_corpus_by_repeat(samples, counts), name)
+        for key in found.keys() & {f"{end}_across_repeats/{name}" for end in _INTERVAL}:
+            found[key] = min(max(found[key], tally.low), tally.high)
     return found
+
+
+def tally_of(samples: Samples, field: str) -> Tally:
+    """What a field's mean over tasks, or a corpus figure, is made from."""
+    if field not in samples.fields:
+        return _corpus_tally(samples, samples.counts(field.removeprefix(CORPUS)))
+    return _mean_tally(samples, field, widened(samples.values(field)))
+
+
+def _corpus_tally(samples: Samples, counts: Floats) -> Tally:
+    return corpus_tally(*samples.sum_by_task(counts), int(np.sum(~np.isnan(counts[0]))))
+
+
+def _mean_tally(samples: Samples, field: str, values: Floats) -> Tally:
+    means, high = values, None
+    if len(samples.repeat_labels) > 1:
+        means = group_means(values, samples.task, samples.task_sizes)
+    if field in samples.posted_counts:
+        high = math.inf if len(samples.posted_counts[field]) == RATIO else 100
+    elif field in ERROR_RATES or field in MEASURES:
+        high = math.inf
+    return mean_tally(means, values, high)
 
 
 def _corpus_by_repeat(samples: Samples, counts: Floats) -> Floats:
@@ -97,19 +120,11 @@ def _field_metrics(samples: Samples, field: str) -> dict[str, float]:
     if pooled["count"] == 1 < len(samples):  # Gym leaves this one out
         del pooled["std"]
     found = {f"count/{field}": int(pooled["count"]), **_pick(pooled, _BASIC, f"/{field}")}
-    if len(samples.repeat_labels) == 1:
-        means, by_task = values, pooled
-    else:
-        by_repeat = consecutive_means(values, samples.repeat_sizes)
-        found |= _across_repeats(by_repeat, f"mean/{field}")
-        by_task = describe(means := group_means(values, samples.task, samples.task_sizes), [])
-    found[f"count_across_tasks/{field}"] = int(by_task["count"])
-    found |= _pick(by_task, ["mean"], f"_across_tasks/{field}")
-    if samples.task_groups is not None:
-        sums = unit_sums(mean_as_ratio(means), samples.task_groups, ~np.isnan(means))
-        found |= _pick(interval(*linearised(sums)), ("se", *_INTERVAL), f"_across_tasks/{field}")
-    elif by_task["count"] > 1:
-        found |= _pick(by_task, ("se", *_INTERVAL), f"_across_tasks/{field}")
+    if len(samples.repeat_labels) > 1:
+        found |= _across_repeats(consecutive_means(values, samples.repeat_sizes), f"mean/{field}")
+    mean = estimate(_mean_tally(samples, field, values), samples.task_groups)
+    across_tasks = {"count": mean.tasks, "mean": mean.value, **mean.interval()}
+    found |= {f"{key}_across_tasks/{field}": value for key, value in across_tasks.items()}
     if field in TIMINGS:
         found |= {f"{key}/{field}": pooled[name] for key, name in _PERCENTILES.items()}
     if field in samples.scores and field not in samples.posted_counts:
