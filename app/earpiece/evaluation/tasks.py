@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from earpiece.records import Intent
 from earpiece.wire.messages import text_of
 
 DEFAULT_PROMPT = "Transcribe the audio. Reply with the transcript only."
@@ -35,7 +36,7 @@ class AudioFile:
 class Task:
     """One row of a data set: what to ask, and how to score the reply."""
 
-    name: str
+    name: str  # unique within its subset
     place: str  # where the row is, such as "line 3"
     messages: list[Message]
     expected: tuple[str, ...]  # the right answers
@@ -46,6 +47,8 @@ class Task:
     language: str | None = None  # of the right answers
     subset: str | None = None
     group: str | None = None
+    intent: Intent = "transcript"  # what the model is asked for, whichever scorer is used
+    tokeniser: str | None = None  # sacreBLEU's, for a translation
 
     @property
     def question(self) -> str:

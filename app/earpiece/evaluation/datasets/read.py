@@ -36,6 +36,8 @@ class ReadOptions:
     header: tuple[str, ...] = ()
     limit: int | None = None
     seed: int | None = None
+    encoding: str | None = None
+    split: str | None = None
 
 
 @dataclass(frozen=True)

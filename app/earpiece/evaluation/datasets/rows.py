@@ -17,12 +17,14 @@ from earpiece.evaluation.datasets.messages import (
 )
 from earpiece.evaluation.identity import task_name
 from earpiece.evaluation.tasks import DEFAULT_PROMPT, Message, Task, files_of, parts_of
+from earpiece.records import Intent
 from earpiece.tables.numerals import Numerals
 from earpiece.wire.messages import text_of
-from earpiece.wire.request.task_types import task_kind
+from earpiece.wire.request.intent import intent_of_type
 
 CHOICE_PROMPT = "Which option fits the audio?"
-SCORER_OF_KIND = {"asr": "wer", "ast": "bleu"}
+SCORER_OF_KIND = {"transcript": "wer", "translation": "bleu"}
+INTENT_OF_SCORER: dict[str, Intent] = {"wer": "transcript", "bleu": "translation"}
 _LANGUAGE_NAMES = {
     "ar": "Arabic",
     "de": "German",
@@ -79,7 +81,8 @@ class TaskBuilder:
             _list_options(last_question(messages), choices)
             expected = _accepted(expected, choices, method)
             task_type = task_type or "mcq"  # so that a long clip gets one answer
-        labels = language, subset or None, group or None
+        intent = INTENT_OF_SCORER.get(method, "answer")
+        labels = language, subset or None, group or None, intent
         return Task(name, place, messages, expected, method, task_type, has_audio, choices, *labels)
 
     def _messages(self, cells: RowCells) -> tuple[list[Message], bool, bool]:
@@ -149,7 +152,7 @@ class TaskBuilder:
 def _method(cells: RowCells, task_type: str | None, choices: tuple[str, ...]) -> str:
     if choices:
         return "choice"
-    if method := SCORER_OF_KIND.get(task_kind(task_type) or ""):
+    if method := SCORER_OF_KIND.get(intent_of_type(task_type) or ""):
         return method
     if cells.column("answer"):
         return "exact"
