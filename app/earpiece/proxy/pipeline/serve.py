@@ -25,6 +25,7 @@ from earpiece.proxy.answers.transform import transform_for
 from earpiece.proxy.audio.prepare import AudioPreparer
 from earpiece.proxy.audio.read import ClipReader, Clips
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
+from earpiece.proxy.pipeline.counting import ErrorCounter
 from earpiece.proxy.pipeline.delivery import deliver, send_final_body
 from earpiece.proxy.pipeline.fallbacks import Fallbacks
 from earpiece.proxy.pipeline.finish import capture, finish
@@ -62,6 +63,7 @@ class Pipeline:
             int(settings.max_inflight_mb * 2**20 / settings.workers),
             math.ceil(settings.max_waiting / settings.workers),
         )
+        self._counter = ErrorCounter(math.ceil(settings.max_waiting / settings.workers))
         self._clips = ClipReader(settings)
         self._reader = RequestReader(settings, self._clips, self.captures)
         self._preparer = AudioPreparer(self._clips.decoders)
@@ -92,13 +94,12 @@ class Pipeline:
             release_frames(fault)
             event = exchange.client.is_streaming and exchange.route.error_event(error)
             body = FinalBody(event or dumps(error.body()))
-        exchange.client.stop_watching()
         if exchange.captured:
             self.captures.add(
                 exchange.id, exchange.options.run, lambda: capture(exchange, body, error)
             )
         try:
-            record = await finish(exchange, error, self._store, self._metrics)
+            record = await finish(exchange, error, self._store, self._metrics, self._counter)
         finally:
             self._unfinished -= 1
         if self._traces and span:
@@ -116,6 +117,8 @@ class Pipeline:
         request = await self._reader.read_body(exchange, in_url)
         if limit := exchange.who.requests_per_minute:
             await self._check_rate(exchange, limit)
+        if exchange.options.reference is not None:
+            await self._counter.admit(exchange)
         fallbacks = Fallbacks(exchange, self.router.route(exchange.model))
         clips = await self._reader.read_audio(exchange, request)
         for target in fallbacks:
