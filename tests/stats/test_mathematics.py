@@ -12,8 +12,7 @@ from scipy import stats
 from earpiece.stats import arrays
 from earpiece.stats.at_k import at_k
 from earpiece.stats.describe import describe, describe_groups
-from earpiece.stats.distributions import critical_value, p_value
-from earpiece.stats.paired import paired
+from earpiece.stats.distributions import beta_low, critical_value, gamma_point, p_value
 
 numbers = st.integers(-(10**6), 10**6).map(lambda n: n / 1000)
 keys = st.lists(st.integers(0, 30), max_size=60).map(lambda found: np.array(found, np.int64))
@@ -80,15 +79,23 @@ def test_pass_at_k_is_the_unbiased_estimate(n, right):
         assert found[f"pass@{k}"] == pytest.approx(expected, abs=1e-12)
 
 
-def test_the_paired_test_is_scipys():
-    a, b = np.random.default_rng(0).normal(size=(2, 40))
-    expected = stats.ttest_rel(a, b)
-    found = paired(np.append(a, [5, np.nan]), np.append(b, [np.nan, 5]))
-    assert found["tasks"] == 40
-    assert found["p_value"] == pytest.approx(expected.pvalue)
-    assert (found["ci_low_95"], found["ci_high_95"]) == pytest.approx(
-        expected.confidence_interval()
-    )
+sizes = st.floats(-1, 7).map(lambda power: 10**power)
+
+
+@given(sizes, sizes)
+def test_beta_quantiles(a, b):
+    assert beta_low(a, b) == pytest.approx(stats.beta.ppf(0.025, a, b), rel=1e-4)
+
+
+@given(sizes, st.sampled_from([0.025, 0.975]))
+def test_gamma_quantiles(shape, share):
+    expected = stats.gamma.ppf(share, shape)
+    assert gamma_point(share, shape, math.sqrt(shape)) == pytest.approx(expected, rel=1e-3)
+
+
+@given(st.lists(st.integers(0, 50), min_size=2, max_size=20))
+def test_a_median_alone_is_exact(values):
+    assert describe(np.append(values, np.nan), ["median"])["median"] == np.median(values)
 
 
 @given(keys, keys, st.sampled_from([1, -1, 10**12]))
