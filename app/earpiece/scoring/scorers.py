@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from earpiece.scoring.choice import named_options
 from earpiece.scoring.exact import exact_match
-from earpiece.scoring.translation import translation_scores
+from earpiece.scoring.translation import tokeniser, translation_scores
 
 
 class AnswerKey(NamedTuple):
@@ -14,6 +14,7 @@ class AnswerKey(NamedTuple):
     answers: tuple[str, ...]  # for multiple choice, each starts with its option's letter
     choices: tuple[str, ...] = ()
     language: str | None = None
+    tokeniser: str | None = None  # BLEU's, which all tasks of a subset share
 
 
 class Scorer(NamedTuple):
@@ -35,7 +36,7 @@ def choice(reply: str, key: AnswerKey) -> dict[str, Any]:
 
 
 def bleu(reply: str, key: AnswerKey) -> dict[str, Any]:
-    return translation_scores(reply, key.answers, key.language)
+    return translation_scores(reply, key.answers, key.tokeniser or tokeniser(key.language))
 
 
 SCORERS = {

@@ -1,22 +1,32 @@
 """BLEU and chrF for one reply, from sacreBLEU, with the counts that a corpus score needs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
 from earpiece.errors import UsageError
+from earpiece.wire.languages import language_code
+from earpiece.wire.scripts import HAN, UNSPACED
 
-_TOKENISERS = {
-    **dict.fromkeys(("zh", "zho", "cmn", "yue", "chinese", "mandarin", "cantonese"), "zh"),
-    **dict.fromkeys(("ja", "jpn", "japanese"), "ja-mecab"),
-    **dict.fromkeys(("ko", "kor", "korean"), "ko-mecab"),
-}
+_TOKENISERS = {"zh": "zh", "yue": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
+_WORD = re.compile(rf"[{UNSPACED}]|[^\W\d{UNSPACED}]+")
+_IS_UNSPACED, _IS_HAN = re.compile(f"[{UNSPACED}]").match, re.compile(f"[{HAN}]").match
 
 
-def tokeniser(language: str | None) -> str:
-    """sacreBLEU's tokeniser for a target language, such as `zh-CN` or `cmn_hans_cn`."""
-    return _TOKENISERS.get(re.split(r"[-_ ]", (language or "").lower())[0], "13a")
+def tokeniser(language: str | None, references: Iterable[str] = ()) -> str:
+    """sacreBLEU's tokeniser for a whole subset: its language's own, or one for its script."""
+    if name := _TOKENISERS.get(language_code(language) or ""):
+        return name
+    words = unspaced = han = 0
+    for reference in references:
+        found = _WORD.findall(reference)
+        words += len(found)
+        unspaced += sum(1 for word in found if _IS_UNSPACED(word))
+        han += sum(1 for word in found if _IS_HAN(word))
+    if 2 * unspaced <= words:
+        return "13a"
+    return "zh" if han > 0.9 * unspaced else "char"  # "zh" splits no other script
 
 
 @cache
@@ -32,11 +42,9 @@ def metrics(tokenise: str) -> dict[str, tuple[Any, Any]]:
     return {"bleu": bleu, "chrf": (CHRF(), CHRF())}
 
 
-def translation_scores(
-    reply: str, references: Sequence[str], language: str | None
-) -> dict[str, Any]:
+def translation_scores(reply: str, references: Sequence[str], tokenise: str) -> dict[str, Any]:
     scores = {}
-    for field, (sentence, corpus) in metrics(tokeniser(language)).items():
+    for field, (sentence, corpus) in metrics(tokenise).items():
         # sacreBLEU has no public way to get chrF's counts.
         [counts] = corpus._extract_corpus_statistics([reply], [[text] for text in references])
         scores[field] = {

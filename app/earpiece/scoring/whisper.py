@@ -39,4 +39,7 @@ def _normalisers() -> tuple[Callable[[str], str], Callable[[str], str]]:
     from whisper_normalizer.basic import BasicTextNormalizer  # type: ignore[import-untyped]
     from whisper_normalizer.english import EnglishTextNormalizer  # type: ignore[import-untyped]
 
-    return EnglishTextNormalizer(), BasicTextNormalizer()
+    english = EnglishTextNormalizer()
+    for word in ("kinda", "sorta", "dunno", "cause"):  # the package's own rules, not OpenAI's
+        english.replacers.pop(rf"\b{word}\b", None)
+    return english, BasicTextNormalizer()

@@ -9,6 +9,7 @@ from earpiece.proxy.exchange import Exchange
 from earpiece.settings import Settings
 from earpiece.wire.conversation import read_conversation
 from earpiece.wire.request import Request
+from earpiece.wire.request.intent import intent_of_request
 from earpiece.wire.request.options import UrlOptions, apply_options, check_label, from_headers
 from earpiece.wire.request.sampling import read_sampling, scores_its_prompt
 
@@ -67,6 +68,8 @@ def _identify(exchange: Exchange, request: Request, route_name: str) -> None:
     """Notes what ties the request to its task, to its earlier turns and to a harness's output."""
     options, body = exchange.options, request.body
     exchange.task = options.task or request.digest(route_name)
+    exchange.intent = intent_of_request(route_name, request, options)
+    exchange.audio_digest = request.audio_digest
     labels = f"{exchange.model}\0{options.task}\0{options.repeat}"
     exchange.conversation = read_conversation(body, labels)
     exchange.sampling, exchange.loglikelihood = read_sampling(body), scores_its_prompt(body)
