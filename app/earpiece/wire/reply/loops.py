@@ -4,6 +4,7 @@ It looks for copies that follow one another, and not at how well the text compre
 every script alike, and a long transcript is no more suspect than a short one.
 """
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -18,6 +19,10 @@ _SYLLABLES = re.compile(f"[{UNSPACED}\uac00-\ud7a3]")  # with Hangul; each count
 _PROBE = 12  # a piece this long is looked up again further on; the shortest loop holds two
 _CANDIDATES = 4  # a probe may also recur inside its phrase
 _STREAK = 20  # probes in a row that each recur twice: a loop whose copies differ a little
+# Faster than people keep up for a whole chunk. Conversation has about 2.5 words a second.
+_WORDS_A_SECOND, _LETTERS_A_SECOND, _SYLLABLES_A_SECOND = 4, 20, 8
+_WHOLE_SYLLABLE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")  # kana, Han, Hangul
+_BETWEEN_WORDS = re.compile("[\\s,.!?;:\u3001\u3002\uff01\uff0c\uff1f-]+")
 
 Span = tuple[int, int]
 
@@ -46,14 +51,33 @@ def has_loop(text: str) -> bool:
     return any(find_loops(text))
 
 
-def outside_loops(text: str) -> list[Span]:
-    """Returns the parts of a looping text that are worth keeping.
+def repeats_itself(text: str) -> bool:
+    """Has the end of the text stood shortly before? A loop may then have begun."""
+    return text[-_PROBE:] in text[-MAX_PHRASE - _PROBE : -1]
 
-    Between loops a model writes debris such as `4-5-6-`, so a part must be mostly letters.
+
+def outside_loops(text: str, seconds: float | None = 0) -> list[Span]:
+    """Returns the parts of a text that are left without its loops, the longest going first.
+
+    It stops once the rest can be spoken in `seconds`: those repetitions may be real. Between loops
+    a model writes debris such as `4-5-6-`, so a part must be mostly letters.
     """
-    edges = [0, *(edge for span in find_loops(text) for edge in span), len(text)]
+    excess, removed = _seconds_to_say(text) - (math.inf if seconds is None else seconds), []
+    for start, end in sorted(find_loops(text), key=lambda span: span[0] - span[1]):
+        if excess > 0 or not _is_words(text[start:end]):
+            excess -= _seconds_to_say(text[start:end])
+            removed += [start, end]
+    edges = [0, *sorted(removed), len(text)]
     parts = zip(edges[::2], edges[1::2], strict=True)
-    return [part for part in parts if len(edges) == 2 or _is_words(text[slice(*part)])]
+    return [part for part in parts if not removed or _is_words(text[slice(*part)])]
+
+
+def _seconds_to_say(text: str) -> float:
+    """The time that a fast speaker needs."""
+    rest, syllables = _WHOLE_SYLLABLE.subn(" ", text)
+    words = (word for word in _BETWEEN_WORDS.split(rest) if word)
+    in_words = sum(max(1 / _WORDS_A_SECOND, len(word) / _LETTERS_A_SECOND) for word in words)
+    return syllables / _SYLLABLES_A_SECOND + in_words
 
 
 def _is_words(text: str) -> bool:
