@@ -1,7 +1,9 @@
 """Makes a request's clips into what one backend takes, and lists each change."""
 
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 
 from earpiece.audio.decoders import Chunk, Cutting, Decoders
 from earpiece.audio.fairness import Owner
@@ -60,6 +62,7 @@ class PreparedAudio:
     chunks: int | None = None  # not yet known if there is such a clip
     changes: list[str] = field(default_factory=list)
     part_spans: list[Json] = field(default_factory=list)  # where clips were cut into parts
+    cut: Callable[..., Cutting] | None = None  # `Decoders.cut`, on this request's account
 
     @property
     def size(self) -> int:
@@ -90,7 +93,7 @@ class AudioPreparer:
         can_join: bool = True,
     ) -> PreparedAudio:
         """`can_join`: the gateway could build this request's reply from the replies to chunks."""
-        audio, to_cut = PreparedAudio(clips), []
+        audio, to_cut = PreparedAudio(clips, cut=partial(self._decoders.cut, owner=lease.owner)), []
         if limits.vad:
             await self._decoders.vad_model()  # if that is missing, say so whatever the clips are
         can_skip = limits.vad and limits.mode == "join" and can_join and len(slots) == 1
