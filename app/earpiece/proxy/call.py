@@ -1,6 +1,6 @@
 """Calls the upstream for a plan, and accepts its reply only if it is an answer."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,6 +30,8 @@ class BufferedReply:
     parsed: Json
     headers: Mapping[str, str]
     changes: tuple[str, ...] = ()
+    resent_seconds: float = 0  # of audio that was sent again, to complete a transcript
+    sound: Sequence[tuple[float, float]] = ()  # where the audio is not quiet, if times are wanted
 
 
 def is_stream(reply: Reply) -> bool:
@@ -42,7 +44,7 @@ def send(
     """Returns the reply to the plan's request, or to one chunk. `seconds` is the audio's length."""
     if plan.rules.route.is_form and plan.body.get("response_format") == "verbose_json":
         return _send_for_times(plan, caller, seconds, chunk)
-    return _send_once(plan, caller, chunk)
+    return send_once(plan, caller, chunk)
 
 
 async def _send_for_times(
@@ -51,14 +53,14 @@ async def _send_for_times(
     """Asks again without times if the model refuses them, or gives no text with them."""
     timed = None
     try:
-        timed = await _send_once(plan, caller, chunk)
+        timed = await send_once(plan, caller, chunk)
     except GatewayError as error:
         if not refuses_times(error):
             raise
     if timed and _transcript(timed):
         return timed
     # vLLM also builds verbose_json from timed segments only, and loses text that has no times.
-    plain = await _send_once(replace(plan, body=without_times(plan.body)), caller, chunk)
+    plain = await send_once(replace(plan, body=without_times(plan.body)), caller, chunk)
     if not (text := _transcript(plain)) and timed:
         return timed
     parsed = timed.parsed if timed else plain.parsed | {"duration": seconds}
@@ -67,7 +69,8 @@ async def _send_for_times(
     return BufferedReply(dumps(parsed), JSON, parsed, plain.headers, changes)
 
 
-async def _send_once(plan: Plan, caller: Caller, chunk: AudioPart | None) -> BufferedReply:
+async def send_once(plan: Plan, caller: Caller, chunk: AudioPart | None) -> BufferedReply:
+    """Returns the upstream's reply to the plan's request, or to one chunk."""
     call = await encode(plan, chunk)
     reply = await plan.target.upstream.call(call, caller, lambda reply: read_buffered(plan, reply))
     if mark_if_cut(reply.parsed, plan.rules):
