@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 def create_app(settings: Settings) -> ASGIApp:
     """One worker's app. A bad setting is a `UsageError`; nothing is opened before it starts."""
     configure_logging(settings.log_level)
-    store, access, traces = Store(settings), Access(settings), _traces(settings)
+    store, access, traces = Store(settings, serves=True), Access(settings), _traces(settings)
     metrics = Metrics(settings.models, has_redis=settings.redis_url is not None)
     metrics.watch(lambda: health.show_store(metrics, store))
     pipeline = Pipeline(settings, store, metrics, traces)

@@ -46,7 +46,7 @@ class Replica:
     def gaps(self, run="asr"):
         follower = self.follow(run)
         follower.read()
-        return "; ".join(follower.gaps)
+        return "; ".join(map(str, follower.gaps))
 
     def runs(self):
         return [info.run for info in self.reader.runs().runs]

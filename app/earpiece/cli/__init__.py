@@ -20,6 +20,7 @@ COMMANDS = {
     "compare": "compare two models or runs, paired by task",
     "ui": "serve the page on the stored records, with no upstream",
     "export": "write a run's records as JSON Lines or CSV",
+    "forget": "end the warnings about a replica that is gone for good",
 }
 
 

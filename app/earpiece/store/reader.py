@@ -12,6 +12,7 @@ from earpiece.errors import Unavailable
 from earpiece.settings.model import Settings
 from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.gaps import causes
+from earpiece.store.gaps.causes import Gap
 from earpiece.store.gaps.unwritten import WorkerStatus, read_statuses
 from earpiece.store.journal import Journal, Lane, storable
 from earpiece.store.store import open_redis
@@ -33,7 +34,7 @@ class RunInfo(NamedTuple):
 
 class RunList(NamedTuple):
     runs: list[RunInfo]  # newest first
-    gaps: tuple[str, ...]  # each reason why a run may be missing
+    gaps: tuple[Gap, ...]  # each reason why a run may be missing
 
     @property
     def partial(self) -> bool:
@@ -56,7 +57,7 @@ class EntryPage(NamedTuple):
     cursor: Cursor
     more: bool
     reset: bool  # forget all that was read before this page
-    gaps: tuple[str, ...] = ()  # on the last page, each reason why the run may lack records
+    gaps: tuple[Gap, ...] = ()  # on the last page, each reason why the run may lack records
 
     @property
     def partial(self) -> bool:
@@ -94,7 +95,7 @@ class Reader:
         found = sorted(map(RunInfo._make, runs.items()), key=lambda run: run.updated, reverse=True)
         return RunList(found, tuple(gaps))
 
-    def _redis_gaps(self, redis: "RedisStore") -> list[str]:
+    def _redis_gaps(self, redis: "RedisStore") -> list[Gap]:
         return list(causes.redis_gaps(redis, self._journal, None))
 
     def read(self, run: str, cursor: Cursor | None = None) -> EntryPage:
@@ -107,7 +108,7 @@ class Reader:
                 page = page._replace(gaps=tuple(gaps))
         return page or self.read(run)._replace(reset=True)
 
-    def gaps(self, run: str) -> tuple[str, ...]:
+    def gaps(self, run: str) -> tuple[Gap, ...]:
         """Each reason why the run may lack records now, as its last page would give them."""
         with self._snapshot() as statuses:
             return tuple(self._gaps(storable(run), statuses, redis_down=False))
@@ -123,7 +124,7 @@ class Reader:
             found = page.entries
         return found[:count]
 
-    def _gaps(self, run: str, statuses: list[WorkerStatus], *, redis_down: bool) -> Iterator[str]:
+    def _gaps(self, run: str, statuses: list[WorkerStatus], *, redis_down: bool) -> Iterator[Gap]:
         journal = self._journal
         losses = [loss for loss in causes.local_losses(journal, statuses) if loss.run == run]
         yield from causes.waiting_gaps(statuses, run)

@@ -91,6 +91,13 @@ class RedisStore:
             replies = pipeline.execute()
         return dict(zip(runs, map(_state, replies[::2], replies[1::2]), strict=True))
 
+    def was_under_way(self, run: str, start: float, end: float) -> bool:
+        """Had the run begun by `end`, and did it go on after `start`? Times are Redis's."""
+        entries, _ = _keys(run)
+        with self._connection.client() as client:
+            has_begun = client.xrange(entries, max=int(end * 1000), count=1)
+            return bool(has_begun and client.xrange(entries, min=int(start * 1000), count=1))
+
     def append(self, lane: Lane, mark: int, batch: EntryBatch) -> tuple[int, int]:
         """Appends the batch if it follows `mark`. Returns the run's stamp and the new mark."""
         stamp, mark = self._connection.run(

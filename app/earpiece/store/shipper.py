@@ -9,7 +9,7 @@ import time
 
 from earpiece.errors import Unavailable
 from earpiece.store.eviction import EvictionGuard
-from earpiece.store.gaps.heartbeats import heartbeat_of
+from earpiece.store.gaps.heartbeats import HostAndPort, heartbeat_of
 from earpiece.store.gaps.losses import trimmed_losses
 from earpiece.store.journal import Journal, Lane
 from earpiece.store.periodic import Interval, PeriodicTask, check_interval
@@ -28,12 +28,17 @@ class Shipper(PeriodicTask):
     """The background task that copies the journal to Redis."""
 
     def __init__(
-        self, journal: Journal, redis: RedisStore, keep_seconds: float, retention: float | None
+        self,
+        journal: Journal,
+        redis: RedisStore,
+        keep_seconds: float,
+        retention: float | None,
+        address: HostAndPort | None,
     ) -> None:
         super().__init__(journal)
         self.backlog = journal.backlog()
         self.redis_up = False
-        self._redis = redis
+        self._redis, self._address = redis, address
         self._keep, self._retention = keep_seconds, retention
         self._spot_check = Interval(1)
         self._trim = check_interval(keep_seconds)
@@ -65,11 +70,12 @@ class Shipper(PeriodicTask):
 
     def _beat(self) -> None:
         if self._heartbeat.due() or self.stopping.is_set():
-            self._redis.send_heartbeat(self.journal.identity(), heartbeat_of(self.journal))
+            heartbeat = heartbeat_of(self.journal, self._address)
+            self._redis.send_heartbeat(self.journal.identity(), heartbeat)
 
     def _sign_off(self) -> None:
         """Tells the other replicas that this one holds nothing back, if that is so."""
-        last = heartbeat_of(self.journal)
+        last = heartbeat_of(self.journal, self._address)
         if not (self.backlog or last.held or last.other_runs):
             self._redis.forget_heartbeat(self.journal.identity())
 

@@ -11,6 +11,7 @@ from earpiece.errors import Unavailable, UsageError
 from earpiece.records import Entry
 from earpiece.settings.model import Settings
 from earpiece.store.database import JOURNAL_ERRORS
+from earpiece.store.gaps.heartbeats import address_for_replicas
 from earpiece.store.gaps.unwritten import collect_dead_workers
 from earpiece.store.journal import Journal, storable
 from earpiece.store.limits import LocalRateLimiter, RedisRateLimiter
@@ -47,8 +48,9 @@ def open_redis(settings: Settings) -> "RedisStore | None":
 class Store:
     """A worker's access to the records, for use in its event loop."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, *, serves: bool = False) -> None:
+        """`serves` says that this is a gateway, which listens where the settings say."""
+        self._settings, self._serves = settings, serves
         self._folder = settings.data_dir
         self._local_limits = LocalRateLimiter(self._folder)
         self._redis_limits: RedisRateLimiter | None = None
@@ -78,7 +80,9 @@ class Store:
 
             keep = self._settings.journal_keep_hours * 3600
             self._redis_limits = RedisRateLimiter(self._redis)
-            self._shipper = Shipper(Journal(self._folder), self._redis, keep, retention)
+            host, port = self._settings.host, self._settings.port
+            address = address_for_replicas(host, port) if self._serves else None
+            self._shipper = Shipper(Journal(self._folder), self._redis, keep, retention, address)
             self._shipper.start()
             self._shipper.stepped.wait(_FIRST_CONTACT_SECONDS)
 

@@ -141,7 +141,7 @@ async def test_what_redis_lost_after_trimming_is_known_to_all(replica, redis):
     redis.client.flushall()
     lost = "3 records were lost, because Redis lost them after they had left the journal"
     assert one.gaps() == lost  # with no gateway running
-    assert one.reader.gaps("asr") == (lost,)
+    assert one.reader.gaps("asr") == (("records_lost", lost),)
     await one.start()
     added, other = await one.add(2), replica(redis_url=redis.url)
     wait_for(lambda: other.ids() == ids(added) and other.gaps() == lost)
@@ -166,7 +166,7 @@ async def test_deleted_entries_are_no_loss(replica, redis):
 
 
 async def test_a_replica_that_is_cut_off_from_redis_is_named(replica, redis, monkeypatch):
-    monkeypatch.setattr(causes, "_SILENT_SECONDS", 1.5)
+    monkeypatch.setattr(heartbeats, "_SILENT_SECONDS", 1.5)
     rights = ["ACL", "SETUSER", "far", "on", ">secret", "~*"]
     redis.client.execute_command(*rights, "+@all")
     far = await replica(redis_url=f"redis://far:secret@{redis.host}").start()
@@ -176,7 +176,6 @@ async def test_a_replica_that_is_cut_off_from_redis_is_named(replica, redis, mon
     redis.client.execute_command(*rights, "-@all")
     added += await far.add(2)
     wait_for(lambda: "has not reached Redis since" in near.gaps())
-    assert near.gaps("new")
     assert near.reader.runs().partial
     with monkeypatch.context() as later:
         later.setattr(causes, "_PRESUMED_DEAD_SECONDS", 0)

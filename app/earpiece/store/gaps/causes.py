@@ -1,10 +1,11 @@
-"""Puts each reason why a view may lack records into a clause, for a report's warnings."""
+"""Finds each reason why a view may lack records, and gives it a code and a clause."""
 
+import json
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from earpiece.store.gaps.heartbeats import Heartbeat
+from earpiece.store.gaps.heartbeats import Heartbeat, is_serving
 from earpiece.store.gaps.losses import trimmed_losses
 from earpiece.store.gaps.unwritten import WorkerStatus, losses_of
 from earpiece.store.journal import Journal, Loss
@@ -12,44 +13,84 @@ from earpiece.store.journal import Journal, Loss
 if TYPE_CHECKING:
     from earpiece.store.redis_store import RedisStore
 
-REDIS_DOWN = "Redis cannot be read, so only this gateway's journal is counted"
-
-_SILENT_SECONDS = 5
-# A silent replica may be cut off and still serving any run. After this long it is taken for dead,
-# and only the runs that it was serving are in doubt.
+_CLAUSES = {
+    "redis_down": "Redis cannot be read, so only this gateway's journal is counted",
+    "redis_evicted": "Redis has evicted keys, since its maxmemory-policy is {policy}",
+    "redis_not_set": "the journal has moved {records} to Redis, and no redis_url is set",
+    "journal_failing": "the journal cannot be written{error}, and lacks {records} so far",
+    "replica_behind": "the gateway on {host} has not shipped {records}{advice}",
+    "replica_silent": "the gateway on {host} has not reached Redis since {since}{advice}",
+    "records_lost": "{records} {verb} lost, because {cause}",
+}
+_LAST_MOMENT_SECONDS = 2  # a replica may have served for this long after its last heartbeat
+# After this long a silent replica's address may well be another's, and is not tried any more.
 _PRESUMED_DEAD_SECONDS = 3600
 
 
-def waiting_gaps(statuses: Iterable[WorkerStatus], run: str | None) -> Iterator[str]:
+class Gap(NamedTuple):
+    """A reason why a view may lack records. Programs go by its code, and people read its text."""
+
+    code: str
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _gap(code: str, **facts: str) -> Gap:
+    return Gap(code, _CLAUSES[code].format(**facts))
+
+
+REDIS_DOWN = _gap("redis_down")
+
+
+def gap_headers(gaps: Sequence[Gap]) -> dict[str, str]:
+    """The headers of a reply that may lack records."""
+    if not gaps:
+        return {}
+    return {
+        "x-earpiece-partial": "true",
+        "x-earpiece-gaps": json.dumps([gap.text for gap in gaps]),
+        "x-earpiece-gap-codes": ",".join(gap.code for gap in gaps),
+    }
+
+
+def read_gap_headers(headers: Mapping[str, str]) -> list[Gap]:
+    codes = headers.get("x-earpiece-gap-codes", "").split(",")
+    return list(map(Gap, codes, json.loads(headers.get("x-earpiece-gaps", "[]"))))
+
+
+def waiting_gaps(statuses: Iterable[WorkerStatus], run: str | None) -> Iterator[Gap]:
     """Records in the memory of live workers. With no `run`, those of any run count."""
     live = [status.unwritten for status in statuses if status.alive]
     count = sum(_count(one.waiting, run) for one in live)
     unknown = any(one.other_runs for one in live)
     if count or unknown:
         error = next((f" ({one.error})" for one in live if one.error), "")
-        yield f"the journal cannot be written{error}, and lacks {_records(count, unknown)} so far"
+        yield _gap("journal_failing", error=error, records=_records(count, unknown))
 
 
 def local_losses(journal: Journal, statuses: Iterable[WorkerStatus]) -> list[Loss]:
     return journal.losses() + [loss for one in statuses for loss in losses_of(one, journal)]
 
 
-def loss_gaps(losses: Iterable[Loss]) -> Iterator[str]:
+def loss_gaps(losses: Iterable[Loss]) -> Iterator[Gap]:
     # One loss may be known from the journal, from Redis and from a status file.
     distinct = {(one.id, one.run): one for one in sorted(losses, key=lambda one: one.count)}
     for cause in sorted({loss.cause for loss in distinct.values()}):
         counts = [loss.count for loss in distinct.values() if loss.cause == cause]
         verb = "may be" if not any(counts) else "was" if counts == [1] else "were"
-        yield f"{_records(sum(counts), not all(counts))} {verb} lost, because {cause}"
+        records = _records(sum(counts), not all(counts))
+        yield _gap("records_lost", records=records, verb=verb, cause=cause)
 
 
-def journal_only_gaps(journal: Journal, run: str) -> Iterator[str]:
+def journal_only_gaps(journal: Journal, run: str) -> Iterator[Gap]:
     """For a journal that once had a Redis, and is read without it."""
     if count := sum(loss.count for loss in trimmed_losses(journal.lanes(run), {})):
-        yield f"the journal has moved {_records(count)} to Redis, and no redis_url is set"
+        yield _gap("redis_not_set", records=_records(count))
 
 
-def run_gaps(redis: "RedisStore", journal: Journal, run: str, losses: list[Loss]) -> list[str]:
+def run_gaps(redis: "RedisStore", journal: Journal, run: str, losses: list[Loss]) -> list[Gap]:
     """What Redis shows of one run, together with the losses that are known here."""
     state, stamp = redis.states([run])[run], journal.stamp(run)
     if state.stamp > stamp:  # the run was deleted, and the journal has not followed yet
@@ -61,25 +102,31 @@ def run_gaps(redis: "RedisStore", journal: Journal, run: str, losses: list[Loss]
 
 def redis_gaps(
     redis: "RedisStore", journal: Journal, run: str | None, deleted: float = 0
-) -> Iterator[str]:
+) -> Iterator[Gap]:
     if (memory := redis.memory()).evicted:
-        yield f"Redis has evicted keys, since its maxmemory-policy is {memory.policy}"
-    others = redis.heartbeats()
-    others.pop(journal.identity(), None)
-    yield from sorted({gap for one in others.values() for gap in _replica_gap(one, run, deleted)})
+        yield _gap("redis_evicted", policy=memory.policy)
+    beats = redis.heartbeats()
 
+    def may_have_served(beat: Heartbeat) -> bool:
+        if beat.age < _PRESUMED_DEAD_SECONDS and (run is None or is_serving(beat, beats.values())):
+            return True
+        if run is None or beat.sent <= deleted:
+            return False
+        last_moment = beat.sent + _LAST_MOMENT_SECONDS
+        return run in beat.recent or redis.was_under_way(run, beat.sent, last_moment)
 
-def _replica_gap(beat: Heartbeat, run: str | None, deleted: float) -> Collection[str]:
-    silent = beat.age > _SILENT_SECONDS
-    current = beat.age < _PRESUMED_DEAD_SECONDS
-    since_deletion = beat.sent > deleted
-    count = _count(beat.held, run) if since_deletion and (run is not None or current) else 0
-    if count or (beat.other_runs and current):
-        return [f"the gateway on {beat.host} has not shipped {_records(count, beat.other_runs)}"]
-    if silent and (current or (run in beat.recent and since_deletion)):
-        since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(beat.sent))
-        return [f"the gateway on {beat.host} has not reached Redis since {since}"]
-    return []
+    for name in sorted(beats.keys() - {journal.identity()}):
+        beat = beats[name]
+        current = beat.age < _PRESUMED_DEAD_SECONDS
+        advice = f" (if it is gone for good, run: earpiece forget {name})" if beat.is_silent else ""
+        is_due = beat.sent > deleted and (run is not None or current)
+        count = _count(beat.held, run) if is_due else 0
+        if count or (beat.other_runs and current):
+            records = _records(count, beat.other_runs)
+            yield _gap("replica_behind", host=beat.host, records=records, advice=advice)
+        elif beat.is_silent and may_have_served(beat):
+            since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(beat.sent))
+            yield _gap("replica_silent", host=beat.host, since=since, advice=advice)
 
 
 def _count(counts: Mapping[str, int], run: str | None) -> int:

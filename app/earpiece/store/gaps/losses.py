@@ -8,6 +8,7 @@ from earpiece.store.journal import Lane, Loss
 JOURNAL_FAILED = "the journal could not be written"
 JOURNAL_REMOVED = "the journal's file was removed or replaced"
 MACHINE_STOPPED = "the gateway's machine stopped before the journal was synced"
+REPLICA_GONE = "a replica was gone before it had shipped them"
 REDIS_LOST = "Redis lost them after they had left the journal"
 
 
