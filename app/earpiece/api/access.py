@@ -5,9 +5,9 @@ import hmac
 from collections.abc import Mapping
 
 from earpiece.errors import Forbidden, Unauthorized
-from earpiece.providers.urls import is_loopback
 from earpiece.proxy.exchange import Identity
 from earpiece.settings import ApiKey, Settings, require_variable
+from earpiece.wire.origins import check_origin
 
 _NO_KEY_NEEDED = ("/", "/healthz", "/readyz", "/ui")  # and the page's files, which hold no data
 # For the routes that are not proxied. Going by the method leaves no new route unguarded.
@@ -20,8 +20,6 @@ class Access:
     def __init__(self, settings: Settings) -> None:
         self._keys = [(_digest(_text(key, i)), key) for i, key in enumerate(settings.api_keys)]
         self.origins = [origin.rstrip("/").lower() for origin in settings.cors_origins]
-        # With no key to stop it, a page could reach loopback by pointing its own name there.
-        self._checks_host = not self._keys and is_loopback(settings.host)
 
     def authorize(
         self, headers: Mapping[str, str], method: str, path: str, *, proxied: bool
@@ -52,24 +50,7 @@ class Access:
         raise Unauthorized(f"{fault}. Send it as 'Authorization: Bearer KEY' or 'api-key: KEY'.")
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
-        origin, host = headers.get("origin"), headers.get("host", "").lower()
-        if origin is None and not headers.get("user-agent", "").startswith("Mozilla/"):
-            return
-        if "*" in self.origins or (origin or "").lower() in self.origins:
-            return
-        if origin is not None and origin.lower().partition("://")[2] != host:
-            raise Forbidden("Another site's page may not use this gateway. Add it to cors_origins.")
-        is_listed = any(allowed.partition("://")[2] == host for allowed in self.origins)
-        if self._checks_host and not (is_listed or is_loopback(_without_port(host))):
-            raise Forbidden(
-                "A browser must call this gateway by localhost or 127.0.0.1. To use another name, "
-                "set api_keys, or add the name's origin to cors_origins."
-            )
-
-
-def _without_port(host: str) -> str:
-    name, colon, port = host.rpartition(":")
-    return name if colon and port.isdecimal() else host
+        check_origin(headers, self.origins, has_keys=bool(self._keys))
 
 
 def _text(key: ApiKey, index: int) -> str:
