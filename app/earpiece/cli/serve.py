@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closed terminal must not drop requests
     flags = {
         name: value for name, value in vars(arguments).items() if name in Settings.model_fields
     }

@@ -35,8 +35,9 @@ class ChildProcess(Generic[RequestT, ReplyT]):
         """Runs `python -m module`, which calls `parent.serve`. Raises OSError if it cannot."""
         # Not multiprocessing, which would import the program's __main__ again in each child.
         command, env = (sys.executable, "-P", "-m", module), {**env, "OPENBLAS_NUM_THREADS": "1"}
+        # In a session of its own, no signal from the terminal can end it while it starts.
         process = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, env=env, limit=BLOCK_BYTES
+            *command, stdin=PIPE, stdout=PIPE, env=env, limit=BLOCK_BYTES, start_new_session=True
         )
         return cls(process, reply_type)
 

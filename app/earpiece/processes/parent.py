@@ -39,10 +39,11 @@ class Parent(Generic[RequestT, ReplyT]):
 
 def serve(main: Callable[[Parent[RequestT, ReplyT]], object]) -> NoReturn:
     """Runs a child process's `main` until the gateway closes the pipes or dies."""
-    # These signals reach the whole process group, while the gateway still has requests to finish.
+    # A service manager signals every process, while the gateway still has requests to finish.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         os.nice(5)  # proxied requests come first
     threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
     parent = Parent[RequestT, ReplyT]()

@@ -72,7 +72,8 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def hold_head(self) -> None:
         """Call this before a small reply whose body follows at once."""
-        if not self.pipeline:  # or `cycle` would be a later request's
+        # With a pipeline, `cycle` is a later request's. A reply to HEAD has no body to wait for.
+        if not self.pipeline and self.cycle.scope["method"] != "HEAD":
             self.cycle.transport = _HeldHead(self.cycle)  # type: ignore[assignment]
 
     def write_chunk(self, data: bytes) -> bool:

@@ -17,6 +17,11 @@ from earpiece.settings import Settings
 class Supervisor(Multiprocess):
     """uvicorn's supervisor, which here closes the port as soon as it is told to stop."""
 
+    def init_processes(self) -> None:
+        # uvicorn would restart the workers on SIGHUP. They inherit an ignored signal as they start.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        super().init_processes()
+
     def terminate_all(self) -> None:
         # While any process holds the listener, the kernel accepts clients that nobody will serve.
         for listener in self.sockets:
