@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from earpiece.records import Record
+from earpiece.wire.secrets import without_queries
 
 _LOGGER = logging.getLogger("earpiece")
 _ATOMIC_BYTES = 4096  # a longer write to a pipe could mix with another worker's
@@ -20,10 +21,12 @@ class _Handler(logging.Handler):
             "level": record.levelname.lower(),
             "time": round(record.created, 3),
             "logger": record.name,
-            "message": record.getMessage().encode(errors="replace").decode(),
+            "message": without_queries(record.getMessage()).encode(errors="replace").decode(),
         }
         if record.exc_info:
-            line["traceback"] = logging.Formatter().formatException(record.exc_info)
+            line["traceback"] = without_queries(
+                logging.Formatter().formatException(record.exc_info)
+            )
         _write(_encode(line) + b"\n")
 
 

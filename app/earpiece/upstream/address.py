@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import quote, unquote, urlsplit
 
 from earpiece.errors import UsageError, did_you_mean
@@ -10,6 +11,7 @@ from earpiece.providers.catalog import guess_provider, load_providers
 from earpiece.providers.model import Provider
 from earpiece.providers.proxies import proxy_for
 from earpiece.settings import Settings, UpstreamSettings, require_variable, variable
+from earpiece.wire.secrets import SECRET_NAME, spellings
 
 SIDECAR_URL = "http://127.0.0.1:8000/v1"
 
@@ -33,26 +35,43 @@ class Address:
         self._headers = {name.lower(): value for name, value in self.settings.headers.items()}
         if self.key:
             self._headers = self.provider.auth_headers(self.key) | self._headers
+        named = [text for name, text in self._query_values() if SECRET_NAME.search(name)]
+        self._spellings = spellings([*self.secrets, *named])
 
     def headers_for(self, client_key: str | None) -> dict[str, str]:
         if self.forwards_key and client_key:
             return self.provider.auth_headers(client_key) | self._headers
         return self._headers
 
+    def keys_sent_for(self, client_key: str | None) -> tuple[bytes, ...]:
+        """The keys that a call carries, in each way that its reply could spell them."""
+        if self.forwards_key and client_key:
+            return _with_key(self._spellings, client_key)
+        return self._spellings
+
     @property
     def secrets(self) -> list[str]:
         """The key, and the added headers that look like one."""
-        named = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
-        added = [v.rpartition(" ")[2] for k, v in self.settings.headers.items() if named.search(k)]
+        headers = self.settings.headers.items()
+        added = [value.rpartition(" ")[2] for name, value in headers if SECRET_NAME.search(name)]
         return [self.key, *added] if self.key else added
 
     @property
     def private_texts(self) -> list[str]:
         """What an error must not quote: the secrets, and any value in a URL's query."""
+        values = [text for name, text in self._query_values() if "version" not in name.lower()]
+        texts = [*self.secrets, *values]
+        return [*texts, *(quote(text, safe="") for text in texts)]
+
+    def _query_values(self) -> list[tuple[str, str]]:
+        """Each name in the URLs' queries with its value, both as it is written and unquoted."""
         pairs = [p.partition("=") for base in self.bases for p in urlsplit(base).query.split("&")]
-        values = [value for name, _, value in pairs if "version" not in name.lower()]
-        plain = list(map(unquote, values))
-        return [*self.secrets, *values, *plain, *(quote(text, safe="") for text in plain)]
+        return [(name, text) for name, _, value in pairs for text in (value, unquote(value))]
+
+
+@lru_cache(maxsize=256)
+def _with_key(others: tuple[bytes, ...], key: str) -> tuple[bytes, ...]:
+    return tuple(sorted((*others, *spellings([key])), key=len, reverse=True))
 
 
 def resolve_addresses(settings: Settings) -> tuple[dict[str, Address], str | None]:

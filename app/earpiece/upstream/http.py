@@ -15,6 +15,7 @@ from earpiece.errors import BadReply, ReplyTooLarge, TimedOut, Unreachable, out_
 from earpiece.upstream.address import Address
 from earpiece.upstream.deadlines import Deadlines
 from earpiece.wire.body import Buffer
+from earpiece.wire.secrets import Redactor
 
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # vLLM closes an idle connection at 5.0 s, so ours expire first
@@ -35,6 +36,7 @@ class Reply:
         self.headers: Mapping[str, str] = response.headers
         self.max_bytes = address.max_reply_bytes
         self.on_close: Callable[[], None] | None = None
+        self._redactor: Redactor | None = None
         self._waiting_since: float | None = None
         self._watchdog: asyncio.TimerHandle | None = None
 
@@ -42,10 +44,21 @@ class Reply:
     def is_over(self) -> bool:
         return self._content.is_eof()
 
+    def hide_keys(self, redactor: Redactor) -> None:
+        """Keeps keys out of the headers and of all that is read, so no later step can leak one."""
+        self._redactor = redactor
+        values = "\n".join(self.headers.values()).encode(errors="replace")
+        if redactor.redact(values) != values:
+            self.headers = {
+                name.lower(): redactor.redact(value.encode(errors="replace")).decode()
+                for name, value in self.headers.items()
+            }
+
     async def read(self) -> bytes:
         """Returns the whole body, unless it is over `max_reply_mb`."""
         if self._content.is_eof() and not self._content.exception():  # as a usual reply is by now
             data = self._content.read_nowait()
+            data = self._redactor.redact(data) if self._redactor else data
         elif (self._response.content_length or 0) > self.max_bytes:
             raise ReplyTooLarge(self.max_bytes)
         else:
@@ -57,8 +70,8 @@ class Reply:
     async def read_up_to(self, size: int) -> bytes:
         """Returns the body's start. It may go a little past `size`."""
         body = BytesIO()  # grows in place and hands its buffer over, so nothing is held twice
-        while body.tell() < size and not self._content.at_eof():
-            body.write(await self.next_bytes())
+        while body.tell() < size and (data := await self.next_bytes()):
+            body.write(data)
         return body.getvalue()
 
     async def next_bytes(self) -> bytes:
@@ -67,7 +80,11 @@ class Reply:
         if self._watchdog is None and not self.is_over:
             self._watch()
         try:
-            return await self._content.readany()
+            while True:
+                piece = await self._content.readany()
+                data = self._redactor.feed(piece) if self._redactor else piece
+                if data or not piece:
+                    return data
         except TimeoutError:
             raise _timed_out(self._address) from None
         except _FAULTS:

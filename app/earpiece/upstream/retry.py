@@ -15,10 +15,8 @@ def is_transient(error: GatewayError) -> bool:
 
 def pause_before_retry(error: GatewayError, retries_so_far: int) -> float | None:
     """Seconds to wait; None if another try would be useless."""
-    hopeless = isinstance(error, TimedOut) or "insufficient_quota" in (error.code, error.type)
-    wanted = (
-        is_transient(error) and not hopeless if error.should_retry is None else error.should_retry
-    )
+    may_help = is_transient(error) and not isinstance(error, TimedOut)
+    wanted = may_help if error.should_retry is None else error.should_retry
     if not wanted or (error.retry_after or 0) > _LONGEST_RETRY_AFTER:
         return None
     if error.retry_after:

@@ -20,6 +20,7 @@ from earpiece.upstream.replicas import Replica, Replicas
 from earpiece.upstream.retry import pause_before_retry
 from earpiece.wire.body import JSON, Buffer
 from earpiece.wire.reply.errors import from_status
+from earpiece.wire.secrets import Redactor
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class Caller:
     passed_headers: dict[str, str]
     tries: int = 0
     retries: int = 0
+    redacted: bool = False  # a reply quoted a key
 
 
 @dataclass(slots=True)
@@ -102,12 +104,16 @@ class Upstream:
         await self._connections.close()
 
     async def _try(self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]) -> T:
-        await self._queue.enter(admitted=caller.tries > 0)
+        await self._queue.enter(caller.client_key or "", admitted=caller.tries > 0)
         caller.tries += 1
         replica = self.replicas.choose()
         replica.in_flight += 1
+        keys = self.address.keys_sent_for(caller.client_key)
+        redactor = Redactor(keys) if keys else None
 
         def leave() -> None:
+            if redactor and redactor.has_found:
+                caller.redacted = True
             replica.in_flight -= 1
             self._queue.leave()
 
@@ -115,6 +121,8 @@ class Upstream:
         try:
             reply = await self._send(replica, call, caller)
             reply.on_close = leave
+            if redactor:
+                reply.hide_keys(redactor)
             if reply.status >= 300:
                 raise from_status(reply.status, await reply.read_up_to(_ERROR_BYTES), reply.headers)
             self._has_answered = True

@@ -30,6 +30,8 @@ async def _deliver(exchange: Exchange, answer: Answer) -> FinalBody:
                 exchange.note(item)
             else:
                 body = item
+    if exchange.attempt.caller.redacted:
+        exchange.note(Findings(["redacted:key"]))
     return body
 
 

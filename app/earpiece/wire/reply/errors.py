@@ -11,6 +11,7 @@ from typing import Any
 
 from earpiece.errors import GatewayError, UpstreamError
 from earpiece.wire.body import Json, as_dict, dicts, dumps, loads
+from earpiece.wire.secrets import without_queries
 
 _MAX_MESSAGE, _SEARCHED = 4000, 16_000  # characters
 _BASE64 = re.compile(
@@ -52,7 +53,8 @@ def from_status(status: int, raw: bytes, headers: Mapping[str, str]) -> Upstream
         parsed = {"message": " ".join(words)[:500]} if words else {}
     error = _build(_unwrap(parsed), status)
     error.retry_after = _retry_after(headers) or error.retry_after
-    error.should_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
+    if error.should_retry is None:
+        error.should_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
     return error
 
 
@@ -93,9 +95,20 @@ def _build(fields: Json, status: int | None) -> UpstreamError:
     error.type = kind if kind and isinstance(kind, str) else _TYPES.get(error.status, usual)
     error.param = param if isinstance(param, str) else None
     error.code = code if type(code) in (str, int) else None
+    if _is_out_of_quota(error, fields):
+        error.should_retry = False  # waiting does not refill it, and an SDK would retry a 429
     for detail in dicts(fields.get("details")):  # Gemini's stand-in for retry-after
         error.retry_after = error.retry_after or _seconds(str(detail.get("retryDelay")).rstrip("s"))
     return error
+
+
+def _is_out_of_quota(error: UpstreamError, fields: Json) -> bool:
+    """Gemini has one code for all its limits, and names a daily one only in the details."""
+    limits = (
+        one for detail in dicts(fields.get("details")) for one in dicts(detail.get("violations"))
+    )
+    is_daily = any("PerDay" in str(limit.get("quotaId")) for limit in limits)
+    return is_daily or error.status == 402 or "insufficient_quota" in (error.code, error.type)
 
 
 def _status_within(fields: Json) -> int:
@@ -124,7 +137,7 @@ def _seconds(text: str) -> float | None:
 
 
 def scrub(error: GatewayError, secrets: Iterable[str]) -> None:
-    """Takes keys and quoted audio out of an error."""
+    """Takes keys, the secrets in URLs and quoted audio out of an error."""
     # A shorter key, such as "EMPTY" or "x", guards nothing and would match ordinary words.
     keys = sorted((key for key in secrets if len(key) > 5), key=len, reverse=True)
 
@@ -133,7 +146,7 @@ def scrub(error: GatewayError, secrets: Iterable[str]) -> None:
             text = text.replace(key, "[key]")
         if len(text) > 2 * _SEARCHED:  # the cause stands at either end of a long quote
             text = text[:_SEARCHED] + text[-_SEARCHED:]
-        return _BASE64.sub("[base64]", text)[:_MAX_MESSAGE]
+        return _BASE64.sub("[base64]", without_queries(text))[:_MAX_MESSAGE]
 
     error.message, error.type = clean(error.message), clean(error.type)
     error.param = error.param and clean(error.param)
