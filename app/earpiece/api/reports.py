@@ -1,5 +1,6 @@
 """The routes for scores, summaries and records."""
 
+import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated, Literal
@@ -15,6 +16,7 @@ from earpiece.reports.bodies.runs import RecordsQuery, RunsQuery
 from earpiece.reports.bodies.summary import StatsQuery
 from earpiece.reports.service import Reports
 from earpiece.reports.worker.process import Pieces
+from earpiece.store.gaps.causes import Gap, gap_headers
 
 # An answer up to this size is sent whole, so that a fault in it still gets an error status.
 _WHOLE_BYTES = 1 << 20
@@ -80,10 +82,10 @@ def router(reports: Reports) -> APIRouter:
         scores: Annotated[bool, Query(description="Also the stored rows of scores.")] = False,
     ) -> Response:
         """One line of JSON per request, in no fixed order. If some may be missing, the reply has
-        the header `x-earpiece-partial: true`, and the reasons in `x-earpiece-gaps`."""
+        the header `x-earpiece-partial: true`, the reasons in `x-earpiece-gaps`, and their codes in
+        `x-earpiece-gap-codes`."""
         lines = reports.ask(RecordsQuery(run or DEFAULT_RUN, scores))
-        gaps = (await anext(lines)).decode()
-        headers = None if gaps == "[]" else {"x-earpiece-partial": "true", "x-earpiece-gaps": gaps}
+        headers = gap_headers([Gap(*gap) for gap in json.loads(await anext(lines))])
         return StreamingResponse(_rest([], lines), headers=headers, media_type=schemas.JSON_LINES)
 
     @routes.post(

@@ -1,5 +1,7 @@
 """How figures and counts are written in sentences and tables."""
 
+from earpiece.store.gaps.causes import Gap
+
 
 def number(value: float) -> str:
     """About four digits. Only very small values get an exponent."""
@@ -10,7 +12,7 @@ def number(value: float) -> str:
     return f"{value:z.{4 if abs(value) < 1 else 3 if abs(value) < 10 else 1}f}"
 
 
-def partial_view(gap: str) -> str:
+def partial_view(gap: Gap) -> str:
     """The warning for one of the store's reasons why records may be missing."""
     return f"partial view: {gap}"
 

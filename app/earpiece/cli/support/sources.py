@@ -20,6 +20,7 @@ from earpiece.reports.cache import RunCache
 from earpiece.reports.query import Query
 from earpiece.settings import Settings, load_settings
 from earpiece.store.database import FILE_NAME
+from earpiece.store.gaps.causes import Gap
 
 STORE_FLAGS = ("config", "data_dir", "redis_url")
 
@@ -66,10 +67,10 @@ class StoredRecords(RunCache):
     def runs(self) -> list[str]:
         return [entry["run"] for entry in self.ask(RunsQuery())["runs"]]
 
-    def records(self, run: str, scores: bool = False) -> tuple[list[str], Iterator[dict[str, Any]]]:
+    def records(self, run: str, scores: bool = False) -> tuple[list[Gap], Iterator[dict[str, Any]]]:
         """Returns the reasons why records may be missing, and the records."""
         pieces = RecordsQuery(run, scores).answer(self)
-        gaps = json.loads(next(pieces))
+        gaps = [Gap(*gap) for gap in json.loads(next(pieces))]
         return gaps, (json.loads(line) for piece in pieces for line in piece.splitlines())
 
 
