@@ -9,6 +9,7 @@ from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Blob, Json, dumps
 from earpiece.wire.request.parts import AudioPart
 from earpiece.wire.request.shapes import Slot, naming
+from earpiece.wire.secrets import without_url_secrets
 
 
 async def explain(exchange: Exchange, plan: Plan) -> Answer:
@@ -29,7 +30,7 @@ async def explain(exchange: Exchange, plan: Plan) -> Answer:
         "model": plan.target.name,
         "url": str(upstream.replicas.all[0].url(plan.rules.route).with_query(None)),
         "header_names": sorted(upstream.address.headers_for(exchange.who.key)),
-        "body": body | {"file": f"audio.{upload.format}"} if upload else body,
+        "body": without_url_secrets(body | {"file": f"audio.{upload.format}"} if upload else body),
         "changes": list(exchange.attempt.changes),
         "audio": [_describe(slot, plan.audio.clips.get(slot)) for slot in plan.request.slots],
         "chunks": spans,
