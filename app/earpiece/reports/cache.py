@@ -10,6 +10,7 @@ from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.wording import partial_view
 from earpiece.settings import Settings
+from earpiece.store.gaps.causes import Gap
 from earpiece.store.reader import Cursor, Reader, RunInfo
 
 # Limits on the runs that are kept beside the one in use.
@@ -27,7 +28,7 @@ class CachedRun:
     name: str
     columns: RunColumns = field(default_factory=RunColumns)
     cursor: Cursor | None = None
-    gaps: tuple[str, ...] = ()  # each reason why it may lack records
+    gaps: tuple[Gap, ...] = ()  # each reason why it may lack records
     last_answer: tuple[Hashable, list[bytes]] | None = None  # kept until the columns change
     _samples: RunSamples | None = None  # likewise
     _attached: dict[type, Any] = field(default_factory=dict)
