@@ -11,6 +11,7 @@ from earpiece.local_model.jobs import WINDOW_SECONDS
 from earpiece.local_model.protocol import WHISPER
 from earpiece.local_model.transcriptions import transcribe
 from earpiece.local_model.whisper import Whisper
+from earpiece.wire.origins import check_origin
 
 MAX_BODY_BYTES = 512 << 20
 
@@ -40,6 +41,7 @@ async def _models(request: web.Request) -> web.Response:
 @web.middleware
 async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
+        check_origin(request.headers, (), has_keys=False)
         return await handler(request)
     except GatewayError as error:
         return web.json_response(error.body(), status=error.status)
