@@ -145,7 +145,11 @@ def test_every_field_that_a_provider_takes_can_reach_it(provider):
         ("together", {"logprobs": True}, {"logprobs": 1}, "changed:logprobs"),
         ("together", {"logprobs": 1}, {"logprobs": 1}, ""),
         ("together", {"logprobs": True, "top_logprobs": 3}, {"logprobs": 3}, "changed:logprobs translated:top_logprobs>logprobs"),
-        ("fireworks", {"top_k": -1}, {}, ""),
+        ("fireworks", {"top_k": -1}, {"top_k": 0}, "changed:top_k"),
+        ("openrouter", {"top_k": -1}, {"top_k": 0}, "changed:top_k"),
+        ("sglang", {"top_k": 0}, {"top_k": -1}, "changed:top_k"),
+        ("dashscope", {"top_k": -1, "thinking_token_budget": -1}, {"top_k": 101}, "changed:top_k"),
+        ("llamacpp", {"min_p": 0, "top_k": -1, "chat_template_kwargs": {}}, {"min_p": 0, "top_k": -1}, ""),
         ("fireworks", {"top_k": 100}, {"top_k": 100}, ""),
         ("fireworks", {"top_k": 101, "top_logprobs": 9}, {"top_logprobs": 5}, "dropped:top_k changed:top_logprobs"),
         ("nvidia", {"frequency_penalty": 0, "presence_penalty": 0.5}, {"presence_penalty": 0.5}, ""),
@@ -275,7 +279,9 @@ def test_nested_fields():
 
 def test_forms():
     form = {"chunking_strategy[type]": "server_vad", "timestamp_granularities": ["word"]}
-    assert fit("openai", form, "transcriptions") == (form, [])
+    verbose = form | {"response_format": "verbose_json"}
+    assert fit("openai", verbose, "transcriptions") == (verbose, [])
+    assert fit("openai", form, "transcriptions")[1] == ["dropped:timestamp_granularities"]
     assert fit("groq", form, "transcriptions")[1] == ["dropped:chunking_strategy"]
     idle = {"response_format": "json", "prompt": ""}
     assert fit("mistral", idle, "transcriptions") == ({}, [])
@@ -311,10 +317,18 @@ def test_a_user_can_keep_legacy_names_or_deny_a_field_for_vllm():
     assert adapt({**body, "best_of": 2}, rules, strict=False) == (body, ["dropped:best_of"])
 
 
-def test_a_user_can_have_a_neutral_value_sent():
-    user = {"llamacpp": {"routes": {"chat": {"values": {"min_p": {"omit_neutral": False}}}}}}
+@pytest.mark.parametrize("provider", [name for name, facts in FACTS.items() if facts.fields])
+def test_a_value_that_turns_a_sampler_off_reaches_every_server_that_knows_it(provider):
+    off = {"min_p": 0, "top_k": -1, "repetition_penalty": 1, "min_tokens": 0, "ignore_eos": False}
+    sent, _ = fit(provider, {"model": "m", "messages": [], **off}, strict=True)
+    assert sent.keys() - {"model", "messages"} == FACTS[provider].fields & {*off, "repeat_penalty"}
+    assert MockProvider(provider).hear_chat(sent)["ignored"] == []
+
+
+def test_a_user_can_have_a_neutral_value_left_out():
+    user = {"llamacpp": {"routes": {"chat": {"values": {"min_p": {"omit_neutral": True}}}}}}
     rules = load_providers(user)["llamacpp"].rules("chat", "m", "")
-    assert adapt({"min_p": 0, "top_k": -1}, rules, strict=True) == ({"min_p": 0}, [])
+    assert adapt({"min_p": 0, "top_k": -1}, rules, strict=True) == ({"top_k": -1}, [])
 
 
 def test_the_list_of_changes_is_bounded_and_keeps_the_renames():

@@ -116,8 +116,9 @@ routes:
 
   speech:
     openai:
-      meaning: {input: [], model: [], response_format: [], stream_format: [audio], voice: []}
+      meaning: {input: [], model: [], response_format: [], voice: []}
       other: {instructions: [""], speed: [1]}
+      none: {stream_format: [audio]}  # the gateway makes the events if the provider does not
 
   tokenize: {}
   tokenizer_info: {}

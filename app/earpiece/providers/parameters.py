@@ -43,14 +43,17 @@ def _goes_as_it_is(body: Mapping[str, Any], rules: Rules) -> bool:
 
 
 def _idle(name: str, value: Any, changes: Changes) -> bool:
-    """Is this a null or neutral value that the provider might refuse?"""
+    """Is this a value that says nothing, and that the provider might refuse?
+
+    A number or a switch that turns a feature off is sent, since the server's default may be on.
+    """
     if value is None and not changes.rules.nulls:
         return True
     rule = changes.rules.values.get(name)
     if rule and rule.omit_neutral is not None:
         return rule.omit_neutral and changes.is_neutral(name, value)
     is_foreign = changes.kind(name).vllm_only and not changes.rules.takes_all
-    return is_foreign and changes.is_neutral(name, value)
+    return is_foreign and value in (None, "", [], {}) and changes.is_neutral(name, value)
 
 
 def _rename(fields: dict[str, Any], changes: Changes) -> None:

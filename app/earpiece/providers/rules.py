@@ -55,6 +55,9 @@ class Rules:
     response_formats: frozenset[str] = frozenset({"json"})
     streamed_formats: frozenset[str] = frozenset({"json", "text", "diarized_json"})
     max_reply_tokens: int | None = None
+    drops_untimed_text: bool = True
+    known_speakers: int = 0
+    float_pcm: bool = False
     running_usage: bool = False
     upload_prompt: str | None = None
     query: Mapping[str, str] | None = None

@@ -68,7 +68,7 @@ class ValueRule(Part):
     no_blanks: bool = False
     """Strings that hold only white space are taken out."""
     omit_neutral: bool | None = None
-    """Whether to leave out a neutral value. By default, only for fields that only vLLM has."""
+    """Whether to leave out a neutral value. By default, only an empty one of vLLM's fields."""
     becomes: Any = None
     """The value to send, whatever was given, if `when` holds."""
     when: dict[str, Any] = {}
@@ -82,8 +82,10 @@ class ValueRule(Part):
     """A list of one is sent as its value, and a longer list is dropped."""
     joined_by: str | None = None
     """A list is sent as one string, with this between its items."""
+    member: str | None = None
+    """An object is sent as the value of this member."""
     default: Any = None
-    """The value to send if none is given, and the audio lasts longer than `over_seconds`."""
+    """The value to send if none is given, `when` holds, and the audio is over `over_seconds`."""
     over_seconds: float = 0
 
 
@@ -113,6 +115,12 @@ class RuleSet(Part):
     streamed_formats: Names | None = None
     max_reply_tokens: PositiveInt | None = None
     """A transcript of this many tokens was cut off, although the provider does not say so."""
+    drops_untimed_text: bool | None = None
+    """A timed transcript may lack what the model gave no times, so its gaps are asked for again."""
+    known_speakers: Annotated[int, Field(ge=0)] = 0
+    """How many voices it can match to `known_speaker_references`."""
+    float_pcm: bool | None = None
+    """Its speech in the format `pcm` has 32-bit floats, where OpenAI's has 16-bit integers."""
     running_usage: bool | None = None
     """Every event of a stream holds the usage so far."""
     upload_prompt: str | None = None

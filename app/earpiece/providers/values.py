@@ -13,7 +13,8 @@ from earpiece.wire.body import as_dict
 def apply(fields: dict[str, Any], changes: Changes, seconds: float | None = None) -> None:
     for name, rule in changes.rules.values.items():
         is_long = seconds is None or seconds > rule.over_seconds
-        if rule.default is not None and is_long and fields.get(name) is None:
+        is_due = rule.default is not None and is_long and _holds(rule.when, fields)
+        if is_due and fields.get(name) is None:
             fields[name] = rule.default
             changes.note("added", name)
         if fields.get(name) is None or not changes.rules.allows(name):
@@ -68,9 +69,11 @@ def _drop(name: str, fields: dict[str, Any], changes: Changes, why: str) -> None
 
 
 def _reshape(name: str, rule: ValueRule, fields: dict[str, Any], changes: Changes) -> None:
-    """Turns a value into a list, or a list into a value."""
+    """Turns a value into a list, or a list or an object into a value."""
     value = fields[name]
-    if not isinstance(value, list):
+    if rule.member in as_dict(value):
+        fields[name] = value[rule.member]
+    elif not isinstance(value, list):
         if rule.as_list:
             fields[name] = [value] if value else []
     elif rule.joined_by is not None:

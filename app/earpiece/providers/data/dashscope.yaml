@@ -15,6 +15,9 @@ routes:
       thinking_token_budget: thinking_budget
     message_keys:
       assistant: [audio, name, partial, reasoning_content, tool_calls]
+    values:
+      top_k: {becomes: 101, when: {top_k: [-1, 0]}}  # a value above 100 turns it off
+      thinking_token_budget: {omit_neutral: true}  # it has no number for "no limit"
     audio:
       shape: input_audio_data_uri  # audio_url gets 400
       formats: [wav, mp3, aac, amr, m4a, ogg]
@@ -37,5 +40,6 @@ sources:
   - https://www.alibabacloud.com/help/en/model-studio/qwen-speech-recognition
   - https://docs.qwencloud.com/api-reference/speech-recognition/qwen-asr/openai
   - https://www.alibabacloud.com/help/en/model-studio/qwen-omni
+  - https://help.aliyun.com/zh/dashscope/qwen-api-details
   - https://dashscope.aliyun.com/ (dashscope 2.0.2)
   - https://github.com/modelstudioai/cli/pull/55

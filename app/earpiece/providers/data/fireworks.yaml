@@ -13,7 +13,7 @@ routes:
       speculation, stop, stream, temperature, thinking, tool_choice, tools, top_k, top_logprobs,
       top_p, typical_p, user]
     values: &values
-      top_k: {max: 100}
+      top_k: {max: 100, becomes: 0, when: {top_k: -1}}
       top_logprobs: {cap: 5}
     message_keys:
       user: []

@@ -11,6 +11,7 @@ routes:
       temperature, tool_choice, tools, top_p, user]
     values:
       n: {max: 1}
+      include_reasoning: {omit_neutral: true}  # its default, which only some models may be sent
     message_keys:
       user: []
       assistant: [function_call, reasoning, tool_calls]
@@ -21,6 +22,7 @@ routes:
     fields: [
       file, url, model, language, prompt, response_format, temperature, timestamp_granularities]
     response_formats: [json, text, verbose_json]
+    drops_untimed_text: false
     audio: &upload
       formats: [wav, mp3, flac, ogg, webm, m4a]
       max_bytes: 25000000  # a paid account may send more
@@ -28,9 +30,14 @@ routes:
   translations:
     allow: [url]
     response_formats: [json, text, verbose_json]
+    drops_untimed_text: false
     audio: *upload
   speech:
     fields: [model, input, voice, response_format, sample_rate, speed]
+    values:  # it has no `pcm`, so the gateway takes the samples out of a WAV
+      voice: {member: id}
+      sample_rate: {default: 24000, when: {response_format: pcm}}
+      response_format: {becomes: wav, when: {response_format: pcm}}
 sources:
   - https://github.com/groq/groq-python (1.7.0)
   - https://console.groq.com/docs/openai

@@ -38,10 +38,14 @@ routes:
   speech:  # its reply is JSON, with the audio as base64
     fields: [
       model, input, conversation_history, expressiveness, metadata, phoneme_hints,
-      prompt_cache_key, ref_audio, response_format, stream, watermarking]
+      language, prompt_cache_key, ref_audio, response_format, stream, voice_locale, watermarking]
     renames: {voice: voice_id}
+    values:
+      voice_id: {member: id}
+    float_pcm: true
 sources:
-  - https://github.com/mistralai/client-python (3.12.0)
+  - https://github.com/mistralai/client-python (3.14.0)
+  - https://github.com/pipecat-ai/pipecat/blob/08ad5b902659605046a39f8f4113d45a273b79b5/src/pipecat/services/mistral/tts.py
   - https://docs.mistral.ai/studio/audio/specs-and-limits/limits
   - https://github.com/matthiasn/lotti/pull/3463
   - https://github.com/devoxx/DevoxxGenieIDEAPlugin/issues/338

@@ -58,6 +58,9 @@ routes:
   embeddings: true
   transcriptions:
     response_formats: &all_formats [json, text, srt, verbose_json, vtt]
+    drops_untimed_text: false
+    values:
+      timestamp_granularities: {needs: {response_format: verbose_json}}
     audio: &upload
       formats: [wav, mp3, flac, ogg, webm, m4a]
       max_bytes: 26000000  # the whole form may have 26,214,400
@@ -74,6 +77,7 @@ routes:
           chunking_strategy: {default: auto, over_seconds: 30}
         # It cuts the clip itself, and keeps its speakers' labels across its own cuts.
         max_reply_tokens: null
+        known_speakers: 4
         audio: {chunk_seconds: 1400}
       - models: ["gpt-transcribe*"]  # it is reported to ignore `language`
         renames: {language: languages}
@@ -81,6 +85,7 @@ routes:
           languages: {as_list: true}
   translations:
     response_formats: *all_formats
+    drops_untimed_text: false
     audio: *upload
   speech: true
 sources:

@@ -11,6 +11,8 @@ routes:
       response_format, seed, service_tier, session_id, stop, stop_server_tools_when, stream,
       stream_options, temperature, tool_choice, tools, top_a, top_k, top_logprobs, top_p, trace,
       user]
+    values: &values
+      top_k: {becomes: 0, when: {top_k: -1}}  # only 0 turns it off
     message_keys:
       assistant: [audio, images, model, name, reasoning, reasoning_details, refusal, tool_calls]
     audio:
@@ -22,6 +24,7 @@ routes:
   completions:  # unconfirmed
     allow: [min_p, models, provider, repetition_penalty, top_a, top_k]
     deny: [best_of, n]
+    values: *values
   responses:
     fields: [
       model, input, background, cache_control, debug, deferred_tools, frequency_penalty,
@@ -31,6 +34,7 @@ routes:
       session_id, stop, stop_server_tools_when, store, stream, temperature, text, tool_choice,
       tools, top_k, top_logprobs, top_p, trace, truncation, user, access_programs,
       context_management]
+    values: *values
     audio: {shape: input_audio, formats: [wav, mp3]}
   embeddings:
     allow: [input_type, provider]

@@ -12,6 +12,8 @@ routes:
       return_prompt_token_ids, return_token_ids, rid, separate_reasoning, skip_special_tokens,
       stop_regex, stop_token_ids, stream_reasoning, top_k, use_audio_in_video,
       stream_options.continuous_usage_stats]
+    values: &values
+      top_k: {becomes: -1, when: {top_k: 0}}  # only -1 turns it off
     message_keys:
       assistant: [audio, name, reasoning_content, tool_calls]
       tool: [name, tool_call_id]
@@ -26,7 +28,9 @@ routes:
       min_p, min_tokens, no_stop_trim, priority, regex, repetition_penalty, response_format,
       return_token_ids, rid, skip_special_tokens, stop_regex, stop_token_ids, top_k,
       stream_options.continuous_usage_stats]
+    values: *values
   responses:  # unconfirmed
+    values: *values
     allow: [min_p, priority, repetition_penalty, stop, top_k]
   embeddings: true
   transcriptions:

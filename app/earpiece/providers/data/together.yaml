@@ -24,6 +24,7 @@ routes:
       file, model, diarize, language, max_speakers, min_speakers, prompt, response_format,
       temperature, timestamp_granularities]
     response_formats: [json, verbose_json]
+    drops_untimed_text: false
     audio: &upload
       formats: [wav, mp3, m4a, webm, flac, ogg, aac]
       chunk_seconds: 14400
@@ -32,10 +33,16 @@ routes:
   translations:
     allow: [language, timestamp_granularities]
     response_formats: [json, verbose_json]
+    drops_untimed_text: false
     audio: *upload
   speech:
     fields: [
       model, input, voice, bit_rate, extra_params, language, response_encoding, response_format,
       sample_rate, stream]
+    values:  # OpenAI's `pcm`, in its words
+      voice: {member: id}
+      sample_rate: {default: 24000, when: {response_format: pcm}}
+      response_encoding: {default: pcm_s16le, when: {response_format: pcm}}
+      response_format: {becomes: raw, when: {response_format: pcm}}
 sources:
   - https://github.com/togethercomputer/together-py (3.7.0)

@@ -35,6 +35,11 @@ routes:
       # Only Whisper, FunASR and FireRedASR2 give times. A model that is served under another
       # name is asked again for `json` when it refuses.
       - {models: ["*voxtral*", "*qwen*"], response_formats: [json]}
+      # MOSS-Transcribe-Diarize takes a recording whole. Its other formats have labels in the text.
+      - models: ["*diarize*"]
+        response_formats: [json, diarized_json]
+        drops_untimed_text: false
+        audio: {chunk_seconds: 600}
   translations: *upload
   speech: {fields: [all]}  # served by vLLM-Omni
   tokenize: {<<: *chat, constraints: as_sent}
@@ -42,4 +47,5 @@ routes:
   tokenizer_info: true  # with --enable-tokenizer-info-endpoint
 sources:
   - vLLM 0.32.0, its request types and recorded replies
+  - https://github.com/vllm-project/vllm/blob/028feb80d74526f4e08ff1589382c9b82bd2d702/vllm/model_executor/models/moss_transcribe_diarize.py
   - https://github.com/vllm-project/vllm/blob/01388347a26cebe6c66c85f4dbcaf9e2d508c423/docs/features/multimodal_inputs.md
