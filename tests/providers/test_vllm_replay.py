@@ -42,6 +42,7 @@ IN_TESTS_OF_THEIR_OWN = [
     "chat_legacy_guided_choice_ignored",
     "error_in_stream_status_200",
     "whisper_error_srt",
+    "whisper_long_verbose_json",
     "whisper_text",
 ]
 REST = sorted(EXCHANGES.keys() - {*NOT_FORWARDED, *MENDED, *MODELS, *IN_TESTS_OF_THEIR_OWN})
@@ -212,8 +213,25 @@ def test_the_formats_that_vllm_lacks_are_built(replay):
     words = json.loads(recorded("whisper_text"))["text"].strip()
     assert replay("whisper_text").text.strip() == words
     subtitles = replay("whisper_error_srt", answer="whisper_verbose_json").text
-    assert subtitles.strip() == f"1\n00:00:00,000 --> 00:00:03,000\n{words}"
+    lines = words.replace(", ", ",\n")
+    assert subtitles.strip() == f"1\n00:00:00,000 --> 00:00:03,000\n{lines}"
     assert dict(replay.upstream.calls[0].form)["response_format"] == "verbose_json"
+
+
+def test_the_29_seconds_that_vllms_verbose_json_lost_are_recovered(replay):
+    timed, plain = (
+        json.loads(recorded(f"whisper_long_{form}")) for form in ("verbose_json", "json")
+    )
+    replay.upstream.answer = lambda call: (
+        plain if ("response_format", "json") in call.form else timed
+    )
+    whole = replay.gateway.sdk().audio.transcriptions.create(
+        model="m", file=FILES["long.mp3"], response_format="verbose_json", extra_headers=WHOLE
+    )
+    assert whole.text.split()[:20] == plain["text"].split()[:20]
+    assert abs(len(whole.text.split()) - len(plain["text"].split())) <= 2  # two decodings
+    assert " ".join(segment.text for segment in whole.segments).split() == whole.text.split()
+    assert (whole.segments[0].start, whole.segments[-1].start) == (0, 29.3)
 
 
 @pytest.mark.parametrize("name", MODELS)

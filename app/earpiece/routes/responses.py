@@ -11,6 +11,7 @@ from earpiece.wire.messages import text_of
 from earpiece.wire.reply.chat import ChatJoiner
 from earpiece.wire.reply.joining import Addition
 from earpiece.wire.reply.sse import write_event
+from earpiece.wire.reply.timing import Sound
 from earpiece.wire.request import Request
 
 
@@ -24,7 +25,9 @@ class ResponsesRoute(Route):
 
     def error_event(self, error: GatewayError) -> bytes:
         body = error.body()  # its clients look for the error's fields at the top level
-        return write_event({**body["error"], "type": "error", **body}, b"error")
+        code = None if error.code is None else str(error.code)
+        own = {"type": "error", "code": code, "sequence_number": error.sequence_number}
+        return write_event({**body["error"], **own, **body}, b"error")
 
     def unjoinable(self, body: Json) -> str | None:
         if body.get("background"):
@@ -43,7 +46,7 @@ class ResponsesJoiner(ChatJoiner):
     It has an id of its own: no response that the provider has stored holds the whole answer.
     """
 
-    def add(self, reply: Json, start: float, end: float) -> Addition:
+    def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
         items = dicts(reply.get("output"))
         parts = [p for i in items if i.get("type") == "message" for p in dicts(i.get("content"))]
         thoughts = [

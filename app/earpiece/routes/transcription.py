@@ -6,12 +6,15 @@ from earpiece.errors import BadRequest
 from earpiece.routes.base import Route
 from earpiece.routes.schemas import AUDIO, BOOLEAN, TEXT, object_of
 from earpiece.wire.body import Json, loads, parse_body
+from earpiece.wire.messages import text_of
 from earpiece.wire.reply.errors import raise_if_error
 from earpiece.wire.reply.transcripts import (
+    DIARIZED,
     TEXT_FORMATS,
     TranscriptJoiner,
+    last_event,
+    read_text,
     response_format,
-    spoken_text,
     transcript_event,
 )
 from earpiece.wire.request import Request, is_true
@@ -24,7 +27,7 @@ _BODY = object_of(
     file={"type": "string", "format": "binary"},
     input_audio=AUDIO,
     language=TEXT,
-    response_format={"enum": ["json", "text", "verbose_json", "srt", "vtt"]},
+    response_format={"enum": ["json", "text", "verbose_json", "srt", "vtt", DIARIZED]},
     stream=BOOLEAN,
 )
 
@@ -65,16 +68,20 @@ class UploadRoute(Route):
         if response_format(sent) not in TEXT_FORMATS or content_type.startswith("text/html"):
             return parsed
         raise_if_error(parsed)
-        return {"text": spoken_text(raw)}
+        return read_text(raw, response_format(sent))
 
     def as_stream(self, reply: Json, body: Json) -> list[Json]:
-        text = str(reply["text"])
-        return [transcript_event(text), reply | transcript_event(text, is_last=True)]
+        if response_format(body) != DIARIZED:
+            return [transcript_event(text_of(reply["text"])), last_event(reply)]
+        joiner = TranscriptJoiner(body)
+        return [*joiner.add(reply, 0, None).events, last_event(joiner.reply(None))]
 
     def joiner(self, body: Json, request_id: str, model: str | None) -> TranscriptJoiner:
-        wanted = response_format(body)
-        has_speakers = wanted == "diarized_json" or is_true(body.get("diarize"))
-        return TranscriptJoiner(wanted, has_speakers=has_speakers)
+        if self is TRANSLATIONS:
+            return TranscriptJoiner(body, body.get("to_language") or "english")
+        hints = body.get("languages")
+        only_hint = hints[0] if isinstance(hints, list) and len(hints) == 1 else None
+        return TranscriptJoiner(body, body.get("language") or only_hint)
 
 
 TRANSCRIPTIONS = UploadRoute(

@@ -112,7 +112,7 @@ def test_text_that_verbose_json_loses_is_asked_for_again(gateway, backend):
         lost if ("response_format", "verbose_json") in call.form else {"text": "Hi"}
     )
     reply = upload(gateway, tone(2), response_format="verbose_json")
-    assert reply.json()["segments"] == [{"id": 0, "start": 0, "end": 2, "text": "Hi"}]
+    assert [(s["start"], s["end"], s["text"]) for s in reply.json()["segments"]] == [(0, 2, "Hi")]
     assert changes(reply) == ["estimated:timestamps"]
 
 

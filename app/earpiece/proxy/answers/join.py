@@ -1,13 +1,16 @@
 """Answers with a reply that the gateway builds: from chunks, or from another route's reply."""
 
 from contextlib import aclosing
+from functools import partial
 
+from earpiece.errors import ReplyTooLarge
 from earpiece.proxy.answers.transform import debug_field
 from earpiece.proxy.audio.chunks import ChunkReply, run_chunks
+from earpiece.proxy.complete import off_loop
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Json, as_dict
-from earpiece.wire.reply.answers import AsrHeaderFilter, main_language
+from earpiece.wire.reply.answers import AsrHeaderFilter, main_language, move_reasoning
 from earpiece.wire.reply.joining import Joiner
 from earpiece.wire.reply.sse import DONE, write_event
 from earpiece.wire.reply.stats import ReplyStats
@@ -60,31 +63,39 @@ class _JoinedChunks:
         self._joiner, self._plan = joiner, plan
         self._headers = AsrHeaderFilter()
         self._languages: list[tuple[str, Json]] = []  # each with its chunk's entry
+        self._size = 0  # of all replies, which the joiner keeps
         self.entries: list[Json] = []
 
     async def add(self, chunk: ChunkReply) -> tuple[list[Json], Findings]:
         """Returns the chunk's events for a stream, and its findings."""
-        plan = self._plan
-        entry: Json = {"start": round(chunk.start, 3), "end": round(chunk.end, 3), "text": ""}
+        plan, end = self._plan, chunk.end and round(chunk.end, 3)
+        entry: Json = {"start": round(chunk.start, 3), "end": end, "text": ""}
         self.entries.append(entry)
         if chunk.answer is None:
             entry["silent"] = True
             return [], Findings()
         reply, flags, first_answer, resent_seconds = chunk.answer
         parsed, changes = reply.parsed, list(reply.changes)
+        self._size += len(reply.raw)
+        if self._size > (most := plan.target.upstream.address.max_reply_bytes):
+            raise ReplyTooLarge(most)
+        if move_reasoning(parsed):
+            changes.append("moved:reasoning")
         if plan.audio.long and self._headers.strip(parsed):
             changes.append("stripped:asr_header")
-        if isinstance(language := parsed.get("language"), str):
+        if isinstance(language := parsed.get("language"), str) and language:
             self._languages.append((language, entry))
         if plan.translation:
             parsed = plan.translation.reply(parsed)
         if plan.transform:
             await plan.transform.edit_complete(parsed)
             changes += plan.transform.changes
-        added = self._joiner.add(parsed, chunk.start, chunk.end)
+        add = partial(self._joiner.add, parsed, chunk.start, chunk.end, reply.sound)
+        added = await off_loop(reply, add) if reply.sound else add()
         extras = {"flags": list(flags), "first_answer": first_answer, "unmerged": added.unmerged}
         entry |= {"text": added.text} | {key: value for key, value in extras.items() if value}
         changes += added.changes
+        resent_seconds += reply.resent_seconds
         return added.events, Findings(
             changes, flags, upstream_headers=reply.headers, resent_seconds=resent_seconds
         )

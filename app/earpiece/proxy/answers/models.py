@@ -31,13 +31,21 @@ async def list_models(router: Router, caller: Caller) -> Answer:
     models = {}
     for alias, target in router.aliases.items():
         own = served.get(target.upstream, {}).get(target.name or "", {})
-        usual = {"object": "model", "created": 0, "owned_by": target.upstream.name}
-        models[alias] = {**usual, **own, "id": alias}
+        models[alias] = _listed(own, alias, target.upstream)
     for upstream in upstreams:
         for name, model in served.get(upstream, {}).items():
             routed = name if upstream is router.default else f"{upstream.name}:{name}"
-            models.setdefault(routed, {**model, "id": routed})
+            models.setdefault(routed, _listed(model, routed, upstream))
     yield FinalBody(dumps({"object": "list", "data": list(models.values())}))
+
+
+def _listed(model: Json, name: str, upstream: Upstream) -> Json:
+    """Some providers leave out fields that OpenAI's clients require."""
+    required = {
+        "created": model.get("created") or 0,
+        "owned_by": model.get("owned_by") or upstream.name,
+    }
+    return {**model, **required, "id": name, "object": "model"}
 
 
 async def models_of(upstream: Upstream, caller: Caller) -> dict[str, Json]:

@@ -1,7 +1,6 @@
 """Sends a long clip's chunks side by side, and yields their replies in order."""
 
 import asyncio
-import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import NamedTuple
@@ -13,7 +12,9 @@ from earpiece.proxy.audio.prepare import LongClip
 from earpiece.proxy.exchange import Exchange, Findings
 from earpiece.proxy.loops.repair import GuardedReply, send_guarded
 from earpiece.proxy.plan import Plan
+from earpiece.proxy.speakers import Speakers
 from earpiece.upstream.upstream import Caller
+from earpiece.wire.reply.timing import Span
 from earpiece.wire.request.parts import AudioPart
 from earpiece.wire.request.shapes import naming
 
@@ -26,7 +27,7 @@ class ChunkReply(NamedTuple):
     """The upstream's reply to the audio between two times."""
 
     start: float
-    end: float
+    end: float | None  # None for a clip that only the upstream can measure
     answer: GuardedReply | None  # None for a chunk with no speech, which is not sent
 
 
@@ -34,7 +35,7 @@ async def run_chunks(exchange: Exchange, plan: Plan) -> AsyncGenerator[ChunkRepl
     """A clip that needs no cutting is one chunk. The first failure stops all the others."""
     long, caller, seconds = plan.audio.long, exchange.attempt.caller, exchange.audio_seconds
     if long is None:
-        yield ChunkReply(0, seconds or math.inf, await send_guarded(plan, caller, seconds))
+        yield ChunkReply(0, seconds, await send_guarded(plan, caller, seconds))
         return
     concurrency = plan.target.settings.chunk_concurrency or DEFAULT_CONCURRENCY
     in_flight = min(long.clip.info.seconds, concurrency * long.chunk_seconds)
@@ -54,7 +55,8 @@ class _ChunkSender:
     """The tasks that cut and send one clip's chunks. `results` ends with None."""
 
     def __init__(self, plan: Plan, long: LongClip, caller: Caller, concurrency: int) -> None:
-        self._plan, self._long, self._caller = plan, long, caller
+        self._plan, self._caller, self._speakers = plan, caller, Speakers(plan)
+        self._long = self._speakers.with_room(long)
         self._places = asyncio.Semaphore(concurrency)
         self.results: asyncio.Queue[ChunkReply | Findings | None] = asyncio.Queue()
 
@@ -65,12 +67,16 @@ class _ChunkSender:
                 patience = _COUNT_SECONDS if self._plan.request.stream else 0
                 previous: asyncio.Task[object]
                 previous = group.create_task(asyncio.wait([counting], timeout=patience))
+                number, is_first = 0, True
                 with naming(self._long.clip.slot.place):
                     async for chunk in chunks:
+                        number += 1
                         part, changes = self._long.part_for(chunk)
                         self.results.put_nowait(Findings(changes))
                         await self._places.acquire()
-                        sending = self._send(chunk.start, chunk.end, part, previous)
+                        plan = await self._speakers.plan_for(is_first=is_first)
+                        is_first = is_first and part is None
+                        sending = self._send(plan, number, (chunk.start, chunk.end), part, previous)
                         previous = group.create_task(sending)
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -82,17 +88,25 @@ class _ChunkSender:
             self.results.put_nowait(Findings(chunks=await chunks.count()))
 
     async def _send(
-        self, start: float, end: float, part: AudioPart | None, previous: asyncio.Task[object]
+        self,
+        plan: Plan,
+        number: int,
+        span: Span,
+        part: AudioPart | None,
+        previous: asyncio.Task[object],
     ) -> None:
+        (start, end), answer = span, None
         try:
-            reply = (
-                await send_guarded(self._plan, self._caller, end - start, part) if part else None
-            )
+            if part:
+                answer = await send_guarded(plan, self._caller, end - start, part)
+                self._speakers.label(answer.reply, number, part)
         except (GatewayError, asyncio.CancelledError) as fault:
+            if isinstance(fault, GatewayError):
+                fault.message += f" (in the audio from {start:.1f} s to {end:.1f} s)"
             release_frames(fault)
             raise
         finally:
             del part  # an earlier chunk may take minutes more, and this audio is done with
             self._places.release()
         await previous
-        self.results.put_nowait(ChunkReply(start, end, reply))
+        self.results.put_nowait(ChunkReply(start, end, answer))

@@ -54,7 +54,8 @@ def reply(transcript: Json) -> Json:
     others = {key: value for key, value in transcript.items() if key not in _IN_CHOICE}
     if isinstance(usage := transcript.get("usage"), dict):
         others["usage"] = {_USAGE_NAMES.get(name, name): count for name, count in usage.items()}
-    logprobs = {"content": transcript["logprobs"]} if transcript.get("logprobs") else None
+    tokens = [{"top_logprobs": [], **token} for token in dicts(transcript.get("logprobs"))]
+    logprobs = {"content": tokens} if tokens else None
     reason = transcript.get("finish_reason") or "stop"
     choice = {"index": 0, "message": message, "logprobs": logprobs, "finish_reason": reason}
     return {**others, "choices": [choice]}

@@ -12,7 +12,7 @@ from earpiece.providers.schema import ValueRule
 from earpiece.routes import Route
 from earpiece.routes.transcription import TRANSLATIONS
 from earpiece.wire.body import Json, as_dict, dicts
-from earpiece.wire.messages import text_of
+from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.reply.stats import gravest
 from earpiece.wire.reply.transcripts import TEXT_FORMATS, TIMED_FORMATS, response_format
 from earpiece.wire.request import Request
@@ -38,7 +38,6 @@ _USAGE_NAMES = {
     "completion_tokens": "output_tokens",
     "prompt_tokens_details": "input_token_details",
 }
-_CUT_OFF = ("length", "content_filter")
 _WHERE = "with uploads_via: chat"
 
 
@@ -116,13 +115,11 @@ def reply(chat: Json) -> Json:
     """Returns a chat reply as a transcript."""
     choice = dicts(chat["choices"])[0]
     said = as_dict(choice.get("message"))
-    transcript: Json = {"text": text_of(said.get("content"))}
-    if (reason := gravest(None, str(choice.get("finish_reason") or "stop"))) in _CUT_OFF:
-        transcript["finish_reason"] = reason
+    transcript: Json = {"text": said_text(said.get("content"))}
+    if gravest(None, choice.get("finish_reason")) == "length":
+        transcript["finish_reason"] = "length"
     if logprobs := as_dict(choice.get("logprobs")).get("content"):
         transcript["logprobs"] = logprobs
-    if said.get("refusal"):
-        transcript["refusal"] = said["refusal"]
     if usage := as_dict(chat.get("usage")):
         renamed = {_USAGE_NAMES.get(name, name): count for name, count in usage.items()}
         transcript["usage"] = {"type": "tokens", **renamed}

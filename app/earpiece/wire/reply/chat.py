@@ -6,9 +6,12 @@ from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.messages import text_of
 from earpiece.wire.reply.assembly import NAMING_KEYS, index_of
 from earpiece.wire.reply.joining import Addition, Joiner, gap, merge, sum_usage
+from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.reply.stats import gravest
+from earpiece.wire.reply.timing import Sound
 
 _PER_CALL_KEYS = ("id", "created", "object", "choices", "usage", "earpiece")
+_FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
 
 
 class ChatJoiner(Joiner):
@@ -16,12 +19,13 @@ class ChatJoiner(Joiner):
 
     def __init__(self, head: Json, choices: int = 1, *, with_usage: bool = False) -> None:
         """`head` gives `id`, `created` and `model` where no upstream does."""
-        self._fallback, self._count, self._with_usage = head, choices, with_usage
+        self._fallback = head | {"model": head.get("model") or ""}
+        self._count, self._with_usage = choices, with_usage
         self._head: Json = {}
         self._choices: dict[int, Json] = {}
         self._usages: list[Any] = []
 
-    def add(self, reply: Json, start: float, end: float) -> Addition:
+    def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
         if not self._usages:
             self._head = {key: reply[key] for key in ("id", "created") if reply.get(key)}
         self._usages.append(reply.get("usage"))
@@ -34,10 +38,10 @@ class ChatJoiner(Joiner):
             if left:
                 unmerged.setdefault("choices", []).append({"index": step["index"], **left})
         said = as_dict(dicts(reply["choices"])[0].get("message"))
-        return Addition(text_of(said.get("content")).strip(), events, unmerged)
+        return Addition(said_text(said.get("content")).strip(), events, unmerged)
 
     def _add_choice(self, choice: Json) -> tuple[Json, Json]:
-        index, said = index_of(choice), as_dict(choice.get("message"))
+        index, said = index_of(choice), _as_text(as_dict(choice.get("message")))
         whole = self._choices.setdefault(index, {"index": index, "message": {}})
         message = whole["message"]
         delta = _continuation(message, said)
@@ -55,7 +59,7 @@ class ChatJoiner(Joiner):
             {**choice, "message": {"role": "assistant", "content": "", **choice["message"]}}
             for choice in self._finished()
         ]
-        reply = {**self._fallback, **self._head, "object": "chat.completion", "choices": choices}
+        reply = {**self._head, **self._names(), "object": "chat.completion", "choices": choices}
         return reply | {"usage": usage} if (usage := self._usage()) else reply
 
     def last_events(self, reply: Json) -> list[Json]:
@@ -64,13 +68,17 @@ class ChatJoiner(Joiner):
             {"index": choice["index"], "delta": role, "finish_reason": choice["finish_reason"]}
             for choice in self._finished()
         ]
-        usage = reply.get("usage") if self._with_usage else None
+        usage = whole_usage(reply) if self._with_usage else None
         return [self._event(finishes, {}), *([self._event([], {"usage": usage})] if usage else [])]
+
+    def write(self, reply: Json) -> tuple[bytes, str]:
+        others, usage = {k: v for k, v in reply.items() if k != "usage"}, whole_usage(reply)
+        return super().write(others | {"usage": usage} if usage else others)
 
     def _finished(self) -> list[Json]:
         choices = self._choices or {i: {"index": i, "message": {}} for i in range(self._count)}
         return [
-            {**choices[index], "finish_reason": choices[index].get("finish_reason") or "stop"}
+            {**choices[index], "finish_reason": _finish_reason(choices[index])}
             for index in sorted(choices)
         ]
 
@@ -80,8 +88,40 @@ class ChatJoiner(Joiner):
         return sum_usage(self._usages)
 
     def _event(self, choices: list[Json], fields: Json) -> Json:
-        head = {key: self._head.get(key) or value for key, value in self._fallback.items()}
-        return {**fields, **head, "object": "chat.completion.chunk", "choices": choices}
+        return {**fields, **self._names(), "object": "chat.completion.chunk", "choices": choices}
+
+    def _names(self) -> Json:
+        return {key: self._head.get(key) or value for key, value in self._fallback.items()}
+
+
+def _as_text(said: Json) -> Json:
+    """Mistral's content may be a list of parts, with the reasoning among them."""
+    if not isinstance(content := said.get("content"), list):
+        return said
+    reasoning = reasoning_of(said)
+    return said | {"content": said_text(content)} | ({"reasoning": reasoning} if reasoning else {})
+
+
+def reasoning_of(said: Json) -> str:
+    """Providers keep it under one of two keys or, like Mistral, in parts of the content."""
+    in_parts = "".join(text_of(part.get("thinking")) for part in dicts(said.get("content")))
+    return text_of(said.get("reasoning") or said.get("reasoning_content")) or in_parts
+
+
+def _finish_reason(choice: Json) -> str:
+    """A provider's own word for an ordinary end, such as `eos`, becomes `stop`."""
+    return str(
+        choice["finish_reason"] if choice.get("finish_reason") in _FINISH_REASONS else "stop"
+    )
+
+
+def whole_usage(reply: Json) -> Json | None:
+    """Chat's usage needs both counts, which a transcription model may not give."""
+    usage = as_dict(reply.get("usage"))
+    counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
+    if not all(type(count) is int for count in counts):
+        return None
+    return usage | {"total_tokens": usage.get("total_tokens") or sum(n or 0 for n in counts)}
 
 
 def _continuation(message: Json, said: Json) -> Json:
@@ -107,7 +147,7 @@ def as_events(reply: Json, *, with_usage: bool) -> list[Json]:
     for choice in choices:
         if "message" in choice:
             head["object"] = "chat.completion.chunk"
-            delta = choice["delta"] = as_dict(choice.pop("message"))
+            delta = choice["delta"] = _as_text(as_dict(choice.pop("message")))
             for index, call in enumerate(dicts(delta.get("tool_calls"))):
                 call["index"] = index
     usage = [{**head, "choices": [], "usage": reply["usage"]}] if reply.get("usage") else []

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from earpiece.wire.body import JSON, Json, dumps
 from earpiece.wire.reply.assembly import NAMING_KEYS, as_parts
+from earpiece.wire.reply.timing import Sound
 from earpiece.wire.scripts import UNSPACED
 
 _PUNCTUATION = "\u3000-\u303f\uff00-\uff9f"  # with full-width letters and half-width kana
@@ -30,7 +31,8 @@ class Joiner(ABC):
     """
 
     @abstractmethod
-    def add(self, reply: Json, start: float, end: float) -> Addition: ...
+    def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
+        """Takes the reply to the audio between two times. `sound` counts from `start`."""
 
     @abstractmethod
     def reply(self, seconds: float | None) -> Json:

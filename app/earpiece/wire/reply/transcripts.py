@@ -1,49 +1,116 @@
 """Joins the transcripts of a clip's chunks, and writes a transcript in each response format."""
 
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import reduce
 from typing import Any
 
-from earpiece.wire.body import Json, dicts
+from earpiece.errors import BadRequest
+from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.messages import text_of
-from earpiece.wire.reply.joining import Addition, Joiner, join_texts, merge, sum_usage
+from earpiece.wire.reply.joining import Addition, Joiner, gap, join_texts, merge, sum_usage
+from earpiece.wire.reply.subtitles import cues_for, read_subtitles, spaced, write_subtitles
+from earpiece.wire.reply.timing import (
+    Passage,
+    Sound,
+    holds_sound,
+    missing_text,
+    use_times,
+    words_of,
+)
+from earpiece.wire.request import is_true
 
-TIMED_FORMATS = ("verbose_json", "srt", "vtt")
+DIARIZED = "diarized_json"
+SUBTITLES = ("srt", "vtt")
+TIMED_FORMATS = ("verbose_json", *SUBTITLES)
 TEXT_FORMATS = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
 TRUNCATED = "truncated:length"  # a transcript reached the model's limit on tokens
+ESTIMATED = "estimated:timestamps"
+UNSURE_SPEAKERS = "unchecked:speakers"  # one person may have several labels
 
 _FRAMES_PER_SECOND = 100  # the unit of Whisper's `seek`
+_LETTERS_PER_SECOND = 15  # of speech, for a clip whose length nobody knows
 _SEGMENT_KEYS = ("segments", "speaker_segments")  # the second is Together's
+_SPEAKER_KEYS = ("speaker", "speaker_id")
+# OpenAI's type requires these of a segment, and only Whisper has them.
+_SEGMENT_DEFAULTS: Json = {
+    **dict.fromkeys(("seek", "temperature", "avg_logprob", "compression_ratio"), 0),
+    "no_speech_prob": 0,
+    "tokens": [],
+}
+_WITHHELD = re.compile(
+    "filter|refus|safety|recitation|prohibited|block|sensitive|spii", re.IGNORECASE
+)
+_COUNT_NAMES = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}
 
 
 def response_format(body: Json) -> str:
     return str(body.get("response_format") or "json")
 
 
+def has_segments(wanted: str) -> bool:
+    return wanted in (*TIMED_FORMATS, DIARIZED)
+
+
 class TranscriptJoiner(Joiner):
     """Joins transcripts, and writes the result in the response format that the client wants."""
 
-    def __init__(self, wanted: str, *, has_speakers: bool = False) -> None:
-        self._wanted, self._is_timed = wanted, wanted in TIMED_FORMATS
-        self._has_speakers = has_speakers or wanted == "diarized_json"
+    def __init__(self, body: Json, language: str | None = None) -> None:
+        """`language` is the text's, if the request tells."""
+        self._wanted, self._language = response_format(body), language
+        self._words_only = wants_words_only(body)
         self._text = ""
         self._fields: Json = {}
         self._usages: list[Any] = []
+        self._cues: list[Passage] = []
+        self._segment_count, self._end = 0, 0.0
 
-    def add(self, reply: Json, start: float, end: float) -> Addition:
-        text, known = text_of(reply.get("text")).strip(), len(self._text)
-        self._text = join_texts(self._text, text)
+    def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
         self._usages.append(reply.get("usage"))
         fields = {k: v for k, v in reply.items() if k not in ("text", "usage", "duration")}
-        # Speaker A of one chunk need not be speaker A of the next.
-        changes = ["unchecked:speakers"] if self._has_speakers else []
-        if self._is_timed and text and not fields.get("segments"):
-            fields["segments"] = one_segment(text, end - start)
-            changes.append("estimated:timestamps")
+        text, changes = _without_names(reply).strip(), []
+        seconds = length_of(reply) if end is None else end - start
+        self._end = start + seconds
         if fields.get("finish_reason") == "length":
             self._fields["finish_reason"] = "length"
             changes.append(TRUNCATED)
-        _shift(fields, start, end)
-        events = [transcript_event(self._text[known:])] if text else []
+        if has_segments(self._wanted) and not (self._words_only and timed(reply, "words")):
+            fields["segments"], is_estimated = _all_segments(reply, seconds, sound, self._wanted)
+            changes += [ESTIMATED] if is_estimated else []
+        if self._wanted in SUBTITLES:
+            self._add_cues(fields, start, sound)
+        _shift(fields, start, self._end)
+        if self._wanted == DIARIZED:
+            changes += [UNSURE_SPEAKERS] if None in map(_speaker, fields["segments"]) else []
+            text, events = self._add_turns(fields["segments"])
+        else:
+            events = [self._add_text(text)] if text else []
         return Addition(text, events, merge(self._fields, fields), tuple(changes))
+
+    def _add_text(self, text: str) -> Json:
+        delta = gap(self._text, text) + text
+        self._text += delta
+        return transcript_event(delta)
+
+    def _add_cues(self, fields: Json, start: float, sound: Sound) -> None:
+        segments, words = fields["segments"], passages(timed(fields, "words"), "word")
+        speakers = list(map(_speaker, segments))
+        cues = cues_for(passages(segments), sound, word_times=words, speakers=speakers)
+        cues = [Passage(start + cue.start, start + cue.end, cue.text) for cue in cues]
+        self._cues += spaced(cues, max(start, self._cues[-1].end if self._cues else 0), self._end)
+
+    def _add_turns(self, segments: list[Json]) -> tuple[str, list[Json]]:
+        """Gives segments the form of `diarized_json`, and returns their text and their events."""
+        whole, events = "", list[Json]()
+        for segment in segments:
+            name, speaker = f"seg_{self._segment_count}", _speaker(segment)
+            speaker = f"unknown-{self._segment_count}" if speaker is None else speaker
+            segment |= {"type": "transcript.text.segment", "id": name, "speaker": speaker}
+            text = segment["text"].strip()
+            events += self._add_text(text) | {"segment_id": name}, segment
+            whole = join_texts(whole, text)
+            self._segment_count += 1
+        return whole, events
 
     def reply(self, seconds: float | None) -> Json:
         whole = {"text": self._text, **self._fields}
@@ -51,75 +118,224 @@ class TranscriptJoiner(Joiner):
             for number, segment in enumerate(dicts(whole.get(key))):
                 if "id" in segment:
                     segment["id"] = number if isinstance(segment["id"], int) else f"seg_{number}"
-        if self._is_timed:
-            whole = {"duration": seconds, "segments": [], **whole}
+        if languages := dicts(whole.get("languages")):
+            whole["languages"] = list({str(one.get("code")): one for one in languages}.values())
+        if has_segments(self._wanted):
+            whole = {"segments": [], **whole, "duration": seconds or round(self._end, 3)}
+        if self._wanted == DIARIZED:
+            whole["task"] = "transcribe"
+        elif self._wanted == "verbose_json":
+            detected = whole.get("language") or (languages and languages[0].get("code"))
+            whole["language"] = str(detected or self._language or "unknown")
+            whole["segments"] = [
+                _SEGMENT_DEFAULTS | {k: v for k, v in one.items() if v is not None} | {"id": number}
+                for number, one in enumerate(dicts(whole["segments"]))
+            ]
+            whole |= {"words": timed(whole, "words")} if whole.get("words") else {}
         return whole | {"usage": usage} if (usage := sum_usage(self._usages)) else whole
 
     def last_events(self, reply: Json) -> list[Json]:
-        event = transcript_event(self._text, is_last=True)
-        if reply.get("finish_reason") == "length":
-            event["choices"][0]["finish_reason"] = "length"
-        return [reply | event]
+        return [last_event(reply)]
 
     def write(self, reply: Json) -> tuple[bytes, str]:
         if self._wanted not in TEXT_FORMATS:
-            return super().write(reply)
-        text = f"{self._text}\n" if self._wanted == "text" else _subtitles(reply, self._wanted)
+            return super().write(_with_usage(reply, self._usage(reply)))
+        is_text = self._wanted == "text"
+        text = f"{self._text}\n" if is_text else write_subtitles(self._cues, self._wanted)
         return text.encode(errors="replace"), f"{TEXT_FORMATS[self._wanted]}; charset=utf-8"
 
+    def _usage(self, reply: Json) -> Json | None:
+        """`verbose_json` knows usage only as a duration, so token counts stand beside that."""
+        usage = as_dict(reply.get("usage"))
+        if isinstance(usage.get("seconds"), int | float):
+            return usage | {"type": "duration"}
+        if usage and self._wanted == "verbose_json":
+            return usage | {"type": "duration", "seconds": reply["duration"]}
+        return _token_usage(usage)
 
-def one_segment(text: str, seconds: float) -> list[Json]:
-    """Stands in for the segments of a transcript that came without times."""
-    return [{"id": 0, "start": 0, "end": round(seconds, 3), "text": text}]
+
+def asks_for_speakers(body: Json) -> bool:
+    return response_format(body) == DIARIZED or is_true(body.get("diarize"))
+
+
+def wants_words_only(body: Json) -> bool:
+    asked = body.get("timestamp_granularities")
+    return response_format(body) == "verbose_json" and asked in ("word", ["word"])
+
+
+def _token_usage(usage: Json) -> Json | None:
+    """Adds the names that a transcript's usage has. Without both counts, there is no such usage."""
+    counts = {name: usage.get(name, usage.get(other)) for name, other in _COUNT_NAMES.items()}
+    if not all(type(count) is int for count in counts.values()):
+        return None
+    total = usage.get("total_tokens") or sum(count or 0 for count in counts.values())
+    return usage | counts | {"type": "tokens", "total_tokens": total}
+
+
+def _with_usage(reply: Json, usage: Json | None) -> Json:
+    others = {key: value for key, value in reply.items() if key != "usage"}
+    return others | {"usage": usage} if usage else others
+
+
+def timed(reply: Json, key: str = "segments") -> list[Json]:
+    """Returns the segments or words that have a text and both times, in order."""
+    items = [
+        item
+        for item in dicts(reply.get(key))
+        if isinstance(item.get("word" if key == "words" else "text"), str)
+        and _is_time(item.get("start"))
+        and _is_time(item.get("end"))
+    ]
+    return items if key == "words" else sorted(items, key=lambda item: item["start"])
+
+
+def _is_time(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 1e9
+
+
+def passages(items: Sequence[Json], key: str = "text") -> list[Passage]:
+    return [Passage(item["start"], max(item["start"], item["end"]), item[key]) for item in items]
+
+
+def length_of(reply: Json) -> float:
+    """The length of a clip that the gateway could not measure, as far as its transcript tells."""
+    if reply.get("duration") and _is_time(reply["duration"]):
+        return float(reply["duration"])
+    ends = [item["end"] for key in ("segments", "words") for item in timed(reply, key)]
+    return float(max(ends, default=len(text_of(reply.get("text"))) / _LETTERS_PER_SECOND))
+
+
+def timed_parts(reply: Json) -> list[Passage]:
+    """The parts of a transcript that the model has timed: its segments, or else its words."""
+    return passages(timed(reply)) or passages(timed(reply, "words"), "word")
+
+
+def untimed_text(reply: Json, seconds: float) -> dict[int, Passage]:
+    """Returns what a transcript's text has and its segments lack, by the segment that follows."""
+    return missing_text(passages(timed(reply)), _without_names(reply), seconds)
+
+
+def with_untimed_text(reply: Json, text: str, seconds: float, sound: Sound) -> Json:
+    """Adds to a timed transcript's text what another `text` has for the sound that it left out."""
+    parts = timed_parts(reply)
+    missing = {
+        number: passage.text
+        for number, passage in missing_text(parts, text, seconds).items()
+        if not parts or holds_sound((passage.start, passage.end), sound)
+    }
+    if not missing:
+        return reply
+    texts = [*(part.text for part in parts), ""]
+    in_order = (one for n, said in enumerate(texts) for one in (missing.get(n, ""), said))
+    return reply | {"text": reduce(join_texts, in_order)}
+
+
+def _without_names(reply: Json) -> str:
+    """OpenAI's diarized text opens each turn with its speaker's label, which nobody said."""
+    text = text_of(reply.get("text"))
+    names = {re.escape(name) for name in map(_speaker, dicts(reply.get("segments"))) if name}
+    return re.sub(rf"(?m)^ ?(?:{'|'.join(names)}): ?", "", text) if names else text
+
+
+def _all_segments(
+    reply: Json, seconds: float, sound: Sound, wanted: str
+) -> tuple[list[Json], bool]:
+    """Returns segments that hold all of the text, and whether some of their times are estimates."""
+    given = (wanted == DIARIZED and timed(reply, "speaker_segments")) or timed(reply)
+    missing = missing_text(passages(given), _without_names(reply), seconds)
+    words = passages(timed(reply, "words"), "word")
+    segments: list[Json] = []
+    for number in range(len(given) + 1):
+        if passage := missing.get(number):
+            cues = spaced(cues_for([passage], sound, word_times=words), passage.start, passage.end)
+            segments += [{"start": a, "end": b, "text": _one_line(text)} for a, b, text in cues]
+        segments += map(dict, given[number : number + 1])
+    is_estimated = any(not use_times(words_of(one.text), words) for one in missing.values())
+    return segments, is_estimated
+
+
+def _one_line(text: str) -> str:
+    upper, _, lower = text.partition("\n")
+    return join_texts(upper, lower)
+
+
+def raise_if_withheld(reply: Json) -> None:
+    """Fails a transcript of which a filter or the model's refusal kept a part back."""
+    for answer in (reply, *dicts(reply.get("choices"))):
+        reason = answer.get("finish_reason") or as_dict(answer.get("incomplete_details")).get(
+            "reason"
+        )
+        parts = [
+            part for item in dicts(answer.get("output")) for part in dicts(item.get("content"))
+        ]
+        if any(said.get("refusal") for said in (as_dict(answer.get("message")), *parts)):
+            reason = "refusal"
+        if reason and _WITHHELD.search(str(reason)):
+            raise BadRequest(
+                f"The model withheld its text ('{str(reason)[:40]}'), so the transcript would have "
+                "a gap. Use another model for this clip.",
+                code="content_filter",
+            )
+
+
+def _timed_items(holder: Json) -> Iterator[Json]:
+    for name in (*_SEGMENT_KEYS, "words"):
+        for item in dicts(holder.get(name)):
+            yield item
+            yield from _timed_items(item)
 
 
 def _shift(holder: Json, start: float, end: float) -> None:
     """Counts times from the clip's start, and cuts off those that pass the chunk's end."""
-    for item in (item for name in (*_SEGMENT_KEYS, "words") for item in dicts(holder.get(name))):
+    for item in _timed_items(holder):
         for key in ("start", "end"):
             if isinstance(item.get(key), int | float):
                 item[key] = round(min(start + item[key], end), 3)
         if isinstance(item.get("seek"), int):
             item["seek"] += round(start * _FRAMES_PER_SECOND)
-        _shift(item, start, end)
 
 
-def spoken_text(raw: bytes) -> str:
-    """Returns the words of a plain transcript or of subtitles, without cue numbers and times."""
-    lines = raw.decode(errors="replace").splitlines()
-    timed = {number for number, line in enumerate(lines) if "-->" in line}
-    is_cue_head = timed | {number - 1 for number in timed}
-    return " ".join(
-        line for number, line in enumerate(lines) if number not in is_cue_head and line != "WEBVTT"
-    )
+def _speaker(segment: Json) -> str | None:
+    return next((str(segment[k]) for k in _SPEAKER_KEYS if segment.get(k) is not None), None)
 
 
-def _subtitles(whole: Json, wanted: str) -> str:
-    cues: list[str] = []
-    point = "," if wanted == "srt" else "."
-    for segment in dicts(whole.get("segments")):
-        # A blank line would end the cue, and an arrow would start the next.
-        if text := " ".join(text_of(segment.get("text")).split()).replace("-->", "→"):
-            times = " --> ".join(_clock(segment.get(key), point) for key in ("start", "end"))
-            if wanted == "srt":
-                cues.append(f"{len(cues) + 1}\n{times}\n{text}\n\n")
-            else:
-                cues.append(f"{times}\n{text.replace('&', '&amp;').replace('<', '&lt;')}\n\n")
-    return ("WEBVTT\n\n" if wanted == "vtt" else "") + "".join(cues)
+def label_speakers(reply: Json, chunk: int, known: Collection[str]) -> None:
+    """Puts the chunk's number before each label, since one chunk's `A` need not be the next one's.
+
+    Names that the model was given stay.
+    """
+    if "text" in reply:
+        reply["text"] = _without_names(reply)
+    for item in _timed_items(reply):
+        for key in _SPEAKER_KEYS:
+            if item.get(key) is not None and str(item[key]) not in known:
+                item[key] = f"{chunk}-{item[key]}"
 
 
-def _clock(seconds: Any, point: str) -> str:
-    is_time = isinstance(seconds, int | float) and 0 <= seconds < 1e9
-    whole, milliseconds = divmod(round(seconds * 1000) if is_time else 0, 1000)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{milliseconds:03}"
+def read_text(raw: bytes, kind: str) -> Json:
+    """Returns a plain transcript, or subtitles, as a transcript in JSON."""
+    text = raw.decode("utf-8-sig", errors="replace")
+    if kind == "text" or not (cues := read_subtitles(text, kind)):
+        return {"text": " ".join(text.removeprefix("WEBVTT").splitlines())}
+    segments = [cue._asdict() for cue in cues]
+    return {"text": " ".join(" ".join(cue.text for cue in cues).split()), "segments": segments}
 
 
-def transcript_event(text: str, *, is_last: bool = False) -> Json:
+def transcript_event(text: str) -> Json:
     """An event that both OpenAI's clients (`type`) and vLLM's (`choices`) can read."""
-    if is_last:
-        choice = {"delta": {"content": ""}, "finish_reason": "stop"}
-        own = {"type": "transcript.text.done", "text": text}
-    else:
-        choice = {"delta": {"content": text}}
-        own = {"type": "transcript.text.delta", "delta": text}
-    return {**own, "object": "transcription.chunk", "choices": [choice]}
+    own = {"type": "transcript.text.delta", "delta": text}
+    return {**own, "object": "transcription.chunk", "choices": [{"delta": {"content": text}}]}
+
+
+def last_event(reply: Json) -> Json:
+    """The event that ends a stream, for both kinds of client. It has no place for a duration."""
+    reason = "length" if reply.get("finish_reason") == "length" else "stop"
+    own: Json = {"type": "transcript.text.done", "text": text_of(reply.get("text"))}
+    choice = {"delta": {"content": ""}, "finish_reason": reason}
+    own |= {"object": "transcription.chunk", "choices": [choice]}
+    event = own | {key: value for key, value in reply.items() if key not in own}
+    return _with_usage(event, _token_usage(as_dict(reply.get("usage"))))
+
+
+def one_segment(text: str, seconds: float) -> list[Json]:
+    return [{"id": 0, "start": 0, "end": round(seconds, 3), "text": text}]

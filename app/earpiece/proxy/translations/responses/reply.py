@@ -2,11 +2,15 @@
 
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from earpiece.wire.body import Json, as_dict, dicts, loads, write_body
+from earpiece.errors import ReplyTooLarge
+from earpiece.wire.body import Json, as_dict, dicts, dumps, loads, write_body
 from earpiece.wire.messages import text_of
+from earpiece.wire.reply.chat import reasoning_of, whole_usage
+from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.reply.sse import write_event
 from earpiece.wire.reply.stats import gravest
 
@@ -48,7 +52,8 @@ class _OpenItem:
         return place if self.kind == _ARGUMENTS else place | {"content_index": 0}
 
     def text(self) -> Json:
-        text: Json = {_TEXT_KEYS[self.kind]: "".join(self.pieces)}
+        self.pieces = ["".join(self.pieces)]  # every event that repeats it shares this copy
+        text: Json = {_TEXT_KEYS[self.kind]: self.pieces[0]}
         return text | {"logprobs": list(self.logprobs)} if self.kind == "output_text" else text
 
     def part(self) -> Json:
@@ -71,7 +76,7 @@ class ResponseBuilder:
         self._response: Json = {
             **loads(b"".join(write_body(repeated))),  # with no views of the request's bytes
             "object": "response",
-            "model": request.get("model"),
+            "model": request.get("model") or "",
             "store": False,
             **dict.fromkeys(("error", "incomplete_details", "previous_response_id", "usage")),
         }
@@ -82,6 +87,7 @@ class ResponseBuilder:
         self._finish_reason: str | None = None
         self._events: list[Json] = []
         self._event_count = 0
+        self.size = 0  # about the bytes that it keeps
 
     def add(self, chat: Json) -> None:
         choices = dicts(chat.get("choices"))
@@ -89,7 +95,7 @@ class ResponseBuilder:
             self._start(chat)
             self._add_choice(choices[0])
         # Some providers repeat a running total in each event, so the last one counts.
-        if usage := as_dict(chat.get("usage") or as_dict(chat.get("x_groq")).get("usage")):
+        if usage := whole_usage(chat) or whole_usage(as_dict(chat.get("x_groq"))):
             self._response["usage"] = _usage(usage)
         if about := as_dict(chat.get("earpiece")):
             self._response["earpiece"] = self._response.get("earpiece", {}) | about
@@ -124,9 +130,10 @@ class ResponseBuilder:
     def _add_choice(self, choice: Json) -> None:
         said = as_dict(choice.get("message") or choice.get("delta"))
         logprobs = [_logprob(one) for one in dicts(as_dict(choice.get("logprobs")).get("content"))]
-        if reasoning := _reasoning(said):
+        self.size += len(dumps(logprobs)) if logprobs else 0
+        if reasoning := reasoning_of(said):
             self._append(self._open_text("reasoning_text"), reasoning)
-        if text := text_of(said.get("content")):
+        if text := said_text(said.get("content")):
             self._append(self._open_text("output_text"), text, logprobs)
         elif logprobs and "output_text" in self._open:  # a token that is part of a character
             self._open["output_text"].logprobs += logprobs
@@ -154,11 +161,14 @@ class ResponseBuilder:
         if is_whole or not item or call.get("id") not in (None, "", item.fields["call_id"]):
             while self._open:
                 self._close(self._open.pop(next(iter(self._open))), "completed")
-            fields = {"call_id": call.get("id") or _new_id("call"), "name": function.get("name")}
+            fields = {
+                "call_id": call.get("id") or _new_id("call"),
+                "name": text_of(function.get("name")),
+            }
             fields |= {"extra_content": call["extra_content"]} if "extra_content" in call else {}
             item = self._calls[index] = self._add_item("function_call", _ARGUMENTS, fields)
             self._all_calls.append(item)
-        item.fields["name"] = item.fields["name"] or function.get("name")
+        item.fields["name"] = item.fields["name"] or text_of(function.get("name"))
         if arguments := text_of(function.get("arguments")):
             self._append(item, arguments)
 
@@ -167,11 +177,13 @@ class ResponseBuilder:
         item = _OpenItem(len(self._output), kind, fields)
         empty: Json = item.item("in_progress") | ({} if kind == _ARGUMENTS else {"content": []})
         self._output.append(empty)
+        self.size += len(dumps(empty))
         self._emit("response.output_item.added", output_index=item.index, item=empty)
         return item
 
     def _append(self, item: _OpenItem, text: str, logprobs: list[Json] | None = None) -> None:
         item.pieces.append(text)
+        self.size += len(text.encode(errors="replace"))
         item.logprobs += logprobs or ()
         more = {} if logprobs is None else {"logprobs": logprobs}
         self._emit(f"response.{item.kind}.delta", **item.place, delta=text, **more)
@@ -202,27 +214,23 @@ def to_response(request: Json, chat: Json) -> Json:
 class ResponseEvents:
     """Rewrites a chat stream as a Responses stream, which names its events and has no `[DONE]`."""
 
-    change: str | None = None
+    def __init__(self, request: Json, max_bytes: int) -> None:
+        self.changes: dict[str, None] = {}
+        self._builder, self._max_bytes = ResponseBuilder(request), max_bytes
 
-    def __init__(self, request: Json) -> None:
-        self._builder = ResponseBuilder(request)
-
-    def rewrite(self, event: Json) -> bytes:
+    def rewrite(self, event: Json) -> Iterator[bytes]:
         self._builder.add(event)
+        if self._builder.size > self._max_bytes:
+            raise ReplyTooLarge(self._max_bytes)
         return self._written()
 
-    def end(self, done: bytes) -> bytes:
+    def end(self, done: bytes) -> Iterator[bytes]:
         self._builder.finish()
         return self._written()
 
-    def _written(self) -> bytes:
-        return b"".join(write_event(e, e["type"].encode()) for e in self._builder.take_events())
-
-
-def _reasoning(said: Json) -> str:
-    """Providers keep it under one of two keys or, like Mistral, in parts of the content."""
-    in_parts = "".join(text_of(part.get("thinking")) for part in dicts(said.get("content")))
-    return text_of(said.get("reasoning") or said.get("reasoning_content")) or in_parts
+    def _written(self) -> Iterator[bytes]:
+        """Four events repeat the whole text, so each is written only when it can be sent."""
+        return (write_event(e, e["type"].encode()) for e in self._builder.take_events())
 
 
 def _logprob(entry: Json) -> Json:
