@@ -243,13 +243,6 @@ def test_audio_in_a_place_that_a_backend_would_ignore_is_moved(gateway, backend)
     assert backend.calls[0].json["audio"] == voice
 
 
-def test_a_uuid_reused_for_other_audio_is_dropped(gateway, backend):
-    replies = [gateway.chat(with_audio(tone(seconds), uuid=gateway.run)) for seconds in (1, 1, 2)]
-    sent = [call.json["messages"][0]["content"][0].get("uuid") for call in backend.calls]
-    assert sent == [gateway.run, gateway.run, None]
-    assert [changes(reply) for reply in replies] == [[], [], ["dropped:uuid"]]
-
-
 def test_a_url_is_fetched_only_from_audio_hosts(serve, upstream, make_upstream):
     wav = tone(1)
     allowed, other = (make_upstream(lambda call: web.Response(body=wav)) for _ in range(2))
@@ -257,9 +250,8 @@ def test_a_url_is_fetched_only_from_audio_hosts(serve, upstream, make_upstream):
     gateway = serve(upstreams=upstreams, audio_hosts=[f"127.0.0.1:{allowed.port}"])
 
     def ask(model, host):
-        return gateway.chat(
-            [{"type": "audio_url", "audio_url": {"url": f"{host.url}/a.wav"}}], model=model
-        )
+        part = {"type": "audio_url", "audio_url": {"url": f"{host.url}/a.wav"}}
+        return gateway.chat([part], model=model, earpiece={"long_audio": "whole"})
 
     assert ask("openai:m", allowed).status_code == 200
     assert clips_in(upstream.calls[0]) == [wav]

@@ -4,6 +4,8 @@ import re
 
 from earpiece.errors import BadAudio, TooLarge
 
+NO_SOUND = "video_without_sound"
+
 _FORMATS = "Send WAV, MP3, FLAC, Ogg, WebM, M4A or another common audio format."
 _DOWNLOAD = "Check the download that it came from."
 _LOOKS = (
@@ -47,8 +49,9 @@ def unreadable(format: str) -> BadAudio:
 
 
 def no_sound_track(is_video: bool) -> BadAudio:
-    what = "is a video with no sound" if is_video else "has no sound track that can be decoded"
-    return BadAudio(f"The file {what}. {_FORMATS}")
+    if is_video:
+        return BadAudio(f"The file is a video with no sound. {_FORMATS}", code=NO_SOUND)
+    return BadAudio(f"The file has no sound track that can be decoded. {_FORMATS}")
 
 
 def several_tracks(count: int) -> BadAudio:

@@ -38,6 +38,7 @@ class Plan:
     transform: ReplyTransform | None = None
     guard: Guard = "off"
     is_joined: bool = False  # the gateway builds the reply, in place of relaying the upstream's
+    first_reply: Json | None = None  # a relayed reply that looped, and is to be repaired
     hides_usage: bool = False  # the gateway asked for usage, for its record; the client did not
 
     def edit(self, body: Json, changes: list[str]) -> None:
@@ -60,15 +61,17 @@ async def make_plan(
     if translation:
         plan.edit(*translation.request(request, body, rules, strict))
     if request.slots:
-        limits = audio_limits(request.slots, rules, target, options)
-        slots = without_stored_files(request.slots, rules)
+        limits = audio_limits(request.slots, rules, target, options, exchange.intent)
+        slots = without_stored_files(request.slots, rules, limits)
         can_join = not rules.route.unjoinable(as_dict(plan.body.get("extra_body")) | plan.body)
         plan.audio = await preparer.prepare(slots, clips, limits, exchange.lease, can_join=can_join)
         add_references(plan.audio, request.slots, rules)
         plan.changes += plan.audio.changes
     is_cut = plan.audio.long is not None
-    plan.guard = guard_for(request, route, target, options, is_cut=is_cut)
-    is_built = is_cut or plan.guard == "repair"  # from the upstream's complete replies
+    plan.guard = guard_for(request, route, target, options, exchange.intent, is_cut=is_cut)
+    # An upload is relayed until it loops, unless it wants subtitles, which a repair cannot edit.
+    is_relayed = route.is_form and response_format(request.body) not in ("srt", "vtt")
+    is_built = is_cut or (plan.guard == "repair" and not is_relayed)  # from complete replies
     if route.is_form and not translation:
         plan.edit(*fields_for_backend(plan.body, rules, is_cut=is_built))
     plan.edit(*adapt(plan.body, rules, strict=strict, seconds=exchange.audio_seconds))

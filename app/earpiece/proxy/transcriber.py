@@ -10,6 +10,7 @@ from earpiece.proxy.audio.read import Clips
 from earpiece.proxy.exchange import Exchange, Findings
 from earpiece.routes.transcription import TRANSCRIPTIONS
 from earpiece.wire.body import Json
+from earpiece.wire.languages import language_code
 from earpiece.wire.reply.answers import without_asr_header
 from earpiece.wire.request import Request
 from earpiece.wire.request.parts import fill
@@ -59,8 +60,12 @@ async def _upload(
     long_audio = "join" if exchange.options.long_audio == "parts" else exchange.options.long_audio
     upload.options = structs.replace(exchange.options, task_type="asr", long_audio=long_audio)
     upload.audio_seconds = clips[slot].info.seconds if slot in clips else None
+    upload.intent, fields = "transcript", {"model": model}
+    # For any other intent, the option names the language of the reply, and not of the speech.
+    if exchange.intent == "transcript" and (language := language_code(exchange.options.language)):
+        fields["language"] = language
     try:
-        await serve(upload, Request({"model": model}, slots=[slot]), clips)
+        await serve(upload, Request(fields, slots=[slot]), clips)
     except GatewayError as error:
         error.message = f"The transcriber '{model}' failed: {error.message}"
         raise

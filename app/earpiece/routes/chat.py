@@ -14,6 +14,10 @@ _BODY = object_of(
 _UNJOINABLE = (
     *("tools", "functions", "structured_outputs", "regex", "ebnf", "grammar"),
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+    # Nor can token ids: end to end, they would be a sequence that the model never saw or wrote.
+    *("return_token_ids", "return_token_ids_only", "return_prompt_token_ids"),
+    *("return_tokens_as_token_ids", "return_prompt_text", "top_prompt_logprobs", "echo"),
+    *("return_hidden_states", "return_routed_experts"),
 )
 
 
@@ -41,6 +45,8 @@ class ChatRoute(Route):
     def unjoinable(self, body: Json) -> str | None:
         if name := next((name for name in _UNJOINABLE if body.get(name)), None):
             return f"'{name}'"
+        if body.get("prompt_logprobs") is not None and body["prompt_logprobs"] is not False:
+            return "'prompt_logprobs'"  # 0 asks for those of the prompt's own tokens
         if as_dict(body.get("response_format")).get("type", "text") != "text":
             return "a JSON response format"
         if isinstance(body.get("modalities"), list) and "audio" in body["modalities"]:

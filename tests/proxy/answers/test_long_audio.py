@@ -110,7 +110,7 @@ def test_fixed_cuts_merge_a_short_tail_and_report_it(gateway, backend):
     assert changes(reply) == ["cut:fixed", "unchecked:over_limit"]
 
 
-@pytest.mark.parametrize(("task_type", "calls"), [("asr", 3), ("ASR-PC", 3), ("qa", 1), (None, 1)])
+@pytest.mark.parametrize(("task_type", "calls"), [("asr", 3), ("ASR-PC", 3), ("qa", 1), (None, 3)])
 def test_only_listed_task_types_are_cut(gateway, backend, task_type, calls):
     reply = gateway.chat(with_audio(LONG), model="asr-only", earpiece={"task_type": task_type})
     assert len(backend.calls) == calls
@@ -133,17 +133,50 @@ def test_a_question_gets_one_answer(gateway, backend, options, parts_by_call):
     assert text(reply).count("Hi there.") == len(parts_by_call)
 
 
-def test_settings_overrule_the_task_type_and_a_missing_type_is_logged_once(serve, upstream):
-    models = {"joins": {"long_audio": "join"}, "typed": {"chunk_task_types": ["asr"]}}
+def ask(prompt, clip=LONG):
+    return user([audio_part(clip), {"type": "text", "text": prompt}])
+
+
+EARLIER = [*ask("Transcribe."), {"role": "assistant", "content": "Words."}]
+
+
+@pytest.mark.parametrize(
+    ("messages", "parts_by_call", "intent"),
+    [
+        (ask("Summarise this recording in one sentence."), [3], "answer"),
+        (ask("Traduis en anglais."), [1, 1, 1], "translation"),
+        ([{"role": "system", "content": "Transcribe."}, *ask("")], [1, 1, 1], "transcript"),
+        ([*EARLIER, *user("What is 2+2?")], [3], "answer"),
+        ([*EARLIER, *ask("Transcribe this one.", tone(1))], [4], "transcript"),
+    ],
+)
+def test_only_a_transcript_or_a_translation_of_the_last_clip_is_joined(
+    gateway, backend, messages, parts_by_call, intent
+):
+    reply = gateway.chat(messages=messages)
+    assert [len(clips_in(call)) for call in backend.calls] == parts_by_call
+    assert text(reply).count("Hi there.") == len(parts_by_call)
+    assert gateway.records()[0]["intent"] == intent
+
+
+def test_a_question_on_responses_gets_one_answer(gateway, backend):
+    reply = gateway.sdk().responses.create(
+        model="m", instructions="Summarise the call.", input=user([audio_part(LONG)])
+    )
+    assert (reply.output_text, len(backend.calls)) == ("Hi there.", 1)
+
+
+def test_a_question_is_refused_where_a_request_holds_only_one_part(gateway, backend):
+    reply = gateway.chat(messages=ask("Which animal?"), model="dashscope:m", earpiece=FIXED)
+    assert (reply.status_code, backend.calls) == (400, [])
+    assert "task_type" in reply.json()["error"]["message"]
+
+
+def test_a_setting_overrules_the_task_type(serve, upstream):
+    models = {"joins": {"long_audio": "join"}}
     gateway = serve(upstream=upstream.url, models=models)
     gateway.chat(with_audio(LONG), model="joins", earpiece={"task_type": "qa"})
     assert len(upstream.calls) == 3
-    gateway.chat(with_audio(tone(1)), model="typed")
-    gateway.chat(with_audio(LONG), model="typed", earpiece={"task_type": "qa"})
-    assert "no task_type" not in gateway.log
-    for _ in range(2):
-        gateway.chat(with_audio(LONG), model="typed")
-    assert gateway.log.count("no task_type") == 1
 
 
 def test_the_nearest_setting_wins_and_the_request_beats_them_all(serve, upstream):
@@ -177,6 +210,9 @@ def test_a_limit_in_bytes_converts_first_and_cuts_if_it_must(serve, upstream):
         {"tools": [{"type": "function", "function": {"name": "f"}}]},
         {"response_format": {"type": "json_object"}},
         {"guided_json": {"type": "object"}},
+        {"return_token_ids": True},
+        {"extra_body": {"prompt_logprobs": 0}},
+        {"logprobs": True, "return_tokens_as_token_ids": True},
         {"content": [audio_part(LONG)] * 2},
     ],
 )
@@ -256,6 +292,7 @@ def test_the_first_text_flows_while_later_chunks_run_and_a_hang_up_stops_them(ga
 
 def test_digital_silence_is_not_sent_and_is_reported(gateway, backend):
     backend.answer = lambda call: completion(f"w{level(call)}")
+    del gateway.http.headers["x-earpiece-run"]
     reply = gateway.chat(steps(1, 0, 3), earpiece=FIXED)
     assert (text(reply), len(backend.calls)) == ("w1 w3", 2)
     assert reply.json()["earpiece"]["chunks"][1] == {
@@ -266,7 +303,21 @@ def test_digital_silence_is_not_sent_and_is_reported(gateway, backend):
     }
     assert "skipped:silent_chunk" in changes(reply)
     assert (text(gateway.chat(steps(0, 0), earpiece=FIXED)), len(backend.calls)) == ("", 2)
-    assert gateway.stats()["requests"]["empty"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "parts_by_call"),
+    [
+        ({"reference": ""}, [1, 1]),
+        ({"run": "silent-clips"}, [1, 1]),
+        ({"task_type": "qa"}, [2]),
+    ],
+)
+def test_silence_is_sent_if_it_is_measured_or_asked_about(gateway, backend, options, parts_by_call):
+    del gateway.http.headers["x-earpiece-run"]
+    reply = gateway.chat(steps(0, 0), earpiece=FIXED | options)
+    assert [len(clips_in(call)) for call in backend.calls] == parts_by_call
+    assert (text(reply).count("Hi there."), changes(reply)) == (len(parts_by_call), ["cut:fixed"])
 
 
 def test_a_failed_chunk_is_retried_alone(gateway, backend):

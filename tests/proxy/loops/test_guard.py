@@ -1,4 +1,6 @@
-"""Loops: flagged by default, repaired on request. And what else a joined transcript is rid of."""
+"""Loops, flagged or repaired. And what else a joined transcript is rid of."""
+
+import asyncio
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from tests.support.chat import (
     user,
     with_audio,
 )
-from tests.support.upstream import completion, say
+from tests.support.upstream import completion, event, say
 from tests.support.upstream import stream as send_events
 
 LOOP = "Good morning. " + " ".join(["Thank you."] * 40)
@@ -214,6 +216,84 @@ def test_repair_as_a_setting_leaves_good_answers_alone_and_prices_the_retry(serv
     assert upload(gateway, SHORT).json()["text"] == "Hello."
     assert upload(gateway, SHORT, {"guard": "flag"}).json()["text"] == LOOP
     assert [record["cost"] for record in gateway.records()] == [1, 2, 1]
+
+
+@pytest.fixture
+def plain(gateway):
+    """The gateway, for someone who names no run."""
+    del gateway.http.headers["x-earpiece-run"]
+    return gateway
+
+
+@pytest.mark.parametrize("format", ["json", "text", "verbose_json", "srt", "vtt"])
+@pytest.mark.parametrize(("clip", "calls"), [(SHORT, 2), (THREE, 4)], ids=["short", "long"])
+def test_a_plain_upload_is_repaired(plain, backend, clip, calls, format):
+    texts = says(LOOP, "Two.", "Three.", retried="Hello.")
+
+    async def answer(call):
+        reply = await texts(call)
+        if dict(call.form).get("response_format") == "text":
+            return web.Response(text=reply["text"])
+        return reply | {"segments": [{"start": 0, "end": 1, **reply}]}
+
+    backend.answer = answer
+    reply = upload(plain, clip, FIXED, response_format=format)
+    said = reply.json()["text"] if "json" in format else reply.text
+    assert ("Hello." in said, "Thank" in said, flags(reply)) == (True, False, None)
+    assert ("repaired:loop" in changes(reply), len(backend.calls)) == (True, calls)
+
+
+def test_a_plain_upload_with_no_loop_is_relayed_as_it_came(plain, backend):
+    backend.answer = lambda call: web.json_response(text='{"text":  " Hi. ", "duration": 1}')
+    assert upload(plain, SHORT).text == '{"text":  " Hi. ", "duration": 1}'
+
+
+def test_chat_and_a_measured_upload_keep_the_models_loop(plain, backend):
+    backend.answer = says(LOOP, retried="Hello.")
+    assert text(plain.chat(with_audio(SHORT))) == LOOP
+    assert upload(plain, SHORT, earpiece='{"reference": "Hi."}').json()["text"] == LOOP
+    assert upload(plain, SHORT, {"run": "looping"}).json()["text"] == LOOP
+    assert len(backend.calls) == 3
+
+
+def test_a_chorus_is_kept_and_a_loop_is_not(plain, backend):
+    chorus = " ".join(["We will sail away tonight."] * 6)
+    backend.answer = says(chorus)
+    reply = upload(plain, tone(15))
+    assert (reply.json()["text"], flags(reply), changes(reply)) == (chorus, "loop", [])
+    backend.answer = says(LOOP)
+    assert upload(plain, tone(15)).json()["text"] == "Good morning."
+
+
+@pytest.mark.parametrize(
+    ("said", "retried", "most_copies"),
+    [
+        (LOOP, "Good morning. Thank you. Thank you. Goodbye.", 2),
+        (LOOP, LOOP, 3),
+        (LOOP, "Something else.", 3),
+        ("Good morning. Thank you. Thank you. Thank you.", None, 3),
+    ],
+)
+def test_a_plain_stream_flows_and_holds_no_loop(plain, backend, said, retried, most_copies):
+    async def answer(call):
+        if temperature(call):
+            return {"text": retried}
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(call.request)
+        for word in said.split():
+            await response.write(event({"choices": [{"delta": {"content": f"{word} "}}]}))
+            await asyncio.sleep(0.05 if word == "Good" else 0.002)
+        await response.write(b"data: [DONE]\n\n")
+        return response
+
+    backend.answer = answer
+    sdk = plain.sdk(default_headers={"x-earpiece-run": "default"})
+    *deltas, done = sdk.audio.transcriptions.create(model="m", file=("a.wav", SHORT), stream=True)
+    whole = "".join(one.delta for one in deltas).strip()
+    assert (deltas[0].delta, whole) == ("Good ", done.text.strip())
+    assert whole.count("Thank") <= most_copies
+    assert retried or whole == said
+    assert len(backend.calls) == (2 if retried else 1)
 
 
 def test_qwens_header_stands_once(gateway, backend):

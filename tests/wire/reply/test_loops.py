@@ -88,7 +88,7 @@ def test_loops_lie_in_order_within_the_text(runs):
 )
 def test_the_words_around_a_loop_are_kept(text, left):
     choice = {"message": {"content": text}, "logprobs": {"content": [{"token": "I"}]}}
-    remove_loops(choice)
+    remove_loops(choice, 2)
     assert choice == {"message": {"content": left}, "logprobs": None}
 
 
@@ -99,9 +99,33 @@ def test_segments_and_words_lose_the_loop_too():
         "segments": [{"start": at, "text": text} for at, text in enumerate(said)],
         "words": [{"word": word.strip(".")} for word in "".join(said).split()],
     }
-    remove_loops(transcript)
+    remove_loops(transcript, 2)
     assert transcript == {
         "text": "Hello there. Goodbye.",
         "segments": [{"start": 0, "text": " Hello there."}, {"start": 21, "text": " Goodbye."}],
         "words": [{"word": "Hello"}, {"word": "there"}, {"word": "Goodbye"}],
     }
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "We will sail away tonight. ",
+        "今夜我们一起远航。",
+        "오늘 밤 우리는 떠나요 ",
+        "Уплывём мы этой ночью. ",
+    ],
+)
+def test_repetition_goes_only_if_it_cannot_be_spoken_in_the_time(line):
+    chorus, loop = {"text": line * 8}, {"text": line * 60}
+    assert has_loop(chorus["text"])
+    remove_loops(chorus, 28)
+    remove_loops(loop, 28)
+    assert (chorus["text"], loop["text"]) == (line * 8, "")
+
+
+def test_a_chorus_stays_beside_a_loop():
+    chorus = "We will sail away tonight. " * 5 + "Good night."
+    answer = {"text": f"{chorus} " + "Thank you. " * 90}
+    remove_loops(answer, 28)
+    assert answer["text"].strip() == chorus

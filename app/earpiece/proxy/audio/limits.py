@@ -1,7 +1,5 @@
 """Decides, without touching the audio, what a backend's limits mean for a clip."""
 
-import functools
-import logging
 import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -10,12 +8,12 @@ from earpiece.audio.formats.headers import PADDING_SECONDS, RATE, AudioInfo
 from earpiece.errors import BadAudio, BadRequest
 from earpiece.providers.rules import AudioRules, Rules
 from earpiece.proxy.routing import Target
+from earpiece.records import DEFAULT_RUN, Intent
 from earpiece.settings import MIN_CHUNK_SECONDS, Cut, LongAudio
+from earpiece.wire.request.intent import is_listed
 from earpiece.wire.request.options import Options
 from earpiece.wire.request.shapes import Slot
-from earpiece.wire.request.task_types import is_listed, task_kind
-
-log = logging.getLogger(__name__)
+from earpiece.wire.request.sources import AudioSource
 
 _WAV_HEADER_BYTES, _WAV_BYTES_PER_SECOND = 44, 2 * RATE  # converted audio is mono PCM16
 
@@ -42,7 +40,18 @@ class AudioLimits:
     mode: LongAudio
     cut: Cut
     vad: bool = False  # audio with no speech is not sent
-    untyped_model: str | None = None  # set if the clip goes whole only for lack of a task_type
+    is_mode_set: bool = False  # by the user, and not by what the request wants
+    is_measured: bool = False
+    as_base64: bool = True
+
+    @property
+    def sends_silence(self) -> bool:
+        """What a model invents for silence counts, and a pause is part of what a question asks."""
+        return not self.vad and (self.is_measured or self.mode == "parts")
+
+    @property
+    def heard_seconds(self) -> float:
+        return min(self.seconds, self.rules.max_seconds or math.inf)
 
     def room(self, others_bytes: int = 0) -> float:
         """The bytes that one clip may have, beside the other clips of its request."""
@@ -65,16 +74,15 @@ class AudioLimits:
         if not self.is_over(info.seconds, size):
             return uncut
         if self.mode == "whole":
-            if self.untyped_model:
-                _warn_once_of_no_task_type(self.untyped_model)
             return uncut
         if self.mode == "refuse":
             raise self._refusal(info.seconds, size)
         # A clip with too many bytes may fit whole at 16 kHz.
         return Action.CUT if self.is_over(info.seconds, converted_size) else Action.CONVERT
 
-    def chunk_seconds(self, others_bytes: int) -> float:
-        fitting = (self.room(others_bytes) - _WAV_HEADER_BYTES) / _WAV_BYTES_PER_SECOND
+    def chunk_seconds(self, others_bytes: int, most_bytes: float) -> float:
+        room = min(self.room(others_bytes), most_bytes)
+        fitting = (room - _WAV_HEADER_BYTES) / _WAV_BYTES_PER_SECOND
         fitting = min(fitting, self.rules.max_seconds or math.inf)
         tail = 1 if self.cut == "fixed" else 0  # a fixed last chunk may be a second longer
         return max(MIN_CHUNK_SECONDS, min(self.seconds, fitting - tail))
@@ -83,21 +91,45 @@ class AudioLimits:
         """`slots` has one entry for each audio part of the call."""
         if (most := self.rules.max_clips) and len(slots) > most:
             why = f"'{self.provider}' takes {most} audio part(s) a request, not {len(slots)}."
-            raise _not_taken(slots[most], f"{why} Send one clip, with long_audio 'join'.")
+            fix = (
+                "A question about a long clip needs all its parts in one request, so send a "
+                "shorter clip. For a transcript or a translation, set task_type to 'asr' or 'ast', "
+                "or long_audio to 'join'."
+                if self.mode == "parts" and len(set(slots)) <= most
+                else "Send fewer clips."
+            )
+            raise _not_taken(slots[most], f"{why} {fix}")
+
+    def check_unmeasured(self, source: AudioSource) -> None:
+        """Refuses audio that only the backend can get: a model may hear only its start."""
+        if self.mode == "whole":
+            return
+        fix = "Add its URL's host to audio_hosts" if source.kind == "url" else "Send it as base64"
+        raise BadAudio(
+            "The gateway cannot measure this audio, so it cannot tell whether the model hears all "
+            f"of it. {fix}, or set long_audio to 'whole' to pass it on unchecked.",
+            code="audio_not_measured",
+        )
 
     def _refusal(self, seconds: float, size: int) -> BadRequest:
         if size > self.room():
             fact = f"has {size:,} bytes, and the backend takes {self.room():,.0f}"
         else:
-            heard = min(self.seconds, self.rules.max_seconds or math.inf)
-            fact = f"lasts {seconds:.1f} s, and the model hears {heard:g} s"
+            fact = f"lasts {seconds:.1f} s, and the model hears {self.heard_seconds:g} s"
         return BadRequest(
             f"The clip {fact}. Shorten it, or set long_audio to join, parts or whole.",
             code="audio_too_long",
         )
 
 
-def audio_limits(slots: list[Slot], rules: Rules, target: Target, options: Options) -> AudioLimits:
+def is_measured(options: Options) -> bool:
+    """Is the model being evaluated? Then nothing may flatter it."""
+    return options.reference is not None or options.run != DEFAULT_RUN
+
+
+def audio_limits(
+    slots: list[Slot], rules: Rules, target: Target, options: Options, intent: Intent | None
+) -> AudioLimits:
     """Returns the limits for a request, or refuses it if the backend takes no such audio."""
     audio, route, policy = rules.audio, rules.route, target.settings
     if audio is None:
@@ -108,11 +140,10 @@ def audio_limits(slots: list[Slot], rules: Rules, target: Target, options: Optio
             roles = " or ".join(sorted(audio.roles))
             raise _not_taken(slot, f"'{rules.provider}' takes audio only in {roles} messages.")
     seconds = options.chunk_seconds or policy.chunk_seconds or audio.chunk_seconds or math.inf
-    types = policy.chunk_task_types
-    is_exempt = (
-        not options.long_audio and types is not None and not is_listed(options.task_type, types)
-    )
-    usual: LongAudio = "parts" if task_kind(options.task_type) == "question" else "join"
+    types, task_type = policy.chunk_task_types, options.task_type
+    is_unlisted = types is not None and task_type is not None and not is_listed(task_type, types)
+    is_exempt = is_unlisted and not options.long_audio
+    usual: LongAudio = "parts" if intent == "answer" else "join"
     mode = "whole" if is_exempt else options.long_audio or policy.long_audio or usual
     if route.is_form:  # a form holds only one file, and transcripts can always be joined
         audio, mode = replace(audio, keeps_uuid=False), "join" if mode == "parts" else mode
@@ -122,17 +153,16 @@ def audio_limits(slots: list[Slot], rules: Rules, target: Target, options: Optio
         options.cut or policy.cut or "pause",
         policy.vad if options.vad is None else options.vad,
     )
-    untyped = target.label if is_exempt and options.task_type is None else None
-    return AudioLimits(rules.provider, audio, seconds, mode, cut, bool(vad), untyped)
-
-
-@functools.lru_cache(maxsize=256)
-def _warn_once_of_no_task_type(model: str) -> None:
-    log.warning(
-        "A long clip goes uncut to %r, which may hear only its start: chunk_task_types is set, and "
-        "the request has no task_type. Harnesses such as NeMo-Skills send none. Remove "
-        "chunk_task_types, or send the header x-earpiece-task-type.",
-        model,
+    return AudioLimits(
+        rules.provider,
+        audio,
+        seconds,
+        mode,
+        cut,
+        vad=bool(vad),
+        is_mode_set=bool(options.long_audio or policy.long_audio),
+        is_measured=is_measured(options),
+        as_base64=not (route.is_form and rules.upload == "multipart"),
     )
 
 

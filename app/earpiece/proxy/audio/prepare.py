@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from earpiece.audio.decoders import Chunk, Cutting, Decoders
@@ -10,7 +10,9 @@ from earpiece.audio.fairness import Owner
 from earpiece.audio.formats.headers import RATE
 from earpiece.errors import BadAudio
 from earpiece.proxy.admission.budget import Lease
+from earpiece.proxy.admission.offload import offload
 from earpiece.proxy.audio.limits import Action, AudioLimits, cannot_join, wav_bytes
+from earpiece.proxy.audio.memory import BASE64_GROWTH, check_decoded, decoded_room
 from earpiece.proxy.audio.read import Clip, Clips
 from earpiece.settings import MIN_CHUNK_SECONDS
 from earpiece.wire.body import Json
@@ -18,7 +20,8 @@ from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.parts import AudioPart, format_of_url
 from earpiece.wire.request.shapes import Slot, naming
 
-_REMEMBERED_UUIDS = 50_000
+_WITH_BASE64 = 1 + BASE64_GROWTH
+_LEAST_CHUNK_BYTES = wav_bytes(60)
 
 
 @dataclass(slots=True)
@@ -30,6 +33,7 @@ class LongClip:
     limits: AudioLimits
     decoders: Decoders
     owner: Owner
+    most_in_flight: int = 1  # the chunks that fit in the request's memory at once
 
     async def cut(self) -> Cutting:
         clip, limits = self.clip, self.limits
@@ -44,7 +48,7 @@ class LongClip:
 
     def part_for(self, chunk: Chunk) -> tuple[AudioPart | None, list[str]]:
         """Returns the part to send, and the changes. A model would invent words for silence."""
-        if chunk.silent and not self.clip.is_ablated:
+        if chunk.silent and not (self.clip.is_ablated or self.limits.sends_silence):
             return None, ["skipped:silent_chunk"]
         if not chunk.speech:
             return None, ["skipped:no_speech"]
@@ -70,7 +74,10 @@ class PreparedAudio:
         return sum(p.content.size for some in self.parts.values() for p in some if p.content)
 
     def add(self, slot: Slot, part: AudioPart, *, keeps_uuid: bool) -> None:
-        """Fills a slot. The part keeps the other keys of the client's part."""
+        """Fills a slot. The part keeps the other keys of the client's part.
+
+        Given a `uuid` that it has seen, vLLM answers about the audio that it cached under it.
+        """
         extras = dict(slot.extras)
         if not keeps_uuid and extras.pop("uuid", None):
             self.changes.append("dropped:uuid")
@@ -82,7 +89,6 @@ class AudioPreparer:
 
     def __init__(self, decoders: Decoders) -> None:
         self._decoders = decoders
-        self._uuids: dict[int, str] = {}  # from a uuid's hash to the digest of its first audio
 
     async def prepare(
         self,
@@ -97,13 +103,19 @@ class AudioPreparer:
         if limits.vad:
             await self._decoders.vad_model()  # if that is missing, say so whatever the clips are
         can_skip = limits.vad and limits.mode == "join" and can_join and len(slots) == 1
+        actions = {slot: _action_for(clips[slot], limits) for slot in slots if slot in clips}
+        has_later_clip = Action.CUT in actions.values() and actions.get(slots[-1]) is not Action.CUT
+        if has_later_clip and limits.mode == "join" and not limits.is_mode_set:
+            limits = replace(limits, mode="parts")  # or every chunk's answer would hold that clip
+        held = sum(_held_bytes(clips[slot], action, limits) for slot, action in actions.items())
+        check_decoded(held, lease)
         for slot in slots:
             with naming(slot.place):
                 if (clip := clips.get(slot)) is None:
                     _leave_to_backend(audio, slot, limits)
                     continue
                 audio.changes += clip.changes
-                if (action := limits.action_for(clip.info, clip.content.size)) is Action.CUT:
+                if (action := actions[slot]) is Action.CUT:
                     to_cut.append(clip)
                 elif can_skip and await self._lacks_speech(clip, lease):
                     # As a long clip of one chunk, it is skipped, and gets an empty reply.
@@ -113,10 +125,9 @@ class AudioPreparer:
                 else:
                     await self._add_whole(audio, clip, action, limits, lease)
 
-        long = [
-            LongClip(c, limits.chunk_seconds(audio.size), limits, self._decoders, lease.owner)
-            for c in to_cut
-        ]
+        # A little more than the room is taken, where less would make chunks too short to hear.
+        room = max((decoded_room(lease) - held) / _WITH_BASE64, _LEAST_CHUNK_BYTES)
+        long = [self._long_clip(clip, limits, audio.size, room, lease) for clip in to_cut]
         for clip in to_cut:
             audio.changes += [*_conversion(clip), f"cut:{limits.cut}"]
             if "uuid" in clip.slot.extras:  # vLLM would answer every chunk from the first's audio
@@ -134,6 +145,14 @@ class AudioPreparer:
         limits.check_clip_count(filled + ([audio.long.clip.slot] if audio.long else []))
         return audio
 
+    def _long_clip(
+        self, clip: Clip, limits: AudioLimits, others_bytes: int, room: float, lease: Lease
+    ) -> LongClip:
+        """`room` is the bytes that its chunks in flight may have together."""
+        seconds = limits.chunk_seconds(others_bytes, room)
+        in_flight = max(1, int(room / wav_bytes(seconds)))
+        return LongClip(clip, seconds, limits, self._decoders, lease.owner, in_flight)
+
     async def _add_whole(
         self, audio: PreparedAudio, clip: Clip, action: Action, limits: AudioLimits, lease: Lease
     ) -> None:
@@ -148,22 +167,31 @@ class AudioPreparer:
             audio.changes += _conversion(clip) or ["converted:wav>wav"]
         if limits.is_over(clip.info.seconds, content.size):
             audio.changes.append("unchecked:over_limit")
-        # With an ablated clip's uuid, vLLM would answer about the real audio, from its cache.
-        keeps_uuid = limits.rules.keeps_uuid and not (clip.is_ablated or self._is_reused(clip.slot))
-        audio.add(clip.slot, AudioPart(content, format), keeps_uuid=keeps_uuid)
+        if limits.as_base64 and not content.is_base64:  # once, and not for each chunk or retry
+            await lease.grow(round(content.size * BASE64_GROWTH))
+            content = await offload(content.size, content.as_base64)
+        audio.add(clip.slot, AudioPart(content, format), keeps_uuid=False)
 
     async def _lacks_speech(self, clip: Clip, lease: Lease) -> bool:
         if clip.is_ablated:
             return False
         return not await self._decoders.has_speech(clip.content, owner=lease.owner, info=clip.info)
 
-    def _is_reused(self, slot: Slot) -> bool:
-        """Has its uuid stood for other audio? vLLM would then answer about that audio."""
-        if "uuid" not in slot.extras or slot.digest is None:
-            return False
-        if len(self._uuids) >= _REMEMBERED_UUIDS:
-            del self._uuids[next(iter(self._uuids))]
-        return self._uuids.setdefault(hash(str(slot.extras["uuid"])), slot.digest) != slot.digest
+
+def _action_for(clip: Clip, limits: AudioLimits) -> Action:
+    with naming(clip.slot.place):
+        return limits.action_for(clip.info, clip.content.size)
+
+
+def _held_bytes(clip: Clip, action: Action, limits: AudioLimits) -> float:
+    """The decoded bytes that a clip holds until its request ends. Joined chunks come and go."""
+    wav, base64 = wav_bytes(clip.info.seconds), BASE64_GROWTH if limits.as_base64 else 0
+    replacement = wav if clip.is_ablated else 0
+    if action is Action.KEEP:
+        return replacement * (1 + base64)
+    if action is Action.CONVERT:
+        return replacement + wav * (1 + base64)
+    return replacement if limits.mode == "join" else replacement + wav * base64
 
 
 def _leave_to_backend(audio: PreparedAudio, slot: Slot, limits: AudioLimits) -> None:
@@ -182,7 +210,8 @@ def _leave_to_backend(audio: PreparedAudio, slot: Slot, limits: AudioLimits) -> 
             "the gateway fetches it, or send the audio as base64.",
             code="invalid_audio_url",
         )
-    audio.add(slot, part, keeps_uuid=limits.rules.keeps_uuid)
+    limits.check_unmeasured(slot.source)
+    audio.add(slot, part, keeps_uuid=slot.source.kind == "cached")
 
 
 async def _add_as_parts(
@@ -190,18 +219,19 @@ async def _add_as_parts(
 ) -> int:
     """Fills the clip's slot with its chunks, and returns how many it was cut into."""
     slot, parts = long.clip.slot, []
-    await lease.grow(wav_bytes(long.clip.info.seconds))
+    await lease.grow(round(wav_bytes(long.clip.info.seconds) * BASE64_GROWTH))
     with naming(slot.place):
         async with aclosing(await long.cut()) as chunks:
             async for chunk in chunks:
                 part, changes = long.part_for(chunk)
+                if part and part.content:
+                    part.content = await offload(part.content.size, part.content.as_base64)
                 parts.append(part)
                 span = {"start": round(chunk.start, 3), "end": round(chunk.end, 3)}
                 audio.part_spans.append(span | {"clip": slots.index(slot)})
                 audio.changes += changes
         if not any(parts):
-            what = "no speech that `vad` can find" if long.limits.vad else "only digital silence"
-            raise BadAudio(f"The clip holds {what}.")
+            raise BadAudio("The clip holds no speech that `vad` can find.")
     audio.parts[slot] = [part for part in parts if part]
     return len(parts)
 

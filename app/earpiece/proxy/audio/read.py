@@ -7,11 +7,12 @@ from earpiece.audio.ablation import Ablation, replacement_clip
 from earpiece.audio.decoders import Decoders
 from earpiece.audio.formats.headers import AudioInfo, repair_wav
 from earpiece.audio.formats.raw import is_headerless, wrap_raw
-from earpiece.audio.sources import Fetcher, read_file
-from earpiece.errors import BadAudio, BadRequest
+from earpiece.audio.sources import Fetcher, Reserve, read_file
+from earpiece.errors import BadAudio, BadRequest, TooLarge
 from earpiece.proxy.admission.budget import Lease
 from earpiece.proxy.admission.offload import offload
 from earpiece.proxy.audio.limits import wav_bytes
+from earpiece.proxy.audio.memory import check_decoded
 from earpiece.settings import Settings
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.raw_formats import RawFormat
@@ -20,6 +21,7 @@ from earpiece.wire.request.sources import AudioSource
 
 # Clips up to this length are measured by decoding all of them; longer ones by counting packets.
 _EXACT_SECONDS = 35
+_FETCH_SLACK = 1 << 16  # a download reserves a little more than has arrived
 
 
 @dataclass(slots=True)
@@ -57,10 +59,10 @@ class ClipReader:
                 param=slots[self._settings.max_clips].place,
                 code="too_many_clips",
             )
-        clips = {}
+        clips, reserve = {}, self._reserve_for_files(lease)
         for slot in slots:
             with naming(slot.place):
-                if content := await self._content(slot.source, lease):
+                if content := await self._content(slot.source, reserve):
                     slot.digest = content.digest
                     clips[slot] = await self._measure(slot, content, lease)
                 if ablate and slot not in clips:
@@ -68,19 +70,35 @@ class ClipReader:
                         "`ablate` needs each clip's length, and the gateway cannot read this clip. "
                         "Send it as base64, or add its URL's host to audio_hosts."
                     )
-                if ablate:
-                    clips[slot] = await self._replace(clips[slot], ablate, lease)
-        return clips
+        if not ablate:
+            return clips
+        check_decoded(sum(wav_bytes(clip.info.seconds) for clip in clips.values()), lease)
+        return {slot: await self._replace(clip, ablate, lease) for slot, clip in clips.items()}
 
-    async def _content(self, source: AudioSource, lease: Lease) -> AudioBytes | None:
+    def _reserve_for_files(self, lease: Lease) -> Reserve:
+        """The files that a request names may together be as large as a body."""
+        most_mb, taken = self._settings.max_body_mb, 0
+
+        async def reserve(size: int) -> None:
+            nonlocal taken
+            if (taken := taken + size) > most_mb * 2**20 + _FETCH_SLACK:
+                raise TooLarge(
+                    f"The request's audio files are together larger than {most_mb:g} MiB. Send "
+                    "fewer, or raise `max_body_mb`."
+                )
+            await lease.grow(size)
+
+        return reserve
+
+    async def _content(self, source: AudioSource, reserve: Reserve) -> AudioBytes | None:
         if source.kind == "base64":
             return await offload(len(source.data), AudioBytes.from_base64, source.data)
         if source.kind == "bytes":
             return await offload(len(source.data), AudioBytes.of, source.data)
         if source.kind == "path":
-            data = await read_file(source.address, self._settings, lease.grow)
+            data = await read_file(source.address, self._settings, reserve)
         elif self._fetcher.allows(source.address):
-            data = await self._fetcher.fetch(source.address, lease.grow)
+            data = await self._fetcher.fetch(source.address, reserve)
         else:
             return None
         return await offload(len(data), AudioBytes.of, data)

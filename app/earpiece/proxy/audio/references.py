@@ -2,12 +2,13 @@
 
 from earpiece.errors import BadAudio
 from earpiece.providers.rules import Rules
+from earpiece.proxy.audio.limits import AudioLimits
 from earpiece.proxy.audio.prepare import PreparedAudio
 from earpiece.wire.request.parts import AudioPart
-from earpiece.wire.request.shapes import CACHE_BREAKPOINT, Slot
+from earpiece.wire.request.shapes import CACHE_BREAKPOINT, Slot, naming
 
 
-def without_stored_files(slots: list[Slot], rules: Rules) -> list[Slot]:
+def without_stored_files(slots: list[Slot], rules: Rules, limits: AudioLimits) -> list[Slot]:
     """Returns the slots whose audio can be prepared. Only its provider can read a stored file."""
     stored = next((slot for slot in slots if "file_id" in slot.extras), None)
     if stored and not (rules.audio and rules.audio.shape == "input_audio_url"):
@@ -17,6 +18,9 @@ def without_stored_files(slots: list[Slot], rules: Rules) -> list[Slot]:
             param=f"{stored.place}.file_id",
             code="audio_not_supported",
         )
+    if stored:
+        with naming(stored.place):
+            limits.check_unmeasured(stored.source)
     return [slot for slot in slots if "file_id" not in slot.extras]
 
 

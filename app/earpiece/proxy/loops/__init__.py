@@ -1,1 +1,1 @@
-"""The option `guard`: flags a transcript that loops, and repairs it on request."""
+"""The option `guard`: flags or repairs a transcript that loops."""

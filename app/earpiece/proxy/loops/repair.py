@@ -9,13 +9,13 @@ from earpiece.proxy.call import BufferedReply, send
 from earpiece.proxy.loops.guard import LOOP, flags_for
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.upstream import Caller
-from earpiece.wire.body import Json
+from earpiece.wire.body import JSON, Json
 from earpiece.wire.reply.answers import answer_text, answers, remove_loops
 from earpiece.wire.reply.joining import sum_usage
 from earpiece.wire.reply.loops import has_loop
 from earpiece.wire.request.parts import AudioPart
 
-# Just enough chance to leave a loop. Higher values lose real words: see docs/loops.md.
+# Just enough chance to leave a loop. Higher values lose real words.
 RETRY_TEMPERATURE = 0.2
 
 
@@ -31,11 +31,14 @@ class GuardedReply(NamedTuple):
 async def send_guarded(
     plan: Plan, caller: Caller, seconds: float | None, chunk: AudioPart | None = None
 ) -> GuardedReply:
-    """A repair asks once more. If that loops too, it takes the loop out of the first answer.
+    """A repair asks once more. If that loops too, the first answer stays, with its flag.
 
-    In the second case the flag stays, since speech may be missing where the loop was.
+    It then loses only the loops that cannot have been spoken in the time, so a chorus is kept.
     """
-    first = await send(plan, caller, seconds, chunk)
+    if plan.first_reply is None:
+        first = await send(plan, caller, seconds, chunk)
+    else:
+        first = BufferedReply(b"", JSON, plan.first_reply, {})
     texts = list(map(answer_text, answers(first.parsed)))
     if not (flags := flags_for(plan.guard, texts)) or plan.guard != "repair":
         return GuardedReply(first, flags)
@@ -51,11 +54,13 @@ async def send_guarded(
             answer.clear()
             answer.update(retried[index])
         else:
-            remove_loops(answer)
+            remove_loops(answer, seconds)
             flags = (LOOP,)
     first.parsed |= {"usage": usage} if usage else {}
-    first.changes += (*tries[-1].changes, "repaired:loop")
     resent_seconds = (seconds or 0) * (len(tries) - 1)
+    if texts == list(map(answer_text, answers(first.parsed))):
+        return GuardedReply(first, flags, None, resent_seconds)
+    first.changes += (*tries[-1].changes, "repaired:loop")
     return GuardedReply(first, flags, next(filter(has_loop, texts)), resent_seconds)
 
 

@@ -24,7 +24,9 @@ from earpiece.proxy.answers.speech import relay_speech
 from earpiece.proxy.answers.transform import transform_for
 from earpiece.proxy.audio.prepare import AudioPreparer
 from earpiece.proxy.audio.read import ClipReader, Clips
+from earpiece.proxy.audio.videos import check_videos, hears_videos
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
+from earpiece.proxy.loops.relayed import repair_relayed
 from earpiece.proxy.pipeline.counting import ErrorCounter
 from earpiece.proxy.pipeline.delivery import deliver, send_final_body
 from earpiece.proxy.pipeline.fallbacks import Fallbacks
@@ -129,14 +131,15 @@ class Pipeline:
                         exchange, request, clips, target.settings.transcriber
                     )
                 plan = await self._plan(exchange, asked, clips, target)
-                answer = for_client(_answer(exchange, plan), exchange, request, plan)
-                return await deliver(exchange, answer)
+                return await deliver(exchange, _answer(exchange, request, plan))
         raise fallbacks.first_error()
 
     async def _plan(
         self, exchange: Exchange, request: Request, clips: Clips, target: Target
     ) -> Plan:
         plan = await make_plan(exchange, request, clips, target, self._preparer)
+        if exchange.options.ablate or hears_videos(plan.body):
+            plan.changes += await check_videos(exchange, plan, self._clips)
         folder, audio = self._settings.audio_output_dir, plan.audio
         plan.transform = transform_for(exchange.id, plan.route, target, folder)
         exchange.note(
@@ -160,7 +163,7 @@ class Pipeline:
                 for target in fallbacks:
                     with fallbacks:
                         plan = await self._plan(upload, form, clips, target)
-                        await deliver(upload, _answer(upload, plan))
+                        await deliver(upload, _answer(upload, form, plan))
                         exchange.uploads.append(upload)
                         return
                 raise fallbacks.first_error()
@@ -196,7 +199,14 @@ class Pipeline:
         return GatewayError(f"The gateway failed. Its log has the cause, under {exchange.id}.")
 
 
-def _answer(exchange: Exchange, plan: Plan) -> Answer:
+def _answer(exchange: Exchange, request: Request, plan: Plan) -> Answer:
+    answer = for_client(_upstreams_answer(exchange, plan), exchange, request, plan)
+    if plan.guard == "repair" and not plan.is_joined:
+        return repair_relayed(answer, exchange, plan)
+    return answer
+
+
+def _upstreams_answer(exchange: Exchange, plan: Plan) -> Answer:
     if exchange.route.dry_run_of:
         return explain(exchange, plan)
     if plan.route.replies_with_audio:

@@ -1,6 +1,6 @@
 """A clip's bytes, held raw or as base64, whichever way they came."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import unquote_to_bytes
 
 import pybase64
@@ -59,6 +59,9 @@ class AudioBytes:
 
     def raw(self) -> Buffer:
         return pybase64.b64decode(self.data, validate=True) if self.is_base64 else self.data
+
+    def as_base64(self) -> "AudioBytes":
+        return replace(self, data=self.base64(), is_base64=True)
 
     def base64(self) -> Buffer:
         return self.data if self.is_base64 else pybase64.b64encode(self.data)
