@@ -4,10 +4,12 @@
 
 It uploads each recording to a real gateway in front of the local Whisper. The model's answers are
 kept, so a run that was stopped goes on where it was. See docs/loops.md for the recordings.
+It exits with 1 if plain uploads of the calls, with no option, have a WER above 14%.
 """
 
 import argparse
 import csv
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,7 +22,8 @@ from tests.support.audio import RATE, samples, to_wav
 from tests.support.gateway import Gateway
 from tests.support.upstream import Upstream
 
-MODES = {"flag": {}, "repair": {"guard": "repair"}, "repair+vad": {"guard": "repair", "vad": "1"}}
+MODES = {"plain": {}, "flag": {"guard": "flag"}, "vad": {"vad": "1"}}
+MOST_WER = 0.14  # of plain uploads of the calls
 GAP_SECONDS, GAP_AT, SPEECH_SECONDS = 120, 19.27, 39  # both times fall in pauses of the recording
 MUSIC = ("jazz", "celesta", "strings")
 
@@ -58,7 +61,7 @@ def below(speech, decibels, sound):
 
 
 def measure(gateway, recordings, options, normalise):
-    """Returns the table's cells for one set of recordings, and prints each flagged chunk."""
+    """Returns the WER and the table's cells for one set, and prints each flagged chunk."""
     headers = {f"x-earpiece-{name}": value for name, value in options.items()}
     references, heard, chunks = [], [], []
     for name, audio, text in recordings:
@@ -73,7 +76,7 @@ def measure(gateway, recordings, options, normalise):
                 print(f"    loop in {name} at {chunk['start']:.0f} s: ...{chunk['text'][-70:]!r}")
     counts = jiwer.process_words(references, heard)
     words = sum(map(len, counts.references))
-    return (
+    return counts.wer, (
         f"{words:,} words, WER {counts.wer:.1%}, {100 * counts.insertions / words:.1f} inserted "
         f"per 100; of {len(chunks)} chunks, {sum('flags' in one for one in chunks)} flagged and "
         f"{sum('first_answer' in one for one in chunks)} repaired"
@@ -101,6 +104,7 @@ def main():
     from transformers import WhisperTokenizer
 
     normalise = WhisperTokenizer.from_pretrained(arguments.model).normalize
+    rates = {}
     with ExitStack() as stack:
         model = CachedModel(arguments.model, arguments.cache)
         stack.callback(model.close)
@@ -111,8 +115,10 @@ def main():
         stack.callback(gateway.kill)
         for name, recordings in sets.items():
             for mode in arguments.modes:
-                cells = measure(gateway, recordings, MODES[mode], normalise)
+                rates[name, mode], cells = measure(gateway, recordings, MODES[mode], normalise)
                 print(f"{name}, {mode}: {cells}", flush=True)
+    if (wer := rates.get(("calls", "plain"), 0)) > MOST_WER:
+        sys.exit(f"Plain uploads of the calls have a WER of {wer:.1%}, above {MOST_WER:.0%}.")
 
 
 if __name__ == "__main__":
