@@ -15,7 +15,7 @@ from earpiece.proxy.loops.guard import guard_for
 from earpiece.proxy.routing import Target
 from earpiece.proxy.translations import Translation, translation_for
 from earpiece.proxy.translations.responses import as_chat
-from earpiece.proxy.translations.upload_formats import fields_for_backend
+from earpiece.proxy.translations.upload_formats import fields_for_backend, limits_for_upload
 from earpiece.routes import Route
 from earpiece.settings import Guard
 from earpiece.wire.body import Json, as_dict
@@ -62,6 +62,7 @@ async def make_plan(
         plan.edit(*translation.request(request, body, rules, strict))
     if request.slots:
         limits = audio_limits(request.slots, rules, target, options, exchange.intent)
+        limits = limits_for_upload(limits, request.body, rules) if route.is_form else limits
         slots = without_stored_files(request.slots, rules, limits)
         can_join = not rules.route.unjoinable(as_dict(plan.body.get("extra_body")) | plan.body)
         plan.audio = await preparer.prepare(slots, clips, limits, exchange.lease, can_join=can_join)
@@ -69,9 +70,8 @@ async def make_plan(
         plan.changes += plan.audio.changes
     is_cut = plan.audio.long is not None
     plan.guard = guard_for(request, route, target, options, exchange.intent, is_cut=is_cut)
-    # An upload is relayed until it loops, unless it wants subtitles, which a repair cannot edit.
-    is_relayed = route.is_form and response_format(request.body) not in ("srt", "vtt")
-    is_built = is_cut or (plan.guard == "repair" and not is_relayed)  # from complete replies
+    # From the upstream's complete replies. An upload is relayed until it loops.
+    is_built = is_cut or (plan.guard == "repair" and not route.is_form)
     if route.is_form and not translation:
         plan.edit(*fields_for_backend(plan.body, rules, is_cut=is_built))
     plan.edit(*adapt(plan.body, rules, strict=strict, seconds=exchange.audio_seconds))

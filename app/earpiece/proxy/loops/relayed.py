@@ -49,7 +49,7 @@ async def repair_relayed(answer: Answer, exchange: Exchange, plan: Plan) -> Answ
         first = {"text": stats.choices()[0].text, "usage": stats.usage or None}
     else:
         first = plan.route.parse_reply(final.data, final.content_type, plan.body)
-    plan = replace(plan, body=body, first_reply=first)
+    plan = replace(plan, body=body, first_reply=first, is_joined=True)
     rest = _end_stream(exchange, plan, "".join(sent)) if sent else join(exchange, plan)
     async with aclosing(rest):
         async for item in rest:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from earpiece.errors import GatewayError
-from earpiece.proxy.call import BufferedReply, send
+from earpiece.proxy.call import BufferedReply
+from earpiece.proxy.complete import send_complete
 from earpiece.proxy.loops.guard import LOOP, flags_for
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.upstream import Caller
@@ -36,7 +37,7 @@ async def send_guarded(
     It then loses only the loops that cannot have been spoken in the time, so a chorus is kept.
     """
     if plan.first_reply is None:
-        first = await send(plan, caller, seconds, chunk)
+        first = await send_complete(plan, caller, seconds, chunk)
     else:
         first = BufferedReply(b"", JSON, plan.first_reply, {})
     texts = list(map(answer_text, answers(first.parsed)))
@@ -44,7 +45,8 @@ async def send_guarded(
         return GuardedReply(first, flags)
     tries = [first]
     with suppress(GatewayError):  # if the retry fails, the first answer can still be used
-        tries.append(await send(replace(plan, body=_for_retry(plan)), caller, seconds, chunk))
+        retry = replace(plan, body=_for_retry(plan))
+        tries.append(await send_complete(retry, caller, seconds, chunk))
     usage = sum_usage([reply.parsed.get("usage") for reply in tries])
     retried, flags = dict(enumerate(answers(tries[-1].parsed))), ()
     for index, answer in enumerate(answers(first.parsed)):
@@ -54,10 +56,10 @@ async def send_guarded(
             answer.clear()
             answer.update(retried[index])
         else:
-            remove_loops(answer, seconds)
+            remove_loops(answer)
             flags = (LOOP,)
     first.parsed |= {"usage": usage} if usage else {}
-    resent_seconds = (seconds or 0) * (len(tries) - 1)
+    resent_seconds = sum((seconds or 0) + again.resent_seconds for again in tries[1:])
     if texts == list(map(answer_text, answers(first.parsed))):
         return GuardedReply(first, flags, None, resent_seconds)
     first.changes += (*tries[-1].changes, "repaired:loop")
