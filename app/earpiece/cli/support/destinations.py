@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -14,7 +13,7 @@ from earpiece.evaluation.gateway import GatewayClient, Refused
 from earpiece.reports.imports import read_imported
 from earpiece.settings import Settings, load_settings
 from earpiece.store.database import JOURNAL_ERRORS
-from earpiece.store.gaps.causes import REDIS_DOWN
+from earpiece.store.gaps.causes import REDIS_DOWN, Gap, read_gap_headers
 from earpiece.store.reader import Reader
 from earpiece.store.store import Store
 
@@ -30,7 +29,7 @@ class GatewayDestination:
     def entries(self, run: str) -> Iterator[bytes]:
         try:
             with self._gateway.call("GET", "/records", run=run, scores=True) as reply:
-                _check_gaps(json.loads(reply.headers.get("x-earpiece-gaps", "[]")))
+                _check_gaps(read_gap_headers(reply.headers))
                 rest = b""
                 for block in reply.iter_bytes():
                     *lines, rest = (rest + block).split(b"\n")
@@ -38,7 +37,7 @@ class GatewayDestination:
         except Refused as error:
             if error.status != 404:  # else the import starts the run, unless Redis has it
                 raise
-            _check_gaps([REDIS_DOWN] if REDIS_DOWN in str(error) else [])
+            _check_gaps([REDIS_DOWN] if REDIS_DOWN.text in str(error) else [])
 
     def check(self, batch: bytes) -> None:
         with self._gateway.call("POST", "/imports", batch, check=True):
@@ -92,10 +91,10 @@ class StoreDestination:
             await store.close()
 
 
-def _check_gaps(gaps: Iterable[str]) -> None:
+def _check_gaps(gaps: Iterable[Gap]) -> None:
     """Waiting mends a Redis that is down. Records that were lost only leave samples unjoined."""
     for gap in gaps:
-        if gap == REDIS_DOWN:
+        if gap.code == REDIS_DOWN.code:
             raise UsageError(f"{gap}. Import when it is back. Nothing was imported.")
         terminal.warn(f"Some of the run's requests may be missing: {gap}.")
 
