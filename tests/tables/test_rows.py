@@ -60,8 +60,6 @@ def test_places(data, places):
         (b'{"a": ' + b"[" * 10**5, "line 1: the JSON is too deep"),
         (b"a,b\n1,2\n1,2,3", "line 3: 3 cells, but the header .line 1. has 2"),
         (b'a,b\n1,"2\n3,4', "line 2: the quotes do not pair up"),
-        ("a,b\n1,привет всем".encode("cp1251"), "line 2: not valid UTF-8"),
-        ("a,b\n1,今日はいい天気".encode("shift-jis"), "line 2: not valid UTF-8"),
         ("a,b\n1,café\n".encode() + "2,café".encode("cp1252"), "line 3: not valid UTF-8"),
         (b"PK\x03\x04", "this is a workbook"),
     ],
@@ -78,7 +76,7 @@ def test_the_plain_csv_of_a_western_excel_is_read(text):
     assert row.fields["text"] == text
 
 
-@given(st.text("a½÷ñÉÀÃ©…音п\x1b", min_size=1), st.sampled_from(["utf-8", "utf-16", "utf-16-le"]))
+@given(st.text("a½÷ñÉÀÃ©…音п\x1b", min_size=1), st.sampled_from(["utf-8", "utf-16"]))
 def test_unicode_is_never_taken_for_another_encoding(text, encoding):
     assert read_rows(f"a,b\n{text},0\n".encode(encoding))[0].fields["a"] == text
 

@@ -23,9 +23,8 @@ _UNIT = re.compile(
     r"|(?:hh?:)?mm?:ss(?:\.\w+)?|k?hz|db|%|percent|words|samples|tokens|points|usd|[$€]"
     r"|0 ?[-–] ?10*|-+|–|—)[)\]]?"
 )
-_MISSING = frozenset(
-    ("nan", "NaN", "NAN", "<NA>", "NaT", "None", "null", "NULL", "NA", "N/A", "n/a", "#N/A", r"\N")
-)
+_NAN = frozenset(("nan", "NaN", "<NA>", "NaT", "#N/A", "#NV", r"\N"))
+_NONE = frozenset(("None", "null", "NULL", "NA", "N/A", "n/a"))
 
 
 def is_total(label: Any) -> bool:
@@ -42,9 +41,14 @@ def are_units(cells: Iterable[Any]) -> bool:
     return bool(texts) and all(map(_UNIT.fullmatch, texts))
 
 
+def is_nan(cell: Any) -> bool:
+    """Whether a cell is NaN, or a spelling of no value that nobody would say or answer."""
+    return cell in _NAN if isinstance(cell, str) else cell != cell
+
+
 def is_missing(cell: Any) -> bool:
-    """Whether a cell is null, NaN, or a word that pandas, R, SQL or Excel writes for no value.
+    """As `is_nan`, and also null and the words that Python, R and SQL write for it.
 
     Where the cell may be speech or an answer, "None" and "NA" can be real: the caller decides.
     """
-    return cell in _MISSING if isinstance(cell, str) else cell is None or cell != cell
+    return cell is None or is_nan(cell) or (isinstance(cell, str) and cell in _NONE)

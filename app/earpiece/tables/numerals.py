@@ -9,6 +9,8 @@ from typing import Any
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
+_DECIMAL_COMMA = re.compile(r"[-+\u2212]?(?:\d+|\d{1,3}(?:[. \xa0\u202f]\d{3})+),\d+")
+
 
 class AmbiguousNumber(Exception):
     """A number whose point or comma may separate thousands. The message gives the fix."""
@@ -23,6 +25,26 @@ def parse_number(text: str) -> float:
     with suppress(ValueError):
         return math.nan if "_" in text else float(text.replace(",", "."))  # 1_0 is not 10
     return math.nan
+
+
+def has_decimal_comma(text: str) -> bool:
+    """Whether the text is a number whose comma cannot be one between thousands."""
+    return bool(_DECIMAL_COMMA.fullmatch(text)) and not _MAYBE_THOUSANDS.fullmatch(text)
+
+
+def with_decimal_point(text: str, *, commas_are_decimal: bool) -> str:
+    """Rewrites a number such as 1.250,75, from a table that may have decimal commas.
+
+    `commas_are_decimal` says that its other cells prove it. Other text is returned unchanged.
+    """
+    if _MAYBE_THOUSANDS.fullmatch(text) and ("," in text) != commas_are_decimal:
+        whole, fraction = re.sub("[.,]", "", text), text.replace(".", ",")
+        fraction = fraction[:-1] if fraction.endswith("0") else f"{fraction}0"
+        raise AmbiguousNumber(f"{text} can be read in two ways. Write {whole} or {fraction}.")
+    if not _DECIMAL_COMMA.fullmatch(text):
+        return text
+    whole, fraction = _plain(text).split(",")
+    return f"{re.sub('[. ]', '', whole)}.{fraction.rstrip('0')}".removesuffix(".")
 
 
 def _plain(text: str) -> str:

@@ -3,14 +3,13 @@
 import csv
 import io
 import json
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from earpiece.errors import BadRequest
 
@@ -23,6 +22,11 @@ _EXCEL_HINT = re.compile(r'\A"?sep=(.)"?$', re.MULTILINE)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 10
+# Unicode, and the code pages in which Windows saves text.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1258))),
+)
 
 _decode_value = json.JSONDecoder().raw_decode
 csv.field_size_limit(2**31 - 1)  # a cell may hold a long transcript, or audio
@@ -35,7 +39,7 @@ class Row:
     delimiter: str | None = None  # of a CSV or TSV file, in which every cell is text
 
 
-def read_rows(data: bytes, header: Sequence[str] = ()) -> list[Row]:
+def read_rows(data: bytes | str, header: Sequence[str] = ()) -> list[Row]:
     """The content decides the format. Raises `BadRequest` with the line and the cause.
 
     `header` gives the names for a table that has no header line.
@@ -43,9 +47,10 @@ def read_rows(data: bytes, header: Sequence[str] = ()) -> list[Row]:
     return list(iter_rows(data, header))
 
 
-def iter_rows(data: bytes, header: Sequence[str] = ()) -> Iterator[Row]:
+def iter_rows(data: bytes | str, header: Sequence[str] = ()) -> Iterator[Row]:
     """As `read_rows`, one row at a time."""
-    text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
+    text = data if isinstance(data, str) else decode_text(data, detect_encoding(data))
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if opening := _FENCE.match(text):  # as a chat model hands a file over
         text = text[opening.end() :].rstrip().removesuffix("```")
     start = _skip(_COMMENTS, text, 0)
@@ -54,23 +59,27 @@ def iter_rows(data: bytes, header: Sequence[str] = ()) -> Iterator[Row]:
     return _table(text, list(header))
 
 
-def decode_text(data: bytes) -> str:
-    """Reads UTF-8, UTF-16 or Windows-1252. Raises `BadRequest` for anything else."""
+def detect_encoding(data: bytes) -> str:
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, compat_names=False, include_encodings=_ENCODINGS
+    )
+    return found["encoding"] or "utf-8"
+
+
+def decode_text(data: bytes, encoding: str) -> str:
+    """Raises `BadRequest` with the line that is not in that encoding."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
         raise BadRequest(
             "line 1: this is a workbook or an archive, not text. Save it as CSV or JSON Lines."
         )
-    # Ranked by looks alone, UTF-8's "½" can lose to Windows-1252's "Â½", so Unicode goes first.
-    allowed = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
-    matches = from_bytes(data, cp_isolation=allowed, threshold=math.inf)
-    for match in sorted(matches, key=lambda match: match.encoding == "cp1252"):
-        # Garbled text, or some valid UTF-8 in it, means that it is not Windows-1252 either.
-        if match.encoding != "cp1252" or (
-            match.chaos < 0.2 and data.decode(errors="ignore").isascii()
-        ):
-            return str(match).lstrip("\ufeff")
-    line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-    raise BadRequest(f"line {line}: not valid UTF-8. Save the file as UTF-8 (in Excel: CSV UTF-8).")
+    try:
+        return data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise BadRequest(
+            f"line {line}: not valid {encoding.upper()}. Save the file as UTF-8 (in Excel: CSV "
+            "UTF-8)."
+        ) from None
 
 
 def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:

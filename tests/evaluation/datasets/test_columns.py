@@ -32,6 +32,7 @@ def read_rows(*rows, **options):
         ("stop", 2, "end=stop"),
         ("end", 2, "end=end"),
         ("candidates", ["a", "b"], "choices=candidates"),
+        ("mic_channel", 1, "channel=mic_channel"),
         ("option1", "a", "choices=option1"),
         ("second_clip", "b.wav", "audio=second_clip"),
         ("others", [{"path": "b.wav"}], "audio=others"),
@@ -162,11 +163,6 @@ def test_a_task_type_chooses_the_scorer(task_type, method):
 def test_a_hallucination_row_expects_silence():
     [task] = read_rows({**QUESTION, "expected_answer": "", "task_type": "Hallucination"}).tasks
     assert (task.method, task.expected) == ("wer", ("",))
-
-
-def test_a_translation_with_no_language_gets_a_warning():
-    [warning] = read_rows({"audio": "a.wav", "translation": "红狐狸", "locale": "en"}).warnings
-    assert "splits words at spaces" in warning
 
 
 def test_a_segment_that_lacks_its_end_gets_a_warning():

@@ -9,6 +9,7 @@ import pytest
 
 from earpiece.errors import UsageError
 from earpiece.evaluation.datasets.layouts import LAYOUTS
+from earpiece.evaluation.tasks import DEFAULT_PROMPT, files_of
 from tests.support.datasets import (
     FOX,
     JAY,
@@ -35,6 +36,7 @@ LIBRISPEECH = {
     "test-clean/26/495/26-495-0000.flac": JAY,
     "README.TXT": "About the corpus",
 }
+SPONTANEOUS = "client_id\taudio_file\tprompt\ttranscription\tlanguage\tsplit\n"
 SOURCE = {"type": "file", "channels": [0], "source": "d/rec.wav"}
 LHOTSE_RECORDING = {"id": "rec", "sources": [SOURCE], "duration": 4.5}
 
@@ -138,6 +140,34 @@ CASES = {
             "d/test.csv": 'My clips\nPath;Sentence;Client ID\na.wav;"red fox";x\nb.wav;blue jay;y',
             **within("d/clips", {"a.wav": FOX, "b.wav": JAY}),
         },
+    ),
+    "Spontaneous Speech": (
+        "Common Voice Spontaneous Speech",
+        {
+            "d/ss-corpus-en.tsv": SPONTANEOUS + 'x\ta.wav\t"Why?\tred [noise] fox\tEnglish\ttest\n'
+            "y\tb.wav\tHow?\tblue jay\tEnglish\ttest\n",
+            "d/ss-reported-audios-en.tsv": "client_id\taudio_file\treason\n",
+            **within("d/audios", {"a.wav": FOX, "b.wav": JAY}),
+        },
+    ),
+    "WebDataset with long endings": (
+        "WebDataset",
+        {
+            "d/0.tar": tar(
+                {
+                    "a.audio.wav": FOX,
+                    "a.txt": "red fox",
+                    "b.wav": JAY,
+                    "b.text": "blue jay",
+                    "b.meta.json": "{}",
+                }
+            )
+        },
+    ),
+    "texts beside, with dots": (
+        "clips with texts beside them",
+        {"d/a.1.wav": FOX, "d/a.1.wav.txt": "red fox", "d/a.2.wav": JAY}
+        | {"d/a.2.transcript.txt": "blue jay"},
     ),
     "LJSpeech": (
         "LJSpeech",
@@ -295,12 +325,57 @@ def test_lhotse_supervisions_find_their_recordings():
         ("LibriSpeech", [("test-clean", "19"), ("test-clean", "26")]),
         ("Kaldi segments", [(None, "ann"), (None, "bob")]),
         ("Common Voice", [(None, "x"), (None, "y")]),
+        ("Spontaneous Speech", [(None, "x"), (None, "y")]),
         ("NeMo Gym", [("clean", None), ("clean", None)]),
     ],
 )
 def test_subsets_and_speakers_become_labels(case, labels):
     write(CASES[case][1])
     assert [(task.subset, task.group) for task in read("d").tasks] == labels
+
+
+def test_in_spontaneous_speech_the_speakers_question_is_not_the_prompt():
+    files = CASES["Spontaneous Speech"][1]
+    more = "z\ta.wav\tWhy?\t\tEnglish\tunassigned\nz\ta.wav\tWhy?\tno\tEnglish\ttrain\n"
+    write(files | {"d/ss-corpus-en.tsv": files["d/ss-corpus-en.tsv"] + more})
+    with pytest.raises(UsageError, match=r"several splits: test, train\. .*--split"):
+        read("d")
+    dataset = read("d", split="test")
+    assert [(task.question, task.language) for task in dataset.tasks] == [
+        (DEFAULT_PROMPT, "en")
+    ] * 2
+    assert "no transcribed words: 1" in dataset.warnings[0]
+
+
+def read_cut(*spoken):
+    """A cut from 1 s to 3 s."""
+    keys = ("start", "duration", "text", "alignment")
+    supervisions = [dict(zip(keys, one, strict=False)) for one in spoken]
+    write({"d/cuts.jsonl": jsonl(cut(1, 2, supervisions=supervisions)), "d/rec.wav": RECORDING})
+    return read("d")
+
+
+def test_a_lhotse_cuts_reference_has_only_the_words_within_it():
+    dataset = read_cut((-1, 1.9, "said before"), (0, 2, "green frog"), (1.2, 9, "said after"))
+    assert heard_and_expected(dataset) == [("green frog", "green frog")]
+    assert "only reach into a cut" in dataset.warnings[0]
+    words = {"word": [["a", 0.1, 0.5, None], ["green", 1.2, 0.5, None]]}
+    aligned = read_cut((-1, 2, "a green", words), (1, 1, "frog"))
+    assert aligned.tasks[0].expected == ("green frog",)
+    with pytest.raises(UsageError, match=r"line 1: a supervision runs past .*trim_to_supervisions"):
+        read_cut((-1, 2, "a green"), (1, 1, "frog"))
+
+
+def test_lhotse_and_kaldi_name_one_channel_of_a_file():
+    stereo = LHOTSE_RECORDING | {"sources": [SOURCE | {"channels": [2, 3]}]}
+    sides = [{"start": 0, "duration": 1, "channel": n, "text": f"side {n}"} for n in (2, 3)]
+    write({"cuts.jsonl": jsonl(cut(0, 1, channel=3, recording=stereo, supervisions=sides))})
+    write({"d/rec.wav": RECORDING, "d/wav.scp": "x rec.wav\ny rec.wav", "d/text": "x a\ny b"})
+    write({"d/reco2file_and_channel": "x rec A\ny rec B"})
+    write({"e/wav.scp": "r d/rec.wav", "e/segments": "x r 0 1 1", "e/text": "x c"})
+    tasks = read("cuts.jsonl", "d", "e").tasks
+    found = [(files_of(task.messages)[0].channel, *task.expected) for task in tasks]
+    assert found == [(1, "side 3"), (0, "a"), (1, "b"), (1, "c")]
 
 
 def test_a_single_speaker_is_not_a_group():
@@ -336,7 +411,9 @@ def test_parquet_has_lists_of_clips_named_classes_and_pictures():
     row = {"audios": [cell(FOX, "a"), cell(JAY, "b")], "image": cell(b"PNG"), "answer": 1}
     features = {"answer": {"names": ["same", "different"]}, "image": {"_type": "Image"}}
     write({"t.parquet": parquet([row], features)})
-    assert heard_and_expected(read("t.parquet")) == [("red fox blue jay", "different")]
+    assert heard_and_expected(read("t.parquet", prompt="Same?")) == [
+        ("red fox blue jay", "different")
+    ]
 
 
 def test_a_parquet_row_may_have_no_audio():
@@ -394,8 +471,16 @@ def lhotse_with(**changes):
         ({"d/wav.scp": "a a.wav", "d/text": "b hi"}, "text, line 1: 'b' has no audio"),
         ({"d/wav.scp": "a a.wav\na b.wav"}, "line 2: 'a' is there twice"),
         ({"d/wav.scp": "a a.wav", "d/segments": "u b 0 1"}, "no recording 'b'"),
+        (
+            {"d/wav.scp": "a a.wav\nb b.wav", "d/text": "a hi", **CLIPS},
+            "^d/wav.scp, line 2: the utterance 'b' has no line in the file 'text'",
+        ),
+        (
+            {"d/0.tar": tar({"a.near.wav": FOX, "a.far.wav": JAY, "a.txt": "red fox"})},
+            "--column audio=far.wav",
+        ),
         (lhotse_with(sources=[SOURCE | {"type": "command"}]), "is a 'command'"),
-        (lhotse_with(sources=[SOURCE | {"channels": [0, 1]}]), "channels are not those of one"),
+        (lhotse_with(sources=[SOURCE | {"channels": [1, 2]}]), "channels are not those of one"),
         (lhotse_with(transforms=[{"name": "Speed"}]), "is changed as Lhotse loads it"),
     ],
 )

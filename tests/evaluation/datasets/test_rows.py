@@ -135,7 +135,7 @@ def test_rows_that_repeat_an_id_are_kept_apart_with_a_warning(read):
     [
         ({"audio_filepath": "c.wav"}, "there is no file"),
         ({"audio_filepath": 3}, "must be a file's path"),
-        ({"audio_filepath": None}, "no 'audio_filepath'"),
+        ({"audio_filepath": None}, "the row's 'audio_filepath' is empty"),
         ({"audio_filepath": None, "rec": "clips/a.wav", "prompt": "Who?"}, "'rec' seems to name"),
         ({"text": None}, "--score none"),
         ({"text": ["a", "b"]}, "one reference"),
@@ -176,6 +176,11 @@ KEYS = st.sampled_from(
         "responses_create_params",
         "input",
         "supervisions",
+        "channel",
+        "speaker",
+        "split",
+        "question",
+        "translation",
     ]
 )
 VALUES = st.recursive(

@@ -1,3 +1,3 @@
-"""Reads a data set into tasks: `locate` finds its files, `layouts` picks a reader for each, and
-`rows` turns what the reader yields into tasks. `read` is the way in.
+"""Reads a data set into tasks: `locate` finds its files, `layouts` picks a reader for each,
+`selection` picks the rows to score, and `rows` turns each into a task. `read` is the way in.
 """

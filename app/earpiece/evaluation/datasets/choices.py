@@ -1,12 +1,15 @@
 """Reads a multiple-choice row: its options, which of them are right, and how to ask."""
 
 import re
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from earpiece.errors import UsageError
-from earpiece.evaluation.datasets.cells import cell_text, parse_list
+from earpiece.evaluation.datasets.cells import cell_text, english_truth, parse_cell
 from earpiece.scoring.choice import labelled
+from earpiece.tables.numerals import has_decimal_comma
 
 INSTRUCTION = "Answer with the letter of the right option."
 _LABEL = r"(?:\({0}\)[.:]?\s*|{0}\)\s*|{0}[.:]\s+)"
@@ -14,7 +17,7 @@ _LABEL = r"(?:\({0}\)[.:]?\s*|{0}\)\s*|{0}[.:]\s+)"
 
 def read_choices(cell: Any) -> tuple[str, ...]:
     """Returns the options' words, without any letters that they came with."""
-    given = parse_list(cell)
+    given = parse_cell(cell)
     if isinstance(given, dict):  # {"A": …, "B": …}, or {"label": […], "text": […]}
         lettered = sorted(key.upper() for key in given) == list(LETTERS[: len(given)])
         given = [given[k] for k in sorted(given, key=str.upper)] if lettered else given.get("text")
@@ -61,6 +64,8 @@ def right_options(answers: tuple[str, ...], choices: tuple[str, ...]) -> tuple[s
         if not found and _words(text):  # benchmarks differ from their own options in punctuation
             found = [shown for _, words, shown in options if _words(words) == _words(text)]
         if not found:
+            found = [shown for _, words, shown in options if _value(words) == _value(answer)]
+        if not found:
             why = ", since a number may count from 0 or from 1" if answer.isdigit() else ""
             raise UsageError(
                 f"the answer '{answer[:80]}' is none of the choices. "
@@ -72,6 +77,15 @@ def right_options(answers: tuple[str, ...], choices: tuple[str, ...]) -> tuple[s
 
 def _folded(text: str) -> str:
     return " ".join(text.casefold().split()).rstrip(".")
+
+
+def _value(text: str) -> Decimal | str:
+    """A spreadsheet saves the option "4" as 4.0, and "Yes" may be given as TRUE."""
+    text = _folded(english_truth(text))
+    if has_decimal_comma(text) or re.fullmatch(r"-?\d+(?:\.\d+)?", text):
+        with suppress(InvalidOperation):
+            return Decimal(text.replace(",", "."))
+    return {"true": "yes", "false": "no"}.get(text, text)
 
 
 def _words(text: str) -> list[str]:

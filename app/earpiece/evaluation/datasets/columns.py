@@ -8,9 +8,10 @@ from string import ascii_lowercase
 from typing import Any
 
 from earpiece.errors import UsageError
-from earpiece.evaluation.datasets.cells import parse_list
+from earpiece.evaluation.datasets.cells import cell_text, parse_cell
 from earpiece.evaluation.datasets.members import AUDIO_FILE
 from earpiece.evaluation.tasks import AudioFile
+from earpiece.tables.rows import Row
 
 IGNORE = "ignore"
 # The names that each role goes by. In a row, the first that has a value is taken.
@@ -31,6 +32,8 @@ ROLES = {
     "id": ("id",),
     "subset": ("subset", "subset_for_metrics"),
     "group": ("group",),
+    "split": ("split", "data_split", "dataset_split", "partition", "set"),
+    "channel": ("channel", "channel_selector", "channel_id", "channel_index"),
     "start": ("offset", "start", "begin", "start_time", "begin_time", "start_ts"),
     "end": ("end", "end_time", "end_ts"),
     "duration": ("duration", "duration_time"),
@@ -38,6 +41,11 @@ ROLES = {
     "language": ("language", "lang", "locale", "source_lang", "src_lang", "extra_fields.src_lang"),
     "target_language": ("target_lang", "tgt_lang", "target_language", "extra_fields.tgt_lang"),
 }
+# One of these is the group, unless the rows have a group or only one speaker.
+SPEAKERS = (
+    *("speaker", "speaker_id", "speakerid", "spk", "spk_id", "spkid", "client_id"),
+    *("speaker_name", "talker", "talker_id"),
+)
 # These hold the audio only if their value is the name of an audio file.
 _MAYBE_AUDIO = (
     *("wav", "wav_path", "wav_filename", "audio_id", "audio_url", "filename", "filepath"),
@@ -51,6 +59,9 @@ _UNIT = r"(?:_?(?:time|ts|timestamp|sample|frame)s?)?(?:_?\(?(?:s|secs?|seconds|
 _LOOKS_LIKE = {
     "start": re.compile(rf"{_PART}(?:start|begin|onset|offset|from){_UNIT}|t0|tmin"),
     "end": re.compile(rf"{_PART}(?:end|stop|finish|to){_UNIT}|t1|tmax"),
+    "channel": re.compile(
+        r"(?:(?:audio|mic|rec|speaker|spk)_?)?(?:channel|chan|ch)(?:_?(?:id|idx|no|num|number))?"
+    ),
     "choices": re.compile(
         r"(?:\w+_)?(?:choices?|options?|candidates|alternatives|distractors?)(?:_?(?:[a-j]|\d+))?"
     ),
@@ -75,6 +86,23 @@ class ColumnRoles:
 
     def free(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name for name in names if name not in self.reserved)
+
+    def add(self, role: str, names: tuple[str, ...]) -> None:
+        """Lets further columns play a role that no flag has settled."""
+        if role not in self.chosen:
+            self.names[role] += names
+            self._present.clear()
+
+    def is_literal(self, name: str, row: Row) -> bool:
+        """Whether a word such as "None" in this column is the value, and not the lack of one."""
+        if name in self.names["text"] or name in self.names["translation"]:
+            # JSON has null for a gap, and "null" is also German for zero.
+            return name in self.reserved or not row.delimiter or row.fields[name] == "null"
+        options = self.chosen.get("choices", ())
+        is_option = any(name in names for names in _OPTION_COLUMNS) or (
+            name in options and len(options) > 1
+        )
+        return is_option or any(name in self.names[role] for role in ("answer", "subset", "id"))
 
     def present(self, columns: tuple[str, ...]) -> dict[str, list[str]]:
         """For each role, those of its names that a row with these columns may have."""
@@ -110,11 +138,25 @@ class RowCells:
         self.taken.update(dict.fromkeys(blank[:1], role))
         return bool(blank)
 
+    def take_prompt(self) -> Any:
+        """Joins the columns that `--column prompt=a,b` names. Raises if another would be lost."""
+        if len(names := self.roles.chosen.get("prompt", ())) > 1:
+            texts = (cell_text(self._take(name, "prompt")) for name in names)
+            return "\n".join(filter(None, texts)) or None
+        first, prompt = self.column("prompt"), self.take("prompt")
+        for name in self._names["prompt"] if isinstance(prompt, str) else ():
+            if name != first and cell_text(self.fields.get(name)) not in prompt:
+                raise UsageError(
+                    f"both '{first}' and '{name}' seem to hold the prompt. Give --column "
+                    f"prompt={first},{name} to send both, or --column prompt=NAME for one."
+                )
+        return prompt if cell_text(prompt) else None
+
     def take_audio(self) -> list[Any]:
         """Returns the row's clips: paths, URLs, objects with a path, or `AudioFile`s."""
         clips = []
         for name in self.roles.chosen.get("audio") or self._audio_column():
-            if (value := parse_list(self._take(name, "audio"))) is not None and value != "":
+            if (value := parse_cell(self._take(name, "audio"))) is not None and value != "":
                 clips += value if isinstance(value, list) and value else [value]
         return clips
 
@@ -147,12 +189,13 @@ class RowCells:
         return value
 
     def check_unused(self, clips: list[AudioFile]) -> None:
-        """Raises for a column that looks like times, choices or audio, and was not taken."""
+        """Raises for an unused column that looks like times, a channel, choices or audio."""
         for name, value in self.fields.items():
             if name in self.taken or name in self.roles.ignored or value in (None, "", []):
                 continue
             if role := self._suspected_role(name, value, clips):
                 what = {"audio": "seems to name audio", "choices": "seems to hold choices"}
+                what["channel"] = "seems to name a channel"
                 flag = "choices=" + ",".join(self._like(name)) if role == "choices" else None
                 raise UsageError(
                     f"'{name}' {what.get(role, 'seems to hold times')}, and is not used. "
@@ -165,6 +208,9 @@ class RowCells:
         if role == "choices" or (name == "b" and "a" in self.fields):
             is_answer = name.startswith(("correct", "right", "gold", "answer_choice_", "true"))
             return None if is_answer or "choices" in self.taken.values() else "choices"
+        if role == "channel":
+            is_open = clips and "channel" not in self.taken.values()
+            return role if is_open and len(str(value)) <= len("channel 1") else None
         if role and clips and _TIME.fullmatch(str(value)):
             open_ended = any(clip.offset is not None and not clip.duration for clip in clips)
             return role if role != "duration" or open_ended else None

@@ -1,6 +1,7 @@
 """The table of data-set layouts. The first that matches a source reads it."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from earpiece.evaluation.datasets.readers import conventions, folders, kaldi, lhotse, tables
@@ -17,30 +18,74 @@ class DataLayout(NamedTuple):
     # Further folders where relative paths may start. {stem} is the table's name, and {cwd} the
     # current folder.
     audio_folders: tuple[str, ...] = ()
-    speaker: str | None = None  # the column that groups tasks, unless the user names another
     scored: bool = True
+    no_reference: str | None = None  # what is missing, if a reference is not a table's cell
+    text_is_reply: bool = False  # `text` is a model's reply, which need not be a transcript
+    counts_channels_from_zero: bool = False
+
+
+class DataFile(NamedTuple):
+    """One file or folder of a data set, and those of its rows that are tasks."""
+
+    path: Path
+    layout: DataLayout
+    rows: list[Row]
 
 
 def _is_container(source: DataSource) -> bool:
     return source.is_folder or source.is_tar
 
 
+def _is_webdataset(source: DataSource) -> bool:
+    return source.is_tar and folders.has_texts(source)
+
+
+_NO_TEXT = "the row has no 'text' in a file beside its clip, or under --column text=NAME."
+
 LAYOUTS = (
-    DataLayout("LibriSpeech", folders.is_librispeech, folders.read_librispeech, speaker="speaker"),
-    DataLayout("WebDataset", lambda s: s.is_tar and folders.has_texts(s), folders.read_clips),
-    DataLayout("clips with texts beside them", folders.has_texts, folders.read_clips),
-    DataLayout("clips alone", _is_container, folders.read_clips, scored=False),
-    DataLayout("Kaldi", kaldi.is_kaldi, kaldi.read_kaldi, ("{cwd}", "../.."), "speaker"),
+    DataLayout(
+        "LibriSpeech",
+        folders.is_librispeech,
+        folders.read_librispeech,
+        no_reference="'{task}' has no line in a .trans.txt file.",
+    ),
+    DataLayout("WebDataset", _is_webdataset, folders.read_clips, no_reference=_NO_TEXT),
+    DataLayout(
+        "clips with texts beside them", folders.has_texts, folders.read_clips, no_reference=_NO_TEXT
+    ),
+    DataLayout(
+        "clips alone", _is_container, folders.read_clips, scored=False, no_reference=_NO_TEXT
+    ),
+    DataLayout(
+        "Kaldi",
+        kaldi.is_kaldi,
+        kaldi.read_kaldi,
+        ("{cwd}", "../.."),
+        no_reference="the utterance '{task}' has no line in the file 'text'.",
+        counts_channels_from_zero=True,
+    ),
     DataLayout("LJSpeech", tables.is_ljspeech, tables.read_ljspeech, ("wavs",)),
     DataLayout("FLEURS", tables.is_fleurs, tables.read_fleurs, ("audio/{stem}", "{stem}")),
     DataLayout(
-        "Common Voice", tables.is_common_voice, tables.read_common_voice, ("clips",), "client_id"
+        "Common Voice Spontaneous Speech",
+        tables.is_spontaneous_speech,
+        tables.read_spontaneous_speech,
+        ("audios",),
     ),
-    DataLayout("Lhotse", lhotse.is_lhotse, lhotse.read_lhotse, ("{cwd}", "../.."), "speaker"),
+    DataLayout("Common Voice", tables.is_common_voice, tables.read_common_voice, ("clips",)),
+    DataLayout(
+        "Lhotse",
+        lhotse.is_lhotse,
+        lhotse.read_lhotse,
+        ("{cwd}", "../.."),
+        counts_channels_from_zero=True,
+    ),
     DataLayout("NeMo Gym", conventions.is_gym, conventions.read_gym, ("{cwd}",)),
     DataLayout("Canary", conventions.is_canary, conventions.read_canary),
     DataLayout("AudioBench", conventions.is_audiobench, conventions.read_audiobench),
-    DataLayout("chat rows for training", conventions.is_chat, conventions.read_chat),
+    DataLayout(
+        "chat rows for training", conventions.is_chat, conventions.read_chat, text_is_reply=True
+    ),
     DataLayout("Parquet", lambda source: source.is_parquet, tables.read_table),
     DataLayout("table", lambda source: True, tables.read_table),
 )

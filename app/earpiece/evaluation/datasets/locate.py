@@ -3,35 +3,81 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from earpiece.errors import UsageError
 from earpiece.evaluation.datasets.hub import HUB_PREFIX, HubPath
-from earpiece.evaluation.datasets.members import AUDIO_FILE, TAR_ENDINGS, walk
+from earpiece.evaluation.datasets.members import (
+    AUDIO_FILE,
+    TAR_ENDINGS,
+    TRANSCRIPT_ENDINGS,
+    key_and_ending,
+    walk,
+)
+from earpiece.evaluation.datasets.selection import SPLIT
 
 _SHARD_ENDINGS = (".parquet", *TAR_ENDINGS)
 _INDEX = re.compile(r"(?:^|/)(?:wav\.scp|metadata\.(?:csv|tsv|jsonl|parquet))$", re.IGNORECASE)
 _TABLE = re.compile(r"[^/]+\.(?:csv|tsv|jsonl?)(?:\.gz)?", re.IGNORECASE)
-_SPLIT = re.compile(r"(?<![a-z])(?:train|dev|valid(?:ation)?|val|test|eval)(?![a-z])")
+_SPONTANEOUS = re.compile(r"ss-corpus-.*\.tsv")
+_SHARD_NUMBER = re.compile(r"(?:^|[-_.])\d+(?:-of-\d+(?:-[0-9a-f]+)?)?$")
+
+
+def data_sets(sources: Sequence[str]) -> dict[str, list[str]]:
+    """Names each data set after its file or folder, whatever their order. Shards are one set."""
+    found: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for source in sources:
+        for match in _matches(source):
+            found[_name_parts(match)].append(match)
+    for parts, matches in list(found.items()):  # a.csv beside a.jsonl
+        files = {os.path.abspath(match): match for match in matches if _TABLE.search(match)}
+        if len({os.path.splitext(file)[1] for file in files}) > 1:
+            del found[parts]
+            found |= {(*parts[:-1], Path(match).name): [match] for match in files.values()}
+    named = {}
+    for parts, matches in found.items():  # with as many of its folders as tell it from the others
+        others = [other for other in found if other != parts]
+        size = 1
+        while any(other[-size:] == parts[-size:] for other in others):
+            size += 1
+        named["/".join(parts[-size:])] = sorted(matches)
+    return named
+
+
+def _matches(source: str) -> list[str]:
+    if source.startswith(HUB_PREFIX):
+        return [source]
+    if "://" in source:
+        raise UsageError(f"Download {source} first. Only {HUB_PREFIX} addresses are read directly.")
+    if os.path.exists(path := os.path.expanduser(source)):
+        return [path]
+    if not (matches := sorted(glob.glob(path, recursive=True))):
+        raise UsageError(f"There is no file or folder {source}.")
+    return matches
+
+
+def _name_parts(source: str) -> tuple[str, ...]:
+    whole = source if source.startswith(HUB_PREFIX) else Path(os.path.abspath(source)).as_posix()
+    *folders, name = whole.rstrip("/").split("/")
+    if _INDEX.search(name):
+        name = ""
+    elif not os.path.isdir(source):
+        stem = os.path.splitext(name.removesuffix(".gz"))[0]
+        is_shard = name.lower().endswith(_SHARD_ENDINGS) or "-of-" in stem
+        name = re.sub(r"[*?]", "", _SHARD_NUMBER.sub("", stem) if is_shard else stem).strip("-_.")
+    return tuple(filter(None, (*folders, name)))
 
 
 def locate(source: str) -> Iterator[Path]:
     """Yields each file or folder to read. Shards on the Hub are downloaded as they are needed."""
     if source.startswith(HUB_PREFIX):
         yield from _on_hub(source)
-        return
-    if "://" in source:
-        raise UsageError(f"Download {source} first. Only {HUB_PREFIX} addresses are read directly.")
-    path = Path(os.path.expanduser(source))
-    if path.is_dir():
+    elif (path := Path(source)).is_dir():
         yield from (path / name for name in _in_folder(source, list(walk(path))))
-    elif path.exists():
-        yield path
-    elif matches := sorted(glob.glob(str(path), recursive=True)):
-        yield from map(Path, matches)
     else:
-        raise UsageError(f"There is no file or folder {source}.")
+        yield path
 
 
 def default_run_name(source: str) -> str:
@@ -53,16 +99,17 @@ def _in_folder(source: str, names: list[str]) -> list[str]:
     if indexes := [name for name in names if _INDEX.search(name)]:
         top = [name for name in indexes if "/" not in name]
         return _only_one(source, top or indexes)
-    clips = {os.path.splitext(name)[0] for name in names if AUDIO_FILE.search(name)}
-    texts = (name for name in names if name.lower().endswith((".txt", ".lab")))
-    if any(name.endswith(".trans.txt") or name[:-4] in clips for name in texts):
+    clips = {key_and_ending(name)[0] for name in names if AUDIO_FILE.search(name)}
+    texts = (name for name in names if name.lower().endswith(TRANSCRIPT_ENDINGS))
+    if any(name.endswith(".trans.txt") or key_and_ending(name)[0] in clips for name in texts):
         return [""]
-    tables = [n for n in names if _TABLE.fullmatch(n) and os.path.splitext(n)[0] not in clips]
+    tables = [n for n in names if _TABLE.fullmatch(n) and key_and_ending(n)[0] not in clips]
     shards = [name for name in names if name.lower().endswith(_SHARD_ENDINGS)]
     if shards and not (clips and tables):
         return _one_split(source, shards)
     if tables:
-        return _only_one(source, [name for name in tables if "cuts" in name] or tables)
+        main = [name for name in tables if "cuts" in name or _SPONTANEOUS.fullmatch(name)]
+        return _only_one(source, main or tables)
     if not clips:
         raise UsageError(f"{source} holds no audio, table, Parquet file or tar archive.")
     return [""]
@@ -78,7 +125,7 @@ def _one_split(source: str, shards: list[str]) -> list[str]:
     """Refuses to score training data, or another language, together with the test set."""
     patterns = set()
     for shard in map(PurePosixPath, shards):
-        split = _SPLIT.search(shard.name)
+        split = SPLIT.search(shard.name)
         patterns.add(str(shard.parent / f"{shard.name[: split.end()] if split else ''}*"))
     if len(patterns) > 1:
         choices = _listed(f"'{source.rstrip('/')}/{pattern}'" for pattern in sorted(patterns))

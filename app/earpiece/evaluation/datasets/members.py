@@ -16,7 +16,11 @@ AUDIO_ENDING = r"\.(?:wav|mp3|flac|og[ga]|opus|m4a|mp4|webm|aac|aiff?|caf|wma|am
 AUDIO_FILE = re.compile(rf"{AUDIO_ENDING}$", re.IGNORECASE)
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
 RESULTS = "earpiece-results"
-_TEXT_ENDINGS = (".txt", ".lab", ".json", ".cls")
+TRANSCRIPT_ENDINGS = (".txt", ".lab", ".text", ".transcript", ".transcription", ".sentence")
+_TEXT_ENDINGS = (
+    *TRANSCRIPT_ENDINGS,
+    *(".json", ".cls", ".translation", ".question", ".prompt", ".answer", ".speaker"),
+)
 _MOST_TEXT_BYTES = 16 << 20
 
 
@@ -41,6 +45,13 @@ def walk(folder: Path) -> Iterator[str]:
         )
         inside = Path(parent).relative_to(folder)
         yield from ((inside / name).as_posix() for name in sorted(names) if not _hidden(name))
+
+
+def key_and_ending(name: str) -> tuple[str, str]:
+    """Splits a path at the first dot of its file's name, as WebDataset does."""
+    folder, slash, file = name.rpartition("/")
+    key, _, ending = file.partition(".")
+    return folder + slash + key, ending
 
 
 def _hidden(name: str) -> bool:

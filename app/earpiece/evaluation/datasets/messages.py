@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from earpiece.audio.formats.headers import sniff
 from earpiece.errors import UsageError
-from earpiece.evaluation.datasets.cells import parse_cell, seconds
+from earpiece.evaluation.datasets.cells import channel_number, parse_cell, seconds
 from earpiece.evaluation.tasks import AudioFile, Message, files_of, parts_of
 from earpiece.tables.numerals import Numerals
 from earpiece.wire.body import as_dict, dicts
@@ -54,11 +54,26 @@ def with_segment(messages: list[Message], times: SegmentTimes) -> list[Message]:
     return messages
 
 
+def with_channel(messages: list[Message], channel: int) -> list[Message]:
+    """Selects the channel of each clip that does not name its own."""
+    if not files_of(messages):
+        raise UsageError("a channel works only with a file. Download the audio and give its path.")
+    for message in messages:
+        if isinstance(parts := message.get("content"), list):
+            message["content"] = [
+                replace(p, channel=channel) if isinstance(p, AudioFile) and p.channel is None else p
+                for p in parts
+            ]
+    return messages
+
+
 def _part(slot: Slot, given: Any, folders: Folders) -> Any:
     for step in re.findall(r"\w+", slot.place)[1:]:  # such as messages[0].audios[1]
         given = given[int(step) if step.isdigit() else step]
     if slot.source.kind == "path":
-        return _cut(_file(slot.source.address, folders), _own_times(as_dict(given), SegmentTimes()))
+        holder = as_dict(given)
+        file = _file(slot.source.address, folders, _own_channel(holder))
+        return _cut(file, _own_times(holder, SegmentTimes()))
     return given if ".content[" in slot.place else read_clip(given, folders, SegmentTimes())
 
 
@@ -66,15 +81,18 @@ def read_clip(cell: Any, folders: Folders, times: SegmentTimes) -> Any:
     """Returns the content part for an audio cell. URLs and inline audio are left to the gateway."""
     if isinstance(cell, AudioFile):
         return _cut(cell, times)
+    channel = _own_channel(as_dict(cell))
     if isinstance(cell, dict):
         times = _own_times(cell, times)
         cell = cell.get("path") or cell.get("url") or cell.get("data")
     if not isinstance(cell, str) or not cell.strip() or not (source := locate({"audio": cell})):
         raise UsageError('the audio must be a file\'s path, or {"path": …}.')
     if source.kind == "path":
-        return _cut(_file(source.address, folders), times)
-    if times.offset is not None:
-        raise UsageError("times work only with a file. Download the audio and give its path.")
+        return _cut(_file(source.address, folders, channel), times)
+    if times.offset is not None or channel is not None:
+        raise UsageError(
+            "times and channels work only with a file. Download the audio and give its path."
+        )
     return {"type": "audio_url", "audio_url": {"url": cell}}
 
 
@@ -89,17 +107,21 @@ def _own_times(holder: Mapping[str, Any], row: SegmentTimes) -> SegmentTimes:
     return row._replace(offset=offset, duration=duration or None)
 
 
+def _own_channel(holder: Mapping[str, Any]) -> int | None:
+    return channel_number("channel", holder.get("channel", holder.get("channel_selector")))
+
+
 def _cut(file: AudioFile, times: SegmentTimes) -> AudioFile:
     return file if times.offset is None else replace(file, **times._asdict())
 
 
-def _file(name: str, folders: Folders) -> AudioFile:
+def _file(name: str, folders: Folders, channel: int | None) -> AudioFile:
     written = unquote(urlsplit(name).path) if name.startswith("file://") else name
     for folder in folders:
         if os.path.isfile(path := folder / os.path.expanduser(written)):
-            return AudioFile(name, path)
+            return AudioFile(name, path, channel=channel)
         if os.path.isfile(path := folder / written.replace("\\", "/")):
-            return AudioFile(name.replace("\\", "/"), path)
+            return AudioFile(name.replace("\\", "/"), path, channel=channel)
     raise UsageError(
         f"there is no file {str(folders[0] / written)[:300]}. Relative paths start at the data "
         "set's folder, or at --audio-dir. Clips in an archive must be unpacked."

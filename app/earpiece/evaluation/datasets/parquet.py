@@ -12,6 +12,7 @@ from earpiece.errors import BadAudio, UsageError
 from earpiece.evaluation.datasets.extra import require_data_extra
 from earpiece.evaluation.tasks import AudioFile
 from earpiece.tables.rows import Row
+from earpiece.wire.body import as_dict
 
 _LIST = re.compile(r"\.list\.(?:element|item)")
 
@@ -46,7 +47,7 @@ def _open(path: Path) -> Any:
 def _rows(path: Path, file: Any) -> Iterator[Row]:
     features = _features(file)
     plain, audio = _columns(path, file, features)
-    classes = {name: kind["names"] for name, kind in features.items() if "names" in kind}
+    classes = {name: names for name, kind in features.items() if (names := _class_names(kind))}
     shard, number = f"{path.absolute().parent.name}/{path.name}", 0
     for group in range(file.num_row_groups):
         batches = file.iter_batches(1024, [group], plain, use_threads=False)
@@ -54,8 +55,7 @@ def _rows(path: Path, file: Any) -> Iterator[Row]:
             number += 1
             fields = _without_nulls(cells)
             for name, names in classes.items():  # the Hub stores a class as its number
-                if fields.get(name) in range(len(names)):
-                    fields[name] = names[fields[name]]
+                fields[name] = _class_name(fields.get(name), names)
             for name, column in audio.items():
                 if name not in cells or cells[name] is not None:  # bare bytes are not in `cells`
                     fields[name] = _clips(fields, name, column, f"{shard}/{number}", (group, index))
@@ -69,6 +69,19 @@ def _features(file: Any) -> dict[str, dict[str, Any]]:
         return {name: kind for name, kind in features.items() if isinstance(kind, dict)}
     except (LookupError, TypeError, ValueError, AttributeError):
         return {}
+
+
+def _class_names(kind: dict[str, Any]) -> list[str] | None:
+    """Those of a column of class labels, or of lists of them."""
+    return kind.get("names") or as_dict(kind.get("feature")).get("names")
+
+
+def _class_name(label: Any, names: list[str]) -> Any:
+    if isinstance(label, list):
+        return [_class_name(one, names) for one in label]
+    if label == -1:  # a test set whose labels are withheld
+        return None
+    return names[int(label)] if label in range(len(names)) else label
 
 
 def _columns(

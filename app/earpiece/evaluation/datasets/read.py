@@ -1,27 +1,46 @@
-"""Reads a data set into tasks. Every task is checked before any is sent."""
+"""Reads data sets into tasks. Every task is checked before any is sent."""
 
+import os
 import random
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from earpiece.errors import BadRequest, UsageError, did_you_mean
-from earpiece.evaluation.datasets.columns import ROLES, ColumnRoles, RowCells, cell_at
+from earpiece.evaluation.datasets.cells import cell_text
+from earpiece.evaluation.datasets.columns import (
+    IGNORE,
+    ROLES,
+    SPEAKERS,
+    ColumnRoles,
+    RowCells,
+    cell_at,
+)
 from earpiece.evaluation.datasets.extra import require_data_extra
-from earpiece.evaluation.datasets.layouts import DataLayout, layout_of
-from earpiece.evaluation.datasets.locate import locate
+from earpiece.evaluation.datasets.layouts import DataFile, layout_of
+from earpiece.evaluation.datasets.locate import data_sets, locate
+from earpiece.evaluation.datasets.questions import reference_roles
 from earpiece.evaluation.datasets.rows import TaskBuilder
+from earpiece.evaluation.datasets.selection import Selection
 from earpiece.evaluation.datasets.source import DataSource
 from earpiece.evaluation.tasks import Task, files_of
 from earpiece.scoring import translation
 from earpiece.tables.numerals import AmbiguousNumber
 from earpiece.tables.rows import Row
-from earpiece.wire.scripts import UNSPACED
 
 MOST_FAULTS_SHOWN = 5
+_WHY_UNUSED = {
+    "header": "it names the columns of a CSV or TSV file, and this is none",
+    "encoding": "the data set has no text file",
+    "audio_dir": "no row names its clip by a relative path",
+}
+_WHY_ROLE_IS_UNUSED = {
+    "prompt": "the rows have messages. Give --column ignore=messages to leave those out",
+    "duration": "a duration cuts nothing without a start. Give --column start=NAME",
+    "language": "--language or another column wins over it, or it holds only numbers",
+    "target_language": "--language wins over it, or the rows ask for no translation",
+}
 
 
 @dataclass(frozen=True)
@@ -52,68 +71,143 @@ class Dataset:
     warnings: list[str]
 
 
-class _DataFile(NamedTuple):
-    path: Path
-    layout: DataLayout
-    rows: list[Row]
-
-
 def read_dataset(sources: Sequence[str], options: ReadOptions) -> Dataset:
-    files = list(_files(sources, options))
-    rows = [(file, row) for file in files for row in file.rows]
-    _check_named_columns(options.columns, [row for _, row in rows])
-    roles = ColumnRoles(options.columns)
-    _group_by_speaker(roles, files)
-    builders = {file.path: _builder(file, roles, options) for file in files}
-    tasks, taken, seen = [], dict[str, str](), dict[str, None]()
-    faults: dict[str, list[str]] = defaultdict(list)
-    for file, row in _chosen(rows, options):
-        cells = RowCells(row.fields, roles)
-        place = row.place if len(files) == 1 else f"{file.path.name}, {row.place}"
-        try:
-            tasks.append(builders[file.path].task(place, cells))
-        except (UsageError, BadRequest, AmbiguousNumber) as error:
-            faults[str(error)].append(f"{file.path}, {row.place}")
-        taken |= cells.taken
-        seen |= {name: None for name, value in row.fields.items() if value is not None}
-    if faults:
-        raise UsageError("\n".join(_fault_lines(faults)))
+    """Several data sets become the subsets of one."""
+    _check_encoding(options.encoding)
+    reader, named = _Reader(options), data_sets(sources)
+    sets = {name: reader.read_rows(matches) for name, matches in named.items()}
+    files = [file for files, _ in sets.values() for file in files]
+    if not any(file.rows for file in files):
+        raise UsageError(" ".join([f"{sources[0]} has no rows to score.", *reader.warnings]))
+    _check_named_columns(options.columns, [row for file in files for row in file.rows])
+    built = {name: reader.build_tasks(*found, len(files) > 1) for name, found in sets.items()}
+    if reader.faults:
+        raise UsageError("\n".join(_fault_lines(reader.faults)))
+    tasks = _as_subsets(built)
+    reader.check_flags(tasks)
+    taken = reader.taken
     columns = {role: [name for name in taken if taken[name] == role] for role in ROLES}
     return Dataset(
         _with_unique_names(tasks),
         Counter(file.layout.name for file in files),
-        len(rows),
+        sum(len(file.rows) for file in files),
         {role: names for role, names in columns.items() if names},
-        [name for name in seen if name not in taken],
-        [*_row_warnings(tasks), *_segment_warnings(tasks), *_translation_warnings(tasks)],
+        [name for name in reader.seen if name not in taken],
+        [*reader.warnings, *_row_warnings(tasks), *_segment_warnings(tasks)],
     )
 
 
-def _files(sources: Sequence[str], options: ReadOptions) -> Iterator[_DataFile]:
-    """Stops at the file that completes the first `limit` rows, so later shards are not fetched."""
-    count, paths = 0, set()
-    for path in (path for source in sources for path in locate(source)):
-        if path not in paths:
-            paths.add(path)
-            yield (file := _read_file(path, options.header))
-            count += len(file.rows)
-        if options.limit and options.seed is None and count >= options.limit:
+class _Reader:
+    """Reads one data set after another, and notes which columns and flags had an effect."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self.taken: dict[str, str] = {}  # column: role
+        self.seen: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+        self.faults: dict[str, list[str]] = defaultdict(list)  # cause: places
+        self._flags_used: set[str] = set()
+        self._paths: set[str] = set()
+        self._with_own_prompt = 0
+
+    def read_rows(self, sources: list[str]) -> tuple[list[DataFile], ColumnRoles]:
+        """Stops at the file that completes the first `limit` rows, so no more are fetched."""
+        options, files = self._options, list[DataFile]()
+        roles = ColumnRoles(options.columns)
+        selection, count = Selection(roles, options.split), 0
+        for path in (path for source in sources for path in locate(source)):
+            if (absolute := os.path.abspath(path)) not in self._paths:
+                self._paths.add(absolute)
+                files.append(self._read_file(path, selection))
+                count += len(files[-1].rows)
+            if options.limit and options.seed is None and count >= options.limit:
+                break
+        if files and not selection.rows_seen:
+            raise UsageError(
+                f"{sources[0]} has no rows. A CSV file needs a header line above them."
+            )
+        if files:
+            selection.check_splits(sources[0])
+        self.warnings |= dict.fromkeys(selection.warnings())
+        if options.split:
+            self.taken |= dict.fromkeys(selection.split_columns(), "split")
+        roles.add("subset", selection.subset_columns())
+        roles.add("group", _speaker_column(roles, files))
+        return files, roles
+
+    def _read_file(self, path: Path, selection: Selection) -> DataFile:
+        options = self._options
+        source = DataSource(path, options.header, options.encoding, self._flags_used, self.warnings)
+        try:
+            layout = layout_of(source)
+            return DataFile(path, layout, list(selection.rows(layout.read(source), path.name)))
+        except OSError as error:
+            raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+        except BadRequest as error:
+            repeated = "is there twice" in error.message and path.suffix in (".csv", ".tsv", ".txt")
+            hint = " If the table has no header, give --header." if repeated else ""
+            raise UsageError(f"{path}, {error.message}{hint}") from None
+
+    def build_tasks(self, files: list[DataFile], roles: ColumnRoles, several: bool) -> list[Task]:
+        """With `several` files, a task's place names its file."""
+        builders = {file.path: self._builder(file, roles) for file in files}
+        rows, tasks = [(file, row) for file in files for row in file.rows], []
+        for file, row in _chosen(rows, self._options):
+            cells = RowCells(row.fields, roles)
+            place = f"{file.path.name}, {row.place}" if several else row.place
+            try:
+                tasks.append(builders[file.path].task(place, cells))
+            except (UsageError, BadRequest, AmbiguousNumber) as error:
+                self.faults[str(error)].append(f"{file.path}, {row.place}")
+            self.taken |= cells.taken
+            self.seen |= {name: None for name, value in row.fields.items() if value is not None}
+        self._with_own_prompt += sum(builder.with_own_prompt for builder in builders.values())
+        if any(not file.path.is_dir() for file in files) and any(map(_has_relative_path, tasks)):
+            self._flags_used.add("audio_dir")
+        return _with_tokenisers(tasks, (RowCells(row.fields, roles) for _, row in rows))
+
+    def _builder(self, file: DataFile, roles: ColumnRoles) -> TaskBuilder:
+        options = self._options
+        root = options.audio_dir or file.path.parent
+        inside = (f.format(stem=file.path.stem, cwd=Path.cwd()) for f in file.layout.audio_folders)
+        folders = (root, *(root / name for name in inside))
+        flags = {"method": options.method, "prompt": options.prompt, "language": options.language}
+        return TaskBuilder(file, roles, folders, **flags)
+
+    def check_flags(self, tasks: list[Task]) -> None:
+        """Refuses a flag that had no effect."""
+        options = self._options
+        for name, cause in _WHY_UNUSED.items():
+            if getattr(options, name) and name not in self._flags_used:
+                raise UsageError(f"--{name.replace('_', '-')} would have no effect: {cause}.")
+        for role, names in options.columns.items():
+            is_read = any(name in self.seen or name.split(".")[0] in self.seen for name in names)
+            if role not in (IGNORE, "split") and is_read and self.taken.keys().isdisjoint(names):
+                cause = _WHY_ROLE_IS_UNUSED.get(role, "these rows are scored without it")
+                raise UsageError(
+                    f"--column {role}={','.join(names)} would have no effect: {cause}."
+                )
+        if options.prompt is None or not self._with_own_prompt:
             return
-    if not count:
-        raise UsageError(f"{sources[0]} has no rows. A CSV file needs a header line above them.")
+        own = [name for name, role in self.taken.items() if role == "prompt"]
+        fix = f"To replace theirs, give --column ignore={','.join(own)}." if own else ""
+        if self._with_own_prompt == len(tasks):
+            fix = fix or "Change the rows' messages, or leave the flag out."
+            raise UsageError(f"--prompt would have no effect: every row has its own. {fix}")
+        warning = f"Rows that keep their own prompt despite --prompt: {self._with_own_prompt:,}."
+        self.warnings[f"{warning} {fix}".strip()] = None
 
 
-def _read_file(path: Path, header: tuple[str, ...]) -> _DataFile:
-    source = DataSource(path, header)
+def _check_encoding(name: str | None) -> None:
     try:
-        layout = layout_of(source)
-        return _DataFile(path, layout, list(layout.read(source)))
-    except OSError as error:
-        raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
-    except BadRequest as error:
-        repeated = "is there twice" in error.message and path.suffix in (".csv", ".tsv", ".txt")
-        hint = " If the table has no header, give --header." * repeated
-        raise UsageError(f"{path}, {error.message}{hint}") from None
+        "a".encode("utf-8" if name is None else name)
+    except (LookupError, ValueError):
+        raise UsageError(f"--encoding: '{name}' is unknown. Try utf-8, cp1250 or gbk.") from None
+
+
+def _has_relative_path(task: Task) -> bool:
+    files = (file for file in files_of(task.messages) if not file.extract)
+    return any(not (os.path.isabs(f.name) or f.name.startswith(("~", "file:"))) for f in files)
 
 
 def _check_named_columns(columns: Mapping[str, tuple[str, ...]], rows: list[Row]) -> None:
@@ -124,29 +218,18 @@ def _check_named_columns(columns: Mapping[str, tuple[str, ...]], rows: list[Row]
                 raise UsageError(f"--column {role}={name}: no row has a value there.{hint}")
 
 
-def _group_by_speaker(roles: ColumnRoles, files: list[_DataFile]) -> None:
+def _speaker_column(roles: ColumnRoles, files: list[DataFile]) -> tuple[str, ...]:
     """One speaker's clips are not independent. But a single group would leave no interval."""
-    if (name := files[0].layout.speaker) and "group" not in roles.chosen:
-        speakers = {str(row.fields.get(name)) for file in files for row in file.rows}
-        if len(speakers) > 1:
-            roles.names["group"] += roles.free((name,))
+    rows = [row.fields for file in files for row in file.rows]
+    present = set[str]().union(*rows)
+    names = tuple(name for name in roles.free(SPEAKERS) if name in present)
+    if roles.ignored.intersection(SPEAKERS):  # the user wants tasks counted
+        return ()
+    speakers = {next(filter(None, (cell_text(row.get(n)) for n in names)), "") for row in rows}
+    return names if len(speakers) > 1 else ()
 
 
-def _builder(file: _DataFile, roles: ColumnRoles, options: ReadOptions) -> TaskBuilder:
-    root = options.audio_dir or file.path.parent
-    inside = (f.format(stem=file.path.stem, cwd=Path.cwd()) for f in file.layout.audio_folders)
-    method = options.method or (None if file.layout.scored else "none")
-    folders = (root, *(root / name for name in inside))
-    builder = TaskBuilder(folders, method, options.prompt, options.language)
-    for row in file.rows:
-        if not row.fields.keys().isdisjoint(roles.names["start"]):
-            cells = RowCells(row.fields, roles)
-            if cells.column("start"):
-                builder.cut_files.add(str(cells.take_audio()))
-    return builder
-
-
-def _chosen(rows: list[tuple[_DataFile, Row]], options: ReadOptions) -> list[tuple[_DataFile, Row]]:
+def _chosen(rows: list[tuple[DataFile, Row]], options: ReadOptions) -> list[tuple[DataFile, Row]]:
     if options.seed is None or not options.limit or options.limit >= len(rows):
         return rows[: options.limit]
     drawn = random.Random(options.seed).sample(range(len(rows)), options.limit)
@@ -161,23 +244,36 @@ def _fault_lines(faults: dict[str, list[str]]) -> Iterator[str]:
         yield f"… and {hidden:,} more rows with faults."
 
 
+def _as_subsets(sets: dict[str, list[Task]]) -> list[Task]:
+    """Rows keep a subset of their own, with their data set's name if another has it too."""
+    if len(sets) == 1:
+        return next(iter(sets.values()))
+    owners = Counter(s for name, tasks in sets.items() for s in {t.subset or name for t in tasks})
+    return [
+        replace(task, subset=f"{name}/{own}" if own and owners[own] > 1 else own or name)
+        for name, tasks in sets.items()
+        for task, own in ((task, task.subset) for task in tasks)
+    ]
+
+
 def _with_unique_names(tasks: list[Task]) -> list[Task]:
-    seen: Counter[str] = Counter()
-    taken = {task.name for task in tasks}
+    seen: Counter[tuple[str | None, str]] = Counter()
+    taken = {(task.subset, task.name) for task in tasks}
     named = []
     for task in tasks:
-        seen[task.name] += 1
-        if seen[task.name] > 1:
-            while (name := f"{task.name}#{seen[task.name]}") in taken:
-                seen[task.name] += 1
+        key = task.subset, task.name
+        seen[key] += 1
+        if seen[key] > 1:
+            while (task.subset, name := f"{task.name}#{seen[key]}") in taken:
+                seen[key] += 1
             task = replace(task, name=name)
         named.append(task)
     return named
 
 
 def _row_warnings(tasks: list[Task]) -> Iterator[str]:
-    firsts = {task.name: task for task in reversed(tasks)}
-    if repeated := [task.place for task in tasks if firsts[task.name] is not task]:
+    firsts = {(task.subset, task.name): task for task in reversed(tasks)}
+    if repeated := [task.place for task in tasks if firsts[task.subset, task.name] is not task]:
         yield (
             f"Rows with the id, or the audio and prompt, of an earlier row: {len(repeated):,}, "
             f"first at {repeated[0]}. Each counts as a task of its own."
@@ -203,17 +299,25 @@ def _segment_warnings(tasks: list[Task]) -> Iterator[str]:
         )
 
 
-def _translation_warnings(tasks: list[Task]) -> Iterator[str]:
-    """Also makes sure, before any request is paid for, that the replies can be scored."""
-    if not (translations := [task for task in tasks if task.method == "bleu"]):
-        return
+def _with_tokenisers(tasks: list[Task], rows: Iterator[RowCells]) -> list[Task]:
+    """Chooses from all `rows`, so that a limit does not change it.
+
+    Also makes sure, before any request is paid for, that the replies can be scored.
+    """
+    if not (kinds := {(task.subset, task.language) for task in tasks if task.method == "bleu"}):
+        return tasks
     require_data_extra("sacrebleu", "Scoring by BLEU")
-    for name in {translation.tokeniser(task.language) for task in translations}:
+    references = defaultdict(list)
+    for cells in rows:
+        texts = map(cells.take, reference_roles(cells, "translation", None))
+        subset = cell_text(cells.take("subset")) or None
+        references[subset].append(cell_text(next(filter(None, texts), None)))
+    chosen = {kind: translation.tokeniser(kind[1], references[kind[0]]) for kind in kinds}
+    for name in set(chosen.values()):
         translation.metrics(name)
-    if unknown := [task for task in translations if not task.language]:
-        unspaced = any(re.search(f"[{UNSPACED}]", task.expected[0]) for task in unknown)
-        yield (
-            f"Translations with no target language: {len(unknown):,}, first at {unknown[0].place}. "
-            + "BLEU splits words at spaces, which these references lack. " * unspaced
-            + "Give --language."
-        )
+    return [
+        replace(task, tokeniser=chosen[task.subset, task.language])
+        if task.method == "bleu"
+        else task
+        for task in tasks
+    ]

@@ -3,12 +3,13 @@
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
-from earpiece.errors import UsageError
+from earpiece.errors import BadRequest, UsageError
 from earpiece.evaluation.datasets.members import (
     AUDIO_FILE,
     TAR_ENDINGS,
@@ -17,9 +18,11 @@ from earpiece.evaluation.datasets.members import (
     tar_members,
 )
 from earpiece.evaluation.datasets.parquet import parquet_rows
-from earpiece.tables.rows import Row, decode_text, iter_rows
+from earpiece.tables.marks import is_missing, is_nan
+from earpiece.tables.rows import Row, decode_text, detect_encoding, iter_rows
 
 MOST_TABLE_BYTES = 2 << 30
+_WHOLE_FLOAT = re.compile(r"-?\d+[.,]0")
 # How a file starts, what that makes it, and what to do about it.
 _NOT_TABLES = {
     b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
@@ -53,6 +56,16 @@ class DataSource:
 
     path: Path
     header: tuple[str, ...] = ()  # names for a table that has none
+    encoding: str | None = None  # None: detected
+    # These two are shared with the files beside it that a reader opens.
+    flags_used: set[str] = field(default_factory=set)
+    warnings: dict[str, None] = field(default_factory=dict)
+
+    def beside(self, name: str) -> Self:
+        return replace(self, path=self.path.with_name(name), header=())
+
+    def warn(self, warning: str) -> None:
+        self.warnings[warning] = None
 
     @cached_property
     def is_folder(self) -> bool:
@@ -97,7 +110,30 @@ class DataSource:
 
     @cached_property
     def text(self) -> str:
-        return decode_text(self.data)
+        return self.decode({"": self.data})[""]
+
+    def decode(self, files: Mapping[str, bytes]) -> dict[str, str]:
+        """Decodes texts, which are given by their names inside this source."""
+        encodings = {name: self.encoding or detect_encoding(data) for name, data in files.items()}
+        guessed = [n for n, found in encodings.items() if not found.startswith(("ascii", "utf"))]
+        if guessed and not self.encoding:
+            # One clip's transcript is too short to tell code pages apart.
+            taken = detect_encoding(b"\n".join(files[name] for name in guessed))
+            encodings |= dict.fromkeys(guessed, taken)
+            self.warn(
+                f"{self.path} is not UTF-8, and was read as {re.sub('^cp', 'Windows-', taken)} "
+                f"({taken}). If its letters look wrong, name its encoding with --encoding."
+            )
+        if files:
+            self.flags_used.add("encoding")
+        texts = {}
+        for name, data in files.items():
+            try:
+                texts[name] = decode_text(data, encodings[name])
+            except BadRequest as error:
+                cause = f"{error.message} Or name its encoding with --encoding."
+                raise BadRequest(f"{name}, {cause}" if name else cause) from None
+        return texts
 
     def lines(self) -> Iterator[tuple[str, str]]:
         """Yields the place and the text of each line that is not blank."""
@@ -113,17 +149,30 @@ class DataSource:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """The rows of a Parquet, JSON, CSV or TSV file."""
-        rows = parquet_rows(self.path) if self.is_parquet else iter_rows(self.data, self.header)
+        """The rows of a Parquet, JSON, CSV or TSV file, without the cells that are NaN."""
+        rows = parquet_rows(self.path) if self.is_parquet else iter_rows(self.text, self.header)
         renamed: dict[tuple[str, ...], list[str]] = {}
         found = []
         for row in rows:
             if (written := tuple(row.fields)) not in renamed:
                 renamed[written] = list(map(column_name, written))
-            fields = dict(zip(renamed[written], row.fields.values(), strict=True))
-            found.append(Row(row.place, fields))
+            cells = zip(renamed[written], row.fields.values(), strict=True)
+            fields = {name: cell for name, cell in cells if not is_nan(cell)}
+            found.append(Row(row.place, fields, row.delimiter))
+        if found and found[0].delimiter:
+            self.flags_used.add("header")
+            _restore_whole_numbers(found)
         return found
 
     @cached_property
     def columns(self) -> set[str]:
         return {name for row in self.rows for name in row.fields}
+
+
+def _restore_whole_numbers(rows: list[Row]) -> None:
+    """pandas writes 4 as 4.0 all down a column of whole numbers that has a gap."""
+    for name in {name for row in rows for name in row.fields}:
+        filled = [row.fields for row in rows if not is_missing(row.fields.get(name))]
+        if all(_WHOLE_FLOAT.fullmatch(fields[name]) for fields in filled):
+            for fields in filled:
+                fields[name] = fields[name][:-2]

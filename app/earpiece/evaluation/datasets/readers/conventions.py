@@ -1,7 +1,9 @@
 """Readers of tables whose rows follow another tool's conventions."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from earpiece.errors import BadRequest
@@ -11,8 +13,10 @@ from earpiece.scoring.wer import normalise
 from earpiece.tables.rows import Row
 from earpiece.wire.body import as_dict, dicts
 from earpiece.wire.messages import text_of
+from earpiece.wire.request.intent import intent_of_prompt
 
 _GYM = "responses_create_params"
+_TASK_TYPES = {"transcript": "asr", "translation": "ast"}
 _ROLES = {"human": "user", "gpt": "assistant"}
 
 
@@ -40,7 +44,7 @@ def read_gym(source: DataSource) -> Iterator[Row]:
         if "sample_id" in fields:
             fields["id"] = fields["sample_id"]
             del fields["sample_id"]
-        fields.setdefault("task_type", _asked_for([text_of(m.get("content")) for m in items]))
+        fields.setdefault("task_type", _asked_for("\n".join(map(_words, items))))
         # Parameters come from the command line. These are listed among the ignored columns.
         yield Row(row.place, fields | {f"{_GYM}.{k}": v for k, v in request.items() if v})
 
@@ -57,10 +61,14 @@ def _chat_message(item: dict[str, Any]) -> dict[str, Any]:
     return {"role": item["role"], "content": content}
 
 
-def _asked_for(prompts: list[str]) -> str | None:
-    """The task type of a data set that states none, going by its prompts."""
-    text = " ".join(prompts).lower()
-    return "ast" if re.search(r"\btranslate\b", text) else "asr" if "transcribe" in text else None
+def _words(message: dict[str, Any]) -> str:
+    return text_of(message.get("content"))
+
+
+@lru_cache(maxsize=1024)
+def _asked_for(prompt: str) -> str | None:
+    """The task type of a row that states none, going by its prompt."""
+    return _TASK_TYPES.get(intent_of_prompt(prompt) or "")
 
 
 def is_canary(source: DataSource) -> bool:
@@ -102,9 +110,10 @@ def read_audiobench(source: DataSource) -> Iterator[Row]:
             if isinstance(row.fields.get(name), dict):
                 row.fields[name] = row.fields[name].get("text")
     prompts = [str(row.fields.get("instruction")) for row in rows]
-    same_request = 2 * len(set(prompts)) <= len(rows) or all(_asked_for([p]) for p in prompts)
-    if same_request and (task_type := _asked_for(prompts)):
-        for row in rows:
+    types = Counter(map(_asked_for, prompts))
+    same_request = 2 * len(set(prompts)) <= len(rows) or None not in types
+    for task_type, count in types.most_common(1):
+        for row in rows if task_type and same_request and 2 * count >= len(rows) else ():
             row.fields.setdefault("task_type", task_type)
     return iter(rows)
 
@@ -123,6 +132,8 @@ def read_chat(source: DataSource) -> Iterator[Row]:
             fields.pop("conversations", None)
             fields["messages"] = _with_clips_at_tags(messages[:-1], fields)
             fields["text"] = label
+            if isinstance(fields.get("system"), str) and messages[0].get("role") != "system":
+                fields["messages"].insert(0, {"role": "system", "content": fields.pop("system")})
         yield Row(row.place, fields)
 
 
@@ -147,7 +158,7 @@ def _conversation(row: Row) -> list[dict[str, Any]]:
 
 def _label(messages: list[dict[str, Any]]) -> str | None:
     if len(messages) > 1 and messages[-1].get("role") == "assistant":
-        return text_of(messages[-1].get("content"))
+        return _words(messages[-1])
     return None
 
 

@@ -1,14 +1,19 @@
 """Readers of clips with texts beside them, in a folder or a tar archive."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from earpiece.errors import BadRequest
+from earpiece.evaluation.datasets.members import key_and_ending
+from earpiece.evaluation.datasets.selection import split_of
 from earpiece.evaluation.datasets.source import DataSource, column_name, key_and_rest
-from earpiece.tables.rows import Row, decode_text, read_rows
+from earpiece.tables.marks import is_nan
+from earpiece.tables.rows import Row, read_rows
 
-_TRANSCRIPTS = (".txt", ".TXT", ".normalized.txt", ".lab")
+# The endings of a clip's transcript. Of several, the first is taken.
+_TRANSCRIPTS = ("txt", "normalized.txt", "lab", "text")
 
 
 def is_librispeech(source: DataSource) -> bool:
@@ -17,46 +22,73 @@ def is_librispeech(source: DataSource) -> bool:
 
 def read_librispeech(source: DataSource) -> Iterator[Row]:
     texts: dict[str, str] = {}
-    for name in source.members.texts:
-        if name.endswith(".trans.txt"):
-            lines = filter(str.strip, _read(source, name, decode_text).splitlines())
-            texts.update(map(key_and_rest, lines))
+    names = (name for name in source.members.texts if name.endswith(".trans.txt"))
+    for text in _decoded(source, names).values():
+        texts.update(map(key_and_rest, filter(str.strip, text.splitlines())))
     for name, clip in source.members.clips.items():
         *folders, key = os.path.splitext(name)[0].split("/")
         fields = {"id": key, "audio": clip, "text": texts.pop(key, None)}
         subset = {"subset": folders[-3]} if len(folders) > 2 else {}  # SUBSET/SPEAKER/CHAPTER/
-        yield Row(name, {**fields, "speaker": key.partition("-")[0], **subset})
+        yield Row(name, {**fields, "speaker": key.partition("-")[0], **subset, **split_of(name)})
     if texts:
         raise BadRequest(f"{next(iter(texts))}: it has a transcript and no clip.")
 
 
 def has_texts(source: DataSource) -> bool:
-    clips = source.members.clips
-    return any(_beside(source, name, (*_TRANSCRIPTS, ".json", ".cls")) for name in clips)
+    return any(texts for _, texts in _samples(source))
 
 
 def read_clips(source: DataSource) -> Iterator[Row]:
-    """A clip's columns come from the files that share its stem."""
-    for name, clip in source.members.clips.items():
+    """A sample's columns are the files that share its key, named by their endings."""
+    samples = list(_samples(source))
+    decoded = _decoded(source, (name for _, texts in samples for name in texts.values()))
+    for names, texts in samples:
         fields: dict[str, Any] = {}
-        if found := _beside(source, name, (".json",)):
-            for row in _read(source, found, read_rows)[:1]:
-                fields = {column_name(key): value for key, value in row.fields.items()}
-        for column, endings in (("text", _TRANSCRIPTS), ("cls", (".cls",))):
-            if found := _beside(source, name, endings):
-                fields[column] = _read(source, found, decode_text).strip()
+        for ending, name in texts.items():
+            if ending.endswith("json"):
+                fields = _json_fields(name, decoded[name]) | fields
+            elif ending not in _TRANSCRIPTS:
+                fields[column_name(ending.removesuffix(".txt"))] = decoded[name].strip()
+        if ending := next((ending for ending in _TRANSCRIPTS if ending in texts), ""):
+            fields["text"] = decoded[texts[ending]].strip()
+        first = source.members.clips[names[0]]
+        clips = {key_and_ending(name)[1].lower(): source.members.clips[name] for name in names}
         # Shards may number their clips alike, so a task in an archive is named by its digest.
-        named = {} if clip.extract else {"id": os.path.splitext(name)[0]}
-        yield Row(name, {**named, **fields, "audio": clip})
+        named = {} if first.extract else {"id": os.path.splitext(names[0])[0]}
+        audio = clips if len(clips) > 1 else {"audio": first}
+        yield Row(names[0], {**named, **split_of(names[0]), **fields, **audio})
 
 
-def _beside(source: DataSource, clip: str, endings: tuple[str, ...]) -> str | None:
-    names = (stem + ending for stem in (os.path.splitext(clip)[0], clip) for ending in endings)
-    return next((name for name in names if name in source.members.texts), None)
+def _samples(source: DataSource) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """Yields each sample's clips, and its texts by their endings.
+
+    A clip's texts start with its whole stem, or else with its name up to the first dot.
+    """
+    texts: dict[str, dict[str, str]] = defaultdict(dict)
+    stems = {os.path.splitext(name)[0] for name in source.members.clips}
+    for name in source.members.texts:
+        stem = name
+        while (shorter := os.path.splitext(stem)[0]) != stem and stem not in stems:
+            stem = shorter
+        ending = name[len(stem) + 1 :].lower()
+        if f"{stem}.{name[len(stem) + 1 :].partition('.')[0]}" in source.members.clips:
+            ending = ending.partition(".")[2]  # a.wav.txt
+        texts[stem][ending] = name
+    clips: dict[str, list[str]] = defaultdict(list)
+    for name in source.members.clips:
+        stem, key = os.path.splitext(name)[0], key_and_ending(name)[0]
+        clips[key if stem not in texts and key in texts else name].append(name)
+    for key, names in clips.items():
+        yield names, texts.get(os.path.splitext(key)[0] if key == names[0] else key, {})
 
 
-def _read(source: DataSource, name: str, parse: Callable[[bytes], Any]) -> Any:
+def _decoded(source: DataSource, names: Iterable[str]) -> dict[str, str]:
+    return source.decode({name: source.members.texts[name]() for name in names})
+
+
+def _json_fields(name: str, text: str) -> dict[str, Any]:
     try:
-        return parse(source.members.texts[name]())
+        rows = read_rows(text)[:1]
     except BadRequest as error:
         raise BadRequest(f"{name}, {error.message}") from None
+    return {column_name(k): v for row in rows for k, v in row.fields.items() if not is_nan(v)}

@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from earpiece.errors import BadRequest, UsageError
 from earpiece.evaluation.datasets.members import AUDIO_ENDING, AUDIO_FILE
+from earpiece.evaluation.datasets.selection import LEFT_OUT, split_of
 from earpiece.evaluation.datasets.source import DataSource, column_name
+from earpiece.tables.marks import is_nan
 from earpiece.tables.rows import Row
 
 _COMMON_VOICE = {"client_id", "path", "sentence"}
+_SPONTANEOUS = {"client_id", "audio_file", "prompt", "transcription"}
+_TAG = re.compile(r"\[[^\[\]]*\]")
 _FLEURS = ("sentence_id", "file_name", "raw_text", "text", "characters", "samples", "gender")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _SWALLOWED_ROW = re.compile(rf"\n.*\w{AUDIO_ENDING}(?:[,;\t|]|$)", re.IGNORECASE | re.MULTILINE)
@@ -29,19 +34,48 @@ def read_table(source: DataSource) -> Iterator[Row]:
                     f"{row.place}: a quote in '{name}' runs on over the next rows. Put quotes "
                     "around the whole value, and double each quote inside it."
                 )
-        yield row
+        clip = row.fields.get("file_name") if source.path.stem.lower() == "metadata" else None
+        # As in the Hub's audio folders, a clip's split may be told by its folder.
+        yield replace(row, fields=split_of(clip) | row.fields) if isinstance(clip, str) else row
 
 
 def is_common_voice(source: DataSource) -> bool:
-    return set(_tab_header(source)) >= _COMMON_VOICE or source.columns >= _COMMON_VOICE
+    return _has_columns(source, _COMMON_VOICE)
 
 
 def read_common_voice(source: DataSource) -> Iterator[Row]:
-    if not set(header := _tab_header(source)) >= _COMMON_VOICE:  # no longer as it was downloaded
+    return _common_voice_rows(source, _COMMON_VOICE)
+
+
+def is_spontaneous_speech(source: DataSource) -> bool:
+    return _has_columns(source, _SPONTANEOUS)
+
+
+def read_spontaneous_speech(source: DataSource) -> Iterator[Row]:
+    """`prompt` is the question that the speaker answered, and `language` is a name, not a code."""
+    locale = re.fullmatch(r"ss-corpus-([\w-]+)\..*", source.path.name)
+    for row in _common_voice_rows(source, _SPONTANEOUS):
+        fields = {"speaker_prompt" if k == "prompt" else k: v for k, v in row.fields.items()}
+        if locale:
+            fields["language"] = locale[1]
+        if text := " ".join(_TAG.sub(" ", str(fields.get("transcription") or "")).split()):
+            fields["transcription"] = text
+        else:
+            fields[LEFT_OUT] = "they have no transcribed words"
+        yield replace(row, fields=fields)
+
+
+def _has_columns(source: DataSource, names: set[str]) -> bool:
+    header = set(_tab_header(source))
+    # Parsed as any other table, Common Voice's own files may fail on their quotes.
+    return names <= (header if "client_id" in header else source.columns)
+
+
+def _common_voice_rows(source: DataSource, names: set[str]) -> Iterator[Row]:
+    if not set(header := _tab_header(source)) >= names:  # no longer as it was downloaded
         return read_table(source)
-    return (
-        row for row in _split(source, "\t", header) if row.fields.get("path", "").lower() != "path"
-    )
+    rows = _split(source, "\t", header)
+    return (row for row in rows if column_name(row.fields.get("client_id", "")) != "client_id")
 
 
 def _tab_header(source: DataSource) -> list[str]:
@@ -83,7 +117,8 @@ def _split(source: DataSource, mark: str, names: Sequence[str], fewest: int = 1)
             continue
         if len(cells) < fewest or any(cells[len(names) :]):
             raise BadRequest(f"{place}: {len(cells)} cells, where {len(names)} were expected.")
-        yield Row(place, {name: cell for name, cell in zip(names, cells, strict=False) if cell})
+        named = zip(names, cells, strict=False)
+        yield Row(place, {name: cell for name, cell in named if cell and not is_nan(cell)})
 
 
 def _unquoted(cell: str) -> str:
