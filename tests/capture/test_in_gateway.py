@@ -125,6 +125,24 @@ def test_never_refuses_the_option(serve, upstream):
     assert not (gateway.folder / "data" / "capture").exists()
 
 
+def test_a_full_folder_refuses_new_captures_until_a_run_is_deleted(serve, upstream):
+    gateway = serve(upstream=upstream.url, capture_max_mb=1)
+
+    def send(run, seed):
+        return gateway.chat(with_audio(speechlike(8, seed)), earpiece={"run": run, "capture": True})
+
+    kept = [send("first", 0), send("first", 1), send("second", 2)]
+    refused = send("second", 3)
+    assert (refused.status_code, len(upstream.calls)) == (400, 3)
+    assert refused.json()["error"]["code"] == "capture_full"
+    assert "'first' (2 captured), 'second' (1 captured)" in refused.json()["error"]["message"]
+    assert [record.get("captured") for record in gateway.records("second")] == [True, None]
+    assert all(capture_of(gateway, reply).audio for reply in kept)
+    assert gateway.chat().is_success
+    gateway.http.delete("/runs/first").raise_for_status()
+    assert capture_of(gateway, send("second", 3).raise_for_status())
+
+
 def test_always_keeps_all_outside_the_records_until_the_run_goes(
     serve, upstream, redis_server, tmp_path
 ):

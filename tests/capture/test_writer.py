@@ -3,8 +3,10 @@
 import asyncio
 import random
 import shutil
+import sqlite3
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
@@ -13,7 +15,7 @@ from earpiece.capture.archive import Archive, QueuedCapture
 from earpiece.capture.content import draft_capture
 from earpiece.capture.reader import CaptureReader
 from earpiece.capture.writer import CaptureWriter
-from earpiece.errors import Unavailable
+from earpiece.errors import BadRequest, Overloaded, Unavailable
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.wire.request import Request
@@ -42,9 +44,11 @@ class Worker:
         self.writer = CaptureWriter(self.settings, self.drops.append)
         self.folder = Archive(self.settings).folder
 
-    async def send(self, *clips, run="asr", **fields):
+    async def send(self, *clips, run="asr", asks=False, key=None, **fields):
         [record] = records(1, run)
-        self.writer.add(record.request_id, run, lambda: draft(*clips, **fields))
+        if asks:
+            await self.writer.promise_room(record.request_id, key, sum(map(len, clips)))
+        self.writer.add(record.request_id, run, lambda: draft(*clips, **fields), key)
         await self.store.append(record)
         return record.request_id
 
@@ -114,7 +118,7 @@ async def test_a_replica_that_was_away_follows_a_deletion(worker, redis_server, 
 
 
 async def test_the_oldest_go_first_and_a_clip_in_use_stays(worker):
-    one = await worker(capture_max_mb=0.5)
+    one = await worker(capture="always", capture_max_mb=0.5)
     sent = [await one.keep(clip(0), clip(number)) for number in range(1, 7)]
     assert [bool(one.reader.read(request_id)) for request_id in sent] == [False] * 3 + [True] * 3
     assert stored_clips(one.folder) == sorted(map(clip, (0, 4, 5, 6)))
@@ -123,14 +127,55 @@ async def test_the_oldest_go_first_and_a_clip_in_use_stays(worker):
     assert one.reader.read(sent[3])
 
 
+async def test_what_was_asked_for_is_never_evicted(worker):
+    one = await worker(capture="always", capture_max_mb=0.5)
+    asked = [await one.keep(clip(0), asks=True)]
+    others = [await one.keep(clip(number)) for number in range(1, 6)]
+    asked += [await one.keep(clip(number), asks=True) for number in range(6, 9)]
+    with pytest.raises(BadRequest, match="no room"):
+        await one.send(clip(9), asks=True)
+    await one.send(clip(10))
+    wait_for(lambda: one.drops == ["folder_full"])
+    assert not any(map(one.reader.read, others))
+    await (await worker(capture="always", capture_max_mb=0.1)).writer.close()
+    assert stored_clips(one.folder) == sorted(map(clip, (0, 6, 7, 8)))
+    assert all(map(one.reader.read, asked))
+
+
+async def test_a_lowered_cap_is_applied_at_the_start(worker):
+    one = await worker(capture="always")
+    sent = [await one.keep(clip(number)) for number in range(4)]
+    await (await worker(capture="always", capture_max_mb=0.25)).writer.close()
+    assert [bool(one.reader.read(request_id)) for request_id in sent] == [False, False, True, True]
+
+
+async def test_an_index_of_version_1_is_kept_whole_and_shows_no_secret(worker):
+    one = await worker()
+    old = await one.keep(clip(1), text="See URL")
+    await one.writer.close()
+    with closing(sqlite3.connect(one.folder / "index.sqlite3")) as sql:
+        sql.executescript(
+            "DROP TABLE evictable; PRAGMA user_version = 1; PRAGMA auto_vacuum = FULL;"
+            "UPDATE captures SET json = CAST(replace(json, 'URL', 'http://a:pw@b/') AS BLOB)"
+        )
+    two = await worker(capture="always", capture_max_mb=0.25)
+    newer = [await two.keep(clip(number)) for number in (2, 3)]
+    assert [bool(two.reader.read(request_id)) for request_id in newer] == [False, True]
+    assert two.reader.read(old).messages == [{"role": "user", "content": "See http://b/"}]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_mix_of_captures_and_deletions_keeps_to_the_cap(tmp_path, seed):
     dice, settings = random.Random(seed), Settings(data_dir=tmp_path, capture_max_mb=0.25)
+    settings.capture = "always"
     archive, reader = Archive(settings), CaptureReader(settings)
     for number in range(40):
         clips = [clip(n, 10_000 * n) for n in dice.choices(range(1, 7), k=dice.randrange(3))]
         content = draft(*clips, text="x" * dice.randrange(40_000))
-        assert archive.add([QueuedCapture(str(number), dice.choice("ab"), number, content)]) == []
+        assert (
+            archive.add([QueuedCapture(str(number), dice.choice("ab"), number, content, False)])
+            == []
+        )
         assert reader.read(str(number))
         if dice.random() < 0.2:
             archive.delete([(dice.choice("ab"), number - dice.randrange(3))])
@@ -142,16 +187,23 @@ def test_any_mix_of_captures_and_deletions_keeps_to_the_cap(tmp_path, seed):
 
 
 async def test_a_slow_disk_costs_only_what_outgrows_the_queue(worker, monkeypatch):
-    monkeypatch.setattr(writer, "QUEUE_BYTES", 350_000)
+    monkeypatch.setattr(writer, "QUEUE_BYTES", 650_000)
+    monkeypatch.setattr(writer, "_WAIT_SECONDS", 0.2)
     one, released, add = await worker(), threading.Event(), Archive.add
+    await one.keep(asks=True)
+    await asyncio.sleep(0.1)
     monkeypatch.setattr(Archive, "add", lambda *given: released.wait() and add(*given))
     deleted = await one.send(clip(0), run="deleted")
     sent = [await one.send(clip(number)) for number in range(1, 5)]
+    sent.append(await one.send(clip(5), key="another"))
+    sent.append(await one.send(clip(6, 400_000), key="a third", asks=True))
+    with pytest.raises(Overloaded, match="does not keep up"):
+        await one.send(clip(7), asks=True)
     await one.store.delete_run("deleted")  # while its capture is still queued
     released.set()
     await one.writer.close()
     assert one.drops == ["queue_full"] * 2
-    assert [bool(one.reader.read(i)) for i in (deleted, *sent)] == [False, True, True, False, False]
+    assert [i for i in (deleted, *sent) if not one.reader.read(i)] == [deleted, *sent[2:4]]
 
 
 async def test_the_last_of_a_disk_is_left_to_the_journal(worker, monkeypatch, caplog):
@@ -161,6 +213,8 @@ async def test_the_last_of_a_disk_is_left_to_the_journal(worker, monkeypatch, ca
     await one.send(clip(1))
     await one.keep(clip(2, 1000))
     wait_for(lambda: one.drops == ["disk_full"] and "kept for the journal" in caplog.text)
+    with pytest.raises(BadRequest, match="Free some space"):
+        await one.send(clip(1), asks=True)
 
 
 async def test_a_start_removes_what_a_crash_left(worker):
@@ -188,7 +242,7 @@ async def test_a_damaged_index_is_named_and_removing_it_mends_it(worker):
 
 async def test_a_reader_waits_for_a_write_that_is_under_way(worker):
     one = await worker()
-    reading = asyncio.create_task(asyncio.to_thread(one.reader.read, "a", ended=time.time() + 60))
+    reading = asyncio.create_task(asyncio.to_thread(one.reader.size, "a", ended=time.time() + 60))
     await asyncio.sleep(0.05)
     one.writer.add("a", "asr", draft)
-    assert (await reading).reply == "Hi"
+    assert await reading == len(draft().json)

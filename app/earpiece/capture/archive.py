@@ -4,19 +4,29 @@ Clips are written and removed only under the index's write lock, so workers can 
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from earpiece.capture.content import Draft
-from earpiece.processes.disk import has_room
+from earpiece.processes.disk import has_room, spare_bytes, step_bytes
 from earpiece.settings import Settings
 
 _INDEX = "index.sqlite3"
 _LOCK_WAIT_SECONDS = 30
-_SCHEMA = """
-PRAGMA auto_vacuum = FULL;
+_STEP_BYTES = 8 << 20
+_ROW_BYTES = 24 << 10  # of the pages that removing a capture changes, besides those of its text
+_MOVE_BYTES = 12 << 10  # the same for giving one page back to the disk
+_VERSION = 2
+_USED = (
+    "(SELECT audio_bytes + (page_count - freelist_count) * page_size"
+    " FROM totals, pragma_page_count, pragma_freelist_count, pragma_page_size)"
+)
+# `evictable` has the captures that no request asked for. It also upgrades an index of version 1.
+_SCHEMA = f"""
+PRAGMA auto_vacuum = INCREMENTAL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS captures (
     id INTEGER PRIMARY KEY, request_id TEXT UNIQUE, run TEXT, time REAL, json BLOB);
@@ -26,7 +36,8 @@ CREATE TABLE IF NOT EXISTS clips (
 CREATE TABLE IF NOT EXISTS uses (
     capture INTEGER, digest TEXT, PRIMARY KEY (capture, digest)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS totals AS SELECT 0 AS audio_bytes;
-PRAGMA user_version = 1;
+CREATE TABLE IF NOT EXISTS evictable (capture INTEGER PRIMARY KEY);
+PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 
@@ -36,6 +47,14 @@ class QueuedCapture(NamedTuple):
     run: str
     time: float  # when the request ended
     draft: Draft
+    is_asked: bool  # its request had the option `capture`, so only a deletion removes it
+
+
+class Room(NamedTuple):
+    """How many more bytes of captures that were asked for fit."""
+
+    in_folder: float
+    on_disk: float
 
 
 class Archive:
@@ -45,6 +64,7 @@ class Archive:
         self.folder = settings.capture_dir or settings.data_dir / "capture"
         self._index = self.folder / _INDEX
         self._max_bytes = int(settings.capture_max_mb * 2**20)
+        self._evicts = settings.capture == "always"
 
     def exists(self) -> bool:
         return self._index.is_file()
@@ -53,12 +73,24 @@ class Archive:
         return self.folder / "audio" / digest[:2] / digest
 
     def read(self, request_id: str) -> bytes | None:
-        if not self.exists():
-            return None
-        with closing(self._connect()) as sql:
-            query = "SELECT json FROM captures WHERE request_id = ?"
-            row = _has_tables(sql) and sql.execute(query, (request_id,)).fetchone()
-        return bytes(row[0]) if row else None
+        rows = self._select("SELECT json FROM captures WHERE request_id = ?", request_id)
+        return rows[0][0] if rows else None
+
+    def size(self, request_id: str) -> int:
+        """Of the capture's text, or 0 if there is no such capture."""
+        rows = self._select("SELECT length(json) FROM captures WHERE request_id = ?", request_id)
+        return rows[0][0] if rows else 0
+
+    def oldest_runs(self, count: int) -> list[tuple[str, int]]:
+        """Each with its number of captures."""
+        query = "SELECT run, count(*) FROM captures GROUP BY run ORDER BY min(time) LIMIT ?"
+        return self._select(query, count)
+
+    def room(self) -> Room:
+        nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
+        can_evict = self._evicts and self._select("SELECT * FROM evictable LIMIT 1")
+        used = [] if can_evict else self._select(f"SELECT {_USED}")
+        return Room(self._max_bytes - (used[0][0] if used else 0), spare_bytes(nearest))
 
     def add(self, batch: Sequence[QueuedCapture]) -> list[str]:
         """Stores what fits, and returns the reason for each capture that does not."""
@@ -67,10 +99,8 @@ class Archive:
         with self._writing() as sql:
             try:
                 for item in batch:
-                    if reason := self._refusal(item.draft):
+                    if reason := self._refusal(item) or self._insert(sql, item, written):
                         refusals.append(reason)
-                    else:
-                        self._insert(sql, item, written)
                 sql.commit()
             except BaseException:
                 for path in written:
@@ -78,18 +108,19 @@ class Archive:
                 raise
         return refusals
 
-    def delete(self, removals: Iterable[tuple[str, float]]) -> None:
-        """Removes what each run had captured up to its moment."""
-        with self._writing() as sql:
-            for removal in removals:
-                query = "SELECT id FROM captures WHERE run = ? AND time <= ?"
-                for (capture,) in sql.execute(query, removal).fetchall():
-                    self._remove(sql, capture)
+    def delete(
+        self, removals: Iterable[tuple[str, float]], between: Callable[[], None] = lambda: None
+    ) -> None:
+        """Removes what each run had captured up to its moment. It calls `between` after a step."""
+        for removal in removals:
+            self._erase("run = ? AND time <= ?", removal, between)
 
-    def tidy(self) -> None:
+    def tidy(self, between: Callable[[], None]) -> None:
         """Applies a cap that was lowered, and removes the clips that a crash left behind."""
+        if self._evicts:
+            oldest = f"id = (SELECT min(capture) FROM evictable) AND {_USED} > ?"
+            self._erase(oldest, [self._max_bytes], between)
         with self._writing() as sql:
-            self._evict(sql)
             known = {digest for (digest,) in sql.execute("SELECT digest FROM clips")}
             for path in self.folder.glob("audio/??/" + "[0-9a-f]" * 32 + "*"):
                 if path.name not in known:
@@ -98,29 +129,69 @@ class Archive:
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._index, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
 
+    def _select(self, query: str, *values: object) -> list[Any]:
+        if not self.exists():
+            return []
+        with closing(self._connect()) as sql:
+            return sql.execute(query, values).fetchall() if _version(sql) else []
+
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with closing(self._connect()) as sql:
-            if not _has_tables(sql):
+            if _version(sql) < _VERSION:
                 sql.executescript(_SCHEMA)
             sql.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL")
             sql.execute("BEGIN IMMEDIATE")
             with sql:
                 yield sql
+            with suppress(sqlite3.OperationalError):  # the next write tries again
+                while sql.execute("PRAGMA freelist_count").fetchone()[0]:
+                    pages = step_bytes(self.folder, _STEP_BYTES) // _MOVE_BYTES
+                    sql.executescript(f"PRAGMA incremental_vacuum({pages})")
 
-    def _refusal(self, draft: Draft) -> str | None:
-        sizes = {digest: clip.size for digest, clip in draft.clips.items()}
-        if len(draft.json) + sum(sizes.values()) > self._max_bytes:
+    def _erase(self, where: str, values: Sequence[object], between: Callable[[], None]) -> None:
+        """Overwrites and removes captures, in transactions that a nearly full disk has room for."""
+        query = f"SELECT id, request_id, length(json) FROM captures WHERE {where} LIMIT 500"
+        zeroed = Counter[str]()  # bytes, of each capture that is too large for one step
+        while True:
+            with self._writing() as sql:
+                if not (rows := sql.execute(query, values).fetchall()):
+                    return
+                (first, name, size), room = rows[0], step_bytes(self.folder, _STEP_BYTES)
+                if zeroed[name] == size:
+                    sql.execute("PRAGMA secure_delete = FAST")  # changes none of the freed pages
+                    self._remove(sql, first)
+                elif size > room:
+                    with sql.blobopen("captures", "json", first) as text:
+                        text.seek(zeroed[name])
+                        text.write(bytes(min(room, size - zeroed[name])))
+                        zeroed[name] = text.tell()
+                else:
+                    for capture, _, size in rows:
+                        if size <= room:
+                            self._remove(sql, capture)
+                            room -= size + _ROW_BYTES
+            between()
+
+    def _refusal(self, item: QueuedCapture) -> str | None:
+        sizes = {digest: clip.size for digest, clip in item.draft.clips.items()}
+        if not item.is_asked and len(item.draft.json) + sum(sizes.values()) > self._max_bytes:
             return "too_large"
         new = sum(size for digest, size in sizes.items() if not self.clip_path(digest).exists())
-        if not has_room(self.folder, new + len(draft.json)):
+        if not has_room(self.folder, new + len(item.draft.json)):
             return "disk_full"
         return None
 
-    def _insert(self, sql: sqlite3.Connection, item: QueuedCapture, written: list[Path]) -> None:
+    def _insert(
+        self, sql: sqlite3.Connection, item: QueuedCapture, written: list[Path]
+    ) -> str | None:
+        """One that was asked for was promised its room, so it stays even if the folder is full."""
+        ceiling = max(self._max_bytes, _used(sql))  # `tidy` deals with a cap that was lowered
         row = (item.request_id, item.run, item.time, item.draft.json)
         capture = sql.execute("INSERT INTO captures VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
+        if not item.is_asked:
+            sql.execute("INSERT INTO evictable VALUES (?)", (capture,))
         for digest, clip in item.draft.clips.items():
             sql.execute("INSERT INTO uses VALUES (?, ?)", (capture, digest))
             if not sql.execute(
@@ -128,25 +199,20 @@ class Archive:
             ).rowcount:
                 sql.execute("INSERT INTO clips VALUES (?, ?, 1)", (digest, clip.size))
                 sql.execute("UPDATE totals SET audio_bytes = audio_bytes + ?", (clip.size,))
-        self._evict(sql, spare=capture)
+        while self._evicts and _used(sql) > ceiling:
+            (oldest,) = sql.execute("SELECT min(capture) FROM evictable").fetchone()
+            if oldest is None:
+                break
+            self._remove(sql, oldest)
+            if oldest == capture:
+                return "folder_full"
         for digest, clip in item.draft.clips.items():
             path = self.clip_path(digest)
             if not path.exists() or path.stat().st_size != clip.size:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 written.append(path)
                 path.write_bytes(clip.raw())
-
-    def _evict(self, sql: sqlite3.Connection, spare: int | None = None) -> None:
-        """Removes the oldest captures until the rest fit the cap."""
-        used = (
-            "SELECT audio_bytes + (page_count - freelist_count) * page_size"
-            " FROM totals, pragma_page_count, pragma_freelist_count, pragma_page_size"
-        )
-        while sql.execute(used).fetchone()[0] > self._max_bytes:
-            (oldest,) = sql.execute("SELECT min(id) FROM captures").fetchone()
-            if oldest in (None, spare):
-                return
-            self._remove(sql, oldest)
+        return None
 
     def _remove(self, sql: sqlite3.Connection, capture: int) -> None:
         query = "SELECT digest, size, uses FROM uses JOIN clips USING (digest) WHERE capture = ?"
@@ -158,8 +224,14 @@ class Archive:
                 sql.execute("UPDATE totals SET audio_bytes = audio_bytes - ?", (size,))
                 self.clip_path(digest).unlink(missing_ok=True)
         sql.execute("DELETE FROM uses WHERE capture = ?", (capture,))
+        sql.execute("DELETE FROM evictable WHERE capture = ?", (capture,))
         sql.execute("DELETE FROM captures WHERE id = ?", (capture,))
 
 
-def _has_tables(sql: sqlite3.Connection) -> bool:
-    return bool(sql.execute("PRAGMA user_version").fetchone()[0])
+def _version(sql: sqlite3.Connection) -> int:
+    """0 if the index has no tables yet."""
+    return int(sql.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _used(sql: sqlite3.Connection) -> int:
+    return int(sql.execute(f"SELECT {_USED}").fetchone()[0])

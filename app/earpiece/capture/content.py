@@ -11,6 +11,7 @@ from earpiece.wire.request import Request
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.parts import AudioPart
 from earpiece.wire.request.shapes import Slot
+from earpiece.wire.secrets import bare_url, without_url_secrets
 
 
 class CapturedClip(msgspec.Struct, frozen=True):
@@ -63,8 +64,7 @@ def draft_capture(
             return f"[{len(value.text):,} bytes, not kept]"
         if value in numbers:
             return {"type": "audio", "clip": numbers[value]}
-        # A signed URL has its key in the query.
-        return {"type": "audio", "clip": None, "address": value.source.address.partition("?")[0]}
+        return {"type": "audio", "clip": None, "address": bare_url(value.source.address)}
 
     capture = Capture(
         messages=_messages(request),
@@ -78,8 +78,14 @@ def draft_capture(
             for audio, format, seconds in clips.values()
         ],
     )
-    encoded = msgspec.json.encode(capture, enc_hook=stand_in)
+    encoded = hide_url_secrets(msgspec.json.encode(capture, enc_hook=stand_in))
     return Draft(encoded, {audio.digest: audio for audio, _, _ in clips.values()})
+
+
+def hide_url_secrets(encoded: bytes) -> bytes:
+    if b"://" not in encoded:
+        return encoded
+    return msgspec.json.encode(without_url_secrets(msgspec.json.decode(encoded)))
 
 
 def _messages(request: Request) -> list[Json]:

@@ -2,12 +2,14 @@
 
 import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
 from earpiece.capture.archive import Archive
-from earpiece.capture.content import Capture, CapturedClip
+from earpiece.capture.content import Capture, CapturedClip, hide_url_secrets
 from earpiece.errors import Unavailable
 from earpiece.records import Record
 from earpiece.settings import Settings
@@ -21,16 +23,24 @@ class CaptureReader:
     def __init__(self, settings: Settings) -> None:
         self._archive = Archive(settings)
 
-    def read(self, request_id: str, *, ended: float = 0) -> Capture | None:
-        """Given the time at which the request `ended`, it waits for a write that is under way."""
+    def size(self, request_id: str, *, ended: float = 0) -> int:
+        """The bytes of a capture's text, or 0 if it is not here.
+
+        Given the time at which the request `ended`, it waits for a write that is under way.
+        """
         deadline = min(ended, time.time()) + _WRITE_SECONDS
-        try:
-            while not (stored := self._archive.read(request_id)) and time.time() < deadline:
+        with self._faults_explained():
+            while not (size := self._archive.size(request_id)) and time.time() < deadline:
                 time.sleep(0.02)
-            return msgspec.json.decode(stored, type=Capture) if stored else None
-        except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
-            folder = self._archive.folder
-            raise Unavailable(f"Cannot read the captured content in {folder}: {error}.") from None
+        return size
+
+    def read(self, request_id: str) -> Capture | None:
+        with self._faults_explained():
+            stored = self._archive.read(request_id)
+            if not stored or stored.startswith(b"\0"):  # it is being erased
+                return None
+            # An index of version 1 may hold URLs whole.
+            return msgspec.json.decode(hide_url_secrets(stored), type=Capture)
 
     def audio_path(self, clip: CapturedClip) -> Path:
         """The file may be removed at any moment, by the size cap or with its run."""
@@ -40,6 +50,14 @@ class CaptureReader:
         if not record.captured:
             return "This request did not ask for capture."
         return (
-            "This request asked for capture, but its content is not here. Another replica may have "
-            "it, capture_max_mb may have removed it, or the disk was too full or too slow."
+            "This request was to be captured, but its content is not here. Another replica may "
+            "have it, or the disk failed. Under `capture: always`, newer content may have its room."
         )
+
+    @contextmanager
+    def _faults_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
+            folder = self._archive.folder
+            raise Unavailable(f"Cannot read the captured content in {folder}: {error}.") from None

@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
 
-from earpiece.capture.archive import Archive, QueuedCapture
+from earpiece.capture.archive import Archive, QueuedCapture, Room
 from earpiece.capture.content import Draft
-from earpiece.errors import BadRequest
+from earpiece.errors import BadRequest, Overloaded
+from earpiece.processes.turns import Shares
 from earpiece.settings import Settings
 from earpiece.store.journal import Journal, storable
+from earpiece.wire.secrets import Redactor, spellings
 
 log = logging.getLogger(__name__)
 
@@ -20,18 +23,22 @@ _ITEM_BYTES = 1024  # what a queued capture takes beside its content
 _BATCH_SECONDS = 0.05
 _POLL_SECONDS = 0.5
 _CLOSE_SECONDS = 10
+_WAIT_SECONDS = 10  # the longest that a request waits for the disk
 _WARN_SECONDS = 60
+_NAMED_RUNS = 5
 _REASONS = {
     "queue_full": "the disk does not keep up",
     "disk_full": "the disk is nearly full, and the rest is kept for the journal",
     "too_large": "one request is larger than capture_max_mb",
+    "folder_full": "what requests asked to keep fills capture_max_mb",
     "error": "it cannot be written",
 }
 
 
 class CaptureWriter:
-    """A worker's bounded queue in front of the archive. No request ever waits for it.
+    """A worker's bounded queue in front of the archive.
 
+    A request that asks for capture is promised its room before the model is called, or is refused.
     Its thread also removes the content of the runs that the journal shows to be deleted.
     """
 
@@ -39,8 +46,11 @@ class CaptureWriter:
         """`on_drop` is told the reason whenever a capture is not kept."""
         self._settings, self._on_drop = settings, on_drop
         self._archive = Archive(settings)
-        self._queue: list[QueuedCapture] = []
-        self._held_bytes = 0  # of the queue, and of the batch that is being written
+        self._queue: list[tuple[QueuedCapture, str, int]] = []  # each with its key and its bytes
+        self._held = Shares(QUEUE_BYTES / settings.workers)  # with the batch that is being written
+        self._promised: dict[str, int] = {}  # by request, the bytes that it is expected to need
+        self._promised_bytes = 0
+        self._room, self._rounds = Room(0, 0), 0  # the thread measures the room in each round
         self._lock = threading.Lock()
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="earpiece-capture", daemon=True)
@@ -69,35 +79,76 @@ class CaptureWriter:
             )
         return bool(option) or self._settings.capture == "always"
 
-    def add(self, request_id: str, run: str, make_draft: Callable[[], Draft]) -> None:
+    async def promise_room(self, request_id: str, key: str | None, size: int) -> None:
+        """For a request of `size` bytes that asks for capture. `add` must follow."""
+        deadline, fresh = time.monotonic() + _WAIT_SECONDS, self._rounds + 2
+        # Before a refusal the thread makes a whole round, since a run may just have been deleted.
+        while not self._held.fits(key or "", 0) or (self._lack(size) and self._rounds < fresh):
+            if time.monotonic() > deadline:
+                message = "The disk does not keep up with your captures. Send fewer at once."
+                raise Overloaded(message, param="capture", retry_after=_WAIT_SECONDS)
+            self._wake.set()
+            await asyncio.sleep(_BATCH_SECONDS)
+        if lack := self._lack(size):
+            runs = await asyncio.to_thread(self._archive.oldest_runs, _NAMED_RUNS)
+            named = ", ".join(f"'{run}' ({count:,} captured)" for run, count in runs)
+            advice = f", or delete a run with DELETE /runs/NAME. The oldest are {named}"
+            raise BadRequest(
+                f"There is no room to capture this request. {lack}{advice if runs else ''}. "
+                "Without the option capture it would be served.",
+                param="capture",
+                code="capture_full",
+            )
+        self._promised[request_id] = size
+        self._promised_bytes += size
+
+    def _lack(self, size: int) -> str | None:
+        """What to do if there is no room for that many more bytes."""
+        with self._lock:
+            wanted, room = size + self._promised_bytes + self._held.used, self._room
+        if wanted > room.in_folder:
+            return f"Raise capture_max_mb, which is {self._settings.capture_max_mb:g}"
+        return "Free some space on the disk of capture_dir" if wanted > room.on_disk else None
+
+    def add(
+        self, request_id: str, run: str, make_draft: Callable[[], Draft], key: str | None = None
+    ) -> None:
         """Never raises. Call it before the record is written, so that a deletion takes both."""
+        is_asked, key = request_id in self._promised, key or ""
+        self._promised_bytes -= self._promised.pop(request_id, 0)
         try:
             draft = make_draft()
         except Exception as error:
             self._drop("error", error)
             return
+        draft = draft._replace(json=Redactor(spellings([key])).redact(draft.json))
         size = _memory_of(draft)
         with self._lock:
             # An empty queue takes a request of any size.
-            fits = (
-                not self._held_bytes
-                or self._held_bytes + size <= QUEUE_BYTES / self._settings.workers
-            )
-            if fits:
-                self._queue.append(QueuedCapture(request_id, storable(run), time.time(), draft))
-                self._held_bytes += size
+            if fits := is_asked or not self._held.used or self._held.fits(key, size):
+                item = QueuedCapture(request_id, storable(run), time.time(), draft, is_asked)
+                self._queue.append((item, key, size))
+                self._held.add(key, size)
         if fits:
             self._wake.set()
         else:
             self._drop("queue_full")
 
+    async def wait_while_overfull(self) -> None:
+        """Call it after the reply. The request's share of memory then covers what does not fit."""
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while self._held.used > self._held.limit and time.monotonic() < deadline:
+            await asyncio.sleep(_BATCH_SECONDS)
+
     def _run(self) -> None:
-        self._maintain(self._archive.tidy)
+        self._store_queue()
+        self._maintain(lambda: self._archive.tidy(self._store_queue))
         while True:
             last_turn = self._stopping.is_set()
             self._wake.clear()
             self._store_queue()
             self._maintain(self._follow_deletions)
+            self._rounds += 1
             if last_turn:
                 return
             self._stopping.wait(_BATCH_SECONDS)  # lets captures gather, as each commit is synced
@@ -105,9 +156,19 @@ class CaptureWriter:
 
     def _store_queue(self) -> None:
         with self._lock:
-            batch, self._queue, size = self._queue, [], self._held_bytes
-        if not batch:
-            return
+            queued, self._queue = self._queue, []
+        if queued:
+            self._store([item for item, _, _ in queued])
+        try:
+            room = self._archive.room()
+        except Exception:  # writing will fail as well, and reports it
+            room = Room(math.inf, math.inf)
+        with self._lock:
+            self._room = room
+            for _, key, size in queued:
+                self._held.add(key, -size)
+
+    def _store(self, batch: list[QueuedCapture]) -> None:
         # A run may have been deleted while its captures were queued.
         self._removals_since = min(self._removals_since, batch[0].time)
         try:
@@ -116,16 +177,17 @@ class CaptureWriter:
         except Exception as error:
             for _ in batch:
                 self._drop("error", error)
-        with self._lock:
-            self._held_bytes -= size
 
     def _follow_deletions(self) -> None:
-        began = time.time()
-        with closing(Journal(self._settings.data_dir, reading=True)) as journal:
-            removals = journal.removals(self._removals_since)
-        if removals:
-            self._archive.delete(removals)
-        self._removals_since = began - _CLOSE_SECONDS  # a deletion is timed before it commits
+        # A deletion is timed before it commits, so the next look goes back a little.
+        since, self._removals_since = self._removals_since, time.time() - _CLOSE_SECONDS
+        try:
+            with closing(Journal(self._settings.data_dir, reading=True)) as journal:
+                removals = journal.removals(since)
+            self._archive.delete(removals, self._store_queue)
+        except Exception:
+            self._removals_since = min(self._removals_since, since)
+            raise
 
     def _maintain(self, step: Callable[[], None]) -> None:
         try:

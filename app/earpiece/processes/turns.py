@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
-from earpiece.errors import GatewayError
+from earpiece.errors import GatewayError, Overloaded
 
 # The key of the request that is being served, on the routes that are not proxied.
 client_key = ContextVar("client_key", default="")
@@ -84,3 +85,14 @@ class Shares:
         self._held[key] += amount
         if not self._held[key]:
             del self._held[key]
+
+    @contextmanager
+    def holding_one(self, what: str) -> Iterator[None]:
+        """Takes one for the request that is being served, or refuses it."""
+        if not self.fits(key := client_key.get(), 1):
+            raise Overloaded(f"Too many {what} are open. Finish or close some.", retry_after=5)
+        self.add(key, 1)
+        try:
+            yield
+        finally:
+            self.add(key, -1)
