@@ -67,7 +67,8 @@ def _fill(
     for run, entries in by_run(block).items():
         array = json_array(entries)
         began = time.monotonic()
-        journal.insert(lanes[run], filled[run], array, now)
+        with journal.writing():
+            journal.insert(lanes[run], filled[run], array, now)
         filled[run] += len(entries)
         # Other writers poll for the lock, so leave them a gap.
         time.sleep(min(time.monotonic() - began, 0.03))

@@ -1,9 +1,11 @@
 """The journal's SQLite file: its layout, its format version, and how it is opened."""
 
+import fcntl
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from earpiece.errors import UsageError
@@ -71,10 +73,14 @@ class Database:
         """
         self.path = folder / FILE_NAME
         self._inline, self._reading = inline, reading
+        self._folder: int | None = None
         self._open()
 
     def close(self) -> None:
         self.sql.close()
+        folder, self._folder = self._folder, None
+        if folder is not None:
+            os.close(folder)
 
     def was_replaced(self) -> bool:
         """Whether somebody removed or swapped the file while it was open."""
@@ -92,9 +98,42 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        self.sql.execute("BEGIN IMMEDIATE")
-        with self.sql:
-            yield self.sql
+        with self.no_checkpoint():
+            self.sql.execute("BEGIN IMMEDIATE")
+            with self.sql:
+                yield self.sql
+
+    def no_checkpoint(self) -> AbstractContextManager[None]:
+        """Every write is made inside this."""
+        return self._holding(fcntl.LOCK_SH)
+
+    def no_writer(self) -> AbstractContextManager[None]:
+        """For a checkpoint. Before 3.51.3, SQLite can lose a commit that is made during one.
+
+        Its own lock is not enough: a checkpoint that does not get that in time goes on without it.
+        """
+        return self._holding(fcntl.LOCK_EX)
+
+    @contextmanager
+    def _holding(self, mode: int) -> Iterator[None]:
+        self._lock(mode)
+        try:
+            yield
+        finally:
+            self._lock(fcntl.LOCK_UN)
+
+    def _lock(self, mode: int) -> None:
+        """The lock is on the folder, so it needs no room on the disk."""
+        if self._folder is None:
+            raise sqlite3.ProgrammingError("the journal is closed")
+        deadline = time.monotonic() + self._lock_wait
+        while True:
+            try:
+                return fcntl.flock(self._folder, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    raise sqlite3.OperationalError("database is locked") from None
+            time.sleep(0.002)
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -108,6 +147,8 @@ class Database:
             self.path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
+            self._folder = os.open(self.path.parent, os.O_RDONLY)
+            self._lock_wait = LOCK_WAIT_SECONDS
             self._prepare()
         except BaseException:
             self.close()
@@ -125,11 +166,14 @@ class Database:
         self.sql.execute(f"PRAGMA synchronous = {'OFF' if self._inline else 'NORMAL'}")
         if self._inline:
             self.sql.execute("PRAGMA busy_timeout = 0")
+            self._lock_wait = 0
 
     def _add_tables(self) -> None:
-        for table in _ADDED_TABLES:
+        present = {name for (name,) in self.sql.execute("SELECT name FROM sqlite_master")}
+        for table in (table for table in _ADDED_TABLES if table.split()[0] not in present):
             try:
-                self.sql.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+                with self.writing() as sql:
+                    sql.execute(f"CREATE TABLE IF NOT EXISTS {table}")
             except sqlite3.OperationalError:
                 if not self._reading:
                     raise

@@ -203,10 +203,11 @@ class Journal(Database):
 
     def set_shipped(self, lane: Lane, mark: int, *, late: bool = False) -> None:
         """With `late`, the entries were old when shipped, so `journal_keep_hours` starts now."""
-        self.sql.execute(
-            "UPDATE lanes SET shipped = min(?, last), late = max(late, ?) WHERE id = ?",
-            (mark, time.time() if late else 0, lane.id),
-        )
+        with self.writing() as sql:
+            sql.execute(
+                "UPDATE lanes SET shipped = min(?, last), late = max(late, ?) WHERE id = ?",
+                (mark, time.time() if late else 0, lane.id),
+            )
 
     def trim(self, before: float) -> None:
         """Drops what was shipped before that time."""

@@ -38,7 +38,7 @@ class RateCounter:
 
     def take(self, name: str, per_minute: int, now: float) -> float:
         sql = self._sql = self._sql or self._open()
-        sql.execute("BEGIN IMMEDIATE")
+        sql.execute("BEGIN EXCLUSIVE")
         with sql:
             sql.execute("DELETE FROM counts WHERE name = ? AND last <= ?", (name, now - 60))
             query = "SELECT total(count), min(last) FROM counts WHERE name = ?"
@@ -55,8 +55,9 @@ class RateCounter:
     def _open(self) -> sqlite3.Connection:
         sql = sqlite3.connect(self._path, timeout=0, isolation_level=None)
         try:
+            # Not a write-ahead log, whose checkpoints would race with other workers' commits.
             sql.executescript(
-                "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;"
+                "PRAGMA synchronous = OFF; PRAGMA journal_mode = PERSIST;"
                 "CREATE TABLE IF NOT EXISTS counts"
                 " (name, second, last, count, PRIMARY KEY (name, second)) WITHOUT ROWID"
             )

@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import suppress
 
+from earpiece.processes.disk import step_bytes
 from earpiece.store.database import LOCK_WAIT_SECONDS
 from earpiece.store.gaps.unwritten import collect_dead_workers
 from earpiece.store.journal import Journal
@@ -12,6 +13,7 @@ from earpiece.store.periodic import Interval, PeriodicTask, check_interval
 _LOG_BYTES = 16 << 20
 _CHECKPOINT_SECONDS = 30
 _ROWS_PER_SWEEP = 5000
+_ROW_BYTES = 2048  # about the most that erasing a row adds to the log
 _GAP_SECONDS = 0.05
 
 
@@ -30,7 +32,8 @@ class Maintenance(PeriodicTask):
         size = _log_bytes(self.journal)
         # If a reader kept the log from being emptied, writers are not held up again at once.
         self._stuck_bytes = min(self._stuck_bytes, size)
-        if size > self._stuck_bytes + _LOG_BYTES or (self._checkpoint.due() and size):
+        is_long = size > self._stuck_bytes + _longest_log(self.journal)
+        if is_long or (self._checkpoint.due() and size):
             checkpoint(self.journal)
             self._stuck_bytes = _log_bytes(self.journal)
         if self._retention and self._expiry.due():
@@ -46,6 +49,10 @@ def _log_bytes(journal: Journal) -> int:
     return 0
 
 
+def _longest_log(journal: Journal) -> int:
+    return step_bytes(journal.path.parent, _LOG_BYTES)
+
+
 def checkpoint(journal: Journal) -> None:
     """Moves the write-ahead log into the main file. Writers wait meanwhile, so it is kept short."""
     # The slow part is syncing the log, and that needs no lock.
@@ -53,33 +60,42 @@ def checkpoint(journal: Journal) -> None:
         os.fsync(log.fileno())
     journal.sql.execute("PRAGMA busy_timeout = 100")
     try:
-        journal.sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        with journal.no_writer():
+            journal.sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     finally:
         journal.sql.execute(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000:.0f}")
 
 
 def sweep(journal: Journal, seconds: float) -> None:
-    """Erases dropped entries for about that long, and gives their space back to the disk."""
+    """Erases dropped entries for about that long, and gives their space back to the disk.
+
+    Each step goes through the log, so on a nearly full disk the steps and the log are kept small.
+    """
     if not _has_garbage(journal):
         return
     deadline = time.monotonic() + seconds
     while _has_garbage(journal) and time.monotonic() < deadline:
-        _erase_some(journal)
+        longest = _longest_log(journal)
+        if _log_bytes(journal) > longest:
+            checkpoint(journal)
+        _erase_some(journal, min(_ROWS_PER_SWEEP, longest // _ROW_BYTES))
         time.sleep(_GAP_SECONDS)
     checkpoint(journal)
 
 
 def _has_garbage(journal: Journal) -> bool:
-    query = "SELECT EXISTS (SELECT * FROM garbage WHERE due < ?)"
+    query = (
+        "SELECT EXISTS (SELECT * FROM garbage WHERE due < ?) OR freelist_count"
+        " FROM pragma_freelist_count"
+    )
     return bool(journal.sql.execute(query, (time.time() + _GAP_SECONDS,)).fetchone()[0])
 
 
-def _erase_some(journal: Journal) -> None:
-    room = _ROWS_PER_SWEEP
+def _erase_some(journal: Journal, rows: int) -> None:
+    room = rows
     with journal.writing() as sql:
         query = "SELECT low, high FROM garbage WHERE due < ? LIMIT 10"
-        if not (ranges := sql.execute(query, (time.time(),)).fetchall()):
-            return
+        ranges = sql.execute(query, (time.time(),)).fetchall()
         for low, high in ranges:
             end = min(high, low + room - 1)
             sql.execute("DELETE FROM entries WHERE id BETWEEN ? AND ?", (low, end))
@@ -88,6 +104,8 @@ def _erase_some(journal: Journal) -> None:
                 sql.execute("INSERT INTO garbage VALUES (?, ?, 0)", (end + 1, high))
             room -= end + 1 - low
         # Every worker sweeps. This keeps the others out of the gap that is meant for writers.
-        sql.execute("UPDATE garbage SET due = max(due, ?)", (time.time() + _GAP_SECONDS,))
-    # execute() would stop after the first page.
-    journal.sql.executescript("PRAGMA incremental_vacuum")
+        if ranges:
+            sql.execute("UPDATE garbage SET due = max(due, ?)", (time.time() + _GAP_SECONDS,))
+    with journal.no_checkpoint():
+        # Up to half a page for each row. execute() would stop after the first page.
+        journal.sql.executescript(f"PRAGMA incremental_vacuum({rows // 2})")
