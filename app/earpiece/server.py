@@ -15,7 +15,7 @@ from earpiece.api.access import Access
 from earpiece.api.connection.protocol import BUDGET
 from earpiece.api.dispatch import Dispatcher
 from earpiece.api.errors import handle_failures
-from earpiece.api.openapi import describe_proxied_routes
+from earpiece.api.openapi import describe_routes
 from earpiece.errors import UsageError
 from earpiece.processes.heap import trim_heap, tune_heap
 from earpiece.proxy.pipeline import Pipeline
@@ -61,7 +61,7 @@ def create_app(settings: Settings) -> ASGIApp:
     app.include_router(health.router(pipeline.router.upstreams, store, metrics))
     app.include_router(ui.router)
     handle_failures(app)
-    describe_proxied_routes(app)
+    describe_routes(app)
     dispatcher = Dispatcher(settings, access, pipeline, metrics, app)
     if not access.origins:
         return dispatcher

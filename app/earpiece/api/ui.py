@@ -1,4 +1,4 @@
-"""The routes for browsers: the page at /ui with its files, and /docs.
+"""The routes for browsers: the page at /ui, with its files.
 
 Every link and redirect here is relative, so they work behind a proxy that adds a path prefix.
 """
@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 from fastapi import APIRouter, Response
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from earpiece.errors import NotFound
@@ -47,11 +46,6 @@ async def page_file(name: str) -> Response:
     if name not in _files():
         raise NotFound("The page has no such file. It is at /ui.")
     return Response(_files()[name], headers=_HEADERS, media_type=_MEDIA_TYPES[Path(name).suffix])
-
-
-@router.get("/docs", include_in_schema=False)
-async def docs() -> Response:
-    return get_swagger_ui_html(openapi_url="openapi.json", title="Earpiece")
 
 
 @cache
