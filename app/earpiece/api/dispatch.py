@@ -9,8 +9,10 @@ from earpiece.api.access import Access
 from earpiece.api.connection.body import BodyLimits, BodyReader
 from earpiece.api.connection.client import AsgiClient
 from earpiece.api.connection.protocol import CONNECTION
+from earpiece.api.leases import LEASE
 from earpiece.api.paths import Proxied, match_proxied
 from earpiece.errors import GatewayError, WrongMethod
+from earpiece.processes.turns import client_key
 from earpiece.proxy.admission.budget import Lease
 from earpiece.proxy.exchange import Exchange, Identity
 from earpiece.proxy.pipeline import Pipeline
@@ -55,6 +57,8 @@ class Dispatcher:
                 exchange = Exchange(proxied.route, headers, who, client, lease)
                 await self._pipeline.handle(exchange, proxied.in_url)
             else:
+                client_key.set(lease.owner[0])
+                scope[LEASE] = lease
                 await self._app(scope, _on_demand(body, lease, receive), _with_request_id(send))
         finally:
             lease.release()

@@ -2,25 +2,31 @@
 
 import asyncio
 import io
+import tempfile
 import wave
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from earpiece.audio.decoders import Decoders
 from earpiece.audio.formats.headers import RATE
-from earpiece.errors import NotFound, Overloaded, TooLarge
+from earpiece.errors import NotFound, Overloaded, TooLarge, Unavailable
+from earpiece.processes.disk import has_room
+from earpiece.processes.turns import Shares, Turns
+from earpiece.proxy.admission.budget import Lease
 from earpiece.settings import Settings
 
 _PEAKS = 1000
 _WINDOW = RATE // 200  # samples for each of the fine peaks, from which the coarse ones are taken
 _PIECE_SECONDS = 30
 _MOST_WAITING = 64
+_MOST_FILES = 32
 _LONGEST_WAV_SECONDS = 1800  # 55 MiB
 
-GONE = "The clip is no longer here: capture_max_mb removes the oldest content first."
+GONE = "The clip is no longer here: its run was deleted, or newer content took its room."
 
 
 class Playback:
@@ -28,50 +34,62 @@ class Playback:
 
     def __init__(self, settings: Settings) -> None:
         self._decoders = Decoders(settings.model_copy(update={"decode_workers": 1}))
-        self._turn, self._waiting = asyncio.Lock(), 0
+        self._turns, self._files = Turns(_MOST_WAITING, _too_many), Shares(_MOST_FILES)
 
     async def close(self) -> None:
         await self._decoders.close()
 
-    async def waveform(self, path: Path) -> dict[str, object]:
+    async def waveform(self, path: Path, lease: Lease) -> dict[str, object]:
         """The clip's length, and the loudest sample, from 0 to 1, in each of its equal parts."""
         pieces, samples = [], 0
-        async with aclosing(self._decode(path)) as decoded:
+        async with aclosing(self._decode(path, lease)) as decoded:
             async for pcm in decoded:
-                levels = np.abs(np.frombuffer(pcm, "<i2") / 32768)
+                levels = np.abs(np.frombuffer(pcm, "<i2") / np.float32(32768))
                 pieces.append(np.maximum.reduceat(levels, np.arange(0, len(levels), _WINDOW)))
                 samples += len(levels)
         fine = np.concatenate(pieces)
         edges = np.linspace(0, len(fine), min(_PEAKS, len(fine)), endpoint=False, dtype=int)
-        peaks = np.maximum.reduceat(fine, edges).round(4)
+        peaks = np.maximum.reduceat(fine, edges).astype(float).round(4)
         return {"seconds": samples / RATE, "peaks": peaks.tolist()}
 
-    async def wav(self, path: Path) -> memoryview:
-        file = io.BytesIO()
+    @contextmanager
+    def file(self) -> Iterator[IO[bytes]]:
+        """A file for `write_wav`. A slow client then holds room on the disk, and not memory."""
+        with self._files.holding_one("converted clips"), tempfile.TemporaryFile() as file:
+            yield file
+
+    async def write_wav(self, path: Path, lease: Lease, file: IO[bytes]) -> None:
         with wave.open(file, "wb") as writer:
             writer.setparams((1, 2, RATE, 0, "NONE", ""))
-            async with aclosing(self._decode(path)) as decoded:
+            async with aclosing(self._decode(path, lease)) as decoded:
                 async for pcm in decoded:
-                    writer.writeframes(pcm)
+                    if not has_room(tempfile.gettempdir(), len(pcm)):
+                        raise Unavailable(
+                            "The gateway's temporary folder has no room for the converted clip. "
+                            "Free some space there, or set TMPDIR to another folder."
+                        )
+                    await asyncio.to_thread(writer.writeframes, pcm)
                     if writer.getnframes() > _LONGEST_WAV_SECONDS * RATE:
                         minutes = _LONGEST_WAV_SECONDS // 60
                         message = f"Only clips of up to {minutes} minutes are converted."
                         raise TooLarge(f"{message} Download the original, and play that.")
-        return file.getbuffer()
 
-    async def _decode(self, path: Path) -> AsyncGenerator[bytes, None]:
-        if self._waiting >= _MOST_WAITING:
-            raise Overloaded("Too many clips are waiting to be decoded.", retry_after=5)
-        self._waiting += 1
+    async def _decode(self, path: Path, lease: Lease) -> AsyncGenerator[bytes, None]:
+        await self._turns.acquire(lease.owner[0])
         try:
-            async with self._turn:
-                data = await asyncio.to_thread(path.read_bytes)
-                cutting = self._decoders.cut(data, limit=_PIECE_SECONDS, cut="fixed")
-                async with aclosing(cutting):
-                    async for chunk in cutting:
-                        with wave.open(io.BytesIO(chunk.wav)) as reader:
-                            yield reader.readframes(reader.getnframes())
+            await lease.grow(path.stat().st_size)
+            data = await asyncio.to_thread(path.read_bytes)
+            cutting = self._decoders.cut(data, limit=_PIECE_SECONDS, cut="fixed")
+            async with aclosing(cutting):
+                async for chunk in cutting:
+                    with wave.open(io.BytesIO(chunk.wav)) as reader:
+                        yield reader.readframes(reader.getnframes())
         except FileNotFoundError:
             raise NotFound(GONE, code="capture_not_found") from None
         finally:
-            self._waiting -= 1
+            lease.release()
+            self._turns.release()
+
+
+def _too_many() -> Overloaded:
+    return Overloaded("Too many clips are waiting to be decoded.", retry_after=5)

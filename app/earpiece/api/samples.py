@@ -1,21 +1,24 @@
 """The routes that list a run's samples, and serve one with its captured content."""
 
 import asyncio
+import io
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, FastAPI, Query, Response
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, Depends, FastAPI, Query, Response
+from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import BaseModel, Field, model_validator
 
 from earpiece.api import report_schemas as schemas
+from earpiece.api.leases import RequestLease
 from earpiece.api.playback import GONE, Playback
 from earpiece.api.reports import json_response
 from earpiece.capture.content import Capture, CapturedClip
 from earpiece.capture.reader import CaptureReader
 from earpiece.errors import NotFound
+from earpiece.proxy.admission.budget import Lease
 from earpiece.records import DEFAULT_RUN, Outcome, Record
 from earpiece.reports.listing.diff import DiffQuery
 from earpiece.reports.listing.differences import DifferencesQuery
@@ -28,6 +31,8 @@ from earpiece.settings import Settings
 from earpiece.wire.body import JSON, Json, dumps
 
 _MOST_VALUES = 100  # of one filter
+_COPIES = 5  # of a capture's text, between the index and the reply
+_PIECE_BYTES = 1 << 18
 # A clip is a client's bytes. A browser that opens one must not take it for a page of ours.
 _CLIP_HEADERS = {"x-content-type-options": "nosniff", "content-security-policy": "sandbox"}
 
@@ -76,8 +81,8 @@ class SampleContent:
     def __init__(self, reports: Reports, captures: CaptureReader) -> None:
         self._reports, self.captures = reports, captures
 
-    async def describe(self, request_id: str) -> Json:
-        sample, record, capture = await self._read(request_id)
+    async def describe(self, request_id: str, lease: Lease) -> Json:
+        sample, record, capture = await self._read(request_id, lease)
         if not capture:
             return {**sample, "no_capture": self._why_missing(record)}
         content = {k: v for k, v in msgspec.to_builtins(capture).items() if v is not None}
@@ -90,22 +95,25 @@ class SampleContent:
             content["diff"] = await self._ask(DiffQuery("wer_whisper" if spaced else "wer", *texts))
         return {**sample, "capture": content}
 
-    async def clip(self, request_id: str, number: int) -> CapturedClip:
-        _, record, capture = await self._read(request_id)
+    async def clip(self, request_id: str, number: int, lease: Lease) -> CapturedClip:
+        _, record, capture = await self._read(request_id, lease)
+        lease.release()  # the clip's reader may be slow, and needs none of the text
         if not capture:
             raise NotFound(self._why_missing(record), code="capture_not_found")
         if not 0 <= number < len(capture.audio):
             raise NotFound(f"That request has no clip {number}. Its `capture.audio` lists them.")
         return capture.audio[number]
 
-    async def _read(self, request_id: str) -> tuple[Json, Record, Capture | None]:
+    async def _read(self, request_id: str, lease: Lease) -> tuple[Json, Record, Capture | None]:
         """The record comes first, so that nothing of a deleted run is served."""
         sample = await self._ask(SampleQuery(request_id))
         record = msgspec.convert(sample, Record)
         if not record.captured:
             return sample, record, None
         ended = record.time + (record.latency_s or 0)
-        return sample, record, await asyncio.to_thread(self.captures.read, request_id, ended=ended)
+        size = await asyncio.to_thread(self.captures.size, request_id, ended=ended)
+        await lease.grow(_COPIES * size)
+        return sample, record, await asyncio.to_thread(self.captures.read, request_id)
 
     def _why_missing(self, record: Record) -> str:
         advice = " To see and hear a sample, send it with the option `capture`."
@@ -116,6 +124,14 @@ class SampleContent:
         return msgspec.json.decode(b"".join(pieces), type=dict)
 
 
+def _in_pieces(file: IO[bytes], media_type: str, headers: dict[str, str]) -> Response:
+    """The request, and what it holds, lasts until the client has taken nearly all of the file."""
+    length = {"content-length": str(file.seek(0, io.SEEK_END))}
+    file.seek(0)
+    pieces = iter(lambda: file.read(_PIECE_BYTES), b"")
+    return StreamingResponse(pieces, headers=headers | length, media_type=media_type)
+
+
 def router(reports: Reports, settings: Settings) -> APIRouter:
     captures, playback = CaptureReader(settings), Playback(settings)
     content = SampleContent(reports, captures)
@@ -124,6 +140,10 @@ def router(reports: Reports, settings: Settings) -> APIRouter:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
         await playback.close()
+
+    async def wav_file() -> AsyncIterator[IO[bytes]]:
+        with playback.file() as file:
+            yield file
 
     routes = APIRouter(
         prefix="/samples", tags=["Samples"], responses=schemas.ERRORS, lifespan=lifespan
@@ -148,14 +168,14 @@ def router(reports: Reports, settings: Settings) -> APIRouter:
         return await json_response(reports.ask(LengthsQuery(run, field)))
 
     @routes.get("/{request_id}", summary="Show one sample, with its captured content")
-    async def sample(request_id: str) -> Response:
+    async def sample(request_id: str, lease: RequestLease) -> Response:
         """Without content, `no_capture` says why."""
-        return Response(dumps(await content.describe(request_id)), media_type=JSON)
+        return _in_pieces(io.BytesIO(dumps(await content.describe(request_id, lease))), JSON, {})
 
     @routes.get("/{request_id}/audio/{number}", summary="Get a clip", response_class=FileResponse)
-    async def audio(request_id: str, number: int) -> Response:
+    async def audio(request_id: str, number: int, lease: RequestLease) -> Response:
         """The bytes that the client sent. It serves ranges."""
-        clip = await content.clip(request_id, number)
+        clip = await content.clip(request_id, number, lease)
         if not (path := captures.audio_path(clip)).is_file():
             raise NotFound(GONE, code="capture_not_found")
         return FileResponse(path, headers=_CLIP_HEADERS, media_type=clip.media_type)
@@ -163,15 +183,21 @@ def router(reports: Reports, settings: Settings) -> APIRouter:
     @routes.get(
         "/{request_id}/audio/{number}/wav", summary="Convert a clip", response_class=Response
     )
-    async def wav(request_id: str, number: int) -> Response:
+    async def wav(
+        request_id: str,
+        number: int,
+        lease: RequestLease,
+        file: Annotated[IO[bytes], Depends(wav_file)],
+    ) -> Response:
         """The clip as 16 kHz mono WAV, for formats that browsers cannot play."""
-        path = captures.audio_path(await content.clip(request_id, number))
-        return Response(await playback.wav(path), headers=_CLIP_HEADERS, media_type="audio/wav")
+        path = captures.audio_path(await content.clip(request_id, number, lease))
+        await playback.write_wav(path, lease, file)
+        return _in_pieces(file, "audio/wav", _CLIP_HEADERS)
 
     @routes.get("/{request_id}/audio/{number}/waveform", summary="Get a clip's waveform")
-    async def waveform(request_id: str, number: int) -> Response:
+    async def waveform(request_id: str, number: int, lease: RequestLease) -> Response:
         """`seconds`, and up to 1,000 `peaks` from 0 to 1."""
-        path = captures.audio_path(await content.clip(request_id, number))
-        return Response(dumps(await playback.waveform(path)), media_type=JSON)
+        path = captures.audio_path(await content.clip(request_id, number, lease))
+        return Response(dumps(await playback.waveform(path, lease)), media_type=JSON)
 
     return routes

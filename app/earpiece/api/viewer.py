@@ -8,7 +8,10 @@ from fastapi import Depends, FastAPI, Request
 from earpiece.api import reports, samples, ui
 from earpiece.api.access import Access
 from earpiece.api.errors import handle_failures
+from earpiece.api.leases import LEASE
 from earpiece.errors import WrongMethod
+from earpiece.processes.turns import client_key
+from earpiece.proxy.admission.budget import Budget, Lease
 from earpiece.reports.service import Reports
 from earpiece.settings import Settings
 from earpiece.store.store import Store
@@ -17,12 +20,21 @@ from earpiece.store.store import Store
 def create_viewer(settings: Settings, on_start: Callable[[], None]) -> FastAPI:
     """The store is never started, so nothing is shipped, trimmed or expired."""
     access, summaries = Access(settings), Reports(settings, Store(settings))
+    budget = Budget(int(settings.max_inflight_mb * 2**20), settings.max_waiting)
 
-    async def admit(request: Request) -> None:
+    async def admit(request: Request) -> AsyncIterator[None]:
         access.check_origin(request.headers)
-        access.authorize(request.headers, request.method, request.scope["path"], proxied=False)
+        path = request.scope["path"]
+        who = access.authorize(request.headers, request.method, path, proxied=False)
         if request.method != "GET":
             raise WrongMethod("GET")
+        request.scope[LEASE] = lease = Lease(budget)
+        lease.owner = (who.key or "", "")
+        client_key.set(lease.owner[0])
+        try:
+            yield
+        finally:
+            lease.release()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

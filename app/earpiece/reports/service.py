@@ -3,17 +3,21 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import aclosing
 from typing import Any
 
 from earpiece.errors import BadRequest, Unavailable
-from earpiece.reports.bodies.runs import ForgetQuery
+from earpiece.processes.turns import Shares
+from earpiece.reports.bodies.runs import ForgetQuery, RecordsQuery
+from earpiece.reports.query import Query
 from earpiece.reports.scores.batch import ScoreBlock, ScoresQuery, decode_block
-from earpiece.reports.worker.process import ReportsProcess
+from earpiece.reports.worker.process import Pieces, ReportsProcess
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 
 # Another replica's record takes up to 2 s to arrive, and its score may be quicker.
 _REPLICA_WAITS = (0.1, 0.4, 1.5)
+_MOST_DOWNLOADS = 64  # each holds a page of records for as long as its client takes to read
 
 
 class Reports(ReportsProcess):
@@ -22,6 +26,17 @@ class Reports(ReportsProcess):
     def __init__(self, settings: Settings, store: Store) -> None:
         super().__init__(settings)
         self._store = store
+        self._downloads = Shares(_MOST_DOWNLOADS)
+
+    def ask(self, query: Query, body: Sequence[bytes] = ()) -> Pieces:
+        pieces = super().ask(query, body)
+        return self._download(pieces) if isinstance(query, RecordsQuery) else pieces
+
+    async def _download(self, pieces: Pieces) -> Pieces:
+        with self._downloads.holding_one("downloads of records"):
+            async with aclosing(pieces):
+                async for piece in pieces:
+                    yield piece
 
     async def add_scores(self, run: str | None, body: Sequence[bytes]) -> dict[str, Any]:
         """Stores every row of the body, or none. Returns the reply to POST /scores."""

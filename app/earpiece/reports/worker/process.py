@@ -7,9 +7,10 @@ import os
 from collections.abc import AsyncGenerator, Sequence
 from typing import Literal, NamedTuple
 
-from earpiece.errors import Unavailable
+from earpiece.errors import Overloaded, Unavailable
 from earpiece.processes.child import ChildProcess
 from earpiece.processes.messages import Failure
+from earpiece.processes.turns import Turns, client_key
 from earpiece.reports.query import Query
 from earpiece.settings import Settings
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 Pieces = AsyncGenerator[bytes, None]
 Progress = Literal["more", "done"] | Failure
 
+_FEWEST_WAITING = 64  # the page asks several questions at once, whatever `max_waiting` is
 _STEP_SECONDS = 300  # a step takes well under a second, so this is a process that hangs
 # A summary makes many short-lived arrays. Left alone, glibc would fetch new pages for each one.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
@@ -38,7 +40,7 @@ class ReportsProcess:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._child: ChildProcess[NextPiece, Progress] | None = None
-        self._turn = asyncio.Lock()
+        self._turn = Turns(max(settings.max_waiting, _FEWEST_WAITING), _too_many)
         self._job_numbers = itertools.count()
         self._jobs: set[int] = set()  # those that the present child holds
         self._finished: list[int] = []
@@ -76,8 +78,8 @@ class ReportsProcess:
     async def _step(
         self, job: int, query: Query | None, body: Sequence[bytes]
     ) -> tuple[Progress, bytes] | None:
+        await self._turn.acquire(client_key.get(), refusable=query is not None)
         # Shielded: if a client's leaving cancelled it, half a message would stay in the pipe.
-        await self._turn.acquire()
         exchange = asyncio.ensure_future(self._exchange(job, query, body))
         exchange.add_done_callback(lambda _: self._turn.release())
         return await asyncio.shield(exchange)
@@ -101,3 +103,7 @@ class ReportsProcess:
             log.warning("the reports process was lost: %r", fault)
             await self.close()
             return None
+
+
+def _too_many() -> Overloaded:
+    return Overloaded("Too many reports are waiting. Ask for fewer at once, or raise max_waiting.")

@@ -1,0 +1,17 @@
+"""Gives a route that is not proxied its request's share of the memory."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from earpiece.proxy.admission.budget import Lease
+
+LEASE = "earpiece.lease"  # a key of the scope. Whoever sets it releases the lease after the reply.
+
+
+async def _lease(request: Request) -> Lease:
+    lease: Lease = request.scope[LEASE]
+    return lease
+
+
+RequestLease = Annotated[Lease, Depends(_lease)]
