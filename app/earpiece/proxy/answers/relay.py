@@ -5,7 +5,8 @@ from contextlib import closing, suppress
 from functools import partial
 
 from earpiece.errors import BadReply, GatewayError
-from earpiece.proxy.call import BufferedReply, is_stream, read_buffered, send
+from earpiece.proxy.call import BufferedReply, is_stream, read_buffered
+from earpiece.proxy.complete import send_complete
 from earpiece.proxy.encode import encode
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.loops.guard import flags_for, flags_of_reply
@@ -28,7 +29,7 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
         read = partial(open_stream, plan, read_all=exchange.needs_text)
         started = await plan.target.upstream.call(await encode(plan), caller, read)
     else:
-        started = await send(plan, caller, exchange.audio_seconds)
+        started = await send_complete(plan, caller, exchange.audio_seconds)
     if isinstance(started, BufferedReply):
         for item in await _from_buffered(plan, started):
             yield item
@@ -100,6 +101,7 @@ async def _from_buffered(plan: Plan, reply: BufferedReply) -> list[Findings | by
         flags_of_reply(plan.guard, reply.parsed),
         stats=stats,
         upstream_headers=reply.headers,
+        resent_seconds=reply.resent_seconds,
     )
     if plan.request.stream and (events := plan.route.as_stream(reply.parsed, plan.request.body)):
         return [found, b"".join(map(write_event, events)), FinalBody(DONE)]
