@@ -116,9 +116,10 @@ def test_it_works_behind_a_path_prefix(page, prefixed):
     page.get_by_role("link", name="jay").first.click()
     expect(page.locator(".wave path")).to_be_attached()
 
-    # /docs loads its script from elsewhere, so it is only read here.
-    named = re.search(r"url: '(.*?)'", page.request.get(f"{prefixed}/docs").text())[1]
-    assert "/samples" in page.request.get(f"{prefixed}/{named}").json()["paths"]
+    page.goto(f"{prefixed}/docs")
+    expect(page.get_by_text("GET /samples", exact=True)).to_be_visible()
+    named = page.get_by_role("link", name="openapi.json").evaluate("link => link.href")
+    assert "/samples" in page.request.get(named).json()["paths"]
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
