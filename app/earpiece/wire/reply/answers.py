@@ -62,24 +62,26 @@ def move_reasoning(reply: Json) -> bool:
     return is_changed
 
 
-def remove_loops(answer: Json) -> None:
-    """Takes the loops out of an answer, in place."""
+def remove_loops(answer: Json, seconds: float | None = 0) -> None:
+    """Takes out of an answer, in place, the loops that cannot have been spoken in `seconds`."""
     holder, key = _text_place(answer)
     text = text_of(holder.get(key))
-    holder[key] = reduce(join_texts, (text[start:end] for start, end in outside_loops(text)), "")
+    if (kept := outside_loops(text, seconds)) == [(0, len(text))]:
+        return
+    holder[key] = reduce(join_texts, (text[start:end] for start, end in kept), "")
     for name, item_key in (("segments", "text"), ("speaker_segments", "text"), ("words", "word")):
         if items := dicts(answer.get(name)):
-            answer[name] = _without_loops(items, item_key) if holder[key] else []
+            answer[name] = _without_loops(items, item_key, seconds) if holder[key] else []
     if answer.get("logprobs"):  # they no longer match the text
         answer["logprobs"] = None
 
 
-def _without_loops(items: list[Json], key: str) -> list[Json]:
+def _without_loops(items: list[Json], key: str, seconds: float | None) -> list[Json]:
     """A loop can span many segments or words, so it is looked for in their joined text."""
     texts = [text_of(item.get(key)).strip() + " " for item in items]
     whole = "".join(texts)
     is_kept = bytearray(len(whole))
-    for start, end in outside_loops(whole):
+    for start, end in outside_loops(whole, seconds):
         is_kept[start:end] = b"\1" * (end - start)
     kept, at = [], 0
     for item, text in zip(items, texts, strict=True):
