@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from earpiece.scoring.markup import strip_markup
+from earpiece.scoring.markup import spoken_text
 from earpiece.scoring.wer import edit_distance, normalise
 from earpiece.scoring.whisper import whisper_words
 from earpiece.wire.request.options import (
@@ -66,7 +66,7 @@ def count_errors(reference: str, reply: str, language: str | None = None) -> Err
 
 def tokens(rate: str, text: str, language: str | None = None) -> list[str]:
     """The words, or for `cer` the characters, that a rate compares."""
-    text = strip_markup(text)[:_READ_CHARACTERS]
+    text = spoken_text(text)[:_READ_CHARACTERS]
     if rate == "wer_whisper":
         return whisper_words(text, language)
     words = normalise(text)[:_READ_CHARACTERS].split()

@@ -1,19 +1,73 @@
-"""Exact match between a reply and an accepted answer."""
+"""Exact match between a reply's final answer and an accepted one."""
 
 import re
 import unicodedata
-from decimal import Decimal
 
-_WRAPPING = re.compile(r"""^[\s"'“”‘’`*]+|[\s"'“”‘’`*.!?。]+$""")
-_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+)")
+from earpiece.scoring.phrases import CANNOT_TELL
+from earpiece.scoring.reading import (
+    CORRECTION,
+    CUE,
+    Phrase,
+    Reading,
+    marked_answer,
+    phrase_of,
+    spellings,
+)
+from earpiece.scoring.words import Word, split_words
+
+_ACCEPTED = "accepted"
+_OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
+# Beside a number, each of these makes it another number.
+_SCALES = (
+    "over under minus negative half quarter point thirty forty fifty sixty seventy eighty ninety "
+    "dozen hundred thousand million billion k 十 百 千 万 萬 亿 億 만"
+)
+# Patterns of a reply's shape, which reading.py explains.
+_STATEMENT = re.compile(rf"{CUE}(?=[wW])|{CORRECTION}(?=[wW]+=*\.)")
+_ALONE = r"W=*[ar]?=*(?:\.|,?[bsnp])"
+_STATED = re.compile(_ALONE)
+_UNSTATED = re.compile(rf"^\^(?:w{{0,6}}=+)?{_ALONE}|[.s],?=*W=*\.$")
+_HEDGE = re.compile(r"W[,.]?s?[oh]|[oh]=*[wW]{1,3}\.|W\.w{1,2}\.|[\^.]w{1,2}\.W\.")
 
 
-def exact_match(reply: str, expected: tuple[str, ...]) -> bool:
-    return _plain(reply) in map(_plain, expected)
+def exact_match(reply: str, expected: tuple[str, ...], language: str | None = None) -> bool | None:
+    """Returns None if the reply hedges, or no answer can be read from it."""
+    text = reply if (marked := marked_answer(reply)) is None else marked
+    if text.strip() and _plain(text) in map(_plain, expected):
+        return True
+    words, accepted = split_words(text, language), [phrase_of(answer) for answer in expected]
+    answers = {form: _ACCEPTED for phrase in accepted for form in (phrase, *spellings(phrase))}
+    if (rivals := _rivals(expected, words)) is not None:
+        settled = Reading(words, rivals | answers).settled()
+        if settled:
+            return settled == {_ACCEPTED} if len(settled) == 1 else None
+    return _read_words(Reading(words, answers).shape)
 
 
-def _plain(text: str) -> str | Decimal:
+def _plain(text: str) -> str:
     """Drops case, spacing, quotes and a final stop. Keeps signs: -5 is not 5, and C++ is not C."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    text = _WRAPPING.sub("", text) or text
-    return Decimal(text) if _NUMBER.fullmatch(text) else text
+    return text.lstrip(" \"'“”‘’`*").rstrip(" \"'“”‘’`*.!?。") or text
+
+
+def _rivals(expected: tuple[str, ...], words: list[Word]) -> dict[Phrase, str] | None:
+    """The wrong answers, where they can be known: any other number, or "no" for "yes"."""
+    for answer in expected:
+        if opposite := _OPPOSITES.get(_plain(answer)):
+            return dict.fromkeys([(opposite,), *spellings((opposite,))], opposite)
+        if [word.is_number for word in split_words(_plain(answer))] == [True]:
+            numbers = [*(word.key for word in words if word.is_number), *_SCALES.split()]
+            return {(number,): number for number in numbers}
+    return None
+
+
+def _read_words(shape: str) -> bool | None:
+    """Any words could be a rival, so the answer must stand alone where answers stand."""
+    stated = [found.end() for found in _STATEMENT.finditer(shape)]
+    rest = shape[stated[-1] :] if stated else shape
+    if _HEDGE.search(rest):
+        return None
+    if _STATED.match(rest) if stated else _UNSTATED.search(rest):
+        return True
+    is_one_clause = re.fullmatch(r"\^(?:[w=&]*[wW][wW=&]*)\.", rest[:40])
+    return False if CANNOT_TELL not in rest and (stated or is_one_clause) else None

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from earpiece.scoring.choice import named_options
 from earpiece.scoring.exact import exact_match
+from earpiece.scoring.markup import unwrapped
 from earpiece.scoring.translation import tokeniser, translation_scores
 
 
@@ -27,16 +28,19 @@ class Scorer(NamedTuple):
 
 
 def exact(reply: str, key: AnswerKey) -> dict[str, Any]:
-    return {"exact_match": int(exact_match(reply, key.answers))}
+    is_right = exact_match(reply, key.answers, key.language)
+    return {"exact_match": int(bool(is_right)), "unparsed": int(is_right is None)}
 
 
 def choice(reply: str, key: AnswerKey) -> dict[str, Any]:
     named, right = named_options(reply, key.choices), {answer[0] for answer in key.answers}
-    return {"accuracy": int(bool(named) and named <= right), "unparsed": int(not named)}
+    is_right = bool(named) and named <= right
+    return {"accuracy": int(is_right), "unparsed": int(not is_right and len(named) != 1)}
 
 
 def bleu(reply: str, key: AnswerKey) -> dict[str, Any]:
-    return translation_scores(reply, key.answers, key.tokeniser or tokeniser(key.language))
+    tokenise = key.tokeniser or tokeniser(key.language)
+    return translation_scores(unwrapped(reply), key.answers, tokenise)
 
 
 SCORERS = {

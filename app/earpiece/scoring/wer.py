@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from earpiece.scoring.markup import strip_markup
+from earpiece.scoring.markup import spoken_text
 from earpiece.wire.scripts import UNSPACED
 
 # In a script without spaces, each character counts as a word.
@@ -38,7 +38,7 @@ def _replacement(character: str) -> str:
 
 def word_errors(reference: str, hypothesis: str) -> tuple[int, int]:
     """The substitutions, deletions and insertions together, and the reference's length in words."""
-    expected, heard = (normalise(strip_markup(text)).split() for text in (reference, hypothesis))
+    expected, heard = (normalise(spoken_text(text)).split() for text in (reference, hypothesis))
     return edit_distance(expected, heard), len(expected)
 
 

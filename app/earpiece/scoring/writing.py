@@ -3,7 +3,7 @@
 import re
 
 from earpiece.records import Writing
-from earpiece.scoring.markup import strip_markup
+from earpiece.scoring.markup import spoken_text
 from earpiece.scoring.wer import normalise
 from earpiece.wire.scripts import UNSPACED
 
@@ -54,7 +54,7 @@ _IN_NAMES = frozenset(
 
 def writing_of(reference: str) -> Writing:
     """Short texts often show no language, as "red fox" does not. They are "ascii"."""
-    text = normalise(strip_markup(reference[:_SAMPLE_CHARACTERS]))
+    text = normalise(spoken_text(reference[:_SAMPLE_CHARACTERS]))
     words = [word for word in text.split() if not word[0].isdigit()]
     if words and 2 * sum(1 for word in words if _IS_UNSPACED(word)) >= len(words):
         return "unspaced"
