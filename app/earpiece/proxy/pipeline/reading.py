@@ -45,6 +45,8 @@ class RequestReader:
         if isinstance(model := request.body.get("model"), str) and model:
             exchange.model = check_label(model, "model", settings.max_label_length)
         if self._captures.wanted(options.capture) and route.is_recorded:
+            if options.capture:
+                await self._captures.promise_room(exchange.id, exchange.who.key, len(raw))
             exchange.captured = request, {}
         await offload(exchange.lease.held, route.check, request.body)
         exchange.stream, exchange.seed = request.stream or route.replies_with_audio, request.seed
