@@ -119,7 +119,9 @@ def test_what_chat_cannot_carry_goes_only_where_no_translation_is_needed(
 
 def test_a_stored_file_goes_unchecked_to_openai_and_to_no_other(fleet, mocks):
     part = {"type": "input_audio", "file_id": "file-1", "format": {"type": "audio/wav"}}
-    assert changes(post(fleet, "openai:m", said(part))) == {"unchecked:file_id"}
+    assert post(fleet, "openai:m", said(part)).json()["error"]["code"] == "audio_not_measured"
+    whole = post(fleet, "openai:m", said(part), earpiece={"long_audio": "whole"})
+    assert changes(whole) == {"unchecked:file_id"}
     assert mocks["openai"].calls[0].json["input"] == said(part)
     for model in ("vllm:m", "openrouter:m"):
         assert post(fleet, model, said(part)).json()["error"]["param"].endswith("[0].file_id")

@@ -38,6 +38,7 @@ async def run_chunks(exchange: Exchange, plan: Plan) -> AsyncGenerator[ChunkRepl
         yield ChunkReply(0, seconds, await send_guarded(plan, caller, seconds))
         return
     concurrency = plan.target.settings.chunk_concurrency or DEFAULT_CONCURRENCY
+    concurrency = min(concurrency, long.most_in_flight)
     in_flight = min(long.clip.info.seconds, concurrency * long.chunk_seconds)
     await exchange.lease.grow(wav_bytes(in_flight) * 7 // 3)  # each as a WAV and as base64
     sender = _ChunkSender(plan, long, caller, concurrency)
