@@ -88,6 +88,55 @@ def test_nemo_skills_gets_its_names_repeats_subsets_and_corpus_wer(gateway, ask,
     assert stats["warnings"] == []
 
 
+def test_translations_get_sacrebleus_corpus_score(gateway, bring, home):
+    from sacrebleu import corpus_bleu
+
+    pairs = [("我们今天去公园看花", "我们今天去公园看鸟"), ("红色的狐狸跑了", "红色的狐狸")]
+    rows = [lmms_eval_row(n, bleu={"gt": gt, "pred": pred}) for n, (gt, pred) in enumerate(pairs)]
+    write_lines(home / "samples_covost.jsonl", rows)
+    rows = [skills_row(bleu=0.5, text=gt, pred_text=pred, bleu_tokenize="zh") for gt, pred in pairs]
+    write_lines(home / "eval-results/ast/output.jsonl", rows)
+    bring(home, "--model", "m")
+    references, said = zip(*pairs, strict=True)
+    right = corpus_bleu(said, [references], tokenize="zh").score
+    found = [s["corpus_recounted_bleu"] for s in gateway.stats(by="subset")["subset_level_metrics"]]
+    assert found == pytest.approx([right, right])
+
+
+def test_subsets_may_number_their_tasks_alike(gateway, bring, home):
+    rows = [skills_row(id=0, subset_for_metrics=name) for name in ("clean", "other")]
+    write_lines(home / "output.jsonl", rows)
+    assert "2 new" in bring(home)
+    assert "2 unchanged" in bring(home)
+    stored = map(json.loads, stored_lines(gateway).splitlines())
+    assert sorted((row["subset"], row["task"]) for row in stored) == [
+        ("clean", "0"),
+        ("other", "0"),
+    ]
+
+
+def test_stored_tasks_that_were_numbered_across_subsets_are_not_imported_twice(
+    gateway, bring, home
+):
+    rows = [skills_row(id=f"0#{n}", subset_for_metrics=name) for n, name in enumerate("ab")]
+    bring(write_lines(home / "output.jsonl", rows))
+    assert "2 unchanged" in bring(write_lines(home / "output.jsonl", [r | {"id": 0} for r in rows]))
+
+
+def test_each_choice_of_a_reply_is_joined_to_its_own_sample(gateway, backend, bring, home):
+    choices = [
+        {"index": n, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+        for n, text in enumerate(("4", "5"))
+    ]
+    backend.answer = lambda call: completion("4", choices=choices)
+    gateway.chat("Why?", n=2).raise_for_status()
+    write_lines(home / "r.jsonl", [gym_row(0, 0, "Why?", "5"), gym_row(0, 1, "Why?", "4")])
+    assert "2 of 2" in bring(home)
+    assert "2 unchanged" in bring(home)
+    stored = [row for row in map(json.loads, stored_lines(gateway).splitlines()) if "scores" in row]
+    assert sorted((row["repeat"], row["choice"]) for row in stored) == [(0, 1), (1, 0)]
+
+
 def test_inspect_is_joined_by_reply_ids_even_where_all_text_is_alike(gateway, ask, bring, home):
     for _ in range(3):
         ask("Hello", "Hi")

@@ -73,6 +73,52 @@ def test_nemo_skills(tmp_path):
     assert "enable_audio_chunking" in notes
 
 
+def judged(tmp_path, *judgements):
+    rows = [{"generation": "x", "judgement": text} for text in judgements]
+    samples, notes = read(write_lines(tmp_path / "output.jsonl", rows), "nemo-skills")
+    return [sample.scores for sample in samples], notes
+
+
+def test_every_judged_row_of_nemo_skills_has_a_rating_and_a_verdict(tmp_path):
+    texts = ("Rating: 3", "Rating: 9", "Rating: 2.5", "Yes", "Yes, hm. Judgement: No", "Error")
+    scores, notes = judged(tmp_path, *texts)
+    assert [s["judge_rating"] for s in scores] == [3, 5, 2.5, 5, 0, 0]
+    assert [s["judge_correct"] for s in scores] == [1, 1, 0, 1, 0, 0]
+    assert "no verdict" in notes
+
+
+def test_a_judges_criteria_are_read_as_mmau_pro_reads_them(tmp_path):
+    full = "CORRECTNESS: 5 - no error\nRELEVANCE: 5\nCOMPLETENESS: 4\nCLARITY: 5\nOVERALL: 4.5"
+    scores, notes = judged(tmp_path, "I cannot say.", full, "Correctness: 1 - yes, wrong")
+    assert [(s["judge_correct"], s["judge_correctness"], s["judge_overall"]) for s in scores] == [
+        (1, 3, 3),
+        (1, 5, 4.5),
+        (0, 1, 2.5),
+    ]
+    assert "counts as 3" in notes
+
+
+def test_each_of_nemo_skills_rates_keeps_its_counts(tmp_path):
+    row = {"generation": "x", "per": 0.25, "per_errors": 1, "per_operations": 4, "per_correct": 3}
+    rates = ("cer", "wer_c", "wer_pc", "cpwer", "strict_wer")
+    for rate in rates:
+        row |= {rate: 0.5, f"{rate}_errors": 1, f"{rate}_ref_words": 2, f"{rate}_deletions": 1}
+    row |= {"content_wer": 0.1, "answer": 4}
+    (sample,), _ = read(write_lines(tmp_path / "output.jsonl", [row]), "nemo-skills")
+    assert sample.counts == {"per": (1, 4), **dict.fromkeys(rates, (1, 2))}
+    assert sample.scores == {"content_wer": 0.1}
+
+
+def test_gyms_failed_and_missing_rollouts_are_counted_in_a_note(tmp_path):
+    keys = [{"_ng_task_index": n, "_ng_rollout_index": 0} for n in range(3)]
+    write_lines(tmp_path / "r_materialized_inputs.jsonl", keys)
+    failed = [key | {"_ng_failure_class": "judge_failed"} for key in (keys[0], keys[1], keys[1])]
+    write_lines(tmp_path / "r_failures.jsonl", failed)
+    samples, notes = read(write_lines(tmp_path / "r.jsonl", [gym_row(0, 0)]), "gym")
+    assert len(samples) == 1
+    assert "1 judge_failed, 1 missing" in notes
+
+
 @pytest.mark.parametrize(
     ("name", "compression"), [("a.json", None), ("a.eval", zipfile.ZIP_DEFLATED), ("a.eval", 93)]
 )
@@ -83,11 +129,34 @@ def test_inspect(tmp_path, name, compression):
     log = write_inspect_log(tmp_path / name, samples, "evals/quiz", compression)
     found, notes = read(log, "inspect")
     assert [s.scores.get("match") for s in found[:7]] == [1, 0, 0.5, 0, 0.25, 1, 3]
-    assert [s.scores for s in found[7:]] == [{"match.a": 1, "match.b": 2}, {}, {}, {}]
+    assert [s.scores for s in found[7:]] == [{"match.a": 1, "match.b": 2}, {}, {"match": 0}, {}]
     first = found[0]
     assert (first.task, first.repeat, first.id) == ("0", 1, "id-0")
     assert (first.model, first.benchmark) == ("m", "quiz")
-    assert "'match' is left out" in notes
+    assert "'match' is left out where it is NaN" in notes
+    assert "'match' is 0 where its text is no grade" in notes
+
+
+def test_inspects_folder_for_a_sample_and_its_reducer(tmp_path):
+    about = {"task": "quiz", "config": {"epochs_reducer": ["max"]}}
+    members = {
+        "header.json": {"version": 2, "status": "success", "eval": about},
+        "reductions.json": [{"scorer": "match", "samples": [{"sample_id": "a", "value": "C"}]}],
+        "samples/a_epoch_1.json": inspect_sample("a", 1, "C", metadata={"subset": "s"}),
+        "samples/a_epoch_2/sample.json": inspect_sample("a", 2, "I", messages=None),
+        "samples/a_epoch_2/metadata.json": {"subset": "s"},
+        "samples/a_epoch_2/messages/0.json": [],
+        "samples/a_epoch_2/skeleton.json": {},
+    }
+    with zipfile.ZipFile(tmp_path / "a.eval", "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, json.dumps(content))
+    samples, notes = read(tmp_path, "inspect")
+    assert [(s.subset, s.repeat, s.scores) for s in samples] == [
+        ("s", 0, {"match": 1, "match.max": 1}),
+        ("s", 1, {"match": 0, "match.max": 1}),
+    ]
+    assert "the reducer max" in notes
 
 
 def test_lm_eval(tmp_path):
@@ -139,6 +208,14 @@ def test_lmms_eval(tmp_path):
     assert (sample.scores, sample.counts) == ({"acc": 1, "mmau": 0}, {"recounted_wer": (1, 3)})
     assert sample.reply_digest == reply_digest("It is A")
     assert "recounted_wer" in notes
+
+
+def test_only_lmms_evals_metrics_are_scores(tmp_path):
+    path = write_lines(tmp_path / "1_samples_v.jsonl", [lmms_eval_row(0, wer=0.5, language=3, n=2)])
+    assert read(path, "lmms-eval")[0][0].scores == {"wer": 0.5, "n": 2}
+    configs = {"v": {"metric_list": [{"metric": "wer"}]}}
+    (tmp_path / "1_results.json").write_text(json.dumps({"configs": configs}))
+    assert read(path, "lmms-eval")[0][0].scores == {"wer": 0.5}
 
 
 def test_a_folder_gives_only_its_samples_and_each_file_once(tmp_path):

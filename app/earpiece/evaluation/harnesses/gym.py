@@ -1,6 +1,7 @@
 """NeMo Gym's rollouts: one line for each repeat of each task, in the order that they ended."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -21,6 +22,7 @@ from earpiece.wire.conversation import digest_of_reply_items, is_from_model, pro
 
 # As in Gym's own summary, every other number in a row is a score.
 _NOT_SCORES = ("sample_id", "id", "request_id", "mask_sample", "expected_answer", "subset")
+_FAILURE = "_ng_failure_class"
 
 
 def _recognises(row: Json) -> bool:
@@ -28,7 +30,13 @@ def _recognises(row: Json) -> bool:
 
 
 def _read(file: OutputFile) -> Iterator[HarnessSample]:
+    absent = _other_rollouts(file)
+
     def convert(row: Json, place: str) -> Iterator[HarnessSample]:
+        if row.get(_FAILURE):  # the file of failures, named together with the rollouts
+            file.note("Failed rollouts are left out, as they are in Gym's own figures by default.")
+            return
+        absent.pop(_key(row), None)
         if not isinstance(row.get("response"), dict):
             raise BadRow("there is no 'response', so this is not a rollout of NeMo Gym.")
         if row.get("mask_sample"):
@@ -36,7 +44,28 @@ def _read(file: OutputFile) -> Iterator[HarnessSample]:
         else:
             yield _sample(row, place, file)
 
-    return read_lines(file.path, convert)
+    yield from read_lines(file.path, convert)
+    if causes := ", ".join(f"{n:,} {cause}" for cause, n in Counter(absent.values()).items()):
+        file.note(
+            f"Rollouts that failed or are missing are not in {file.path.name}: {causes}. They are "
+            "left out, as in Gym by default. If Gym counted them as zero, its mean is lower."
+        )
+
+
+def _other_rollouts(file: OutputFile) -> dict[str, str]:
+    """The rollouts that Gym planned or saw fail, with the cause if they are not in the file."""
+    causes: dict[str, str] = {}
+    for ending in ("materialized_inputs", "failures"):
+        if (path := file.path.with_name(f"{file.path.stem}_{ending}.jsonl")).is_file():
+            default = "failed" if ending == "failures" else "missing"
+            for row in read_lines(path, lambda row, _: [row]):
+                if "_ng_rollout_index" in row or ending == "failures":
+                    causes[_key(row)] = optional_text(row.get(_FAILURE)) or default
+    return causes
+
+
+def _key(row: Json) -> str:
+    return f"{optional_int(row.get('_ng_task_index'))} {optional_int(row.get('_ng_rollout_index'))}"
 
 
 def _sample(row: Json, place: str, file: OutputFile) -> HarnessSample:

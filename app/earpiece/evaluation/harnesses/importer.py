@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
@@ -35,11 +35,11 @@ class Import:
         self.longest_label = max(run, *self.models.values(), key=len)
         benchmarks = (spool.benchmarks | stored.benchmarks.keys()) - {""}
         self._prefixed = {b for b in benchmarks if stored.benchmarks.get(b, len(benchmarks) > 1)}
-        self._shares_name = _shares_name(spool)
 
         model_keys = np.zeros(len(spool), np.uint64)
         for named, chosen in self.models.items():
             model_keys[spool.model == np.uint64(text_key(named))] = text_key(chosen)
+        self._shares_name = self._tasks_to_number(model_keys)
         sample, content = self._keys()
         sample = combined(model_keys, sample)
         self._refuse_duplicates(sample)
@@ -73,6 +73,7 @@ class Import:
                 score.time = now
                 if (request := int(self._request[number])) >= 0:
                     score.request_id = self._stored.request_id(request)
+                    score.choice = self._stored.choice(request)
                     score.model = self._stored.fallback(request) or score.model
                 yield score
 
@@ -101,6 +102,21 @@ class Import:
             models = [model for model in stored.models if text_key(model) in keys]
         return models[0] if len(models) == 1 else named
 
+    def _tasks_to_number(self, model_keys: Ints) -> Mask:
+        """Those that share a name in their subset.
+
+        A stored run may also number those that share one across subsets, and they keep their names.
+        """
+        spool = self._spool
+        within = _shares_name(spool, combined(spool.subset, spool.task))
+        across = _shares_name(spool, spool.task) & ~within
+        if len(self._stored.samples) and across.any():
+            numbered = (self._score(*read, True) for read in compress(spool, across))
+            keys = np.fromiter(map(sample_key, numbered), np.uint64)
+            if (find(combined(model_keys[across], keys), self._stored.samples) >= 0).any():
+                return within | across
+        return within
+
     def _scores(self) -> Iterator[Score]:
         for (file, sample), shares_name in zip(self._spool, self._shares_name, strict=True):
             yield self._score(file, sample, shares_name)
@@ -117,6 +133,7 @@ class Import:
             subset=sample.subset or benchmark or None,
             scores={f"harness_{k}" if k in built_in else k: v for k, v in sample.scores.items()},
             counts={f"harness_{k}" if k in built_in else k: v for k, v in sample.counts.items()},
+            signatures=sample.signatures,
             imported=f"{file.harness.name}:{benchmark}",
         )
 
@@ -156,10 +173,10 @@ class Import:
         return [f"{file.path}, {sample.place}" for row, (file, sample) in read if row in wanted]
 
 
-def _shares_name(spool: SampleSpool) -> Mask:
-    """For each sample, whether some repeat has another task of the same name."""
-    named = combined(spool.model, spool.task, spool.repeat)
+def _shares_name(spool: SampleSpool, name: Ints) -> Mask:
+    """For each sample, whether some repeat has another task of the same `name`."""
+    named = combined(spool.model, name, spool.repeat)
     order = np.argsort(named)
     named, index = named[order], spool.index[order]
     shared = order[1:][(named[1:] == named[:-1]) & (index[1:] != index[:-1])]
-    return np.isin(spool.task, spool.task[shared])
+    return np.isin(name, name[shared])

@@ -29,7 +29,7 @@ def _recognises(row: Json) -> bool:
 def _read(file: OutputFile) -> Iterator[HarnessSample]:
     named = _NAME.fullmatch(file.path.stem)
     benchmark = named["task"] if named else ""
-    model = named and named["date"] and model_in(file.path, f"*_{named['date']}.json")
+    model = named and named["date"] and model_in(results_of(file.path, f"*_{named['date']}.json"))
     first_filter, other_scores = _further_filters(file)
 
     def convert(row: Json, place: str) -> Iterator[HarnessSample]:
@@ -57,10 +57,14 @@ def _read(file: OutputFile) -> Iterator[HarnessSample]:
     return read_lines(file.path, convert)
 
 
-def model_in(samples: Path, pattern: str) -> str | None:
-    """The model that the results file beside `samples` names, if there is one."""
+def results_of(samples: Path, pattern: str) -> Json:
+    """The results file beside `samples`. Empty if there is none."""
     results = next(samples.parent.glob(pattern), None)
-    return optional_text(read_document(results).get("model_name")) if results else None
+    return read_document(results) if results else {}
+
+
+def model_in(results: Json) -> str | None:
+    return optional_text(results.get("model_name"))
 
 
 def _further_filters(file: OutputFile) -> tuple[str | None, dict[str, dict[str, float]]]:

@@ -9,6 +9,8 @@ from typing import Any
 
 import msgspec
 
+from earpiece.errors import UsageError
+from earpiece.scoring.translation import translation_scores
 from earpiece.wire.body import Json
 
 
@@ -29,7 +31,8 @@ class HarnessSample(msgspec.Struct, array_like=True, gc=False):
     task: str
     repeat: int = 0
     scores: dict[str, float] = {}
-    counts: dict[str, tuple[float, float]] = {}  # a ratio's errors, and what they are out of
+    counts: dict[str, tuple[float, ...]] = {}  # as in `Score`
+    signatures: dict[str, str] = {}
     subset: str | None = None
     benchmark: str = ""
     index: int = 0  # tells apart two tasks of a benchmark that have the same name
@@ -109,3 +112,19 @@ def read_scores(values: Mapping[str, Any], file: OutputFile) -> dict[str, float]
         elif value is not None:
             file.note(f"'{name}' is left out where it is not a number.")
     return scores
+
+
+def recount_bleu(
+    sample: HarnessSample, reference: str, said: str, tokeniser: str, file: OutputFile
+) -> None:
+    """A corpus BLEU needs each sample's counts, which no harness logs."""
+    try:
+        bleu = translation_scores(said, [reference], tokeniser)["bleu"]
+    except ImportError:
+        file.note("The corpus BLEU is left out. It needs the extra 'data'.")
+    except UsageError as error:
+        file.note(f"The corpus BLEU is left out. {error}")
+    else:
+        sample.scores["recounted_bleu"] = bleu["value"]
+        sample.counts["recounted_bleu"] = tuple(bleu["statistics"])
+        sample.signatures["recounted_bleu"] = bleu["signature"]

@@ -39,14 +39,14 @@ class SampleSpool:
         self.models: set[str | None] = set()  # as the files name them
         self.benchmarks: set[str] = set()
         self._disk = tempfile.TemporaryFile()  # noqa: SIM115
-        self._keys, self._count = KeyRows(9), 0
+        self._keys, self._count = KeyRows(10), 0
         try:
             for path, harness in outputs:
                 self._add(OutputFile(path, self.notes), harness)
         except BaseException:
             self.close()
             raise
-        self.model, self.task, self.repeat, self.index, *clues = self._keys.columns()
+        self.model, self.subset, self.task, self.repeat, self.index, *clues = self._keys.columns()
         self.clues = dict(zip(Clue, clues, strict=True))
         self.exact = np.zeros(self._count, np.uint8)
         for file in self.files:
@@ -83,6 +83,7 @@ class SampleSpool:
         self._keys.add(
             (
                 text_key(sample.model),
+                text_key(sample.subset or sample.benchmark),
                 text_key(f"{sample.benchmark}\0{sample.task}"),
                 sample.repeat,
                 sample.index,
