@@ -72,15 +72,16 @@ class AudioPolicy(Section):
     """The longest clip that the model hears whole. Unset: 30 for self-hosted providers,
     `nvidia` and `openai-compatible`; for the others their own limit."""
     long_audio: Annotated[LongAudio | None, _ANY_CASE] = None
-    """What happens to a longer clip. Unset: `join`, or `parts` if `task_type` names a question."""
+    """What happens to a longer clip. Unset: `join` for a transcript or translation, else `parts`."""
     cut: Annotated[Cut | None, _ANY_CASE] = None
     """Where a long clip is cut. Unset: `pause`."""
     chunk_task_types: Names | None = None
-    """If set, a long clip is cut only when the request's `task_type` is listed."""
+    """If set, a long clip goes whole when its request has a `task_type` that is not listed."""
     chunk_concurrency: PositiveInt | None = None
     """How many chunks of one request run side by side. Unset: 8."""
     guard: Annotated[Guard | None, _ANY_CASE, BeforeValidator(_off_as_text)] = None
-    """What is done about a transcript that loops. Unset: `flag`."""
+    """What is done about a transcript that loops. Unset: `repair` for an upload with no
+    `reference` and no named run, else `flag`."""
     vad: bool | None = None
     """Do not send audio that holds no speech. Needs the extra `vad`. Unset: false."""
     strict: bool | None = None
