@@ -72,7 +72,7 @@ class AudioPolicy(Section):
     """The longest clip that the model hears whole. Unset: 30 for self-hosted providers,
     `nvidia` and `openai-compatible`; for the others their own limit."""
     long_audio: Annotated[LongAudio | None, _ANY_CASE] = None
-    """What happens to a longer clip. Unset: `join` for a transcript or translation, else `parts`."""
+    """What a longer clip gets. Unset: `join` for a transcript or translation, else `parts`."""
     cut: Annotated[Cut | None, _ANY_CASE] = None
     """Where a long clip is cut. Unset: `pause`."""
     chunk_task_types: Names | None = None
