@@ -1,23 +1,22 @@
 """Calls the upstream for a plan, and accepts its reply only if it is an answer."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from earpiece.errors import BadReply, GatewayError
+from earpiece.errors import BadReply
 from earpiece.proxy.encode import encode
 from earpiece.proxy.plan import Plan
-from earpiece.proxy.translations.upload_formats import mark_if_cut, refuses_times, without_times
+from earpiece.proxy.translations.upload_formats import mark_if_cut
 from earpiece.upstream.http import Reply
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.body import JSON, Json, dicts, dumps
-from earpiece.wire.messages import text_of
 from earpiece.wire.reply.assembly import Assembly
 from earpiece.wire.reply.errors import raise_if_error
 from earpiece.wire.reply.stats import ReplyStats
 from earpiece.wire.reply.streams import StreamReader
-from earpiece.wire.reply.transcripts import TRUNCATED, one_segment
+from earpiece.wire.reply.transcripts import TRUNCATED
 from earpiece.wire.request.parts import AudioPart
 
 
@@ -38,37 +37,6 @@ def is_stream(reply: Reply) -> bool:
     return reply.headers.get("content-type", "").startswith("text/event-stream")
 
 
-def send(
-    plan: Plan, caller: Caller, seconds: float | None, chunk: AudioPart | None = None
-) -> Awaitable[BufferedReply]:
-    """Returns the reply to the plan's request, or to one chunk. `seconds` is the audio's length."""
-    if plan.rules.route.is_form and plan.body.get("response_format") == "verbose_json":
-        return _send_for_times(plan, caller, seconds, chunk)
-    return send_once(plan, caller, chunk)
-
-
-async def _send_for_times(
-    plan: Plan, caller: Caller, seconds: float | None, chunk: AudioPart | None
-) -> BufferedReply:
-    """Asks again without times if the model refuses them, or gives no text with them."""
-    timed = None
-    try:
-        timed = await send_once(plan, caller, chunk)
-    except GatewayError as error:
-        if not refuses_times(error):
-            raise
-    if timed and _transcript(timed):
-        return timed
-    # vLLM also builds verbose_json from timed segments only, and loses text that has no times.
-    plain = await send_once(replace(plan, body=without_times(plan.body)), caller, chunk)
-    if not (text := _transcript(plain)) and timed:
-        return timed
-    parsed = timed.parsed if timed else plain.parsed | {"duration": seconds}
-    parsed = parsed | {"text": text, "segments": one_segment(text, seconds or 0) if text else []}
-    changes = ("estimated:timestamps",) + (() if timed else ("changed:response_format",))
-    return BufferedReply(dumps(parsed), JSON, parsed, plain.headers, changes)
-
-
 async def send_once(plan: Plan, caller: Caller, chunk: AudioPart | None) -> BufferedReply:
     """Returns the upstream's reply to the plan's request, or to one chunk."""
     call = await encode(plan, chunk)
@@ -76,10 +44,6 @@ async def send_once(plan: Plan, caller: Caller, chunk: AudioPart | None) -> Buff
     if mark_if_cut(reply.parsed, plan.rules):
         return replace(reply, raw=dumps(reply.parsed), changes=(TRUNCATED,))
     return reply
-
-
-def _transcript(reply: BufferedReply) -> str:
-    return text_of(reply.parsed.get("text")).strip()
 
 
 async def read_buffered(plan: Plan, reply: Reply) -> BufferedReply:
