@@ -214,7 +214,8 @@ class Settings(AudioPolicy):
     allow_anonymous: bool = False
     """Listen beyond loopback with upstream keys and no `api_keys`."""
     cors_origins: Names = []
-    """Other sites whose pages may call the gateway, such as `https://lab.example`."""
+    """Other sites whose pages may call the gateway, such as `https://lab.example`. With no
+    `api_keys`, also the host names by which a browser may reach it."""
 
     audio_root: UserPath | None = None
     """The only folder that paths may name. Unset: paths are refused."""
@@ -246,7 +247,7 @@ class Settings(AudioPolicy):
     max_inflight_mb: PositiveFloat = 1024
     """The MiB of bodies and audio held at one moment. Further large requests wait."""
     max_waiting: NonNegativeInt = 4096
-    """The most requests that wait for memory, and a key's most clips that wait for a decoder."""
+    """The most requests that wait for memory, and a key's most clips or reports that wait."""
     max_reply_mb: PositiveFloat = 256
     """The largest reply from an upstream, or event of a stream, in MiB."""
     max_spool_mb: PositiveFloat = 4096
@@ -269,7 +270,7 @@ class Settings(AudioPolicy):
     capture_dir: UserPath | None = None
     """Where captured content is kept. Unset: under `data_dir`."""
     capture_max_mb: PositiveFloat = 10240
-    """The most MiB of captured content. The oldest goes first."""
+    """The most MiB of captured content. Past it, a request that asks for capture is refused."""
 
     drain_seconds: NonNegativeFloat = 600
     """How long SIGTERM waits for the requests in flight."""
