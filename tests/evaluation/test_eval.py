@@ -4,6 +4,8 @@ import asyncio
 import base64
 import json
 import signal
+import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -127,14 +129,15 @@ def test_failures_are_shown_and_only_they_are_sent_again(earpiece, manifest, ups
     upstream.answer = lambda c: refusal(400, "[red]\x1b[2J") if question(c) == "1+1" else adder(c)
     gateway = serve(upstream=upstream.url)
     words = ["eval", manifest(sums(3)), "--model=good", "--gateway", gateway.url]
-    status, out, errors = earpiece(*words)
+    status, _, errors = earpiece(*words)
     assert status == 1
-    assert "1 of 3 samples failed" in errors
+    assert "1 of 3 samples were refused, and count as wrong" in errors
     assert r"line 2 (good, repeat 0): 400: [red]\x1b[2J" in errors
-    assert "1 task of good has no successful request" in out
+    assert [row.get("refused") for row in saved()].count(None) == 2
 
     upstream.answer = adder
     assert earpiece(*words)[0] == 0
+    assert [row.get("refused") for row in saved()] == [None] * 3
     assert [question(call) for call in upstream.calls[3:]] == ["1+1"]
 
 
@@ -217,13 +220,58 @@ def test_a_run_outlives_its_gateway(earpiece, manifest, upstream, serve):
     upstream.answer = kills_at_the_third
     gateway = serve(upstream=upstream.url)
     words = ["eval", manifest(sums(3)), "--model=good", "--concurrency=1", "--gateway", gateway.url]
-    status, _, errors = earpiece(*words)
+    status, _, errors = earpiece(*words, "--wait=1")
     assert status == 2
+    assert "failed" not in errors
     assert "Stopped with 2 of 3 samples done" in errors
 
     gateway.start()
     assert (earpiece(*words)[0], len(upstream.calls)) == (0, 4)
     assert by_model(gateway.stats("set"))["good"]["count/exact_match"] == 3
+
+
+@pytest.mark.parametrize("stop", ["stop", "kill"])
+def test_a_run_waits_for_a_gateway_that_restarts(earpiece, manifest, upstream, serve, stop):
+    def restart():
+        getattr(gateway, stop)()
+        time.sleep(4)
+        gateway.start()
+
+    async def restarts_at_the_fifth(call):
+        if len(upstream.calls) == 5:
+            restarting.start()
+        while restarting.is_alive() and gateway.process is first:
+            await asyncio.sleep(0.02)
+        return adder(call)
+
+    upstream.answer, restarting = restarts_at_the_fifth, threading.Thread(target=restart)
+    gateway = serve(upstream=upstream.url, drain_seconds=0.1)
+    first = gateway.process
+    words = ["eval", manifest(sums(30)), "--model=good", "--gateway", gateway.url, "--format=json"]
+    status, out, errors = earpiece(*words)
+    restarting.join()
+    assert (status, errors.count("The gateway is away")) == (0, 1), errors
+    assert by_model(json.loads(out))["good"]["count/exact_match"] == len(saved()) == 30
+
+
+def test_a_gateway_that_comes_back_with_another_upstream_is_not_used(
+    earpiece, manifest, upstream, make_upstream, serve
+):
+    def restarts_at_the_second(call):
+        if len(upstream.calls) == 2:
+            gateway.kill()
+            gateway.flags += ["--upstream", other.url]
+            restarting.start()
+        return adder(call)
+
+    upstream.answer, other = restarts_at_the_second, make_upstream()
+    gateway = serve(upstream=upstream.url)
+    restarting = threading.Thread(target=gateway.start)
+    words = ["eval", manifest(sums(3)), "--model=good", "--concurrency=1", "--gateway", gateway.url]
+    status, _, errors = earpiece(*words)
+    restarting.join()
+    assert (status, other.calls) == (2, [])
+    assert "has come back with other settings" in errors
 
 
 def test_it_refuses_to_mix_runs(earpiece, manifest, upstream, serve):
@@ -258,15 +306,6 @@ def test_a_reply_whose_record_is_gone_is_asked_again(earpiece, manifest, upstrea
     assert "asked again: 1" in errors
 
 
-def test_a_question_about_a_long_clip_gets_a_warning(earpiece, manifest, upstream, serve):
-    gateway = serve(upstream=upstream.url, chunk_seconds=2)
-    words = ["eval", manifest(sums(1)), "--model=m"]
-    Path("data/clip.wav").write_bytes(speechlike(5))
-    assert "use --long-audio parts" in earpiece(*words, "--gateway", gateway.url)[1]
-    status, out, _ = earpiece(*words, "--gateway", gateway.url, "--long-audio=parts", "--run=b")
-    assert (status, "Warning" in out) == (0, False)
-
-
 @pytest.mark.parametrize(
     ("words", "said"),
     [
@@ -274,6 +313,7 @@ def test_a_question_about_a_long_clip_gets_a_warning(earpiece, manifest, upstrea
         (["--gateway=ftp://127.0.0.1"], "must be an address"),
         (["--gateway=127.0.0.1:1", "--data-dir=d"], "--data-dir has no effect"),
         (["--score=judge"], "go together"),
+        (["--seed=1", '--extra-body={"seed": 2}'], "different values for 'seed'"),
         (["--provider=vlmm"], "vllm"),
     ],
 )

@@ -1,13 +1,12 @@
 """Whole data sets through a real gateway: their scores, and what the command says."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support.datasets import FOX, FROG, JAY, cell, jsonl, parquet, read, words_in, write
-from tests.support.shared import ROOT, shared
+from tests.support.datasets import FOX, FROG, JAY, cell, jsonl, parquet, words_in, write
+from tests.support.shared import shared
 from tests.support.upstream import completion
 
 CASES = {
@@ -128,28 +127,3 @@ def test_labels_reach_the_gateway(evaluate, backend, gateway):
     stats = gateway.http.get("/stats", params={"run": gateway.run, "by": "subset"}).json()
     rates = {one["subset"]: one["corpus_wer_whisper"] for one in stats["subset_level_metrics"]}
     assert rates == {"en": 0, "de": 0.5}  # only the English normaliser knows "Mr"
-
-
-def test_a_run_begun_by_the_first_release_resumes(earpiece, gateway, backend):
-    """The folder holds a manifest, and the plan and task names that release 0.1.0 saved for it."""
-    shutil.copytree(ROOT / "tests/data/eval-0.1.0", ".", dirs_exist_ok=True)
-    write({"a.wav": FOX, "b.wav": JAY})
-    plan = json.loads(Path("plan.json").read_text()) | {"run": gateway.run}
-    first, *others = Path("tasks.txt").read_text().split()
-    reply = gateway.chat(earpiece={"task": first, "repeat": 0})
-    saved = {"model": "m", "task": first, "repeat": 0, "text": "", "reply": {}}
-    saved["request_id"] = reply.headers["x-earpiece-request-id"]
-    write({"plan.json": json.dumps(plan), "replies.jsonl": jsonl(saved)})
-
-    words = [
-        "set.jsonl",
-        "--model=m",
-        "--output=.",
-        f"--run={gateway.run}",
-        "--gateway",
-        gateway.url,
-    ]
-    status, _, errors = earpiece("eval", *words)
-    assert (status, len(backend.calls)) == (0, 1 + len(others)), errors
-    assert [task.name for task in read("set.jsonl").tasks] == [first, *others]
-    assert "change of: languages" in earpiece("eval", *words, "--column=group=speaker")[2]

@@ -1,12 +1,16 @@
 """`earpiece eval`: sends a data set several times, scores it, and prints the summary."""
 
 import argparse
+import asyncio
 import re
 import secrets
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from time import gmtime, strftime
 from urllib.parse import urlencode
 
 from earpiece.cli.support import children, eval_flags, eval_output, terminal
@@ -18,11 +22,12 @@ from earpiece.evaluation.datasets.locate import default_run_name
 from earpiece.evaluation.datasets.members import RESULTS
 from earpiece.evaluation.datasets.read import read_dataset
 from earpiece.evaluation.gateway import GatewayClient
-from earpiece.evaluation.plan import RunPlan
+from earpiece.evaluation.plan import Backend, RunPlan
 from earpiece.evaluation.replies import Replies, open_replies
-from earpiece.evaluation.resume import reconcile
+from earpiece.evaluation.resume import adopt_servers, drop_abandoned_models, reconcile
 from earpiece.evaluation.runner import Runner
-from earpiece.evaluation.sender import http_sender
+from earpiece.evaluation.sender import connect, http_sender
+from earpiece.evaluation.servers import check_unchanged, find_backends
 from earpiece.settings import load_settings
 
 SERVE_FLAGS = (*STORE_FLAGS, "upstream", "provider")
@@ -32,19 +37,23 @@ add_arguments = eval_flags.add_eval_flags
 
 def run(arguments: argparse.Namespace) -> int:
     children.exit_cleanly_on_signals()
-    plans = _plans(arguments)
+    plan = _plan(arguments)
     if arguments.dry_run:
         return 0
     with ExitStack() as stack:
-        saved = [stack.enter_context(open_replies(f, p.identity())) for f, p in plans.items()]
+        folder = arguments.output or _default_folder(plan.run)
+        saved = [stack.enter_context(open_replies(folder, plan))]
+        if kind := arguments.ablate:
+            twin = saved[0].plan.ablated(kind)
+            folder = arguments.output / kind if arguments.output else _default_folder(twin.run)
+            saved.append(stack.enter_context(open_replies(folder, twin)))
         gateway = stack.enter_context(_gateway(arguments))
-        runners = [_prepare(p, r, gateway) for p, r in zip(plans.values(), saved, strict=True)]
+        runners = _prepare(saved, gateway, arguments)
         try:
             for runner in runners:
-                sender = http_sender(gateway)
-                run_with_progress(runner, sender, runner.plan.run, arguments.concurrency)
+                _send(runner, gateway, arguments.concurrency)
             if saved[0].saved:
-                _report(runners, saved[0], gateway, arguments.format)
+                gateway.patiently(lambda: _report(runners, saved[0], gateway, arguments.format))
         except (KeyboardInterrupt, UsageError):
             done = f"{sum(r.done for r in runners):,} of {sum(r.total for r in runners):,}"
             terminal.note(f"Stopped with {done} samples done. The same command resumes.")
@@ -53,25 +62,25 @@ def run(arguments: argparse.Namespace) -> int:
         print_failures(runner)
     if failed:
         terminal.note("The same command tries these again, and only these.")
-    terminal.note(_how_to_see(runners[0].plan.run, arguments, gateway))
+    terminal.note(_how_to_see(plan.run, arguments, gateway))
     return 1 if failed else 0
 
 
-def _plans(arguments: argparse.Namespace) -> dict[Path, RunPlan]:
-    """The run, and with --ablate its twin, by the folders for their replies."""
+def _plan(arguments: argparse.Namespace) -> RunPlan:
     dataset = read_dataset(arguments.sources, eval_flags.read_options(arguments))
     eval_output.print_dataset(dataset)
-    name = (arguments.run or "").strip() or default_run_name(arguments.sources[0])
-    models = list(dict.fromkeys(arguments.model))
-    parameters = eval_flags.request_parameters(arguments)
-    plan = RunPlan(name, dataset.tasks, models, arguments.repeats, arguments.judge, parameters)
-    plans = {arguments.output or _default_folder(name): plan}
-    if kind := arguments.ablate:
-        if not plan.scorers():
-            raise UsageError("--ablate compares scores, and these tasks are not scored.")
-        twin = plan.ablated(kind)
-        plans[arguments.output / kind if arguments.output else _default_folder(twin.run)] = twin
-    return plans
+    plan = RunPlan(
+        (arguments.run or "").strip() or default_run_name(arguments.sources[0]),
+        dataset.tasks,
+        list(dict.fromkeys(arguments.model)),
+        arguments.repeats,
+        arguments.judge,
+        eval_flags.request_parameters(arguments),
+        seed_draws_rows=bool(arguments.limit) and arguments.seed is not None,
+    )
+    if arguments.ablate and not plan.scorers():
+        raise UsageError("--ablate compares scores, and these tasks are not scored.")
+    return plan
 
 
 def _default_folder(run: str) -> Path:
@@ -81,7 +90,9 @@ def _default_folder(run: str) -> Path:
 @contextmanager
 def _gateway(arguments: argparse.Namespace) -> Iterator[GatewayClient]:
     if arguments.gateway:
-        yield named_gateway(arguments, SERVE_FLAGS)
+        gateway = named_gateway(arguments, SERVE_FLAGS)
+        gateway.on_wait = terminal.warn
+        yield gateway
         return
     flags = {name: value for name in SERVE_FLAGS if (value := getattr(arguments, name))}
     # In the environment, a Redis password does not show in the gateway's command line.
@@ -95,15 +106,66 @@ def _gateway(arguments: argparse.Namespace) -> Iterator[GatewayClient]:
         yield GatewayClient(child.url, key)
 
 
-def _prepare(plan: RunPlan, replies: Replies, gateway: GatewayClient) -> Runner:
-    if lost := reconcile(plan.run, replies, gateway):
-        terminal.warn(f"Saved replies that the gateway has no record of are asked again: {lost:,}.")
-    runner = Runner(plan, replies, gateway)
-    if runner.done:
-        terminal.note(f"Resuming: {runner.done:,} of {runner.total:,} samples are done.")
-    if runner.waiting and (reason := gateway.why_not_ready()):
+def _prepare(
+    saved: list[Replies], gateway: GatewayClient, arguments: argparse.Namespace
+) -> list[Runner]:
+    """Checks everything that can refuse the command, and only then writes to the folders."""
+    records = [reconcile(replies, gateway) for replies in saved]
+    if arguments.gateway:  # it has answered, so its address is right
+        gateway.patience = arguments.wait
+    backends = asyncio.run(_backends(saved[0].plan, gateway))
+    _check_flags(backends, arguments)
+    for replies, (answered, _) in zip(saved, records, strict=True):
+        adopt_servers(replies, backends, answered, have_moved=arguments.server_moved)
+    if saved[0].is_relabelled:
+        terminal.note("This run keeps the task names, subsets and groups with which it began.")
+    runners = []
+    for replies, (answered, lost) in zip(saved, records, strict=True):
+        drop_abandoned_models(replies, gateway)
+        replies.begin()
+        runner = Runner(
+            replace(replies.plan, backends=backends), replies, gateway, config=arguments.config
+        )
+        if lost:
+            terminal.warn(f"Saved replies that have no record are asked again: {lost:,}.")
+        reused = (one for one in replies.answers if one.model in runner.plan.models)
+        if times := [answered[one.request_id].time for one in reused]:
+            done = f"{runner.done:,} of {runner.total:,} samples are done"
+            terminal.note(f"Resuming: {done}. Their replies were made {_period(times)}.")
+        runners.append(runner)
+    if any(runner.waiting for runner in runners) and (reason := gateway.why_not_ready()):
         terminal.warn(f"The gateway is not ready, so requests may wait. {reason}")
-    return runner
+    return runners
+
+
+async def _backends(plan: RunPlan, gateway: GatewayClient) -> dict[str, Backend]:
+    async with connect(gateway) as connection:
+        return await find_backends(plan, connection)
+
+
+def _check_flags(backends: dict[str, Backend], arguments: argparse.Namespace) -> None:
+    """A flag that some models cannot use is still obeyed if it has another use."""
+    if unseeded := [model for model, backend in backends.items() if backend.drops_seed]:
+        terminal.warn(f"--seed only draws the rows for {', '.join(unseeded)}, which takes no seed.")
+    deaf = [model for model, backend in backends.items() if backend.drops_prompt]
+    if arguments.prompt and deaf:
+        fault = f"--prompt does not reach {', '.join(deaf)}, which only transcribes."
+        if set(deaf) >= set(arguments.model):
+            hint = """To hint at spellings, give --extra-body '{"prompt": "…"}'."""
+            raise UsageError(f"{fault} Remove it. {hint}")
+        terminal.warn(fault)
+
+
+def _period(times: list[float]) -> str:
+    first, last = (strftime("%Y-%m-%d %H:%M UTC", gmtime(end(times))) for end in (min, max))
+    return f"at {first}" if first == last else f"between {first} and {last}"
+
+
+def _send(runner: Runner, gateway: GatewayClient, concurrency: int) -> None:
+    gateway.patiently(runner.post_plan)
+    sender = http_sender(gateway, partial(check_unchanged, runner.plan))
+    run_with_progress(runner, sender, runner.plan.run, concurrency)
+    gateway.patiently(runner.post_results)
 
 
 def _report(runners: list[Runner], replies: Replies, gateway: GatewayClient, form: str) -> None:

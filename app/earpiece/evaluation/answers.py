@@ -4,17 +4,33 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from earpiece.wire.messages import text_of
+from earpiece.wire.reply.reasoning import said_text
 
 Body = dict[str, Any]
 
 
 class Failed(Exception):
-    """One sample failed. `outage` means that the model is down, so others will fail too."""
+    """One sample could not be run. `cause` is a short code, for the run's summary."""
 
-    def __init__(self, message: str, *, outage: bool = False) -> None:
+    def __init__(self, message: str, cause: str = "failed") -> None:
         super().__init__(message)
-        self.outage = outage
+        self.cause = cause
+
+
+class Rejected(Failed):
+    """The gateway answered with an error. `outage` means that others will fail too."""
+
+    def __init__(self, message: str, cause: str, param: str | None, *, outage: bool) -> None:
+        super().__init__(message, cause)
+        self.param, self.outage = param, outage
+
+
+class Declined(Failed):
+    """The model or its server refused the sample, which therefore counts as wrong."""
+
+    def __init__(self, message: str, request_id: str) -> None:
+        super().__init__(message, "refused")
+        self.request_id = request_id
 
 
 @dataclass(frozen=True)
@@ -31,9 +47,11 @@ class Answer:
         try:
             request_id = headers["x-earpiece-request-id"]
             message = reply["choices"][0]["message"]
-            text = text_of(message.get("content")) or (message.get("audio") or {}).get("transcript")
+            spoken = (message.get("audio") or {}).get("transcript")
+            text = said_text(message.get("content")) or spoken
         except (LookupError, TypeError, AttributeError):
-            raise Failed("The reply is not a chat completion from an Earpiece gateway.") from None
+            fault = "The reply is not a chat completion from an Earpiece gateway."
+            raise Failed(fault, "bad_reply") from None
         changes = [c.strip() for c in headers.get("x-earpiece-changes", "").split(",") if c]
         return cls(request_id, str(text or ""), changes, _without_audio(reply))
 

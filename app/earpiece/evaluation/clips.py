@@ -1,11 +1,13 @@
 """Puts a task's audio into its request, so that the gateway needs no access to the files.
 
-Use it from one thread: recordings, Parquet files and archives stay open between calls.
+Read files from one thread: recordings, Parquet files and archives stay open between calls.
 """
 
 import weakref
+from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
@@ -13,8 +15,12 @@ import pybase64
 
 from earpiece.audio.decode import decode
 from earpiece.audio.formats.headers import RATE, sniff, wav_header
+from earpiece.audio.sources import Fetcher
 from earpiece.errors import BadAudio
 from earpiece.evaluation.tasks import AudioFile, Message
+from earpiece.settings import load_settings
+from earpiece.wire.body import Json
+from earpiece.wire.request.shapes import find_audio
 
 _IN_MEMORY = 16 << 20  # of a decoded recording; the rest goes to a temporary file
 _SAME_LENGTH_SECONDS = 0.25  # times are rounded, and encoders pad
@@ -32,25 +38,60 @@ def with_audio(messages: list[Message]) -> list[Message]:
 
 
 def clip_bytes(file: AudioFile) -> bytes:
-    """Returns the whole file as it is, or its segment as a WAV."""
+    """Returns the whole file as it is, or its segment or channel as a WAV."""
     try:
-        if file.offset is None:
-            return file.extract() if file.extract else file.path.read_bytes()
-        return _segment(file, file.offset)
+        if file.offset is None and file.channel is None:
+            return _stored_bytes(file)
+        return _segment(file, file.offset or 0)
     except OSError as error:
         raise BadAudio(f"Cannot read {file.name}: {error.strerror or error}.") from None
 
 
-def _inline(part: Any) -> Any:
-    if not isinstance(part, AudioFile):
-        return part
-    data = clip_bytes(part)
+def audio_part(data: bytes) -> Json:
     audio = {"data": pybase64.b64encode_as_string(data), "format": sniff(data[:4096]) or "wav"}
     return {"type": "input_audio", "input_audio": audio}
 
 
+class Downloads:
+    """Fetches the clips that rows name by URL, so that the gateway can measure and cut them."""
+
+    def __init__(self, config: Path | None = None) -> None:
+        self._config = config  # the settings that hold the limits
+        self._fetcher: Fetcher | None = None
+
+    async def fill(self, messages: list[Message]) -> list[Message]:
+        """Raises a `GatewayError` that names no more of the URL than its host."""
+        return [
+            {**message, "content": [await self._fetched(part) for part in message["content"]]}
+            if isinstance(message.get("content"), list)
+            else message
+            for message in messages
+        ]
+
+    async def close(self) -> None:
+        if self._fetcher:
+            await self._fetcher.close()
+
+    async def _fetched(self, part: Any) -> Any:
+        if not isinstance(part, dict) or part.get("type") == "text":
+            return part
+        slots = find_audio({"messages": [{"content": [deepcopy(part)]}]}, "messages", sniff)
+        if not slots or slots[0].source.kind != "url":
+            return part
+        self._fetcher = self._fetcher or Fetcher(load_settings(self._config), any_host=True)
+        return audio_part(await self._fetcher.fetch(slots[0].source.address))
+
+
+def _stored_bytes(file: AudioFile) -> bytes:
+    return file.extract() if file.extract else file.path.read_bytes()
+
+
+def _inline(part: Any) -> Any:
+    return audio_part(clip_bytes(part)) if isinstance(part, AudioFile) else part
+
+
 def _segment(file: AudioFile, offset: float) -> bytes:
-    whole = replace(file, offset=None, duration=None)
+    whole = replace(file, offset=None, duration=None, may_be_cut_already=False)
     recording = _decoded(whole, file.path.stat().st_mtime_ns)
     if recording.damage:
         raise BadAudio(f"{file.name}: {recording.damage}")
@@ -68,14 +109,14 @@ def _segment(file: AudioFile, offset: float) -> bytes:
 
 
 class _Recording:
-    """A file decoded once, for all its segments. If it is damaged, that is found once too."""
+    """A file or one of its channels, decoded once for all its segments, also if it is damaged."""
 
     def __init__(self, file: AudioFile) -> None:
         self._pcm = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._pcm.close)
         self.damage = ""
         try:
-            for block in decode(clip_bytes(file)):
+            for block in decode(_stored_bytes(file), file.channel):
                 self._pcm.write(block.astype("<i2").tobytes())
         except BadAudio as error:
             self.damage = error.message

@@ -1,17 +1,27 @@
-"""A gateway's reports and scores, over HTTP."""
+"""A gateway's reports, plans and scores, over HTTP."""
 
+import asyncio
 import json
-from collections.abc import Iterator
+import time
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
 from earpiece.errors import UsageError
-from earpiece.providers.urls import is_loopback
+from earpiece.providers.proxies import proxy_for
+from earpiece.store.gaps.causes import Gap, read_gap_headers
+from earpiece.wire.body import Json, as_dict, dicts, loads
 
 SCORES_PER_POST = 5000
-JSON = {"content-type": "application/json"}
+PLAN_BYTES_PER_POST = 1 << 19
+CONNECT_SECONDS = 30
+LOST_CONNECTIONS = 4  # that one call survives. The call itself may be what breaks them.
+_POLL_SECONDS, _HEALTH_SECONDS = 0.5, 10
+
+T = TypeVar("T")
 
 
 class Refused(UsageError):
@@ -22,56 +32,74 @@ class Refused(UsageError):
         self.status = status
 
 
+class Away(UsageError):
+    """The gateway did not answer."""
+
+
 class GatewayClient:
-    """Reads a running gateway's reports, and posts scores to it."""
+    """Reads a running gateway's reports, and posts plans and scores to it."""
 
     def __init__(self, url: str, key: str | None = None) -> None:
-        self.url = _root(url)
-        self.key = key.strip() if key else None
-        if self.key and not (self.key.isascii() and self.key.isprintable()):
+        root, key = _root(url), (key or "").strip()
+        if not (key.isascii() and key.isprintable()):
             raise UsageError("The API key holds characters that cannot be sent in a header.")
-        self.options: dict[str, Any] = {
-            "base_url": self.url,
-            "headers": {"authorization": f"Bearer {self.key}"} if self.key else {},
-            # No read timeout: the gateway applies its own to the upstream.
-            "timeout": httpx.Timeout(None, connect=30),
-            "verify": httpx.create_ssl_context(),  # slow to make, so all clients share one
-            "trust_env": not is_loopback(self.url.host),  # HTTP_PROXY is for other machines
-        }
-
-    @property
-    def name(self) -> str:
-        return str(self.url.copy_with(userinfo=b"")).rstrip("/")
+        self.name = str(root.copy_with(userinfo=b"")).rstrip("/")
+        self.headers = {"content-type": "application/json"}
+        if root.userinfo:
+            login = b64encode(f"{root.username}:{root.password}".encode()).decode()
+            self.headers["authorization"] = f"Basic {login}"
+        elif key:
+            self.headers["authorization"] = f"Bearer {key}"
+        self.proxy = proxy_for(self.name)
+        self.tls = httpx.create_ssl_context()  # slow to make, so all connections share one
+        self.patience = 0.0  # how many seconds `wait_until_up` waits
+        self.on_wait: Callable[[str], None] = lambda message: None
 
     def stats(
-        self, run: str, model: str | None = None, tasks: bool = False, by: str | None = None
-    ) -> dict[str, Any]:
-        return self._json("GET", "/stats", run=run, model=model, tasks=tasks or None, by=by)
+        self,
+        run: str,
+        model: str | None = None,
+        tasks: bool = False,
+        by: str | None = None,
+        shared: bool = False,
+    ) -> Json:
+        choices = {"model": model, "tasks": tasks or None, "by": by, "shared": shared or None}
+        return self._json("GET", "/stats", run=run, **choices)
 
-    def compare(self, run: str, **choices: str | None) -> dict[str, Any]:
+    def compare(self, run: str, **choices: Any) -> Json:
         return self._json("GET", "/stats/compare", run=run, **choices)
 
     def runs(self) -> list[str]:
         """Newest first."""
         return [entry["run"] for entry in self._json("GET", "/runs")["runs"]]
 
-    def records(self, run: str, scores: bool = False) -> tuple[list[str], Iterator[dict[str, Any]]]:
+    def models(self) -> list[Json]:
+        return dicts(self._json("GET", "/v1/models").get("data"))
+
+    def records(self, run: str, scores: bool = False) -> tuple[list[Gap], Iterator[Json]]:
         """Returns the reasons why records may be missing, and the records."""
         lines = self._lines(run, scores)
         return next(lines), lines
 
     def _lines(self, run: str, scores: bool) -> Iterator[Any]:
         with self.call("GET", "/records", run=run, scores=scores or None) as reply:
-            gaps = json.loads(reply.headers.get("x-earpiece-gaps", "[]"))
-            yield gaps or ["Redis is down"] * ("x-earpiece-partial" in reply.headers)
+            yield read_gap_headers(reply.headers)
             rest = b""
             for block in reply.iter_bytes():  # `iter_lines` would also split a name at U+2028
                 *lines, rest = (rest + block).split(b"\n")
                 yield from map(json.loads, lines)
 
-    def post_scores(self, run: str, rows: list[dict[str, Any]]) -> None:
+    def post_scores(self, run: str, rows: list[Json]) -> None:
         for start in range(0, len(rows), SCORES_PER_POST):
             self._json("POST", "/scores", rows[start : start + SCORES_PER_POST], run=run)
+
+    def post_plan(self, run: str, rows: Iterable[Json], *, replace: bool = False) -> None:
+        """With `replace`, the rows must be one model's, and they void its earlier plan."""
+        for number, batch in enumerate(_batches(rows)):
+            self._json("POST", "/plan", batch, run=run, replace=(replace and not number) or None)
+
+    def drop_from_plan(self, run: str, model: str) -> None:
+        self._json("POST", "/plan", [], run=run, drop=model)
 
     def why_not_ready(self) -> str | None:
         try:
@@ -80,48 +108,96 @@ class GatewayClient:
             return str(error)
         return None
 
-    def _json(self, method: str, path: str, body: Any = None, **query: Any) -> dict[str, Any]:
+    async def wait_until_up(self) -> None:
+        """Waits for a gateway that restarts. Raises `Away` once `patience` has run out."""
+        deadline, has_told = time.monotonic() + self.patience, False
+        while fault := await asyncio.to_thread(self._absence):
+            if time.monotonic() >= deadline:
+                raise fault
+            if not has_told:
+                self.on_wait(f"The gateway is away. Waiting up to {self.patience:g} s for it.")
+                has_told = True
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def patiently(self, action: Callable[[], T]) -> T:
+        """Does `action` again if the gateway restarts during it."""
+        for _ in range(LOST_CONNECTIONS):
+            try:
+                return action()
+            except Away:
+                asyncio.run(self.wait_until_up())
+        return action()
+
+    def _absence(self) -> UsageError | None:
+        try:
+            with self.call("GET", "/healthz", seconds=_HEALTH_SECONDS):
+                return None
+        except UsageError as error:  # a proxy in front of it may answer with any status
+            return Away(str(error))
+
+    def _json(self, method: str, path: str, body: Any = None, **query: Any) -> Json:
         with self.call(method, path, body, **query) as reply:
-            return dict(json.loads(reply.read()))
+            return as_dict(json.loads(reply.read()))
 
     @contextmanager
     def call(
-        self, method: str, path: str, body: Any = None, **query: Any
+        self, method: str, path: str, body: Any = None, seconds: float | None = None, **query: Any
     ) -> Iterator[httpx.Response]:
         params = {name: value for name, value in query.items() if value is not None}
         content = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        timeout = httpx.Timeout(seconds, connect=seconds or CONNECT_SECONDS)
         try:
-            with (
-                httpx.Client(**self.options) as client,
-                client.stream(method, path, params=params, content=content, headers=JSON) as reply,
-            ):
+            with httpx.stream(
+                method,
+                self.name + path,
+                params=params,
+                content=content,
+                headers=self.headers,
+                timeout=timeout,
+                proxy=self.proxy,
+                verify=self.tls,
+                trust_env=False,
+            ) as reply:
                 if not reply.is_success:
-                    reply.read()
-                    hint = " Give --api-key, or set EARPIECE_API_KEY." * (reply.status_code == 401)
-                    raise Refused(describe_error(reply) + hint, reply.status_code)
+                    status, raw = reply.status_code, reply.read()
+                    message = describe_error(path, status, raw)
+                    if status == 401:
+                        message += " Give --api-key, or set EARPIECE_API_KEY."
+                    raise Away(message) if is_away(status, raw) else Refused(message, status)
                 yield reply
         except httpx.HTTPError as error:
-            raise UsageError(self.describe_fault(error)) from None
+            raise Away(self.describe_fault(error)) from None
         except json.JSONDecodeError:
             raise UsageError(f"{self.name} does not answer as an Earpiece gateway.") from None
 
-    def describe_fault(self, error: httpx.HTTPError) -> str:
+    def describe_fault(self, error: Exception) -> str:
         cause = str(error).rstrip(".") or type(error).__name__
         return f"No answer from the gateway at {self.name}: {cause}. Is it running?"
 
 
-def error_of(reply: httpx.Response) -> dict[str, Any]:
-    try:
-        return dict(reply.json()["error"])
-    except (ValueError, LookupError, TypeError):
-        return {}
+def error_of(raw: bytes) -> Json:
+    return as_dict(as_dict(loads(raw)).get("error"))
 
 
-def describe_error(reply: httpx.Response) -> str:
-    if message := error_of(reply).get("message"):
-        return str(message)
-    text = " ".join(reply.text.split())[:200]
-    return f"{reply.url.path} answered {reply.status_code} {reply.reason_phrase}: {text}"
+def is_away(status: int, raw: bytes) -> bool:
+    """Is this the reply of a proxy that cannot reach the gateway? Ours always hold an `error`."""
+    return status in (502, 503, 504) and not error_of(raw)
+
+
+def describe_error(path: str, status: int, raw: bytes) -> str:
+    text = " ".join(raw[:1000].decode(errors="replace").split())[:200]
+    return str(error_of(raw).get("message") or f"{path} answered {status}: {text}")
+
+
+def _batches(rows: Iterable[Json]) -> Iterator[bytes]:
+    batch, size = list[str](), 0
+    for text in map(json.dumps, rows):
+        batch.append(text)
+        if (size := size + len(text)) > PLAN_BYTES_PER_POST:
+            yield f"[{','.join(batch)}]".encode()
+            batch, size = [], 0
+    if batch:
+        yield f"[{','.join(batch)}]".encode()
 
 
 def _root(text: str) -> httpx.URL:

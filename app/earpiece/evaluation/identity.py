@@ -29,6 +29,8 @@ def fingerprint(tasks: list[Task]) -> str:
             if (digest := digests.get(file.path)) is None:
                 digest = digests[file.path] = _file_digest(file.path)
             line.append(digest)
+        if task.subset:  # names are unique only within one
+            line.append(task.subset)
         lines.append(_canonical(line))
     return xxhash.xxh3_128_hexdigest(b"\n".join(sorted(lines)))
 
@@ -40,7 +42,8 @@ def label_fingerprint(tasks: list[Task]) -> str:
 
 
 def _describe(file: AudioFile) -> list[Any]:
-    return [file.name, file.offset, file.duration]
+    times = [file.name, file.offset, file.duration]
+    return times if file.channel is None else [*times, file.channel]
 
 
 _encoder = json.JSONEncoder(sort_keys=True, default=_describe, check_circular=False)

@@ -1,21 +1,47 @@
 """What a run is to do: its samples, and the request that each one makes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
+
+import msgspec
 
 from earpiece.evaluation.answers import Body
 from earpiece.evaluation.clips import with_audio
 from earpiece.evaluation.identity import fingerprint, label_fingerprint
 from earpiece.evaluation.judge import judge_messages
-from earpiece.evaluation.replies import Key
 from earpiece.evaluation.tasks import Task, files_of
-from earpiece.scoring.scorers import SCORERS, Scorer
+from earpiece.records import reference_digest
+from earpiece.scoring.markup import strip_markup
+from earpiece.scoring.scorers import SCORERS, AnswerKey, Scorer
+from earpiece.wire.body import Json
+from earpiece.wire.languages import language_code
+from earpiece.wire.request.intent import intent_of_type
+
+TASKS, LABELS = "manifest, audio, prompt or scoring", "languages, subsets or groups"
+_TASK_TYPES = {"transcript": "asr", "translation": "ast", "answer": "qa"}
+_NO_FALLBACKS = {"fallbacks": False}  # another model's reply is no sample of this one
 
 
 def judge_run(run: str) -> str:
     """Names the run that holds the judge's requests, apart from the models' figures."""
     return f"{run}-judge"
+
+
+def score_reply(task: Task, text: str) -> Json:
+    """Empty for word errors, which the gateway counts, and for a judge."""
+    key = AnswerKey(task.expected, task.choices, task.language, task.tokeniser)
+    score = SCORERS[task.method].score
+    return score(strip_markup(text).strip(), key) if score else {}
+
+
+class Key(NamedTuple):
+    """A sample's identity within a run."""
+
+    model: str
+    subset: str  # empty if the task is in none
+    task: str
+    repeat: int
 
 
 class Sample(NamedTuple):
@@ -25,7 +51,41 @@ class Sample(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return Key(self.model, self.task.name, self.repeat)
+        return Key(self.model, self.task.subset or "", self.task.name, self.repeat)
+
+    def row(self) -> Json:
+        """As POST /plan takes it."""
+        labels = {**self.key._asdict(), "group": self.task.group or ""}
+        row = {name: value for name, value in labels.items() if value != ""}
+        if self.task.expected:
+            row["reference_digest"] = reference_digest("\n".join(self.task.expected))
+        return row
+
+
+class Server(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where a model's replies come from. What is not known is None."""
+
+    name: str | None  # the model's name there
+    address: str | None = None  # the scheme, host and port
+    path_digest: str | None = None  # the path itself may hold a secret
+    root: str | None = None  # where the server has the weights from
+
+    def matches(self, other: Self) -> bool:
+        pairs = zip(*map(msgspec.structs.astuple, (self, other)), strict=True)
+        return all(None in pair or pair[0] == pair[1] for pair in pairs)
+
+    def __str__(self) -> str:
+        weights = f" ({self.root})" if self.root not in (None, self.name) else ""
+        return f"'{self.name}'{weights}" + (f" at {self.address}" if self.address else "")
+
+
+class Backend(NamedTuple):
+    """What the gateway says of a model."""
+
+    servers: list[Server]  # the model's, and then its transcriber's if it has one
+    drops_seed: bool = False
+    drops_prompt: bool = False
+    takes_language: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +98,8 @@ class RunPlan:
     repeats: int
     judge: str | None = None
     parameters: Body = field(default_factory=dict)  # further fields of each request
+    seed_draws_rows: bool = False  # so the seed has a use, even for a model that takes none
+    backends: Mapping[str, Backend] = field(default_factory=dict)
 
     def samples(self) -> Iterator[Sample]:
         """Repeat by repeat, so that a run that is stopped has whole repeats of every model."""
@@ -62,32 +124,42 @@ class RunPlan:
         """What must not change when a run is resumed. Models and repeats may be added."""
         return {
             "run": self.run,
-            "manifest, audio, prompt or scoring": fingerprint(self.tasks),
-            "languages, subsets or groups": label_fingerprint(self.tasks),
+            TASKS: fingerprint(self.tasks),
+            LABELS: label_fingerprint(self.tasks),
             "judge": self.judge,
             "request parameters": self.parameters,
         }
 
     def request(self, sample: Sample) -> Body:
-        task = sample.task
-        labels = {"run": self.run, "task": task.name, "repeat": sample.repeat}
-        for name in ("task_type", "language", "subset", "group"):
+        task, backend = sample.task, self.backends.get(sample.model, Backend([]))
+        labels: Json = {"run": self.run, "task": task.name, "repeat": sample.repeat}
+        is_known = intent_of_type(task.task_type) is not None
+        labels["task_type"] = task.task_type if is_known else _TASK_TYPES[task.intent]
+        for name in ("language", "subset", "group"):
             if value := getattr(task, name):
                 labels[name] = value
         if task.method == "wer":
             labels["reference"] = task.expected[0]
         body = {**self.parameters, "model": sample.model, "messages": with_audio(task.messages)}
-        if isinstance(seed := body.get("seed"), int):
+        if backend.drops_seed:
+            del body["seed"]
+        elif isinstance(seed := body.get("seed"), int):
             body["seed"] = seed + sample.repeat  # one seed for all would make the repeats alike
-        return {**body, "earpiece": {**self.parameters.get("earpiece", {}), **labels}}
+        # Only a transcript is in the language that is spoken.
+        spoken = language_code(task.language) if task.intent == "transcript" else None
+        if spoken and backend.takes_language and "languages" not in body:
+            body.setdefault("language", spoken)
+        options = {**self.parameters.get("earpiece", {}), **labels, **_NO_FALLBACKS}
+        return {**body, "earpiece": options}
 
     def judge_request(self, sample: Sample, reply: str) -> Body:
         task = f"{sample.task.name[:160]} ({sample.model[-80:]})"
+        labels = {"run": judge_run(self.run), "task": task, "repeat": sample.repeat}
         return {
             "model": self.judge,
             "messages": judge_messages(sample.task, reply),
             "temperature": 0,
-            "earpiece": {"run": judge_run(self.run), "task": task, "repeat": sample.repeat},
+            "earpiece": {**labels, "subset": sample.task.subset, **_NO_FALLBACKS},
         }
 
 
@@ -96,5 +168,5 @@ def _by_recording(tasks: list[Task]) -> list[Task]:
     together: dict[object, list[Task]] = {}
     for index, task in enumerate(tasks):
         cut = next((file for file in files_of(task.messages) if file.offset is not None), None)
-        together.setdefault((cut.path, cut.name) if cut else index, []).append(task)
+        together.setdefault((cut.path, cut.name, cut.channel) if cut else index, []).append(task)
     return [task for segments in together.values() for task in segments]

@@ -1,33 +1,32 @@
-"""Saves a run's replies, for the user to read and for a resumed run to skip."""
+"""A run's output folder: what was asked of which servers, and the replies."""
 
 import fcntl
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from earpiece.errors import UsageError
+from earpiece.evaluation.migration import Relabelled, migrate_plan, relabel
+from earpiece.evaluation.plan import Key, RunPlan, Server, score_reply
 
 REPLIES_FILE = "replies.jsonl"
 PLAN_FILE = "plan.json"
 
 
-class Key(NamedTuple):
-    model: str
-    task: str
-    repeat: int
-
-
 class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
     model: str
+    subset: str = ""
     task: str
     repeat: int
     request_id: str
     text: str
+    refused: str | None = None  # the error with which the model or its server declined
     expected: tuple[str, ...] = ()
     scores: dict[str, Any] = {}  # as POST /scores takes them
     judge: str | None = None  # the judge's reply
@@ -36,44 +35,52 @@ class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     @property
     def key(self) -> Key:
-        return Key(self.model, self.task, self.repeat)
+        return Key(self.model, self.subset, self.task, self.repeat)
+
+
+class _SavedPlan(msgspec.Struct, omit_defaults=True):
+    identity: dict[str, Any]
+    servers: dict[str, list[Server]] = {}  # of every model that was planned
+    relabelled: list[Relabelled] = []
 
 
 class Replies:
     """A run's replies.jsonl. Lines are appended during the run; a sample's last line counts."""
 
-    def __init__(self, folder: Path, log: IO[bytes], plan: Mapping[str, Any]) -> None:
-        self.path, self._log, self._plan = folder / REPLIES_FILE, log, plan
-        self.saved: dict[Key, Saved] = {}
-        changes = _changes(folder / PLAN_FILE, plan)
-        self.resumed = not changes
-        if os.fstat(log.fileno()).st_size and changes:
+    def __init__(self, folder: Path, plan: RunPlan) -> None:
+        self.path, self._plan_path = folder / REPLIES_FILE, folder / PLAN_FILE
+        self.saved = self._load()
+        identity = plan.identity()
+        earlier, is_old = self._earlier_plan(plan, identity)
+        changes = [name for name in identity if earlier.identity.get(name) != identity[name]]
+        if changes and self.answers:
             raise UsageError(
                 f"{folder} holds replies from before a change of: {'; '.join(changes)}. They "
                 "cannot be mixed with new ones. Undo the change to resume, or give a new --run "
                 "name (and --output folder, if you named one)."
             )
-        self._load()
+        self.resumed = not changes
+        if changes:
+            earlier, self.saved = _SavedPlan(identity, earlier.servers), {}
+        self._plan, self.servers = earlier, earlier.servers
+        self.is_relabelled = bool(earlier.relabelled)
+        self.plan = replace(plan, tasks=relabel(plan.tasks, earlier.relabelled))
+        if is_old and self.resumed:
+            self._migrate()
+
+    @property
+    def answers(self) -> list[Saved]:
+        """The saved replies without the refusals, which are asked again."""
+        return [saved for saved in self.saved.values() if not saved.refused]
 
     def begin(self) -> None:
-        plan = json.dumps(self._plan, indent=2) + "\n"
-        _replace(self.path.with_name(PLAN_FILE), plan.encode())
-
-    def _load(self) -> None:
-        self._log.seek(0)
-        data = self._log.read()
-        whole = data.rfind(b"\n") + 1
-        self._log.truncate(whole)  # a kill may have cut the last line short
-        for number, line in enumerate(data[:whole].splitlines(), 1):
-            if line.strip():
-                saved = _decode(line, f"{self.path}, line {number}")
-                self.saved[saved.key] = saved
+        self.compact()
+        _replace(self._plan_path, msgspec.json.format(msgspec.json.encode(self._plan)) + b"\n")
 
     def add(self, saved: Saved) -> None:
-        rest = _encode(saved)
         try:
-            while rest:  # on a full disk, a write stores part of the line before one fails
-                rest = rest[self._log.write(rest) :]
+            with self.path.open("ab") as log:
+                log.write(_encode(saved))
         except OSError as error:
             raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None
         self.saved[saved.key] = saved
@@ -82,16 +89,47 @@ class Replies:
         """Leaves one line per sample, in a fixed order."""
         _replace(self.path, b"".join(_encode(self.saved[key]) for key in sorted(self.saved)))
 
+    def _load(self) -> dict[Key, Saved]:
+        data = self.path.read_bytes() if self.path.exists() else b""
+        lines = enumerate(data.split(b"\n")[:-1], 1)  # a kill may have cut the last line short
+        every = (_decode(line, f"{self.path}, line {n}") for n, line in lines if line.strip())
+        return {saved.key: saved for saved in every}
+
+    def _earlier_plan(self, plan: RunPlan, identity: dict[str, Any]) -> tuple[_SavedPlan, bool]:
+        """Returns the saved plan, and whether it was in the first format."""
+        try:
+            fields = msgspec.json.decode(self._plan_path.read_bytes(), type=dict[str, Any])
+            if "run" in fields:
+                fields, relabelled = migrate_plan(fields, plan.tasks, identity)
+                return _SavedPlan(fields, relabelled=relabelled), True
+            return msgspec.convert(fields, _SavedPlan), False
+        except (FileNotFoundError, msgspec.DecodeError):
+            if self.answers:
+                raise UsageError(
+                    f"{self._plan_path} is missing or damaged, so the replies beside it cannot be "
+                    "resumed. Restore it, or give a new --run name and --output folder."
+                ) from None
+            return _SavedPlan({}), False
+
+    def _migrate(self) -> None:
+        """The first format's lines have no subset, and the scores of an earlier scorer."""
+        tasks = {task.name: task for task in self.plan.tasks}
+        for saved in self.saved.values():
+            if task := tasks.get(saved.task):
+                saved.subset = task.subset or ""
+                saved.scores = score_reply(task, saved.text) or saved.scores
+        self.saved = {saved.key: saved for saved in self.saved.values()}
+        self.begin()
+
 
 @contextmanager
-def open_replies(folder: Path, plan: Mapping[str, Any]) -> Iterator[Replies]:
+def open_replies(folder: Path, plan: RunPlan) -> Iterator[Replies]:
     """Refuses a folder that another process is using, or that has replies to another plan."""
     with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_locked(folder))
-            log = stack.enter_context((folder / REPLIES_FILE).open("a+b", buffering=0))
-            replies = Replies(folder, log, plan)
+            replies = Replies(folder, plan)
         except OSError as error:
             raise UsageError(f"Cannot use the folder {folder}: {error.strerror}.") from None
         yield replies
@@ -108,17 +146,6 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(handle)
-
-
-def _changes(path: Path, plan: Mapping[str, Any]) -> list[str]:
-    try:
-        earlier = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-    except (FileNotFoundError, msgspec.DecodeError):
-        return [f"{path.name}, which is missing or damaged"]
-    if "run" not in earlier:
-        return [f"{path.name}, which is damaged"]
-    # A plan that an earlier release saved lacks the entries that were added since.
-    return [name for name in plan if earlier.get(name, plan[name]) != plan[name]]
 
 
 def _encode(saved: Saved) -> bytes:

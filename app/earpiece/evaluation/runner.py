@@ -5,34 +5,44 @@ from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec import structs
 
-from earpiece.errors import BadAudio, UsageError
-from earpiece.evaluation.answers import Answer, Body, Failed, Send
+from earpiece.errors import GatewayError, UsageError
+from earpiece.evaluation.answers import Answer, Body, Declined, Failed, Rejected, Send
+from earpiece.evaluation.clips import Downloads
 from earpiece.evaluation.gateway import GatewayClient
-from earpiece.evaluation.judge import read_verdict
-from earpiece.evaluation.plan import RunPlan, Sample
+from earpiece.evaluation.judge import judge_scores
+from earpiece.evaluation.plan import RunPlan, Sample, score_reply
 from earpiece.evaluation.replies import Replies, Saved
 from earpiece.scoring.markup import strip_markup
-from earpiece.scoring.scorers import SCORERS, AnswerKey
+from earpiece.wire.body import Json
 
 GIVE_UP_AFTER = 10
 GRACE_SECONDS = 10
-SCORES_EVERY_SECONDS = 2
+POST_EVERY_SECONDS = 2
+_UNSENT = "unsent"
 
 
 class FailedSample(NamedTuple):
     sample: Sample
     cause: str
+    is_refused: bool  # so it counts as wrong. Any other is in no figure.
 
 
 class Runner:
     """Works through a plan's samples, several at a time."""
 
     def __init__(
-        self, plan: RunPlan, replies: Replies, gateway: GatewayClient, grace: float = GRACE_SECONDS
+        self,
+        plan: RunPlan,
+        replies: Replies,
+        gateway: GatewayClient,
+        grace: float = GRACE_SECONDS,
+        config: Path | None = None,
     ) -> None:
         self.plan, self._replies, self._gateway, self._grace = plan, replies, gateway, grace
         self.waiting = deque(sample for sample in plan.samples() if not self._finished(sample))
@@ -41,10 +51,28 @@ class Runner:
         self.done = self.total - len(self.waiting)
         self.stopping = False
         # An earlier run may have died before it posted its scores, and posting twice is harmless.
-        self._unposted = [saved for saved in replies.saved.values() if saved.scores]
+        self._scores = {saved.request_id: saved.scores for saved in replies.answers if saved.scores}
+        self._fates: list[Json] = []  # both are yet to be posted
         self._outages: Counter[str | None] = Counter()
+        self._downloads = Downloads(config)
         # One thread reads the clips in order, because shards can only be read forwards cheaply.
         self._reader = ThreadPoolExecutor(1)
+
+    def post_plan(self) -> None:
+        """Tells the gateway of every sample, so that its reports know which ones are missing."""
+        for model in self.plan.models:
+            samples = replace(self.plan, models=[model]).samples()
+            self._gateway.post_plan(self.plan.run, map(Sample.row, samples), replace=True)
+
+    def post_results(self) -> None:
+        """What cannot be posted is kept for the next call."""
+        scores, fates = dict(self._scores), self._fates[:]
+        rows = [{"request_id": name, "scores": values} for name, values in scores.items()]
+        self._gateway.post_scores(self.plan.run, rows)
+        for name in scores:
+            self._scores.pop(name, None)
+        self._gateway.post_plan(self.plan.run, fates)
+        del self._fates[: len(fates)]
 
     async def run(self, send: Send, concurrency: int, on_change: Callable[[], None]) -> None:
         """When cancelled, as by Ctrl-C, gives the requests in flight `grace` seconds to end."""
@@ -63,18 +91,22 @@ class Runner:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
             self._reader.shutdown(wait=False)
+            await self._downloads.close()
             self._replies.compact()
-            await self._post_scores()
+            await self._try_posting()
 
     async def _supervise(self, workers: set[asyncio.Task[None]]) -> None:
         while workers:
             ended, workers = await asyncio.wait(
-                workers, timeout=SCORES_EVERY_SECONDS, return_when=asyncio.FIRST_EXCEPTION
+                workers, timeout=POST_EVERY_SECONDS, return_when=asyncio.FIRST_EXCEPTION
             )
             for worker in ended:
                 worker.result()
-            with suppress(UsageError):  # unposted scores are kept; the final post reports an error
-                await self._post_scores()
+            await self._try_posting()
+
+    async def _try_posting(self) -> None:
+        with suppress(UsageError):
+            await asyncio.to_thread(self.post_results)
 
     async def _work(self, send: Send, on_change: Callable[[], None]) -> None:
         while self.waiting and not self.stopping:
@@ -82,33 +114,61 @@ class Runner:
             try:
                 await self._finish(sample, send)
                 self.done += 1
-            except (Failed, BadAudio) as error:
-                self.failures.append(FailedSample(sample, str(error)))
+            except Failed as error:
+                self.failures.append(FailedSample(sample, str(error), isinstance(error, Declined)))
+                if error.cause != _UNSENT and not isinstance(error, Declined):
+                    self._fates.append(sample.row() | {"fate": "failed", "cause": error.cause[:64]})
             on_change()
 
-    def _finished(self, sample: Sample) -> bool:
+    def _answer(self, sample: Sample) -> Saved | None:
         saved = self._replies.saved.get(sample.key)
+        return None if saved is None or saved.refused else saved
+
+    def _finished(self, sample: Sample) -> bool:
+        saved = self._answer(sample)
         return saved is not None and (sample.task.method != "judge" or bool(saved.scores))
 
     async def _finish(self, sample: Sample, send: Send) -> None:
-        saved = self._replies.saved.get(sample.key) or await self._ask(sample, send)
+        saved = self._answer(sample) or await self._ask(sample, send)
         if sample.task.method == "judge":
             saved = await self._judge(sample, saved, send)
         if saved.scores:
-            self._unposted.append(saved)
+            self._scores[saved.request_id] = saved.scores
 
     async def _ask(self, sample: Sample, send: Send) -> Saved:
         self._check_alive(sample.model)
-        body = await asyncio.wrap_future(self._reader.submit(self.plan.request, sample))
-        answer, task = await self._send(body, send), sample.task
-        score = SCORERS[task.method].score
-        key = AnswerKey(task.expected, task.choices, task.language)
+        try:
+            answer = await self._send(await self._request(sample), send)
+        except Declined as error:
+            self._save_refusal(sample, error)
+            raise
+        return self._save(sample, answer, score_reply(sample.task, answer.text))
+
+    async def _request(self, sample: Sample) -> Body:
+        try:
+            task = replace(sample.task, messages=await self._downloads.fill(sample.task.messages))
+            reading = self._reader.submit(self.plan.request, sample._replace(task=task))
+            return await asyncio.wrap_future(reading)
+        except GatewayError as error:
+            raise Failed(error.message, str(error.code)) from None
+
+    def _save_refusal(self, sample: Sample, error: Declined) -> None:
+        """The gateway counts it as 0. A corpus score also needs the counts of an empty reply."""
+        empty = score_reply(sample.task, "")
+        if counts := {name: score for name, score in empty.items() if isinstance(score, dict)}:
+            self._scores[error.request_id] = counts
+        self._save(sample, Answer(error.request_id, "", [], {}), counts, refused=str(error))
+
+    def _save(
+        self, sample: Sample, answer: Answer, scores: Json, refused: str | None = None
+    ) -> Saved:
         saved = Saved(
             **sample.key._asdict(),
             request_id=answer.request_id,
             text=answer.text,
-            expected=task.expected,
-            scores=score(strip_markup(answer.text).strip(), key) if score else {},
+            refused=refused,
+            expected=sample.task.expected,
+            scores=scores,
             changes=answer.changes,
             reply=answer.reply,
         )
@@ -116,30 +176,30 @@ class Runner:
         return saved
 
     async def _judge(self, sample: Sample, saved: Saved, send: Send) -> Saved:
-        try:
-            self._check_alive(self.plan.judge)
-            answer = await self._send(self.plan.judge_request(sample, saved.text), send)
-        except Failed as error:
-            raise Failed(f"The judge failed: {error}") from None
-        saved = replace(saved, judge=answer.text, scores={"judge": int(read_verdict(answer.text))})
+        verdict = None
+        if strip_markup(saved.text).strip():
+            try:
+                self._check_alive(self.plan.judge)
+                verdict = (await self._send(self.plan.judge_request(sample, saved.text), send)).text
+            except Failed as error:  # also a refusal, which is not the judged model's
+                raise Failed(f"The judge failed: {error}", "judge_failed") from None
+        saved = structs.replace(saved, judge=verdict, scores=judge_scores(verdict))
         self._replies.add(saved)
         return saved
 
     def _check_alive(self, model: str | None) -> None:
         if self._outages[model] >= GIVE_UP_AFTER:
-            raise Failed(f"Not sent, after {GIVE_UP_AFTER} failures of {model} in a row.")
+            raise Failed(f"Not sent, after {GIVE_UP_AFTER} failures of {model} in a row.", _UNSENT)
 
     async def _send(self, body: Body, send: Send) -> Answer:
         try:
             answer = await send(body)
-        except Failed as error:
-            self._outages[body["model"]] += error.outage
+        except Declined:
+            self._outages[body["model"]] = 0
+            raise
+        except Rejected as error:
+            if error.outage:
+                self._outages[body["model"]] += 1
             raise
         self._outages[body["model"]] = 0
         return answer
-
-    async def _post_scores(self) -> None:
-        if batch := self._unposted[:]:
-            rows = [{"request_id": saved.request_id, "scores": saved.scores} for saved in batch]
-            await asyncio.to_thread(self._gateway.post_scores, self.plan.run, rows)
-            del self._unposted[: len(batch)]

@@ -1,74 +1,137 @@
-"""Sends chat requests with httpx, any number at once."""
+"""Sends requests through a gateway, any number at once, and waits while it is busy or away."""
 
 import asyncio
+import io
 import json
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
 
-import httpx
+import aiohttp
 
-from earpiece.evaluation.answers import Answer, Body, Failed, Send
-from earpiece.evaluation.gateway import GatewayClient, describe_error, error_of
+from earpiece.errors import UsageError
+from earpiece.evaluation.answers import Answer, Body, Declined, Failed, Rejected, Send
+from earpiece.evaluation.gateway import (
+    CONNECT_SECONDS,
+    LOST_CONNECTIONS,
+    GatewayClient,
+    describe_error,
+    error_of,
+    is_away,
+)
+from earpiece.wire.body import loads
 
-CONNECTION_RETRIES = 3
 BUSY_RETRIES = 30
 LONGEST_WAIT_SECONDS = 60
 
 
+class _Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    raw: bytes
+
+    @property
+    def is_from_absent_gateway(self) -> bool:
+        is_stopping = self.status == 503 and error_of(self.raw).get("code") == "unavailable"
+        return is_stopping or is_away(self.status, self.raw)
+
+    @property
+    def wait(self) -> float | None:
+        """How long a busy gateway asks us to wait. None if another try would be useless."""
+        if self.status in (429, 503) and self.headers.get("x-should-retry") != "false":
+            with suppress(KeyError, ValueError):
+                return min(max(0.1, float(self.headers["retry-after"])), LONGEST_WAIT_SECONDS)
+        return None
+
+    def failure(self, message: str) -> Failed | UsageError:
+        error = error_of(self.raw)
+        code = str(error.get("code") or self.status)
+        if code == "capture_full":  # no further sample can be sent
+            return UsageError(message)
+        if "x-earpiece-refused" in self.headers:
+            return Declined(message, self.headers["x-earpiece-request-id"])
+        outage = code == "upstream_unreachable" or self.status in (401, 402, 403, 404, 429, 503)
+        return Rejected(message, code, error.get("param"), outage=outage)
+
+
+class Connection:
+    """One session with a gateway. The gateway itself retries what fails upstream."""
+
+    def __init__(self, gateway: GatewayClient, session: aiohttp.ClientSession) -> None:
+        self.gateway, self._session = gateway, session
+
+    async def ask(
+        self, path: str, body: Body, recover: Callable[[], Awaitable[None]] | None = None
+    ) -> tuple[Any, Mapping[str, str]]:
+        """Returns the reply's JSON and headers, or raises `Failed`.
+
+        After a lost connection it awaits `recover`, which raises if the gateway stays away.
+        """
+        content, faults, tries = json.dumps(body).encode(), 0, 0
+        while True:
+            try:
+                reply = await self._once(path, content, tries)
+            except aiohttp.ClientError as error:
+                fault = self.gateway.describe_fault(error)
+            else:
+                if reply.wait and tries < BUSY_RETRIES:
+                    tries += 1
+                    await asyncio.sleep(reply.wait)
+                    continue
+                if reply.status == 200:
+                    return loads(reply.raw), reply.headers
+                fault = f"{reply.status}: {describe_error(path, reply.status, reply.raw)}"
+                if not reply.is_from_absent_gateway:
+                    raise reply.failure(fault)
+            await asyncio.sleep(0.25 * 2**faults)
+            await (recover or self.gateway.wait_until_up)()
+            faults, tries = faults + 1, tries + 1
+            if faults > LOST_CONNECTIONS:
+                raise Failed(fault, "connection_lost")
+
+    async def _once(self, path: str, content: bytes, tries: int) -> _Reply:
+        async with self._session.post(
+            self.gateway.name + path,
+            data=io.BytesIO(content),
+            headers={"x-stainless-retry-count": str(tries)},
+            allow_redirects=False,
+        ) as reply:
+            return _Reply(reply.status, reply.headers, await reply.read())
+
+
 @asynccontextmanager
-async def http_sender(gateway: GatewayClient) -> AsyncIterator[Send]:
-    """Uses one client per request in flight, because httpx's pool is slow when it is large."""
-    idle: list[httpx.AsyncClient] = []
+async def connect(gateway: GatewayClient) -> AsyncIterator[Connection]:
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=gateway.tls),
+        headers=gateway.headers,
+        proxy=gateway.proxy,
+        # No read timeout: the gateway applies its own to the upstream.
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+    ) as session:
+        yield Connection(gateway, session)
+
+
+@asynccontextmanager
+async def http_sender(
+    gateway: GatewayClient, check: Callable[[Connection], Awaitable[None]]
+) -> AsyncIterator[Send]:
+    """A gateway may come back with other settings, so nothing is sent until `check` passes."""
+    recovering, recovered = asyncio.Lock(), 0.0
+
+    async def recover() -> None:
+        nonlocal recovered
+        lost = time.monotonic()
+        async with recovering:
+            if recovered < lost:  # else another request has done the waiting
+                await gateway.wait_until_up()
+                await check(connection)
+                recovered = time.monotonic()
 
     async def send(body: Body) -> Answer:
-        if not idle:
-            idle.append(await clients.enter_async_context(httpx.AsyncClient(**gateway.options)))
-        client = idle.pop()
-        try:
-            return _read(await _post(client, json.dumps(body).encode()))
-        except httpx.HTTPError as error:
-            raise Failed(gateway.describe_fault(error), outage=True) from None
-        finally:
-            idle.append(client)
+        async with recovering:
+            pass
+        return Answer.read(*await connection.ask("/v1/chat/completions", body, recover))
 
-    async with AsyncExitStack() as clients:
+    async with connect(gateway) as connection:
         yield send
-
-
-async def _post(client: httpx.AsyncClient, content: bytes) -> httpx.Response:
-    """Retries a lost connection and a busy gateway. The gateway retries upstream errors."""
-    faults = tries = 0
-    while True:
-        headers = {"content-type": "application/json", "x-stainless-retry-count": str(tries)}
-        tries += 1
-        try:
-            reply = await client.post("/v1/chat/completions", content=content, headers=headers)
-        except httpx.TransportError:
-            if (faults := faults + 1) > CONNECTION_RETRIES:
-                raise
-            await asyncio.sleep(0.25 * 2**faults)
-            continue
-        if (wait := _wait(reply)) is None or tries > BUSY_RETRIES:
-            return reply
-        await asyncio.sleep(wait)
-
-
-def _wait(reply: httpx.Response) -> float | None:
-    """How long a busy gateway asks us to wait. None if it does not ask for another try."""
-    try:
-        seconds = float(reply.headers["retry-after"])
-    except (KeyError, ValueError):
-        return None
-    busy = reply.status_code in (429, 503)
-    return min(max(0.1, seconds), LONGEST_WAIT_SECONDS) if busy else None
-
-
-def _read(reply: httpx.Response) -> Answer:
-    if not reply.is_success:
-        unreachable = error_of(reply).get("code") == "upstream_unreachable"
-        outage = unreachable or reply.status_code in (401, 402, 403, 404, 429, 503)
-        raise Failed(f"{reply.status_code}: {describe_error(reply)}", outage=outage)
-    try:
-        return Answer.read(reply.json(), reply.headers)
-    except ValueError:
-        raise Failed("The reply is not JSON.") from None

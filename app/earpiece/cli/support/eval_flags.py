@@ -14,6 +14,9 @@ from earpiece.evaluation.datasets.read import ReadOptions
 from earpiece.evaluation.datasets.source import column_name
 from earpiece.scoring.scorers import SCORERS
 from earpiece.settings import Guard, LongAudio
+from earpiece.wire.body import as_dict
+
+_OWN_OPTIONS = {"run", "task", "repeat", "fallbacks"}
 
 
 def add_eval_flags(parser: argparse.ArgumentParser) -> None:
@@ -29,19 +32,25 @@ def add_eval_flags(parser: argparse.ArgumentParser) -> None:
     add("--ablate", choices=("silence", "noise"), help="run again on this, and print the gain")
     add("--concurrency", type=_positive, default=8, metavar="N", help="default: %(default)s")
     add("--dry-run", action="store_true", help="show how the data set is read, and send nothing")
+    add("--server-moved", action="store_true", help="resume with a model at its new address")
+    waits = "for a --gateway that restarts (default: %(default)s)"
+    add("--wait", type=_whole, default=300, metavar="SECONDS", help=waits)
     add_format_argument(parser)
     add = parser.add_argument_group("reading the data set").add_argument
     add("--audio-dir", type=Path, metavar="DIR", help="where relative paths start")
     roles = f"ROLE is one of: {', '.join([*ROLES, IGNORE])}"
     add("--column", type=_column, action="append", default=[], metavar="ROLE=NAME", help=roles)
     add("--header", type=_names, default=(), metavar="A,B,C", help="for a table that has none")
-    add("--limit", type=_positive, metavar="N", help="the first N tasks; with --seed, N at random")
+    add("--encoding", metavar="NAME", help="of its text, such as cp1250 (default: detected)")
+    add("--split", metavar="NAME", help="only the rows of this split, such as test")
+    first = "the first N tasks of each data set; with --seed, N at random"
+    add("--limit", type=_positive, metavar="N", help=first)
     add = parser.add_argument_group("each request").add_argument
     add("--prompt", help="for rows that have none (default: one that suits the scorer)")
     add("--temperature", type=float)
     add("--max-tokens", type=_positive, metavar="N")
     add("--seed", type=int, help="repeat r is sent SEED + r")
-    add("--long-audio", choices=get_args(LongAudio), help="'parts' suits questions")
+    add("--long-audio", choices=get_args(LongAudio), help="what to do with a long clip")
     add("--guard", choices=get_args(Guard), help="what to do about a looping transcript")
     add("--vad", action="store_true", help="do not send chunks with no speech")
     add("--capture", action="store_true", help="keep audio and texts, for the page")
@@ -69,18 +78,31 @@ def read_options(arguments: argparse.Namespace) -> ReadOptions:
         header=arguments.header,
         limit=arguments.limit,
         seed=arguments.seed,
+        encoding=arguments.encoding,
+        split=arguments.split,
     )
 
 
 def request_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
     parameters = dict(arguments.extra_body)
+    options = dict(parameters.get("earpiece", {}))
     for name in ("temperature", "max_tokens", "seed"):
-        if (value := getattr(arguments, name)) is not None:
-            parameters[name] = value
+        _set(parameters, name, getattr(arguments, name))
     for name in ("long_audio", "guard", "vad", "capture"):
-        if value := getattr(arguments, name):
-            parameters["earpiece"] = {**parameters.get("earpiece", {}), name: value}
-    return parameters
+        _set(options, name, getattr(arguments, name) or None)
+    return {**parameters, "earpiece": options} if options else parameters
+
+
+def _set(fields: dict[str, Any], name: str, value: Any) -> None:
+    if value is not None and fields.setdefault(name, value) != value:
+        flag = "--" + name.replace("_", "-")
+        raise UsageError(f"{flag} and --extra-body give different values for '{name}'. Give one.")
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError("must be a whole number")
+    return int(text)
 
 
 def _positive(text: str) -> int:
@@ -109,6 +131,11 @@ def _extra_body(text: str) -> dict[str, Any]:
         raise argparse.ArgumentTypeError(f"not valid JSON: {error}") from None
     if not isinstance(fields, dict) or not isinstance(fields.get("earpiece", {}), dict):
         raise argparse.ArgumentTypeError('must be a JSON object, such as {"top_p": 0.9}')
-    if taken := sorted(fields.keys() & {"model", "messages", "stream", "n"}):
-        raise argparse.ArgumentTypeError(f"'{taken[0]}' is for this command to set")
+    nested = as_dict(fields.get("extra_body"))  # the gateway lifts its members
+    if "n" in fields | nested:
+        raise argparse.ArgumentTypeError("give --repeats in place of 'n', so each answer is scored")
+    taken = (fields | nested).keys() & {"model", "messages", "stream"}
+    taken |= {f"earpiece.{name}" for name in _OWN_OPTIONS & fields.get("earpiece", {}).keys()}
+    if taken:
+        raise argparse.ArgumentTypeError(f"'{min(taken)}' is for this command to set")
     return fields

@@ -68,11 +68,18 @@ def run_with_progress(
 
 
 def print_failures(runner: Runner) -> None:
+    headings = {True: "were refused, and count as wrong", False: "failed, and are in no figure"}
+    for is_refused, heading in headings.items():
+        if failures := [failure for failure in runner.failures if failure.is_refused == is_refused]:
+            _print_causes(f"\n{len(failures):,} of {runner.total:,} samples {heading}:", failures)
+
+
+def _print_causes(heading: str, every: list[FailedSample]) -> None:
     by_cause = defaultdict(list)
-    for failure in runner.failures:
+    for failure in every:
         by_cause[failure.cause].append(failure)
     out = terminal.console(errors=True)
-    out.print(f"\n{len(runner.failures):,} of {runner.total:,} samples failed:", style="bold red")
+    out.print(heading, style="bold red")
     for cause, failures in list(by_cause.items())[:MOST_CAUSES_SHOWN]:
         more = f" and {len(failures) - 1:,} more" if len(failures) > 1 else ""
         out.print(terminal.plain(f"  {_name(failures[0])}{more}: {cause}"))

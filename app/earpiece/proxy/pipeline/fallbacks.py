@@ -22,7 +22,8 @@ class Fallbacks:
     error if the next target may still answer."""
 
     def __init__(self, exchange: Exchange, targets: tuple[Target, ...]) -> None:
-        self._exchange, self._targets = exchange, targets
+        self._exchange = exchange
+        self._targets = targets[:1] if exchange.options.fallbacks is False else targets
         self._first_failure: tuple[Attempt, GatewayError] | None = None
         exchange.attempt.target = targets[0]
 
