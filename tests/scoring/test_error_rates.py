@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
-from earpiece.scoring.error_rates import count_errors, tokens
+from earpiece.errors import BadRequest
+from earpiece.scoring.error_rates import check_reference, compared, count_errors
 from earpiece.scoring.wer import normalise
 
 ENGLISH, BASIC = EnglishTextNormalizer(), BasicTextNormalizer()
@@ -65,8 +66,25 @@ def test_only_whispers_rate_forgives_spellings_and_numbers():
     found = count_errors("Mister Gray paid twenty dollars.", "Mr. Grey paid $20")
     assert (found.word_errors, found.reference_words) == (4, 5)
     assert (found.whisper_errors, found.whisper_words) == (0, 4)
-    assert tokens("wer_whisper", "Mr. Grey") == ["mister", "gray"]
-    assert tokens("cer", "A b!") == ["a", "b"]
+    assert compared("wer_whisper", "Mr. Grey", "").expected == ["mister", "gray"]
+    assert compared("cer", "A b!", "").expected == "ab"
+
+
+def test_only_openais_own_rules_forgive_a_word():
+    assert count_errors("the cause of it", "the because of it").whisper_errors == 1
+    assert count_errors("kinda sorta", "kind of sort of").whisper_errors == 4
+
+
+@pytest.mark.parametrize("word", ["word ", "语", "ก", "a,", "あ"])
+def test_the_reference_limit_counts_words_as_the_rates_do(word):
+    check_reference(word * 100_000)
+    with pytest.raises(BadRequest, match="100,000 words"):
+        check_reference(word * 100_001)
+
+
+def test_what_follows_the_aligned_part_of_a_reply_is_counted_as_insertions():
+    found = count_errors("红狐狸", "红狐狸" + "语" * 300_000, "zh")
+    assert (found.word_errors, found.char_errors) == (300_000, 300_000)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +96,8 @@ def test_only_whispers_rate_forgives_spellings_and_numbers():
         "The template opened this.</think>Red fox",
         "<think>a</think>Red <think>b</think>fox<think>and then it was cut",
         "<|startoftranscript|><|en|><|0.00|>Red fox<|1.20|>",
+        "[noise] Red <unk> {breath} fox [LAUGHTER]",
+        "<thinking>Hm.</thinking><answer>Red fox</answer>",
         "RED <COMMA> FOX <PERIOD> <SIL>",
         "1\n00:00:00,000 --> 00:00:01,000\nRed\n\n2\n00:00:01,000 --> 00:00:02,000\nfox\n",
         "WEBVTT\n\n00:00.000 --> 00:01.000\nRed fox\n",

@@ -18,7 +18,7 @@ from earpiece.wire.request.options import (
 
 # Aligning takes time that grows with the square of the length, so a reply is aligned only a little
 # beyond the longest reference. What follows is counted as insertions, as far as it is read.
-ALIGNED_WORDS, _ALIGNED_CHARACTERS = 120_000, 1_200_000
+_ALIGNED_WORDS, _ALIGNED_CHARACTERS = 120_000, 1_200_000
 _READ_CHARACTERS = 2_000_000
 
 
@@ -46,35 +46,53 @@ def reference_digest(reference: str) -> str:
     return xxh3_64_hexdigest(text.encode(errors="replace"))
 
 
+class Texts(NamedTuple):
+    """The words, or for `cer` the characters, that one rate compares."""
+
+    expected: Sequence[str]
+    heard: Sequence[str]
+    excess: Sequence[str]  # the end of a reply that is too long to align
+
+    def errors(self, guess: int = 64) -> int:
+        expected, heard = self.expected, self.heard
+        if isinstance(expected, str) and isinstance(heard, str):
+            expected, heard = _in_low_codes(expected, heard)
+        return edit_distance(expected, heard, guess) + len(self.excess)
+
+
 def count_errors(reference: str, reply: str, language: str | None = None) -> ErrorCounts:
-    words, heard = tokens("wer", reference), tokens("wer", reply)
-    whisper, heard_whisper = (tokens("wer_whisper", text, language) for text in (reference, reply))
-    characters, heard_characters = "".join(words), "".join(heard)
-    word_errors = whisper_errors = char_errors = _errors(words, heard, ALIGNED_WORDS)
-    if (whisper, heard_whisper) != (words, heard):
-        whisper_errors = _errors(whisper, heard_whisper, ALIGNED_WORDS)
-    if len(characters) + len(heard_characters) > len(words) + len(heard):
-        letters_a_word = len(characters) // max(len(words), 1)
-        # A reply in a script without spaces has as many characters as words.
-        most = min(_ALIGNED_CHARACTERS, len("".join(heard[:ALIGNED_WORDS])))
-        guess = word_errors * (2 + letters_a_word)
-        char_errors = _errors(*_in_low_codes(characters, heard_characters), most, guess)
+    words = compared("wer", reference, reply)
+    whisper = compared("wer_whisper", reference, reply, language)
+    characters = _in_characters(words)
+    word_errors = whisper_errors = char_errors = words.errors()
+    if whisper != words:
+        whisper_errors = whisper.errors()
+    if sum(map(len, characters)) > sum(map(len, words)):  # or else each word is one character
+        letters_a_word = len(characters.expected) // max(len(words.expected), 1)
+        char_errors = characters.errors(guess=word_errors * (2 + letters_a_word))
     return ErrorCounts(
-        word_errors, len(words), whisper_errors, len(whisper), char_errors, len(characters)
+        *(word_errors, len(words.expected)),
+        *(whisper_errors, len(whisper.expected)),
+        *(char_errors, len(characters.expected)),
     )
 
 
-def tokens(rate: str, text: str, language: str | None = None) -> list[str]:
-    """The words, or for `cer` the characters, that a rate compares."""
+def compared(rate: str, reference: str, reply: str, language: str | None = None) -> Texts:
+    expected, heard = (_words(rate, text, language) for text in (reference, reply))
+    words = Texts(expected, heard[:_ALIGNED_WORDS], heard[_ALIGNED_WORDS:])
+    return _in_characters(words) if rate == "cer" else words
+
+
+def _words(rate: str, text: str, language: str | None) -> list[str]:
     text = spoken_text(text)[:_READ_CHARACTERS]
     if rate == "wer_whisper":
         return whisper_words(text, language)
-    words = normalise(text)[:_READ_CHARACTERS].split()
-    return list("".join(words)) if rate == "cer" else words
+    return normalise(text)[:_READ_CHARACTERS].split()
 
 
-def _errors(expected: Sequence[str], heard: Sequence[str], most: int, guess: int = 64) -> int:
-    return edit_distance(expected, heard[:most], guess) + max(len(heard) - most, 0)
+def _in_characters(words: Texts) -> Texts:
+    expected, heard, excess = map("".join, words)
+    return Texts(expected, heard[:_ALIGNED_CHARACTERS], heard[_ALIGNED_CHARACTERS:] + excess)
 
 
 def _in_low_codes(expected: str, heard: str) -> tuple[str, str]:

@@ -58,13 +58,13 @@ def writing_of(reference: str) -> Writing:
     words = [word for word in text.split() if not word[0].isdigit()]
     if words and 2 * sum(1 for word in words if _IS_UNSPACED(word)) >= len(words):
         return "unspaced"
-    foreign = sum(word in _FOREIGN or not word.isascii() for word in words)
+    foreign: float = sum(word in _FOREIGN or not word.isascii() for word in words)
     if len(particles := _IN_NAMES.intersection(words)) > 1:
-        foreign += len(particles)
+        foreign += len(particles) / 2
     english: float = sum(word in _ENGLISH for word in words)
     if english:
         english += sum(word in _SHARED for word in words) / 2
     # An English title or loan word does not make a sentence English.
-    if english > 1.5 * foreign and english >= len(words) / 6:
+    if english and english >= max(1.5 * foreign, len(words) / 6):
         return "english"
     return "spaced" if foreign > english or not text.isascii() else "ascii"

@@ -18,15 +18,13 @@ from earpiece.wire.conversation import kept_id
 from earpiece.wire.reply.refusals import is_refusal
 from earpiece.wire.reply.stats import ChoiceStats
 
-_COUNTER = ErrorCounter(1024)
-
 
 async def finish(
     exchange: Exchange,
     error: GatewayError | None,
     store: Store,
     metrics: Metrics,
-    counter: ErrorCounter = _COUNTER,
+    counter: ErrorCounter,
 ) -> Record:
     """The client is watched until its errors are counted, so one that hangs up costs no more."""
     is_answered, is_refused = error is None, error is not None and is_refusal(error)

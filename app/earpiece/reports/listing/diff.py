@@ -9,7 +9,9 @@ from rapidfuzz.distance import Levenshtein
 
 from earpiece.reports.cache import RunCache
 from earpiece.reports.query import Query
-from earpiece.scoring.error_rates import tokens
+from earpiece.scoring.error_rates import compared
+
+_LONG_CHARACTERS = 20_000
 
 
 @dataclass
@@ -24,9 +26,14 @@ class DiffQuery(Query):
     reply: str
     language: str | None
 
+    @property
+    def is_long(self) -> bool:
+        """Then it can take seconds, in one step, and must not share a process with the reports."""
+        return len(self.reference) + len(self.reply) > _LONG_CHARACTERS
+
     def answer(self, runs: RunCache) -> Iterator[bytes]:
-        expected = tokens(self.field, self.reference, self.language)
-        heard = tokens(self.field, self.reply, self.language)
+        expected, heard, excess = compared(self.field, self.reference, self.reply, self.language)
+        gap = "" if self.field == "cer" else " "
         edits = Levenshtein.editops(expected, heard, score_hint=64)
         pieces = []
         for _, alike in groupby(edits.as_opcodes(), lambda op: op.tag == "equal"):
@@ -35,7 +42,8 @@ class DiffQuery(Query):
                 expected[first.src_start : last.src_end],
                 heard[first.dest_start : last.dest_end],
             )
-            pieces.append([" ".join(words) for words in sides])
-        yield encode(
-            {"field": self.field, "errors": len(edits), "words": len(expected), "pieces": pieces}
-        )
+            pieces.append([gap.join(words) for words in sides])
+        if excess:
+            pieces.append(["", gap.join(excess)])
+        counts = {"errors": len(edits) + len(excess), "words": len(expected)}
+        yield encode({"field": self.field, **counts, "pieces": pieces})

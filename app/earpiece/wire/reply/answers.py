@@ -10,7 +10,12 @@ from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.messages import text_of
 from earpiece.wire.reply.joining import join_texts
 from earpiece.wire.reply.loops import has_loop, outside_loops
-from earpiece.wire.reply.reasoning import is_reasoning, said_text, split_reasoning
+from earpiece.wire.reply.reasoning import (
+    is_reasoning,
+    said_text,
+    split_reasoning,
+    without_reasoning,
+)
 
 # Qwen3-ASR opens every answer so, with `None` for the language where it heard no speech.
 _ASR_HEADER = re.compile(r"\s*(?:language [^<\n]{0,80}\s*)?<asr_text>")
@@ -22,9 +27,9 @@ def answers(reply: Json) -> list[Json]:
 
 
 def answer_text(answer: Json) -> str:
-    """Leaves out a `<debug_info>` block, which is no speech and may well repeat itself."""
+    """Leaves out reasoning and `<debug_info>`, which are no speech and may repeat themselves."""
     holder, key = _text_place(answer)
-    before, _, rest = text_of(holder.get(key)).partition("<debug_info>")
+    before, _, rest = without_reasoning(holder.get(key)).partition("<debug_info>")
     return before + rest.partition("</debug_info>")[2]
 
 
@@ -58,7 +63,7 @@ def move_reasoning(reply: Json) -> bool:
             field = "reasoning" if "reasoning" in holder else "reasoning_content"
             holder[field] = join_texts(text_of(holder.get(field)), thought)
         for segment in dicts(holder.get("segments")):
-            segment["text"] = split_reasoning(text_of(segment.get("text")))[0]
+            segment["text"] = without_reasoning(segment.get("text"))
     return is_changed
 
 

@@ -7,7 +7,7 @@ from earpiece.errors import GatewayError, UpstreamError
 _STATUSES = (400, 413, 422)
 # The gateway refuses a clip that is past the model's own limits on the model's behalf.
 _DECLINED = re.compile(
-    r"audio.too.long|context.(?:length|window)|content.(?:filter|policy|management)"
+    r"audio.too.long|transcript_cut_off|context.(?:length|window)|content.(?:filter|policy|management)"
     r"|data.?inspection.?failed|prohibited.content|input was flagged"
 )
 # Some providers answer these with 400 or 413 too. None of them says anything about the model.
