@@ -4,6 +4,7 @@ import base64
 import io
 import itertools
 import json
+import textwrap
 import uuid
 import wave
 from collections import Counter
@@ -288,11 +289,13 @@ async def main():
     ))
     await wrapper.prepare()
     client, rows = wrapper.get_openai_async_client(), []
-    for task in 3 * [0, 1, 2, 3]:
+    for task in range(4):
         messages = [{"role": "user", "content": f"What is {task} + 2?"}]
-        reply = await client.chat.completions.create(model=client.model_path, messages=messages)
-        right = reply.choices[0].message.content == str(task + 2)
-        rows.append({"request_id": reply.id, "scores": {"reward": right}})
+        reply = await client.chat.completions.create(
+            model=client.model_path, messages=messages, n=3
+        )
+        reward = lambda text: int(text == str(task + 2))
+ROWS
     json.dump(rows, open("rewards.json", "w"))
 
 asyncio.run(main())
@@ -301,12 +304,16 @@ asyncio.run(main())
 
 def test_trinitys_model_wrapper(recipe, upstream):
     steps, gateway = recipe("Trinity-RFT", "trinity")
-    upstream.answer = lambda call: completion("4", id=new_id())
+    choices = [completion(text)["choices"][0] | {"index": n} for n, text in enumerate("344")]
+    upstream.answer = lambda call: completion(id=new_id(), choices=choices)
     (steps.folder / "trinity.yaml").write_text(steps.blocks[1])
-    (steps.folder / "workflow.py").write_text(TRINITY_WORKFLOW)
+    (steps.folder / "workflow.py").write_text(
+        TRINITY_WORKFLOW.replace("ROWS", textwrap.indent(steps.blocks[2], 8 * " "))
+    )
     steps.run(steps.blocks[0] + "python workflow.py")
 
     rewards = (steps.folder / "rewards.json").read_bytes()
     assert gateway.http.post("/scores?run=bench", content=rewards).json()["stored"] == 12
-    model, _ = summary(gateway, "bench")
+    (model,) = gateway.stats("bench")["agent_metrics"]
+    assert (model["task_count"], model["sample_count"]) == (4, 12)
     assert model["mean/reward"] == 0.25

@@ -5,6 +5,7 @@ The gateway's records bear those labels, so such a run keeps them.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -12,6 +13,13 @@ from typing import Any, NamedTuple
 from earpiece.evaluation.identity import fingerprint, label_fingerprint
 from earpiece.evaluation.plan import LABELS, TASKS
 from earpiece.evaluation.tasks import Task
+
+# A subset was as it is read today, or lacked the name of its data set, or was absent.
+_OLD_SUBSETS: tuple[Callable[[str | None], str | None], ...] = (
+    lambda subset: subset,
+    lambda subset: subset and subset.rpartition("/")[2],
+    lambda subset: None,
+)
 
 
 class Relabelled(NamedTuple):
@@ -41,12 +49,10 @@ def migrate_plan(
     named = _with_old_names(tasks)
     if fingerprint([replace(task, subset=None) for task in named]) != old.get(TASKS):
         return {LABELS: identity[LABELS], **old}, []
-    for has_subsets, has_groups in product((True, False), repeat=2):
+    for old_subset, has_groups in product(_OLD_SUBSETS, (True, False)):
         labelled = [
-            replace(
-                t, subset=t.subset if has_subsets else None, group=t.group if has_groups else None
-            )
-            for t in named
+            replace(task, subset=old_subset(task.subset), group=task.group if has_groups else None)
+            for task in named
         ]
         if LABELS not in old or label_fingerprint(labelled) == old[LABELS]:
             changes = [

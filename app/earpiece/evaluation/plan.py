@@ -16,7 +16,7 @@ from earpiece.scoring.markup import strip_markup
 from earpiece.scoring.scorers import SCORERS, AnswerKey, Scorer
 from earpiece.wire.body import Json
 from earpiece.wire.languages import language_code
-from earpiece.wire.request.intent import intent_of_type
+from earpiece.wire.request.intent import decide_intent
 
 TASKS, LABELS = "manifest, audio, prompt or scoring", "languages, subsets or groups"
 _TASK_TYPES = {"transcript": "asr", "translation": "ast", "answer": "qa"}
@@ -133,8 +133,7 @@ class RunPlan:
     def request(self, sample: Sample) -> Body:
         task, backend = sample.task, self.backends.get(sample.model, Backend([]))
         labels: Json = {"run": self.run, "task": task.name, "repeat": sample.repeat}
-        is_known = intent_of_type(task.task_type) is not None
-        labels["task_type"] = task.task_type if is_known else _TASK_TYPES[task.intent]
+        labels["task_type"] = _task_type(task)
         for name in ("language", "subset", "group"):
             if value := getattr(task, name):
                 labels[name] = value
@@ -161,6 +160,16 @@ class RunPlan:
             "temperature": 0,
             "earpiece": {**labels, "subset": sample.task.subset, **_NO_FALLBACKS},
         }
+
+
+def _task_type(task: Task) -> str:
+    """The row's own type, unless the gateway would then take the task for another kind."""
+    has_reference = task.method == "wer"
+    if task.task_type and task.intent == decide_intent(
+        task.task_type, task.messages, has_reference=has_reference
+    ):
+        return task.task_type
+    return _TASK_TYPES[task.intent]
 
 
 def _by_recording(tasks: list[Task]) -> list[Task]:
