@@ -23,7 +23,8 @@ _UNIT = re.compile(
     r"|(?:hh?:)?mm?:ss(?:\.\w+)?|k?hz|db|%|percent|words|samples|tokens|points|usd|[$€]"
     r"|0 ?[-–] ?10*|-+|–|—)[)\]]?"
 )
-_NAN = frozenset(("nan", "NaN", "<NA>", "NaT", "#N/A", "#NV", r"\N"))
+_SPREADSHEET_ERRORS = ("#N/A", "#NV", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!")
+_NAN = frozenset(("nan", "NaN", "<NA>", "NaT", r"\N", *_SPREADSHEET_ERRORS))
 _NONE = frozenset(("None", "null", "NULL", "NA", "N/A", "n/a"))
 
 

@@ -32,8 +32,8 @@ def questions(delimiter, *cells):
 
 
 def test_answers_with_decimal_commas_are_numbers(table):
-    cells = ("1,5", "1250,75", "1.250,75", "-0,50", "1,250", "red, blue", "WAHR")
-    plain = ["1.5", "1250.75", "1250.75", "-0.5", "1.25", "red, blue", "true"]
+    cells = ("1,5", "1250,75", "1.250,75", "-0,50", "1,250", "red, blue", "WAHR", "1,5E+06")
+    plain = ["1.5", "1250.75", "1250.75", "-0.5", "1.25", "red, blue", "true", "1500000"]
     assert answers(table(questions(";", *cells))) == plain
     assert answers(table(questions(",", '"12,500"', "1.250"))) == ["12,500", "1.250"]
 
@@ -44,7 +44,7 @@ def test_an_answer_that_may_have_thousands_is_refused(table, cells):
         table(questions(";", *cells))
 
 
-@pytest.mark.parametrize("gap", ["NaN", "nan", "None", "NA", "<NA>", "#N/A", "NULL"])
+@pytest.mark.parametrize("gap", ["NaN", "nan", "None", "NA", "<NA>", "#N/A", "#REF!", "NULL"])
 def test_a_word_for_no_value_is_an_empty_cell(table, gap):
     names = "audio,text,prompt,speaker,language,start,channel,choices,task_type"
     [task] = table(f"{names}\na.wav,red fox{f',{gap}' * 7}").tasks

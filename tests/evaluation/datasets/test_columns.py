@@ -183,7 +183,7 @@ def test_each_recording_is_decoded_once_even_if_it_is_damaged(monkeypatch):
         {"audio": f"{n % 6}.wav", "start": n / 20, "duration": 1, "text": ""} for n in range(60)
     ]
     plan, decoded, decode = RunPlan("r", read_rows(*rows).tasks, ["m"], 1), [], clips.decode
-    monkeypatch.setattr(clips, "decode", lambda data: decoded.append(1) or decode(data))
+    monkeypatch.setattr(clips, "decode", lambda *given: decoded.append(1) or decode(*given))
     failed = 0
     for sample in plan.samples():
         try:

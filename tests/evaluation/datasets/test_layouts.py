@@ -455,6 +455,8 @@ def lhotse_with(**changes):
     ("files", "cause"),
     [
         ({"d/t.csv": "a.wav,red fox\nb.wav,blue jay"}, "has no header.*--header"),
+        ({"d/t.csv": "Calls, May\naudio,text\na.wav,x"}, "the header seems to be at line 2"),
+        ({"d/t.csv": "audio,start,end,text\na.wav,,1,x\nb.wav,0,1,y", **CLIPS}, "'start' is empty"),
         ({"d/t.csv": "a.wav,red fox"}, "has no header"),
         ({"d/t.csv": 'file,text\na.wav,"Red\nb.wav,jay"'}, "line 2: a quote in 'text' runs on"),
         ({"d/t.csv": "version https://git-lfs.github.com/spec/v1"}, "git lfs pull"),

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from earpiece.errors import BadAudio, UsageError
@@ -13,6 +13,7 @@ from earpiece.evaluation.clips import with_audio
 from earpiece.evaluation.datasets.read import ReadOptions, read_dataset
 from earpiece.evaluation.identity import fingerprint
 from earpiece.evaluation.tasks import DEFAULT_PROMPT, files_of
+from earpiece.tables.marks import is_missing
 from tests.support.audio import samples, speechlike
 
 A, B = speechlike(3, seed=1), speechlike(2, seed=2)
@@ -204,6 +205,7 @@ def test_any_row_is_read_or_refused_by_line(read, row, message):
 @REUSED
 @given(st.text(st.characters(categories=("L", "N", "P", "Zs")), min_size=1).filter(str.strip))
 def test_a_reference_is_the_same_from_csv_and_json(read, text):
+    assume(not is_missing(text.strip()))
     table = io.StringIO()
     csv.writer(table).writerows([["audio_filepath", "text"], ["clips/b.wav", text]])
     for content in (table.getvalue(), [{"audio_filepath": "clips/b.wav", "text": text}]):

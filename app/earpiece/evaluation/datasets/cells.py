@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from earpiece.errors import UsageError
@@ -12,6 +13,7 @@ from earpiece.tables.numerals import Numerals
 
 _CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,3}):([0-5]\d(?:[.,]\d+)?)")
 _CHANNEL = re.compile(r"(?:ch(?:annel)?[ _-]?)?(?:(\d{1,3})(?:[.,]0)?|([a-h]))")
+_EXPONENT = re.compile(r"-?\d(?:[.,]\d+)?E[-+]\d\d")
 _SIDES = {"l": 0, "left": 0, "r": 1, "right": 1}
 _ALL_CHANNELS = ("mix", "mixed", "average", "all", "both", "mono", "stereo")
 _TRUTHS = {
@@ -67,9 +69,16 @@ def _as_python(text: str) -> str:
 def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value.strip()
-    if isinstance(value, float) and value.is_integer():  # pandas writes 12 as 12.0
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):  # 12.0 is 12
         return str(int(value))
     return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def without_exponent(text: str) -> str:
+    """Excel saves a large number as 1.5E+06. Returns any other text unchanged."""
+    if not _EXPONENT.fullmatch(text):
+        return text
+    return f"{Decimal(text.replace(',', '.')).normalize():f}"
 
 
 def english_truth(text: str) -> str:

@@ -78,7 +78,7 @@ def _part(slot: Slot, given: Any, folders: Folders) -> Any:
 
 
 def read_clip(cell: Any, folders: Folders, times: SegmentTimes) -> Any:
-    """Returns the content part for an audio cell. URLs and inline audio are left to the gateway."""
+    """Returns the content part for an audio cell. A URL is fetched when its task is sent."""
     if isinstance(cell, AudioFile):
         return _cut(cell, times)
     channel = _own_channel(as_dict(cell))

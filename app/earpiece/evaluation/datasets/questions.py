@@ -72,7 +72,7 @@ class IntentReader:
                 raise UsageError(
                     "the row asks a question, so word errors may be the wrong score. Give --score "
                     "exact or --judge MODEL if its reference is the answer, or --score wer if "
-                    "it is a transcript."
+                    "it is a transcript. If the question was for the speaker, ignore its column."
                 )
             if intent == "translation" and not is_stated:
                 raise UsageError(

@@ -1,8 +1,6 @@
 """Turns one row into a task: its messages, its scorer and its right answers."""
 
-import re
 from collections.abc import Callable
-from functools import cached_property
 from typing import TypeVar
 
 from earpiece.errors import UsageError
@@ -12,6 +10,7 @@ from earpiece.evaluation.datasets.cells import (
     english_truth,
     parse_cell,
     seconds,
+    without_exponent,
 )
 from earpiece.evaluation.datasets.choices import options_text, read_choices, right_options
 from earpiece.evaluation.datasets.columns import ColumnRoles, RowCells
@@ -31,12 +30,13 @@ from earpiece.evaluation.datasets.questions import (
     has_words,
     reference_roles,
 )
+from earpiece.evaluation.datasets.survey import Survey
 from earpiece.evaluation.identity import task_name
 from earpiece.evaluation.tasks import Message, Task, files_of, parts_of
 from earpiece.records import Intent
 from earpiece.scoring.wer import normalise
 from earpiece.tables.marks import is_nan
-from earpiece.tables.numerals import Numerals, has_decimal_comma, with_decimal_point
+from earpiece.tables.numerals import Numerals, with_decimal_point
 from earpiece.wire.messages import text_of
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class TaskBuilder:
         prompt: str | None,  # for rows with none. None: the usual one
         language: str | None,
     ) -> None:
-        self._file, self._roles, self._folders = file, roles, folders
+        self._file, self._folders, self._survey = file, folders, Survey(file, roles)
         self._prompt, self._language_flag = prompt, language
         self._method = method or (None if file.layout.scored else "none")
         self._intents = IntentReader(self._method, file.layout.text_is_reply)
@@ -118,7 +118,8 @@ class TaskBuilder:
         # NeMo-Skills names a file on both the row and the message.
         clips = cells.take_audio() if not has_audio or "audio" in cells.roles.chosen else []
         if clips:
-            times = self._times(cells, bool(self._cut_files) and str(clips) in self._cut_files)
+            cut_files = self._survey.cut_files
+            times = self._times(cells, bool(cut_files) and str(clips) in cut_files)
             asker = last_question(messages)
             parts = [read_clip(clip, self._folders, times) for clip in clips]
             asker["content"] = [*parts, *parts_of([asker])]
@@ -129,17 +130,9 @@ class TaskBuilder:
             messages = with_channel(messages, channel)
         return messages, has_audio
 
-    @cached_property
-    def _cut_files(self) -> set[str]:
-        """Those that some row gives a start for."""
-        starts = self._roles.names["start"]
-        rows = (row for row in self._file.rows if not row.fields.keys().isdisjoint(starts))
-        cells = (RowCells(row.fields, self._roles) for row in rows)
-        return {str(row.take_audio()) for row in cells if row.column("start")}
-
     def _channel(self, cells: RowCells) -> int | None:
         channel = _read(cells, "channel", channel_number)
-        if channel is not None and self._channels_may_count_from_one:
+        if channel is not None and self._survey.channels_may_count_from_one:
             name = cells.column("channel")
             raise UsageError(
                 f"'{name}' holds 1 and 2, so it may count from 0 or from 1. If 0 is the first "
@@ -147,18 +140,12 @@ class TaskBuilder:
             )
         return channel
 
-    @cached_property
-    def _channels_may_count_from_one(self) -> bool:
-        if self._file.layout.counts_channels_from_zero or "channel" in self._roles.chosen:
-            return False
-        names = [name for name in self._roles.names["channel"] if name != "channel_selector"]
-        values = {cell_text(row.fields.get(name)) for row in self._file.rows for name in names}
-        return {re.sub(r"\D", "", value) for value in values} - {""} == {"1", "2"}
-
     def _times(self, cells: RowCells, others_cut_it: bool) -> SegmentTimes:
         """The first segment of a file often has no start, where the others have one."""
         start = self._seconds(cells, "start")
         if start is None and not others_cut_it and "end" not in cells.roles.chosen:
+            if cells.column("end") and (name := self._survey.filled_column("start")):
+                raise UsageError(f"the row has an end, but its '{name}' is empty. Give both.")
             return SegmentTimes()
         start, end, duration = start or 0.0, self._seconds(cells, "end"), None
         if end is None or cells.column("duration"):
@@ -189,22 +176,18 @@ class TaskBuilder:
         """Undoes what a spreadsheet's language does to numbers, and to true and false."""
         if not (delimiter := self._file.rows[0].delimiter):
             return answer
-        if "," in answer or "." in answer:
-            commas = self._has_decimal_commas
-            if commas or (delimiter == ";" and "," in answer):
-                return with_decimal_point(answer, commas_are_decimal=commas)
-        return english_truth(answer)
-
-    @cached_property
-    def _has_decimal_commas(self) -> bool:
-        """Between commas, "1,5" is as likely a list, and is left to the scorer."""
-        rows = self._file.rows
-        cells = (str(cell) for row in rows for cell in row.fields.values())
-        return rows[0].delimiter != "," and any(map(has_decimal_comma, cells))
+        if (plain := english_truth(without_exponent(answer))) != answer:
+            return plain
+        commas = self._survey.has_decimal_commas
+        if commas or (delimiter == ";" and "," in answer):
+            return with_decimal_point(answer, commas_are_decimal=commas)
+        return answer
 
     def _why_no_audio(self, cells: RowCells) -> str:
-        if name := self._column_of_other_rows("audio"):
+        if name := self._survey.filled_column("audio"):
             return f"the row's '{name}' is empty. Name its clip, or remove the row."
+        if place := self._survey.header_below:
+            return f"the header seems to be at {place}. Remove the lines above it."
         return (
             "the row has no 'audio_filepath', 'messages' or 'prompt'. Its columns are: "
             f"{', '.join(cells.fields)[:300] or 'none'}. Give --column audio=NAME, or "
@@ -214,30 +197,15 @@ class TaskBuilder:
     def _why_no_reference(self, task: str) -> str:
         if cause := self._file.layout.no_reference:
             return f"{cause.format(task=task)} Add it, or give --score none."
-        if name := self._column_of_other_rows("answer", "text", "translation"):
+        if name := self._survey.filled_column("answer", "text", "translation"):
             return (
                 f"the row's '{name}' is empty, or holds NaN, NA or None. Fill it, remove the row, "
-                f"or give --score none. If the word is meant, name the column with --column."
+                "or give --score none. If the word is meant, name the column with --column."
             )
         return (
             "the row has no 'text' or 'expected_answer' to score against. Add one, name its "
             "column with --column text=NAME or --column answer=NAME, or give --score none."
         )
-
-    def _column_of_other_rows(self, *roles: str) -> str | None:
-        return next((self._filled[role] for role in roles if role in self._filled), None)
-
-    @cached_property
-    def _filled(self) -> dict[str, str]:
-        """For the audio and the references, a column that some row has a value in."""
-        filled: dict[str, str] = {}
-        for row in self._file.rows:
-            cells = RowCells(row.fields, self._roles)
-            cells.take_audio()
-            for role in ("answer", "text", "translation"):
-                cells.take(role)
-            filled |= {role: name for name, role in cells.taken.items()}
-        return filled
 
 
 def _read(cells: RowCells, role: str, parse: Callable[[str, object], T]) -> T | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from earpiece.errors import UsageError
 from earpiece.evaluation.datasets.cells import cell_text
 from earpiece.evaluation.datasets.columns import ColumnRoles, RowCells
+from earpiece.evaluation.datasets.members import AUDIO_FILE
 from earpiece.tables.marks import are_units, is_missing, is_total
 from earpiece.tables.rows import Row
 
@@ -109,6 +110,8 @@ def _why_left_out(cells: RowCells) -> str | None:
         return str(reason)
     if isinstance(text := cells.take("text"), str) and _NOT_SCORED.fullmatch(text):
         return None if cells.column("answer") else "the corpus marks them as not to be scored"
+    if isinstance(clip := cells.take("audio"), str) and AUDIO_FILE.search(clip[-6:]):
+        return None  # nearly every row ends here, without the slower checks below
     clips = cells.take_audio()
     if cells.column("messages") or not all(is_total(c) or are_units([c]) for c in clips):
         return None

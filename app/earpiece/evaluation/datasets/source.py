@@ -173,6 +173,6 @@ def _restore_whole_numbers(rows: list[Row]) -> None:
     """pandas writes 4 as 4.0 all down a column of whole numbers that has a gap."""
     for name in {name for row in rows for name in row.fields}:
         filled = [row.fields for row in rows if not is_missing(row.fields.get(name))]
-        if all(_WHOLE_FLOAT.fullmatch(fields[name]) for fields in filled):
+        if len(filled) > 1 and all(_WHOLE_FLOAT.fullmatch(fields[name]) for fields in filled):
             for fields in filled:
                 fields[name] = fields[name][:-2]

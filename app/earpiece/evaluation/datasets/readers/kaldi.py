@@ -11,12 +11,12 @@ _Entries = dict[str, tuple[str, str]]  # a line's first word: its place, and the
 
 
 def is_kaldi(source: DataSource) -> bool:
-    return source.path.name == "wav.scp"
+    return source.path.name.lower() == "wav.scp"
 
 
 def read_kaldi(source: DataSource) -> Iterator[Row]:
     files, texts, segments, speakers = (
-        _entries(source, name) for name in ("wav.scp", "text", "segments", "utt2spk")
+        _entries(source, name) for name in (source.path.name, "text", "segments", "utt2spk")
     )
     for place, file in files.values():
         if file.endswith("|"):
