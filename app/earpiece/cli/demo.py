@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="earpiece-demo-") as folder:
         with (
             _servers(model, Path(folder)) as gateway,
-            open_replies(Path(folder, "replies"), plan.identity()) as replies,
+            open_replies(Path(folder, "replies"), plan) as replies,
         ):
             runner = Runner(plan, replies, gateway, grace=0)
             run_with_progress(runner, _sdk_sender(gateway), "Transcribing", concurrency=1)
