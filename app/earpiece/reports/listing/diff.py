@@ -10,6 +10,8 @@ from rapidfuzz.distance import Levenshtein
 from earpiece.reports.cache import RunCache
 from earpiece.reports.query import Query
 from earpiece.scoring.error_rates import compared
+from earpiece.scoring.writing import writing_of
+from earpiece.wire.languages import language_code
 
 _LONG_CHARACTERS = 20_000
 
@@ -47,3 +49,11 @@ class DiffQuery(Query):
             pieces.append(["", gap.join(excess)])
         counts = {"errors": len(edits) + len(excess), "words": len(expected)}
         yield encode({"field": self.field, **counts, "pieces": pieces})
+
+
+def word_diff(reference: str, reply: str, language: str | None) -> DiffQuery:
+    """The diff by the rate that suits this sample."""
+    writing = writing_of(reference)
+    is_english = language_code(language) == "en" if language else writing != "spaced"
+    field = "cer" if writing == "unspaced" else "wer_whisper" if is_english else "wer"
+    return DiffQuery(field, reference, reply, language)
