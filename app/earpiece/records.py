@@ -5,7 +5,7 @@ Stored entries must open in every later release, so a field is only ever added, 
 
 import os
 import unicodedata
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import xxhash
@@ -14,6 +14,8 @@ FORMAT = 1
 DEFAULT_RUN = "default"
 
 Outcome = Literal["ok", "failed", "hung_up"]
+# What became of a sample that has no answer.
+Fate = Literal["unsent", "failed", "refused"]
 # What a request asks a model for.
 Intent = Literal["transcript", "translation", "answer"]
 # How a reference is written. "ascii" shows no sign of any language, and "spaced" is not English.
@@ -94,7 +96,8 @@ class Record(_Stored, tag="request", kw_only=True):
     continues: str | None = None  # the `conversation` or `reply_id` that this request carries on
     intent: Intent | None = None
     choices: tuple[Choice, ...] = ()  # every choice in order, if the reply has several
-    refused: bool = False  # the model or its server declined this sample, so it counts as wrong
+    # Of a failure: the model or its server declined this sample, so it counts as wrong.
+    refused: bool | None = None
     unscored: bool = False  # it has a reference, but its errors could not be counted
     writing: Writing | None = None  # the reference's
     reference_digest: str | None = None
@@ -111,7 +114,7 @@ class Score(_Stored, tag="score", kw_only=True):
     task: str | None = None
     repeat: int | None = None
     request_id: str | None = None
-    choice: int | None = None  # of that request's reply, from 0
+    choice: int | None = None  # of the reply, from 0
     subset: str | None = None
     group: str | None = None
     # By a score's name, what its corpus figure sums: (errors, of), or sacreBLEU's statistics.
@@ -126,10 +129,11 @@ class Planned(_Stored, tag="plan", kw_only=True):
     run: str
     time: float
     model: str
-    task: str
+    task: str | None  # absent in a row that only ends a plan
     repeat: int = 0
     subset: str | None = None
-    fate: Literal["unsent", "failed", "refused"] = "unsent"
+    group: str | None = None
+    fate: Fate = "unsent"
     cause: str | None = None  # a short code, such as "damaged_audio"
     reference_digest: str | None = None  # of the right answer
     replaces: bool = False  # the model's earlier plan ends here
@@ -141,9 +145,17 @@ encode_entry = msgspec.json.Encoder().encode
 decode_entry = msgspec.json.Decoder(Entry).decode
 
 
+def as_choice(record: dict[str, Any], choice: int) -> dict[str, Any]:
+    """A record's JSON as one of its choices sees it."""
+    left_out = {"choices", *Choice.__struct_fields__}
+    shared = {name: value for name, value in record.items() if name not in left_out}
+    own: dict[str, Any] = record["choices"][choice]
+    return shared | own | {"choice": choice}
+
+
 def reference_digest(text: str) -> str:
-    """Tells right answers apart without keeping them. Spacing and Unicode form do not matter."""
-    plain = unicodedata.normalize("NFC", " ".join(text.split()))
+    """Tells right answers apart without keeping them. Case, spacing and Unicode form are folded."""
+    plain = " ".join(unicodedata.normalize("NFC", text).casefold().split())
     return xxhash.xxh3_64_hexdigest(plain.encode(errors="replace"))
 
 

@@ -11,8 +11,9 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from earpiece.records import Record
+from earpiece.records import Choice, Record
 from earpiece.store.journal import Journal
+from tests.reports.desk import request
 from tests.support.gateway import clean_environment, wait_for
 from tests.support.shared import ROOT
 
@@ -30,12 +31,24 @@ def test_a_table_has_every_field_as_text_or_a_number(tmp_path):
         journal.append("writer", [record])
     table = export(tmp_path, "--data-dir", ".", "--format", "csv").stdout
     [row] = csv.DictReader(io.StringIO(table))
-    assert (list(row).index("latency_s"), list(row).index("changes")) == (21, 32)  # as released
-    assert set(row) == set(Record.__struct_fields__)
+    assert set(row) ^ set(Record.__struct_fields__) == {"choice", "choices"}
     assert (row["flags"], json.loads(row["sampling"])) == ("loop,x", {"top_p": 0.5})
     assert (row["captured"], row["changes"], row["subset"]) == (row["stream"], "", "")
     line = export(tmp_path, "--data-dir", ".").stdout
     assert msgspec.json.decode(line, type=Record) == record
+
+
+def test_each_choice_has_a_line_and_the_usage_stands_once(tmp_path):
+    choices = Choice("stop", word_errors=0), Choice("length", word_errors=3)
+    record = request(choices=choices, word_errors=0, total_tokens=9)
+    with closing(Journal(tmp_path)) as journal:
+        journal.append("writer", [record])
+    table = csv.DictReader(
+        io.StringIO(export(tmp_path, "--data-dir", ".", "--format", "csv").stdout)
+    )
+    names = "choice", "finish_reason", "word_errors", "total_tokens"
+    found = [[row[name] for name in names] for row in table]
+    assert found == [["0", "stop", "0", "9"], ["1", "length", "3", ""]]
 
 
 def test_the_manual_explains_every_field():

@@ -8,6 +8,8 @@ from earpiece.records import Record, new_request_id
 from earpiece.reports.bodies.comparison import CompareQuery
 from earpiece.reports.bodies.summary import StatsQuery
 from earpiece.reports.cache import RunCache
+from earpiece.reports.listing.filters import SampleFilter
+from earpiece.reports.listing.samples import SamplesQuery
 from earpiece.reports.scores.batch import ScoresQuery, decode_block
 from earpiece.settings import Settings
 from earpiece.store.store import Store
@@ -20,9 +22,8 @@ def request(task="t", *, run="r", model="m", outcome="ok", route="chat", **field
     """A record that is later than each one made before it."""
     status = {"ok": 200, "failed": 502, "hung_up": 499}[outcome]
     fields = {"time": _START + next(_ticks) / 1e4, "request_id": new_request_id(run), **fields}
-    return Record(
-        run=run, route=route, status=status, outcome=outcome, model=model, task=task, **fields
-    )
+    fields = {"status": status, **fields}
+    return Record(run=run, route=route, outcome=outcome, model=model, task=task, **fields)
 
 
 def scored(task="t", repeat=0, *, model="m", **scores):
@@ -76,6 +77,10 @@ class Desk:
     def agent(self, run="r"):
         (only,) = self.stats(run)["agent_metrics"]
         return only
+
+    def samples(self, run="r", **filters):
+        answer = SamplesQuery(run, SampleFilter(**filters)).answer(self.runs)
+        return strict_json(b"".join(answer))["samples"]
 
     def by_repeat(self, key):
         entries = self.stats()["repeat_level_metrics"]

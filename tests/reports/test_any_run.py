@@ -37,7 +37,7 @@ def runs(draw):
     return records, [Score(run="r", time=n, scores=v, **to) for n, (to, v) in enumerate(rows)]
 
 
-def repeats_by_id(records, rule):
+def repeats_by_id(records, rule, scored):
     found, answers = {}, Counter()
     for record in records:
         if rule == "label":
@@ -45,7 +45,7 @@ def repeats_by_id(records, rule):
         elif rule == "seed":
             seeds = sorted({other.seed for other in records if other.model == record.model})
             found[record.request_id] = seeds.index(record.seed)
-        elif record.outcome == "ok":
+        elif record.outcome == "ok" or record.request_id in scored:
             found[record.request_id] = answers[record.model, record.task]
             answers[record.model, record.task] += 1
     return found
@@ -53,14 +53,17 @@ def repeats_by_id(records, rule):
 
 def expected_samples(records, scores, rule):
     records = [record for record in records if record.task]
-    repeats, samples = repeats_by_id(records, rule), defaultdict(dict)
+    repeats = repeats_by_id(records, rule, {score.request_id for score in scores})
+    samples, counted = defaultdict(dict), {}
     keys = {r.request_id: (r.model, r.task, repeats.get(r.request_id)) for r in records}
     for record in records:
         if record.outcome == "ok":
             samples[keys[record.request_id]] = {"latency_s": record.latency_s}
+            counted[keys[record.request_id]] = record.request_id
     for score in scores:
         key = keys.get(score.request_id, (score.model, score.task, score.repeat))
-        if key[2] is not None:
+        is_current = score.request_id in (None, counted.get(key, score.request_id))
+        if key[2] is not None and is_current:
             samples[key].update(score.scores)
     return samples
 

@@ -100,7 +100,7 @@ async def test_repeats_with_no_fields_at_all(desk):
         ({"prompts": 4}, "1 sample of m has several prompts in one request"),
         ({"flags": ("loop",)}, "1 sample of m has a reply that is flagged as 'loop'"),
         ({"finish_reason": "length", "empty": True, "loglikelihood": True}, None),
-        ({"sampling": {"temperature": 1.0, "top_k": 5}}, "mix: temperature (1, unset), top_k (5,"),
+        ({"sampling": {"temperature": 1.0, "top_k": 5}}, ": temperature (1, unset), top_k (5,"),
         ({"sampling": {"temperature": 1.0}, "outcome": "hung_up", "task": "fine"}, None),
         ({"joined": True, "route": "transcriptions"}, None),
         ({"joined": True, "upstream_route": "transcriptions"}, None),

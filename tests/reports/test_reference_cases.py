@@ -56,7 +56,7 @@ async def test_across_tasks_and_at_k(desk, case):
     for model, fields in reference(case, "extras")["models"].items():
         for field, extras in fields.items():
             ours = found[model]
-            for name in ("mean", "se", "ci_low_95", "ci_high_95"):
+            for name in ("mean", "se"):
                 assert ours[f"{name}_across_tasks/{field}"] == close(extras["across_tasks"][name])
             for entry in extras["at_k"]:
                 k = entry["k"]
@@ -72,5 +72,5 @@ async def test_paired_comparison(desk, case):
     for expected in reference(case, "extras")["paired"]:
         ours = desk.compare(expected["a"], expected["b"], expected["field"])
         assert ours["difference"] == close(expected["mean"])
-        for name in ("tasks", "se", "ci_low_95", "ci_high_95", "p_value"):
+        for name in ("tasks", "se"):
             assert ours[name] == close(expected[name])

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from earpiece.errors import NotFound
-from earpiece.records import Record, Score, encode_entry
+from earpiece.records import Planned, Record, Score, encode_entry
 from earpiece.reports.bodies.summary import summary
 from earpiece.reports.cache import CachedRun
-from earpiece.reports.columns.stored import StoredRecord, StoredScore
+from earpiece.reports.columns.stored import StoredPlan, StoredRecord, StoredScore
 from tests.reports.desk import request, scored, strict_json
 
 LATENCY = "mean/latency_s"
@@ -125,11 +125,14 @@ async def test_totals_rates_and_percentiles(desk):
 @pytest.mark.parametrize(
     ("fields", "warning"),
     [
-        ({"outcome": "failed"}, "1 task of m has no successful request, and is in no mean"),
+        ({"outcome": "failed"}, "m is incomplete: its figures lack 1 of its 2 samples"),
         ({"empty": True}, "1 sample of m has an empty reply"),
         ({"finish_reason": "length"}, "1 sample of m has a reply that was cut by the length limit"),
         ({"repeat": 1}, "m has unequal repeats: they hold only 1 of its 2 tasks"),
-        ({"joined": True}, "1 sample of m has a reply joined from chunks, but no task_type"),
+        ({"joined": True}, "1 sample of m has a reply joined from chunks, but no sign"),
+        ({"joined": True, "intent": "answer", "word_errors": 0, "reference_words": 3}, "joined"),
+        ({"joined": True, "intent": "transcript"}, None),
+        ({"unscored": True}, "1 sample of m has a reference but no error counts"),
         ({"changes": ("dropped:top_k", "converted:a>b")}, "never saw them: top_k (1 request)"),
         ({"changes": ("unchecked:over_limit",)}, "1 request has audio over the model's limit"),
         ({"joined": True, "task_type": "ASR"}, None),
@@ -144,13 +147,12 @@ async def test_warnings(desk, fields, warning):
 async def test_scores_with_no_request_are_warned_of_only_beside_requests(desk):
     await desk.post([scored("typo", reward=1)])
     assert desk.stats()["warnings"] == []
-    failed = request(outcome="failed")
+    failed = request("lost", outcome="failed")
     await desk.write(request(latency_s=2), failed)
     await desk.post([{"request_id": failed.request_id, "scores": {"reward": 0}}])
-    unmatched, unplaced = desk.stats()["warnings"]
-    assert "1 sample of m has scores that match no request" in unmatched
-    assert "1 score row of m has no sample to join" in unplaced
-    assert [desk.agent()[key] for key in ("mean/reward", LATENCY, "count/latency_s")] == [1, 2, 1]
+    (unmatched,) = desk.stats()["warnings"]
+    assert "2 samples of m have scores that match no request" in unmatched
+    assert [desk.agent()[key] for key in ("mean/reward", LATENCY, "count/latency_s")] == [0.5, 2, 1]
 
 
 async def test_one_model_and_a_run_of_failures(desk):
@@ -223,3 +225,4 @@ def test_only_damaged_entries_are_left_out():
 def test_reports_read_only_fields_that_are_stored():
     assert set(StoredRecord.__struct_fields__) <= set(Record.__struct_fields__)
     assert set(StoredScore.__struct_fields__) <= set(Score.__struct_fields__)
+    assert set(StoredPlan.__struct_fields__) - {"request_id"} <= set(Planned.__struct_fields__)

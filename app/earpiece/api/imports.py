@@ -21,14 +21,15 @@ def router(settings: Settings, store: Store) -> APIRouter:
         request: Request,
         run: Annotated[str, Query(description="The run's name.")] = DEFAULT_RUN,
         replace: Annotated[bool, Query(description="Ends these models' earlier plans.")] = False,
+        drop: Annotated[list[str] | None, Query(description="Ends this model's plan.")] = None,
     ) -> Response:
-        """Takes a JSON list of `{model, task, repeat, subset}`. A row may add a `fate`, `failed`
-        or `refused`, with a short `cause`, and the `reference_digest` of its right answer."""
-        body = await request.body()
-        rows = read_plan(body, run or DEFAULT_RUN, replace, settings.max_label_length)
+        """Takes a JSON list of `{model, task, repeat, subset, group}`. A row may add the
+        `reference_digest` of its right answer, and a `fate` with a short `cause`."""
+        body, dropped = await request.body(), list(filter(None, drop or []))
+        rows = read_plan(body, run or DEFAULT_RUN, replace, dropped, settings.max_label_length)
         if rows and not await store.append(*rows):
             raise Unavailable("The journal cannot be written.", retry_after=5)
-        return JSONResponse({"stored": len(rows)})
+        return JSONResponse({"stored": sum(not row.replaces for row in rows)})
 
     @routes.post("/imports", include_in_schema=False)  # the command is the public interface
     async def imports(request: Request, check: Annotated[bool, Query()] = False) -> Response:

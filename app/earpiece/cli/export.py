@@ -1,10 +1,11 @@
-"""`earpiece export`: a run's records, one request a line."""
+"""`earpiece export`: a run's records, one request or choice a line."""
 
 import argparse
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,19 +15,13 @@ from earpiece.cli.support import terminal
 from earpiece.cli.support.sources import add_run_argument, add_source_arguments, open_run
 from earpiece.cli.support.tables import write_csv
 from earpiece.errors import UsageError
-from earpiece.records import Record
+from earpiece.records import Record, as_choice
+from earpiece.reports.columns.fields import USAGE
 from earpiece.reports.wording import partial_view
 
+COLUMNS = tuple("choice" if name == "choices" else name for name in Record.__struct_fields__)
 # A stored record leaves out each field that has its default, which a table must spell out.
-DEFAULTS = {field.name: field.default for field in fields(Record) if not field.required}
-# Scripts may count columns, so these keep their places and any other field comes after them.
-_FIRST_COLUMNS = (
-    "request_id,run,time,route,status,outcome,model,task,repeat,seed,client_retry,task_type,client,"
-    "upstream,upstream_model,fallback_from,stream,tries,error,finish_reason,empty,latency_s,ttft_s,"
-    "prompt_tokens,completion_tokens,total_tokens,audio_seconds,chunks,joined,cost,word_errors,"
-    "reference_words,changes"
-)
-COLUMNS = tuple(dict.fromkeys([*_FIRST_COLUMNS.split(","), *Record.__struct_fields__]))
+DEFAULTS = {f.name: f.default for f in fields(Record) if not f.required and f.name in COLUMNS}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.model:
             source.stats(name, arguments.model)  # refuses a model that the run does not have
             records = (record for record in records if record.get("model") == arguments.model)
+        records = chain.from_iterable(map(_by_choice, records))
         # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
         with _output(path, "utf-8-sig" if as_csv else "utf-8") as out:
             if as_csv:
@@ -56,6 +52,13 @@ def run(arguments: argparse.Namespace) -> int:
     for gap in gaps:
         terminal.warn(partial_view(gap))
     return 1 if gaps else 0
+
+
+def _by_choice(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A line for each choice. Only the first has the request's usage, so that columns add up."""
+    yield as_choice(record, 0) if "choices" in record else record
+    for choice in range(1, len(record.get("choices", ()))):
+        yield {k: v for k, v in as_choice(record, choice).items() if k not in (*USAGE, "cost")}
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,8 @@ from collections.abc import Generator, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from earpiece.errors import NotFound, did_you_mean
+from earpiece.errors import BadRequest, NotFound, did_you_mean
+from earpiece.reports.columns.arrays import label_key
 from earpiece.reports.columns.builder import RunSamples, build_samples
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
@@ -59,11 +60,22 @@ class CachedRun:
         return state
 
     def model(self, name: str, param: str = "model") -> Samples:
-        known = self.samples().by_model
-        if (number := self.columns.models.number_of(name)) < 0:
+        entries = self.entries(name, param)
+        if named := [one for one in entries if label_key(one.model) == label_key(name)]:
+            return named[0]
+        names = ", ".join(repr(one.model) for one in entries)
+        raise BadRequest(f"{name!r} ran under several settings. Give one of {names}.", param=param)
+
+    def entries(self, name: str, param: str = "model") -> list[Samples]:
+        """The entry of that name, or those of that model: one for each of its settings."""
+        known, key = self.samples().by_model, label_key(name)
+        found = [
+            one for one in known.values() if key in map(label_key, (one.model, one.base_model))
+        ]
+        if not found:
             message = f"The run {self.name!r} has no model {name!r}.{did_you_mean(name, known)}"
             raise NotFound(message, param=param, code="model_not_found")
-        return known[self.columns.models[number]]
+        return found
 
 
 class RunCache:

@@ -2,13 +2,14 @@
 
 import math
 import time
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 
 from earpiece.errors import BadRequest, TooLarge
-from earpiece.records import Planned, Score
+from earpiece.records import Fate, Planned, Score
 from earpiece.reports.columns.fields import BUILT_IN_FIELDS
+from earpiece.stats.corpus import BLEU, CHRF, RATIO
 
 # The gateway checks a batch in its event loop, so a batch must be quick.
 BATCH_BYTES = 1 << 20
@@ -23,7 +24,8 @@ class _PlanRow(msgspec.Struct, forbid_unknown_fields=True):
     task: _Name | int
     repeat: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
     subset: str | None = None
-    fate: Literal["unsent", "failed", "refused"] = "unsent"
+    group: str | None = None
+    fate: Fate = "unsent"
     cause: _Code | None = None
     reference_digest: _Code | None = None
 
@@ -32,23 +34,27 @@ _decode = msgspec.json.Decoder(list[Score]).decode
 _decode_plan = msgspec.json.Decoder(list[_PlanRow]).decode
 
 
-def read_plan(body: bytes, run: str, replace: bool, longest_label: int) -> list[Planned]:
-    """With `replace`, each model's first row ends its earlier plan."""
+def read_plan(
+    body: bytes, run: str, replace: bool, dropped: list[str], longest_label: int
+) -> list[Planned]:
+    """The plans of the `dropped` models end. With `replace`, so do those of the rows' models."""
     if len(body) > BATCH_BYTES:
         raise TooLarge(f"A batch of planned samples may have {BATCH_BYTES} bytes. Split it.")
     try:
         rows = _decode_plan(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadRequest(f"The body must be a JSON list of planned samples: {error}.") from None
-    plan, models, now = [], set(), time.time()
+    ended = dict.fromkeys([*dropped, *(row.model for row in rows if replace)])
+    plan = [Planned(run=run, time=0, model=model, task=None, replaces=True) for model in ended]
     for row in rows:
-        row.task, row.subset = str(row.task), row.subset or None
-        if cause := _too_long([run, row.model, row.task, row.subset or ""], longest_label):
+        row.task, row.subset, row.group = str(row.task), row.subset or None, row.group or None
+        plan.append(Planned(run=run, time=0, **msgspec.structs.asdict(row)))
+    now = time.time()
+    for one in plan:
+        labels = [run, one.model, one.task or "", one.subset or "", one.group or ""]
+        if cause := _too_long(labels, longest_label):
             raise BadRequest(f"{cause} No sample was stored.")
-        now = math.nextafter(now, math.inf)  # the store keeps no order
-        first = replace and row.model not in models
-        plan.append(Planned(run=run, time=now, replaces=first, **msgspec.structs.asdict(row)))
-        models.add(row.model)
+        one.time = now = math.nextafter(now, math.inf)  # the store keeps no order
     return plan
 
 
@@ -71,8 +77,9 @@ def _fault(score: Score, longest_label: int) -> str | None:
         return "'run', 'model', 'task' and 'imported' must be given."
     if score.repeat is None or not 0 <= score.repeat < 2**31:
         return "'repeat' must be a whole number from 0."
-    if not all(len(p) == 2 and 0 <= min(p) <= max(p) < 2**53 for p in score.counts.values()):
-        return "each of 'counts' must be two numbers from 0."
+    counts = score.counts.values()
+    if not all(len(c) in (RATIO, BLEU, CHRF) and 0 <= min(c) <= max(c) < 2**53 for c in counts):
+        return "each of 'counts' must be two numbers from 0, or sacreBLEU's statistics."
     if len(names := [*score.scores, *score.counts]) > _MOST_NAMES:
         return f"there are {len(names)} different scores, and an import may have {_MOST_NAMES}."
     if taken := [name for name in names if not name or name in BUILT_IN_FIELDS]:

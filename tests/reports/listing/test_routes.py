@@ -26,8 +26,9 @@ def test_an_entry_is_the_record_with_its_labels_and_scores(gateway):
     found = get(gateway, run="plain")
     assert found["total"] == 2
     records = sorted(gateway.records("plain"), key=lambda record: record["time"])
+    added = {"counted": True, "fate": "answered"}
     for repeat, (entry, record) in enumerate(zip(found["samples"], records, strict=True)):
-        assert entry == {**record, "repeat": repeat, "counted": True, "scores": entry["scores"]}
+        assert entry == {**record, **added, "repeat": repeat, "scores": entry["scores"]}
         assert entry["scores"]["wer"] == 0.5
     assert [entry["scores"].get("reward") for entry in found["samples"]] == [None, 0.1]
     one = get(gateway, f"/{last}")
@@ -48,7 +49,8 @@ def test_an_entry_is_the_record_with_its_labels_and_scores(gateway):
         ({"error": "429"}, 2),
         ({"error": ["too_long", "500 crashed"]}, 4),
         ({"flag": "with_audio"}, 16),
-        ({"flag": "unanswered"}, 6),
+        ({"flag": "unanswered"}, 3),
+        ({"flag": "refused"}, 3),
         ({"flag": "loop"}, 0),
         ({"where": ["wer > 0", "audio_seconds<=6"]}, 4),
         ({"where": "corpus_wer_whisper=1"}, 2),

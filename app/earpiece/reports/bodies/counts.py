@@ -1,4 +1,4 @@
-"""The counts of requests in /stats."""
+"""The counts of requests and of samples in /stats."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -6,6 +6,9 @@ from typing import Any
 
 from earpiece.reports.columns.requests import Profile
 from earpiece.reports.columns.run import RunColumns
+from earpiece.reports.columns.samples import Samples
+
+_FATES = ("planned", "answered", "refused", "failed", "unsent")
 
 ProfileCounts = list[tuple[Profile, int]]
 
@@ -18,6 +21,25 @@ def profiles_by_model(columns: RunColumns) -> dict[str | None, ProfileCounts]:
         name = columns.models[models[number]] if models[number] >= 0 else None
         found[name].append((requests.profiles[number], count))
     return found
+
+
+def profiles_by_entry(columns: RunColumns, entries: list[Samples]) -> dict[str, ProfileCounts]:
+    """A model that is one entry also has its requests that were refused before they had a task."""
+    by_model, sizes = profiles_by_model(columns), Counter(one.base_model for one in entries)
+    return {
+        one.model: by_model[one.model]
+        if one.model == one.base_model and sizes[one.model] == 1
+        else one.profile_counts
+        for one in entries
+    }
+
+
+def sample_counts(entries: list[Samples]) -> dict[str, Any]:
+    """The keys `samples` and `samples_by_model`."""
+    by_model = {one.model: one.fates() for one in entries}
+    totals = {fate: sum(own[fate] for own in by_model.values()) for fate in _FATES}
+    causes = _by_name(([c], n) for own in by_model.values() for c, n in own["causes"].items())
+    return {"samples": {**totals, "causes": causes}, "samples_by_model": by_model}
 
 
 def request_counts(profiles: ProfileCounts) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from earpiece.reports.columns.arrays import NameIndex
-from earpiece.reports.columns.fields import CORPUS, ERROR_RATES, MEASURES, TIMINGS
+from earpiece.reports.columns.fields import CORPUS, ERROR_RATES, MEASURES, MIXED_RATE, TIMINGS
+from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
 from earpiece.stats.arrays import Floats, Ints, starts
 from earpiece.stats.at_k import at_k
@@ -33,10 +34,12 @@ _BLOCK = 1000
 
 
 def agent_metrics(samples: Samples) -> Metrics:
+    """Our figures count a refused sample as wrong. Gym's keys leave it out, as Gym does."""
+    answered = samples.answered
     found: dict[str, float] = {
-        "sample_count": len(samples),
-        "task_count": len(samples.task_numbers),
-        "repeat_count": len(samples.repeat_labels),
+        "sample_count": len(answered),
+        "task_count": len(answered.task_ids),
+        "repeat_count": len(answered.repeat_labels),
     }
     if (groups := samples.task_groups) is not None:
         found["group_count"] = len(np.unique(groups[groups >= 0])) + int(np.sum(groups < 0))
@@ -57,7 +60,8 @@ def agent_metrics(samples: Samples) -> Metrics:
 
 def subset_level_metrics(samples: Samples, names: NameIndex) -> Iterator[Metrics]:
     for number, part in sorted(samples.by_subset(), key=lambda pair: names[pair[0]]):
-        yield {"subset": names[number], **agent_metrics(part)}
+        if len(part):
+            yield {"subset": names[number], **agent_metrics(part)}
 
 
 def subset_average(samples: Samples, subsets: list[Metrics]) -> Metrics:
@@ -102,7 +106,7 @@ def _mean_tally(samples: Samples, field: str, values: Floats) -> Tally:
         means = group_means(values, samples.task, samples.task_sizes)
     if field in samples.posted_counts:
         high = math.inf if len(samples.posted_counts[field]) == RATIO else 100
-    elif field in ERROR_RATES or field in MEASURES:
+    elif field in (*ERROR_RATES, MIXED_RATE, *MEASURES):
         high = math.inf
     return mean_tally(means, values, high)
 
@@ -114,6 +118,21 @@ def _corpus_by_repeat(samples: Samples, counts: Floats) -> Floats:
 
 def _field_metrics(samples: Samples, field: str) -> dict[str, float]:
     values = widened(samples.values(field))
+    if np.isnan(values).all():
+        return {}
+    answered = samples.answered
+    own = values if answered is samples else widened(answered.values(field))
+    found = _gym_metrics(answered, field, own)
+    mean = estimate(_mean_tally(samples, field, values), samples.task_groups)
+    across_tasks = {"count": mean.tasks, "mean": mean.value, **mean.interval()}
+    found |= {f"{key}_across_tasks/{field}": value for key, value in across_tasks.items()}
+    if field in samples.scores and field not in samples.posted_counts:
+        tries = at_k(values.take(samples.by_task), samples.task_sizes)
+        found |= {f"{key}/{field}": value for key, value in tries.items()}
+    return found
+
+
+def _gym_metrics(samples: Samples, field: str, values: Floats) -> dict[str, float]:
     quantiles = _PERCENTILES.values() if field in TIMINGS else ["median"]
     if not (pooled := describe(values, quantiles)):
         return {}
@@ -122,14 +141,8 @@ def _field_metrics(samples: Samples, field: str) -> dict[str, float]:
     found = {f"count/{field}": int(pooled["count"]), **_pick(pooled, _BASIC, f"/{field}")}
     if len(samples.repeat_labels) > 1:
         found |= _across_repeats(consecutive_means(values, samples.repeat_sizes), f"mean/{field}")
-    mean = estimate(_mean_tally(samples, field, values), samples.task_groups)
-    across_tasks = {"count": mean.tasks, "mean": mean.value, **mean.interval()}
-    found |= {f"{key}_across_tasks/{field}": value for key, value in across_tasks.items()}
     if field in TIMINGS:
         found |= {f"{key}/{field}": pooled[name] for key, name in _PERCENTILES.items()}
-    if field in samples.scores and field not in samples.posted_counts:
-        tries = at_k(values.take(samples.by_task), samples.task_sizes)
-        found |= {f"{key}/{field}": value for key, value in tries.items()}
     return found
 
 
@@ -145,9 +158,11 @@ def _pick(found: Mapping[str, float], names: Iterable[str], suffix: str) -> dict
 
 def repeat_level_metrics(samples: Samples) -> Iterator[list[Metrics]]:
     """Blocks of entries, by repeat. As in Gym, a model with one repeat has none."""
+    whole, samples = samples, samples.answered
     if len(samples.repeat_labels) < 2:
         return
-    corpus = {f: _corpus_by_repeat(samples, samples.counts(f)) for f in samples.corpus_fields}
+    kept = np.isin(whole.repeat_labels, samples.repeat_labels)
+    corpus = {f: _corpus_by_repeat(whole, whole.counts(f))[kept] for f in whole.corpus_fields}
     for start in range(0, len(samples.repeat_labels), _BLOCK):
         sizes = samples.repeat_sizes[repeats := slice(start, start + _BLOCK)]
         first = samples.repeat_sizes[:start].sum()
@@ -170,27 +185,35 @@ def repeat_level_metrics(samples: Samples) -> Iterator[list[Metrics]]:
         ]
 
 
-def group_level_metrics(samples: Samples, task_names: NameIndex) -> Iterator[list[Metrics]]:
+def group_level_metrics(samples: Samples, columns: RunColumns) -> Iterator[list[Metrics]]:
     """Blocks of entries, by task name. A task has too few samples to get an interval."""
-    names = [task_names[number] for number in samples.task_numbers]
-    order = np.argsort(np.array(names, object))
+    ids = np.append(samples.task_ids[samples.task], samples.absent.task)
+    samples = samples.answered
+    expected = np.bincount(ids)[samples.task_ids]
+    names = [columns.tasks[number] for number in samples.task_numbers]
+    subsets = [columns.subsets[n] if n >= 0 else "" for n in samples.task_subsets.tolist()]
+    order = np.argsort(np.array(subsets, object), kind="stable")
+    order = order[np.argsort(np.array(names, object)[order], kind="stable")]
     for tasks, places in _blocks(order, samples.task_sizes):
         sizes, which = samples.task_sizes[tasks], samples.by_task[places]
-        columns = {"reward_profile_completion_pct": np.full(len(tasks), 100.0)}
+        figures: dict[str, Floats] = {
+            "reward_profile_completion_pct": 100 * sizes / expected[tasks]
+        }
         for field in samples.fields:
             found = describe_groups(samples.values(field, which), sizes)
             found["std"][(found["count"] == 1) & (sizes > 1)] = np.nan  # as in Gym
-            columns |= {f"{name}/{field}": found[name] for name in _BASIC}
+            figures |= {f"{name}/{field}": found[name] for name in _BASIC}
         yield [
             {
                 "agent_ref": {"name": samples.model},
                 "task": names[task],
+                **({"subset": subsets[task]} if subsets[task] else {}),
                 "num_rollouts": size,
-                "expected_num_rollouts": size,
-                "missing_num_rollouts": 0,
+                "expected_num_rollouts": int(expected[task]),
+                "missing_num_rollouts": int(expected[task]) - size,
                 **numbers,
             }
-            for task, size, numbers in zip(tasks, sizes.tolist(), _rows(columns), strict=True)
+            for task, size, numbers in zip(tasks, sizes.tolist(), _rows(figures), strict=True)
         ]
 
 

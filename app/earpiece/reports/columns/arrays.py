@@ -71,6 +71,11 @@ def digests(texts: Sequence[str]) -> Ints:
     return found
 
 
+def short_digests(texts: Sequence[str]) -> Ints:
+    """32 bits of each hash, which are enough to tell whether two given texts are the same."""
+    return digests(texts).astype(np.uint32)
+
+
 def whole_numbers(numbers: list[int]) -> Ints:
     """Larger numbers wrap around, which keeps unsigned 64-bit seeds apart."""
     if numbers.count(numbers[0]) == len(numbers) and abs(numbers[0]) < 2**63:

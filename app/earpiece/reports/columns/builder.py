@@ -1,17 +1,29 @@
-"""From a run's requests and scores to its samples."""
+"""From a run's requests, scores and plan to its samples."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from earpiece.reports.columns.arrays import NO_NAME, Column
+from earpiece.reports.columns.arrays import NO_NAME
 from earpiece.reports.columns.entries import NO_ROW
+from earpiece.reports.columns.fates import Plan, count_refusals_as_wrong
+from earpiece.reports.columns.fields import MIXED_RATE, SUITED_RATE
+from earpiece.reports.columns.identity import (
+    LabelledRows,
+    Tasks,
+    joined,
+    newest_before,
+    sample_keys,
+    split_by_settings,
+)
+from earpiece.reports.columns.measures import suited_rates
 from earpiece.reports.columns.posted import NewestScores
 from earpiece.reports.columns.run import RunColumns
-from earpiece.reports.columns.samples import LabelledRows, Samples
+from earpiece.reports.columns.samples import Samples
 from earpiece.reports.columns.turns import Turns
-from earpiece.stats.arrays import Ints, by_appearance, last_of_each, ranks
-from earpiece.stats.repeats import NO_REPEAT, by_order, seeds_vary
+from earpiece.stats.arrays import Floats, Ints, Mask, by_appearance, last_of_each, ranks
+from earpiece.stats.repeats import NO_REPEAT, by_order, open_repeats, seeds_vary
 
 RepeatsFrom = Literal["label", "seed", "order"]
 
@@ -21,13 +33,29 @@ class RunSamples(NamedTuple):
 
     by_model: dict[str, Samples]  # in the order of their names
     repeats_from: RepeatsFrom
+    tasks: Tasks
     lost_scores: int  # rows whose request_id matches no request
 
 
 def build_samples(columns: RunColumns) -> RunSamples:
-    builder = _Builder(columns)
-    by_model = {name: builder.samples(number) for name, number in columns.model_numbers().items()}
-    return RunSamples(by_model, builder.repeats_from, int(np.sum(builder.score_model < 0)))
+    builder, by_model = _Builder(columns), dict[str, Samples]()
+    for name, number in columns.model_numbers().items():
+        if name not in by_model:  # scores may name an entry, such as "m (temperature=0)"
+            by_model |= {samples.model: samples for samples in builder.entries(number)}
+    count_refusals_as_wrong(list(by_model.values()))
+    if len({rate for samples in by_model.values() for rate in samples.suited_rates}) > 1:
+        for samples in by_model.values():
+            samples.has_mixed_rate = MIXED_RATE not in samples.scores
+    lost = int(np.sum(builder.score_model < 0))
+    return RunSamples(dict(sorted(by_model.items())), builder.repeats_from, builder.tasks, lost)
+
+
+class _Asked(NamedTuple):
+    """The requests of one entry of the reports: a model, under one of its settings."""
+
+    name: str
+    requests: LabelledRows  # each of them once
+    tries: LabelledRows  # those that have a repeat. A failure may stand for several.
 
 
 class _Builder:
@@ -38,21 +66,48 @@ class _Builder:
         requests, scores = self._requests, self._scores
         scores.link(requests)
         self._answered = requests.where(lambda profile: profile.answered)
+        self._refused = requests.where(lambda profile: profile.is_refusal)
         self._hung_up = requests.where(lambda profile: profile.outcome == "hung_up")
         # A request that was refused before it could be read belongs to no sample.
         self._model = np.where(requests.task.values >= 0, requests.model.values, NO_NAME)
         self._turns = Turns(requests, requests.in_time_order(), self._answered)
         self._score_request = self._turns.first_of(scores.request_row.values)
-        joined = scores.imported.values & (self._score_request != NO_ROW)
+        self.tasks = Tasks(columns, self._score_request)
+        self._task = self._request_tasks()
+        named = scores.imported.values & (self._score_request != NO_ROW)
         self._model = self._model.astype(np.result_type(self._model, scores.model.values))
-        self._model[self._score_request[joined]] = scores.model.values[joined]
+        self._model[self._score_request[named]] = scores.model.values[named]
         self._model[self._turns.rows] = NO_NAME
         self.score_model = scores.model.values.astype(np.int32)
         by_id = np.flatnonzero((scores.task.values < 0) & (self._score_request != NO_ROW))
         self.score_model[by_id] = self._model.take(self._score_request.take(by_id))
-        used = ((name, column) for name, column in requests.numbers.items() if column.used)
-        self._numbers = {name: self._turns.merged(name, column.values) for name, column in used}
+        # A failure that the client gave a score is a sample, whatever came after it.
+        self._counts = self._answered.copy()
+        self._counts[self._score_request[by_id]] = True
+        last = self._turns.last()
+        self._ends_refused = self._turns.first_of(last[self._refused[last]])
+        self._numbers = {name: self._turns.merged(name, one) for name, one in self._shares()}
         self.repeats_from = self._rule()
+
+    def _request_tasks(self) -> Ints:
+        """The other choices of a further turn are more samples of its rollout's task."""
+        task, choice = self.tasks.of_requests, self._requests.choice
+        if choice.used and len(self._turns.rows):
+            rows, task = np.flatnonzero(choice.values > 0), task.copy()
+            task[rows] = task[self._turns.first_of(rows - choice.values[rows])]
+        return task
+
+    def _shares(self) -> Iterator[tuple[str, Floats]]:
+        """The records' numbers. The choices of a reply share its completion tokens evenly."""
+        numbers, choices = self._requests.numbers, self._requests.choices
+        for name, column in numbers.items():
+            if column.used and choices.used and name in ("completion_tokens", "total_tokens"):
+                written = np.nan_to_num(numbers["completion_tokens"].values).astype(float)
+                yield name, column.values - written + written / choices.values
+            elif column.used:
+                yield name, column.values
+        if numbers["reference_words"].used:
+            yield SUITED_RATE, suited_rates(self._requests)
 
     def _rule(self) -> RepeatsFrom:
         requests, counted = self._requests, self._model >= 0
@@ -63,109 +118,249 @@ class _Builder:
             if not counted.any():
                 return "label"
         if requests.seed.used and requests.where(lambda profile: profile.seeded)[counted].all():
-            models = self._model[counted].astype(np.int64)
-            pairs = models * len(self._columns.tasks) + requests.task.values[counted]
+            pairs = self._model[counted].astype(np.int64) * len(self.tasks) + self._task[counted]
             if seeds_vary(pairs, requests.seed.values[counted]):
                 return "seed"
         return "order"
 
-    def samples(self, model: int) -> Samples:
-        rows = _of_model(self._requests.in_time_order(), self._model, model)
+    def entries(self, model: int) -> Iterator[Samples]:
+        """The model's samples, for each of its settings."""
+        requests, name = self._requests, self._columns.models[model]
+        rows = _of_model(requests.in_time_order(), self._model, model)
         score_rows = _of_model(self._scores.in_time_order(), self.score_model, model)
-        answered = self._answered.take(rows)
-        if imported := bool(self._scores.imported.values[score_rows].any()):
-            asked, answers = self._named_by_imports(rows, score_rows)
+        plan = Plan(self._columns, self.tasks, model, rows[self._answered.take(rows)])
+        if self._scores.imported.values[score_rows].any():
+            asked = self._named_by_imports(name, rows, score_rows)
+            scored = self._scored(score_rows, [asked], 1)
+            yield self._samples(name, asked, scored, self._score_request[score_rows], plan, True)
+            return
+        generated = requests.where(lambda p: p.answered and not p.loglikelihood).take(rows)
+        by_suffix = split_by_settings(requests, rows, self._task, generated)
+        # Choice c of repeat r is the repeat r * width + c.
+        width = int(requests.choices.values[rows].max(initial=1))
+        width = max(width, int(self._scores.choice.values[score_rows].max(initial=0)) + 1)
+        plan.number_repeats(width)
+        entries = [
+            _Asked(name + suffix, *self._labelled(own, self._task, plan, width))
+            for suffix, own in by_suffix.items()
+        ]
+        if len(entries) > 1:
+            yield from self._by_settings(name, entries, rows, score_rows, plan, width)
         else:
-            asked = LabelledRows(rows, *self._task_and_repeat(rows))
-            answers = asked.only(answered)
-        placed = self._scored(score_rows, asked)
-        placed = placed.only(placed.repeat != NO_REPEAT)
-        grid = _grid(answers, placed)
-        latest = last_of_each(grid.sample[: len(answers.rows)], len(grid.task))
-        row = np.append(answers.rows, NO_ROW).astype(np.intp, copy=False).take(latest)
-        posted = NewestScores(
-            self._columns, placed.rows, grid.sample[len(answers.rows) :], len(row)
+            scored = self._scored(score_rows, entries, width)
+            scored, named = self._placed(scored, entries, rows, plan, width)
+            yield self._samples(name, entries[0], scored, named, plan, False)
+
+    def _by_settings(
+        self, model: str, entries: list[_Asked], rows: Ints, scores: Ints, plan: Plan, width: int
+    ) -> Iterator[Samples]:
+        """What names no request of any entry goes to the entry that was asked last."""
+        scored = self._scored(scores, entries, width)
+        scored, named = self._placed(scored, entries, rows, plan, width)
+        owner = np.zeros(len(self._requests) + 1, np.int8)
+        for number, asked in enumerate(entries):
+            owner[asked.requests.rows] = number
+        owner[NO_ROW] = owner[rows[-1]]
+        for number, asked in enumerate(entries):
+            ours = owner[named] == number
+            own, own_named = scored.only(ours), named[ours]
+            alias = self._columns.models.number_of(asked.name)
+            if asked.name != model and alias != NO_NAME:
+                more = _of_model(self._scores.in_time_order(), self.score_model, alias)
+                own = joined(own, self._scored(more, [asked], width))
+                order = np.argsort(self._scores.time.values[own.rows], kind="stable")
+                own_named = np.append(own_named, np.full(len(more), NO_ROW))[order]
+                own = LabelledRows(*(part[order] for part in own))
+            others = [other.tries for other in entries if other is not asked]
+            own_plan = plan.without(joined(*others) if number == owner[NO_ROW] else plan.samples)
+            yield self._samples(model, asked, own, own_named, own_plan, False)
+
+    def _labelled(
+        self, rows: Ints, tasks: Ints, plan: Plan, width: int
+    ) -> tuple[LabelledRows, LabelledRows]:
+        """The requests with their tasks and repeats, and the tries that they make."""
+        requests, task, answered = self._requests, tasks.take(rows), self._answered.take(rows)
+        if self.repeats_from != "order":
+            seeded = self.repeats_from == "seed"
+            repeat = (requests.seed if seeded else requests.repeat).values[rows]
+            repeat = ranks(repeat)[1] if seeded else repeat.clip(min=0)
+            if width == 1:
+                return LabelledRows(rows, task, repeat), LabelledRows(rows, task, repeat)
+            repeat = repeat.astype(np.int64) * width + requests.choice.values[rows].clip(min=0)
+            asked = LabelledRows(rows, task, repeat)
+            return asked, asked.for_each_choice(np.where(answered, 1, plan.choices))
+        counts, retries = self._counts.take(rows), requests.client_retry.values.take(rows)
+        repeat = by_order(task, counts, self._hung_up.take(rows), retries)
+        asked = LabelledRows(rows, task, repeat)
+        if counts.all():
+            return asked, asked
+        planned = np.bincount(plan.samples.task, minlength=len(self.tasks))
+        refused = self._refused.take(rows)
+        places, repeats = open_repeats(task, counts, refused, retries, planned, plan.choices)
+        tries = joined(asked.only(counts), LabelledRows(rows[places], task[places], repeats))
+        repeat[places[::-1]] = repeats[::-1]
+        return asked, tries
+
+    def _named_by_imports(self, name: str, rows: Ints, score_rows: Ints) -> _Asked:
+        """The requests under the harness's labels, and those of them that answer its samples."""
+        scores = self._scores
+        imports = score_rows[scores.imported.values[score_rows]]
+        named = LabelledRows(imports, self.tasks.of_scores[imports], scores.repeat.values[imports])
+        (keys,) = sample_keys(named)
+        newest = last_of_each(keys, int(keys.max()) + 1)[keys] == np.arange(len(keys))
+        named = named._replace(rows=self._score_request[imports])
+        named = named.only(newest & (named.rows != NO_ROW))
+        task, repeat = self._task.copy(), np.full(len(self._task), NO_REPEAT, np.int32)
+        task[named.rows], repeat[named.rows] = named.task, named.repeat
+        requests = LabelledRows(rows, task[rows], repeat[rows])
+        return _Asked(name, requests, named.only(self._answered[named.rows]))
+
+    def _scored(self, rows: Ints, entries: list[_Asked], width: int) -> LabelledRows:
+        """The model's scores. One with no labels of its own takes those of its request."""
+        task, repeat = self.tasks.of_scores[rows], self._scores.repeat.values[rows]
+        if width > 1:
+            choice = self._scores.choice.values[rows]
+            flat = repeat.astype(np.int64) * width + choice.clip(min=0)
+            # By order, each choice is a repeat already.
+            repeat = np.where((choice < 0) & (self.repeats_from == "order"), repeat, flat)
+        by_id = np.where(task < 0, self._score_request[rows], NO_ROW)
+        return self._as_requests(LabelledRows(rows, task, repeat), by_id, entries)
+
+    def _as_requests(
+        self, scored: LabelledRows, named: Ints, entries: list[_Asked]
+    ) -> LabelledRows:
+        """The scores, with the labels of the requests that they name."""
+        if not (by_id := named != NO_ROW).any():
+            return scored
+        asked = joined(*(one.requests for one in entries))
+        places = np.zeros(len(self._requests), np.int32)
+        places[asked.rows] = np.arange(len(asked.rows))
+        place = places.take(named)
+        task = np.where(by_id, asked.task.take(place), scored.task)
+        repeat = np.where(by_id, asked.repeat.take(place), scored.repeat)
+        return LabelledRows(scored.rows, task, repeat)
+
+    def _placed(
+        self, scored: LabelledRows, entries: list[_Asked], rows: Ints, plan: Plan, width: int
+    ) -> tuple[LabelledRows, Ints]:
+        """The scores, and the request that each is about, or NO_ROW where its labels say enough.
+
+        Labels that fit several subsets or settings mean the newest answer before the score.
+        """
+        named, tasks = self._score_request[scored.rows], self.tasks
+        lacking = (named == NO_ROW) & tasks.lacks_subset[scored.task]
+        lacking_settings = (named == NO_ROW) & ~lacking & (len(entries) > 1)
+        if not (len(rows) and (lacking | lacking_settings).any()):
+            return scored, named
+        found = np.full(len(named), NO_ROW)
+        for vague, task in ((lacking, tasks.names(self._task)), (lacking_settings, self._task)):
+            wanted = scored.only(vague)
+            asked = joined(*(one.requests for one in entries))
+            if wanted.repeat.max(initial=0) > asked.repeat.max():  # the client counted through
+                asked = self._labelled(rows, task, plan, width)[0]
+            asked = asked._replace(task=task[asked.rows])
+            for candidates in (asked, asked.only((self._answered | self._refused)[asked.rows])):
+                keys, sought = sample_keys(candidates, wanted)
+                times = self._requests.time.values[candidates.rows]
+                place = newest_before(keys, times, sought, self._scores.time.values[wanted.rows])
+                found[np.flatnonzero(vague)[place >= 0]] = candidates.rows[place[place >= 0]]
+        return self._as_requests(scored, found, entries), np.maximum(named, found)
+
+    def _samples(
+        self,
+        model: str,
+        asked: _Asked,
+        scored: LabelledRows,
+        named: Ints,
+        plan: Plan,
+        imported: bool,
+    ) -> Samples:
+        tries, placed = asked.tries, scored.only(scored.repeat != NO_REPEAT)
+        answers = tries.only(self._answered.take(tries.rows))
+        # Later rows win, so an answer beats any refusal.
+        declined = plan.refusals()
+        results = joined(
+            declined._replace(rows=np.full(len(declined.rows), NO_ROW)),
+            tries.only(self._refused.take(tries.rows)),
+            answers,
         )
-        unanswered = np.unique(asked.task[~answered & (not imported)])
-        used = len(ranks(answers.rows)[0]) if imported else int(np.count_nonzero(latest >= 0))
+        grid = _grid(results, placed)
+        latest = last_of_each(grid.sample[: len(results.rows)], len(grid.task))
+        row = np.append(results.rows, NO_ROW).astype(np.intp, copy=False).take(latest)
+        score_rows, sample = placed.rows, grid.sample[len(results.rows) :]
+        if not imported and len(score_rows) and len(tries.rows) > np.count_nonzero(row >= 0):
+            current = self._current(placed, named[scored.repeat != NO_REPEAT], row[sample], tries)
+            score_rows, sample = score_rows[current], sample[current]
+        posted = NewestScores(self._columns, score_rows, sample, len(row))
+        replied = latest >= len(results.rows) - len(answers.rows)
+        unused = asked.requests.rows[self._answered.take(asked.requests.rows)]
+        unused = self._unused(unused, row[replied], imported)
         return Samples(
-            model=self._columns.models[model],
+            model=asked.name,
+            base_model=model,
             task=grid.task,
-            task_numbers=grid.task_numbers,
+            task_ids=grid.task_ids,
             repeat=grid.repeat,
             repeat_labels=grid.repeat_labels,
             row=row,
-            subset=posted.label(self._scores.subset, self._requests.subset, row),
-            group=posted.label(self._scores.group, self._requests.group, row),
+            replied=replied,
+            refused=((latest >= 0) & ~replied) | np.isin(row, self._ends_refused),
+            group=plan.groups(
+                posted.group(self._scores.group, self._requests.group, row), grid.samples
+            ),
             scores=posted.values,
             posted_counts=posted.counts,
             signatures=posted.signatures,
             numbers=self._numbers,
             columns=self._requests,
+            tasks=self.tasks,
             turns=self._turns,
-            asked=asked,
+            asked=asked.requests,
+            absent=plan.absent(grid.samples, tries.only(~self._answered.take(tries.rows))),
+            planned_references=plan.references(),
             imported=imported,
-            failed_tasks=int(np.count_nonzero(~np.isin(unanswered, grid.task_numbers))),
-            unused_answers=int(np.count_nonzero(answered)) - used,
-            unplaced_scores=len(score_rows) - len(placed.rows),
-            tasks_in_two_subsets=max(
-                _with_two_labels(asked, self._requests.subset),
-                _with_two_labels(placed, self._scores.subset),
-            ),
+            unused_answers=unused,
+            unplaced_scores=len(scored.rows) - len(placed.rows),
         )
 
-    def _task_and_repeat(self, rows: Ints) -> tuple[Ints, Ints]:
-        requests = self._requests
-        task = requests.task.values.take(rows)
-        if self.repeats_from == "label":
-            return task, requests.repeat.values[rows].clip(min=0)
-        if self.repeats_from == "seed":
-            return task, ranks(requests.seed.values[rows])[1]
-        hung_up = self._hung_up.take(rows)
-        retries = requests.client_retry.values.take(rows)
-        return task, by_order(task, self._answered.take(rows), hung_up, retries)
+    def _current(self, scored: LabelledRows, named: Ints, row: Ints, tries: LabelledRows) -> Mask:
+        """Which scores are about the `row` that counts, and not about a try that it replaced."""
+        keys, own = sample_keys(tries, scored)
+        time, posted = self._requests.time.values, self._scores.time.values[scored.rows]
+        first_try = np.full(len(keys) + len(own), np.inf)
+        np.minimum.at(first_try, keys, time[tries.rows])
+        is_older = (first_try[own] < posted) & (posted < time[row])
+        current: Mask = (row == NO_ROW) | np.where(named == NO_ROW, ~is_older, named == row)
+        return current
 
-    def _named_by_imports(self, rows: Ints, score_rows: Ints) -> tuple[LabelledRows, LabelledRows]:
-        """The requests under the harness's labels, and those of them that answer its samples."""
-        scores = self._scores
-        imports = score_rows[scores.imported.values[score_rows]]
-        imports = imports[
-            _newest_of_each(scores.task.values[imports], scores.repeat.values[imports])
-        ]
-        imports = imports[self._score_request[imports] != NO_ROW]
-        labels = scores.task.values[imports], scores.repeat.values[imports]
-        named = LabelledRows(self._score_request[imports], *labels)
-        task = self._requests.task.values.copy()
-        repeat = np.full(len(task), NO_REPEAT, np.int32)
-        task[named.rows], repeat[named.rows] = labels
-        return LabelledRows(rows, task[rows], repeat[rows]), named.only(self._answered[named.rows])
-
-    def _scored(self, rows: Ints, asked: LabelledRows) -> LabelledRows:
-        """The model's scores. One with no labels of its own takes those of its request."""
-        task, repeat = self._scores.task.values[rows], self._scores.repeat.values[rows]
-        if (by_id := task < 0).any():
-            places = np.zeros(len(self._requests), np.int32)
-            places[asked.rows] = np.arange(len(asked.rows))
-            place = places.take(self._score_request.take(rows))
-            task = np.where(by_id, asked.task.take(place), task)
-            repeat = np.where(by_id, asked.repeat.take(place), repeat)
-        return LabelledRows(rows, task, repeat)
+    def _unused(self, answered: Ints, used: Ints, imported: bool) -> Ints:
+        """The answers that are no sample. An imported row may name a reply, and not its choice."""
+        if not imported and len(answered) == len(used):
+            return answered[:0]
+        if imported:
+            answered = self._requests.once_each(answered)
+            used = self._requests.row_of_choice(used, np.zeros_like(used))
+        return answered[~np.isin(answered, used)]
 
 
 class _Grid(NamedTuple):
     """The distinct pairs of task and repeat, as `Samples` has them."""
 
     task: Ints
-    task_numbers: Ints
+    task_ids: Ints
     repeat: Ints
     repeat_labels: Ints
-    sample: Ints  # for each answer and then each score, the place of its pair
+    sample: Ints  # for each result and then each score, the place of its pair
+
+    def samples(self) -> LabelledRows:
+        places = np.arange(len(self.task))
+        return LabelledRows(places, self.task_ids[self.task], self.repeat_labels[self.repeat])
 
 
-def _grid(answers: LabelledRows, scores: LabelledRows) -> _Grid:
+def _grid(results: LabelledRows, scores: LabelledRows) -> _Grid:
     # Order of arrival is the same from any store, so sums are too. It also keeps reads local.
-    tasks, task = by_appearance(np.concatenate([answers.task, scores.task]))
-    labels, repeat = ranks(np.concatenate([answers.repeat, scores.repeat]))
+    tasks, task = by_appearance(np.concatenate([results.task, scores.task]))
+    labels, repeat = ranks(np.concatenate([results.repeat, scores.repeat]))
     keys, sample = ranks(repeat.astype(np.int64) * len(tasks) + task)
     repeat, task = np.divmod(keys, max(len(tasks), 1))
     return _Grid(task, tasks, repeat.astype(np.min_scalar_type(-len(labels) - 1)), labels, sample)
@@ -174,19 +369,3 @@ def _grid(answers: LabelledRows, scores: LabelledRows) -> _Grid:
 def _of_model(order: Ints, models: Ints, model: int) -> Ints:
     """The model's rows, in NumPy's index type so that indexing need not convert them."""
     return np.compress(models.take(order) == model, order).astype(np.intp)
-
-
-def _with_two_labels(entries: LabelledRows, column: Column) -> int:
-    """How many tasks have entries with different labels in the column."""
-    if not column.used:
-        return 0
-    labels = column.values.take(entries.rows)
-    tasks, task = ranks(entries.task[labels >= 0])
-    labels = labels[labels >= 0]
-    return len(np.unique(task[labels != labels[last_of_each(task, len(tasks))][task]]))
-
-
-def _newest_of_each(task: Ints, repeat: Ints) -> Ints:
-    labels, rank = ranks(repeat)
-    keys, sample = ranks(task.astype(np.int64) * len(labels) + rank)
-    return np.sort(last_of_each(sample, len(keys)))

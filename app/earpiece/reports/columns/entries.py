@@ -1,16 +1,24 @@
-"""The columns that records and scores share."""
+"""The columns that all stored entries share, and those of a plan."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
 
-from earpiece.reports.columns.arrays import NO_NAME, Column, NameIndex, digests, whole_numbers
-from earpiece.reports.columns.stored import StoredEntry
+from earpiece.reports.columns.arrays import (
+    NO_NAME,
+    Column,
+    NameIndex,
+    digests,
+    short_digests,
+    whole_numbers,
+)
+from earpiece.reports.columns.stored import StoredEntry, StoredPlan
 from earpiece.stats.arrays import Ints
 from earpiece.stats.repeats import NO_REPEAT
 
 NO_ROW = -1
+NO_CHOICE = -1
 
 
 class RunLabels:
@@ -55,3 +63,24 @@ class EntryColumns:
         self.subset.extend(self._labels.subsets.add([entry.subset for entry in entries]))
         self.group.extend(self._labels.groups.add([entry.group for entry in entries]))
         self.repeat.extend(whole_numbers([entry.repeat for entry in entries]))
+
+
+class PlanColumns(EntryColumns):
+    """One row per posted row of a plan."""
+
+    def __init__(self, labels: RunLabels) -> None:
+        super().__init__(labels)
+        self.failed, self.refused = Column(np.bool_), Column(np.bool_)
+        self.replaces = Column(np.bool_)
+        self.cause, self.causes = Column(np.int16, NO_NAME), NameIndex()
+        self.reference_digest = Column(np.uint32)
+
+    def add(self, rows: list[StoredPlan]) -> None:
+        self._extend(rows)
+        self.model.extend(self._labels.models.add([row.model for row in rows]))
+        self.failed.extend(np.array([row.fate == "failed" for row in rows]))
+        self.refused.extend(np.array([row.fate == "refused" for row in rows]))
+        self.replaces.extend(np.array([row.replaces for row in rows]))
+        causes = [None if row.fate == "unsent" else row.cause or row.fate for row in rows]
+        self.cause.extend(self.causes.add(causes))
+        self.reference_digest.extend(short_digests([row.reference_digest for row in rows]))

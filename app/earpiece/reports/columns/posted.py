@@ -53,8 +53,8 @@ class NewestScores:
         filled[..., samples] = added
         return filled
 
-    def label(self, of_scores: Column, of_requests: Column, row: Ints) -> Ints | None:
-        """Each sample's subset or group: the newest that a score gives, or else its request's."""
+    def group(self, of_scores: Column, of_requests: Column, row: Ints) -> Ints | None:
+        """Each sample's group: the newest that a score gives, or else its request's."""
         if not (of_scores.used or of_requests.used):
             return None
         labels = np.append(of_requests.values, NO_NAME).astype(np.int32).take(row)

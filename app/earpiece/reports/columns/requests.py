@@ -2,19 +2,30 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from itertools import starmap
+from itertools import chain, starmap
+from math import nan
 from operator import attrgetter
 from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from earpiece.records import Outcome
-from earpiece.reports.columns.arrays import NO_NAME, Column, NameIndex, digests, whole_numbers
-from earpiece.reports.columns.entries import EntryColumns, RunLabels
+from earpiece.errors import GatewayError, UpstreamError
+from earpiece.records import Intent, Outcome, Writing
+from earpiece.reports.columns.arrays import (
+    NO_NAME,
+    Column,
+    NameIndex,
+    digests,
+    short_digests,
+    whole_numbers,
+)
+from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW, EntryColumns, RunLabels
 from earpiece.reports.columns.fields import ERROR_COUNTS, MEASURES
 from earpiece.reports.columns.stored import StoredRecord
-from earpiece.stats.arrays import Floats, Ints, Mask
+from earpiece.stats.arrays import Floats, Ints, Mask, ranks, starts
+from earpiece.wire.reply.refusals import is_refusal
 
 # Besides OpenAI's own, the names that other servers give to an ordinary end.
 _USUAL_ENDS = {"stop", "length", "tool_calls", "function_call", "completed", "eos", "eos_token"}
@@ -42,15 +53,30 @@ class Profile(NamedTuple):
     ablate: str | None
     prompts: int | None
     captured: bool
+    language: str | None
+    writing: Writing | None
+    intent: Intent | None
+    refused: bool | None
+    unscored: bool
     # The rest are not fields of `Record`.
     measured_audio: bool
     chunked: bool
     seeded: bool
     has_reference: bool
+    sent: bool
 
     @property
     def answered(self) -> bool:
         return self.outcome == "ok"
+
+    @property
+    def is_refusal(self) -> bool:
+        """A record without `refused` is judged by its status and its error's code."""
+        if self.refused is not None or self.outcome != "failed":
+            return bool(self.refused)
+        error = (UpstreamError if self.sent else GatewayError)("", code=self.error)
+        error.status = self.status
+        return is_refusal(error)
 
     @property
     def with_audio(self) -> bool:
@@ -79,34 +105,55 @@ ProfileTest = Callable[[Profile], object]
 
 _NUMBERS = (*MEASURES, "cost", *ERROR_COUNTS)
 _numbers_of, _pack = attrgetter(*_NUMBERS), Struct(f"{len(_NUMBERS)}d").pack
-_DERIVED = 4  # the last fields of a profile
+_choices_of = attrgetter("choices")
+_DERIVED = 5  # the last fields of a profile
 _stored_part = attrgetter(*Profile._fields[:-_DERIVED])
 
 
 class RequestColumns(EntryColumns):
-    """One row per request."""
+    """One row per request, or for a reply with several choices, consecutive rows for them."""
 
     def __init__(self, labels: RunLabels) -> None:
         super().__init__(labels)
         self.profile = Column(np.int16)  # a place in `profiles`
         self.profiles: list[Profile] = []
-        self.profile_counts: Counter[int] = Counter()
+        self.profile_counts: Counter[int] = Counter()  # of whole requests
         self._profile_numbers: dict[Profile, int] = {}
         self.sampling, self.samplings = Column(np.int16, NO_NAME), NameIndex()  # as JSON
         self.seed, self.client_retry = Column(np.int16), Column(np.int8)
         self.reply_id = Column(np.uint64)
         self.conversation, self.continues = Column(np.uint64), Column(np.uint64)
+        self.audio_digest, self.prompt_digest = Column(np.uint32), Column(np.uint32)
+        self.reference_digest = Column(np.uint32)
+        self.choice, self.choices = Column(np.int16, NO_CHOICE), Column(np.int16, 1)
+        self.reply_profile = Column(np.int16, NO_NAME)  # the whole reply's, in a choice's row
         self.numbers = {name: Column(np.float32, np.nan) for name in _NUMBERS}
 
     def add(self, records: list[StoredRecord]) -> None:
+        numbers = _numbers(records)
+        profiles = whole = self._profiles_of(records, numbers)
+        places, counts = np.unique(whole, return_counts=True)
+        self.profile_counts.update(dict(zip(places.tolist(), counts.tolist(), strict=True)))
+        sizes: Ints = np.ones(len(records), np.int64)
+        if any(map(_choices_of, records)):
+            sizes = np.array([len(record.choices) or 1 for record in records])
+            records = list(chain.from_iterable(map(_by_choice, records)))
+            profiles = self._profiles_of(records, numbers := _numbers(records))
+        several = sizes.repeat(sizes) > 1
+        choice = np.arange(len(records)) - starts(sizes).repeat(sizes)
+        self.choice.extend(np.where(several, choice, NO_CHOICE))
+        self.choices.extend(sizes.repeat(sizes))
+        self.reply_profile.extend(np.where(several, whole.repeat(sizes), NO_NAME))
+        self.profile.extend(profiles)
+        places, which = ranks(profiles)
+        self.model.extend(self._labels.models.add([self.profiles[p].model for p in places])[which])
         self._extend(records)
-        packed = np.frombuffer(b"".join(starmap(_pack, map(_numbers_of, records))))
-        numbers = dict(zip(_NUMBERS, packed.reshape(len(records), -1).T.copy(), strict=True))
         for name, column in self.numbers.items():
             column.extend(numbers[name])
-        seeds = [record.seed for record in records]
-        self._add_profiles(records, numbers, seeds)
-        self.seed.extend(whole_numbers([seed or 0 for seed in seeds]))
+        self.seed.extend(whole_numbers([record.seed or 0 for record in records]))
+        self.audio_digest.extend(short_digests([record.audio_digest for record in records]))
+        self.prompt_digest.extend(short_digests([record.prompt_digest for record in records]))
+        self.reference_digest.extend(short_digests([one.reference_digest for one in records]))
         self.client_retry.extend(whole_numbers([record.client_retry for record in records]))
         self.reply_id.extend(digests([record.reply_id for record in records]))
         self.conversation.extend(digests([record.conversation for record in records]))
@@ -116,14 +163,13 @@ class RequestColumns(EntryColumns):
         texts = [str(raw, "utf-8", "replace") or None for raw in sampling]
         self.sampling.extend(np.broadcast_to(self.samplings.add(texts), len(records)))
 
-    def _add_profiles(
-        self, records: list[StoredRecord], numbers: Mapping[str, Floats], seeds: list[int | None]
-    ) -> None:
+    def _profiles_of(self, records: list[StoredRecord], numbers: Mapping[str, Floats]) -> Ints:
         derived = [
             ~(np.isnan(numbers["audio_seconds"]) & np.isnan(numbers["chunks"])),
             numbers["chunks"] > 1,
-            np.array([seed is not None for seed in seeds]),
+            np.array([record.seed is not None for record in records]),
             ~np.isnan(numbers["reference_words"]),
+            np.array([record.tries > 0 for record in records]),
         ]
         # One record stands for all those that agree with it, so that few profiles are built.
         seen: dict[object, int] = {}
@@ -136,10 +182,7 @@ class RequestColumns(EntryColumns):
             Profile._make([*_stored_part(records[row]), *(bool(column[row]) for column in derived)])
             for row in examples.tolist()
         ]
-        places = list(map(self._place_of, profiles))
-        self.profile.extend(np.array(places)[which])
-        self.profile_counts.update(dict(zip(places, np.bincount(which).tolist(), strict=True)))
-        self.model.extend(self._labels.models.add([profile.model for profile in profiles])[which])
+        return np.array(list(map(self._place_of, profiles))).take(which)
 
     def _place_of(self, profile: Profile) -> int:
         if profile not in self._profile_numbers:
@@ -153,3 +196,34 @@ class RequestColumns(EntryColumns):
         if passes.all() or not passes.any():
             return np.full(len(self), passes.any())
         return passes.take(self.profile.values)
+
+    def row_of_choice(self, rows: Ints, choice: Ints) -> Ints:
+        """The row of that choice of each row's reply, or NO_ROW if it has no such choice."""
+        first = rows - self.choice.values[rows].clip(min=0)
+        return np.where(choice < self.choices.values[rows], first + choice, NO_ROW)
+
+    def once_each(self, rows: Ints) -> Ints:
+        """The rows without further choices, so that each request stands once."""
+        return rows[self.choice.values.take(rows) <= 0] if self.choice.used else rows
+
+
+def _numbers(records: list[StoredRecord]) -> dict[str, Floats]:
+    packed = np.frombuffer(b"".join(starmap(_pack, map(_numbers_of, records))))
+    return dict(zip(_NUMBERS, packed.reshape(len(records), -1).T.copy(), strict=True))
+
+
+def _by_choice(record: StoredRecord) -> list[StoredRecord]:
+    """The record as each of its choices sees it. Only the first carries on an earlier turn."""
+    return [
+        replace(
+            record,
+            finish_reason=choice.finish_reason,
+            empty=choice.empty,
+            conversation=choice.conversation or "",
+            continues="" if number else record.continues,
+            word_errors=nan if choice.word_errors is None else choice.word_errors,
+            whisper_errors=nan if choice.whisper_errors is None else choice.whisper_errors,
+            char_errors=nan if choice.char_errors is None else choice.char_errors,
+        )
+        for number, choice in enumerate(record.choices)
+    ] or [record]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from earpiece.reports.columns.arrays import Column, NameIndex
-from earpiece.reports.columns.entries import NO_ROW, EntryColumns, RunLabels
+from earpiece.reports.columns.arrays import Column, NameIndex, whole_numbers
+from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW, EntryColumns, RunLabels
 from earpiece.reports.columns.requests import RequestColumns
 from earpiece.reports.columns.stored import StoredScore
 from earpiece.stats.arrays import Floats, Ints, find
@@ -30,7 +30,8 @@ class ScoreColumns(EntryColumns):
     def __init__(self, labels: RunLabels) -> None:
         super().__init__(labels)
         self.imported = Column(np.bool_)
-        self.request_row = Column(np.int32)  # of the request that the score names, once read
+        self.choice = Column(np.int16, NO_CHOICE)
+        self.request_row = Column(np.int32)  # of the choice that the score names, once read
         # The rows that have the score, their values, and each of their counts.
         self.by_form: dict[ScoreForm, list[Column]] = {}
         self._names = NameIndex()
@@ -59,6 +60,7 @@ class ScoreColumns(EntryColumns):
         self._extend(scores)
         self.model.extend(self._labels.models.add([score.model for score in scores]))
         self.imported.extend(np.array([score.imported is not None for score in scores]))
+        self.choice.extend(whole_numbers([score.choice for score in scores]))
         self.request_row.extend(np.full(len(scores), NO_ROW))
 
     def _add_form(self, name: str, signature: str, rows: Ints, *numbers: Floats) -> None:
@@ -80,4 +82,6 @@ class ScoreColumns(EntryColumns):
                 known = ids.values[newest_first]
                 for block in np.array_split(rows, len(rows) // _LINKED_AT_ONCE + 1):
                     found = find(self.request_id.values[block], known)
-                    self.request_row.values[block[found >= 0]] = newest_first[found[found >= 0]]
+                    block, found = block[found >= 0], newest_first[found[found >= 0]]
+                    choice = self.choice.values[block].clip(min=0)
+                    self.request_row.values[block] = requests.row_of_choice(found, choice)

@@ -1,4 +1,4 @@
-"""The fields of `Record` and `Score` that reports read, in the form that is quickest for arrays.
+"""The fields of stored entries that reports read, in the form that is quickest for arrays.
 
 An absent number is NaN and an absent id is empty, so that no column needs a loop in Python.
 """
@@ -8,11 +8,11 @@ from math import nan
 
 import msgspec
 
-from earpiece.records import Outcome, decode_entry, encode_entry
+from earpiece.records import Choice, Fate, Intent, Outcome, Writing, decode_entry, encode_entry
 
 
 class StoredEntry(msgspec.Struct, tag_field="kind", kw_only=True, gc=False):
-    """What records and scores share."""
+    """What records, scores and planned samples share."""
 
     time: float
     request_id: str = ""
@@ -43,12 +43,22 @@ class StoredRecord(StoredEntry, tag="request", kw_only=True):
     flags: tuple[str, ...] = ()
     ablate: str | None = None
     prompts: int | None = None
+    language: str | None = None
+    writing: Writing | None = None
+    intent: Intent | None = None
+    refused: bool | None = None
+    unscored: bool = False
+    choices: tuple[Choice, ...] = ()
+    tries: int = 0
     seed: int | None = None
     client_retry: int = 0
     sampling: msgspec.Raw = msgspec.Raw(b"")
     reply_id: str = ""
     conversation: str = ""
     continues: str = ""
+    audio_digest: str = ""
+    prompt_digest: str = ""
+    reference_digest: str = ""
     latency_s: float = nan
     ttft_s: float = nan
     prompt_tokens: float = nan
@@ -72,13 +82,24 @@ class StoredScore(StoredEntry, tag="score", kw_only=True):
     counts: dict[str, tuple[float, ...]] | None = None
     signatures: dict[str, str] | None = None
     imported: str | None = None
+    choice: int = -1
 
 
-_decoder = msgspec.json.Decoder(StoredRecord | StoredScore)
+class StoredPlan(StoredEntry, tag="plan", kw_only=True):
+    """A `Planned`, as reports read it."""
+
+    repeat: int = 0
+    fate: Fate = "unsent"
+    cause: str | None = None
+    reference_digest: str = ""
+    replaces: bool = False
+
+
+_decoder = msgspec.json.Decoder(StoredRecord | StoredScore | StoredPlan)
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
-def decode_entries(encoded: list[bytes]) -> list[StoredRecord | StoredScore]:
+def decode_entries(encoded: list[bytes]) -> list[StoredRecord | StoredScore | StoredPlan]:
     """Leaves out those that cannot be read."""
     try:
         return list(map(_decoder.decode, encoded))

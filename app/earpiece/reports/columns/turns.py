@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from earpiece.reports.columns.fields import ERROR_COUNTS
+from earpiece.reports.columns.fields import ERROR_COUNTS, SUITED_RATE
 from earpiece.reports.columns.requests import RequestColumns
-from earpiece.stats.arrays import Floats, Ints, Mask
+from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks
 from earpiece.stats.rollouts import first_turns
 
 _SUMMED = ("latency_s", "prompt_tokens", "completion_tokens", "total_tokens", "cost")
@@ -25,6 +25,11 @@ class Turns:
             self.rows, self.first = order[first != order], first[first != order]
         self._count, self._answered = len(requests), answered[self.rows]
 
+    def last(self) -> Ints:
+        """The newest request of each rollout that has several."""
+        rollouts, which = ranks(self.first)
+        return self.rows[last_of_each(which, len(rollouts))]
+
     def first_of(self, rows: Ints) -> Ints:
         """The first request of each row's rollout. NO_ROW stays as it is."""
         if not len(self.rows):
@@ -40,7 +45,7 @@ class Turns:
         known = self._answered & ~np.isnan(values[self.rows])
         first, later = self.first[known], values[self.rows[known]]
         values = values.astype(float if name in _SUMMED else values.dtype)
-        if name in ERROR_COUNTS:
+        if name in (*ERROR_COUNTS, SUITED_RATE):
             values[first] = later  # the last turn's reply is the answer
         elif name in _LARGEST:
             np.fmax.at(values, first, later)

@@ -12,7 +12,7 @@ from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
-from earpiece.reports.listing.rows import ListRows
+from earpiece.reports.listing.rows import FATES, ListRows
 from earpiece.reports.warnings.model import joined_blindly
 from earpiece.stats.arrays import Ints, Mask
 
@@ -27,12 +27,8 @@ _COMPARISONS = {
 _SIGN = re.compile("(>=|<=|>|<|=)(?=[^<>=]*$)")  # the last one: a field's name may hold another
 
 
-def _unanswered(rows: ListRows) -> Mask:
-    chosen = np.zeros(len(rows), bool)
-    for samples in rows.run.samples().by_model.values():
-        asked = samples.requests
-        chosen[asked.rows] = ~np.isin(asked.task, samples.task_numbers)
-    return chosen
+def _fate(*fates: str) -> Callable[[ListRows], Mask]:
+    return lambda rows: np.isin(rows.fate, [FATES.index(fate) for fate in fates])
 
 
 def _incomplete(samples: Samples) -> Mask:
@@ -52,10 +48,6 @@ def _unscored(rows: ListRows, field: str) -> Mask:
     return rows.counted & np.isnan(rows.values(field, "field")) & ~rows.where_sample(in_corpus)
 
 
-def _unused(rows: ListRows) -> Mask:
-    return rows.where(lambda p: p.answered) & ~rows.counted
-
-
 # What a count or a warning of /stats is about, by the name that `flag` has for it.
 FLAGS: dict[str, Callable[[ListRows], Mask]] = {
     "with_audio": lambda rows: rows.where(lambda p: p.with_audio),
@@ -66,12 +58,14 @@ FLAGS: dict[str, Callable[[ListRows], Mask]] = {
     "batched": lambda rows: rows.where(lambda p: p.prompts),
     "captured": lambda rows: rows.where(lambda p: p.captured),
     "no_model": lambda rows: rows.where(lambda p: p.model is None),
-    "no_request": lambda rows: rows.request == NO_ROW,
+    "no_request": lambda rows: (rows.request == NO_ROW) & _fate("answered")(rows),
     "joined_blindly": lambda rows: rows.where_sample(joined_blindly),
     "incomplete": lambda rows: rows.where_sample(_incomplete),
-    "unanswered": _unanswered,
-    "replaced": _unused,
-    "unjoined": _unused,
+    "uncounted": lambda rows: rows.where(lambda p: p.unscored),
+    **{fate: _fate(fate) for fate in FATES},
+    "unanswered": _fate("failed", "unsent"),
+    "replaced": lambda rows: rows.unused,
+    "unjoined": lambda rows: rows.unused,
 }
 
 
@@ -100,7 +94,7 @@ class SampleFilter:
     def _by_label(self, rows: ListRows) -> Iterator[Mask]:
         columns = rows.run.columns
         if self.model:
-            yield _named(rows.model, columns.models, [rows.run.model(m).model for m in self.model])
+            yield np.logical_or.reduce([rows.of_model(name) for name in self.model])
         if self.task:
             yield _named(rows.task, columns.tasks, self.task)
         if self.subset:

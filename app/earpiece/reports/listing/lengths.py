@@ -9,12 +9,12 @@ import numpy as np
 from msgspec.json import encode
 
 from earpiece.errors import BadRequest, did_you_mean
+from earpiece.reports.bodies.metrics import tally_of
 from earpiece.reports.cache import RunCache
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.query import Query
-from earpiece.stats.corpus import corpus_figure, interval, linearised
-from earpiece.stats.units import mean_as_ratio, unit_sums
+from earpiece.stats.intervals import estimate
 
 _EDGES = (0, 2, 5, 10, 15, 20, 30, 60, 120, 300, 1200)  # in seconds; the last range has no end
 
@@ -38,17 +38,14 @@ class LengthsQuery(Query):
         yield encode({"field": self.field, "bins": [b for one in having for b in self._bins(one)]})
 
     def _bins(self, samples: Samples) -> Iterator[dict[str, Any]]:
-        if is_mean := self.field in samples.fields:
-            counts = mean_as_ratio(samples.values(self.field))
-        else:
-            counts = samples.counts(self.field.removeprefix(CORPUS))
-        seconds = samples.measured("audio_seconds")
+        if "audio_seconds" not in samples.numbers:
+            return
+        seconds = np.append(samples.numbers["audio_seconds"], np.nan)[samples.row]  # refused too
         ranges = np.where(np.isnan(seconds), -1, np.searchsorted(_EDGES, seconds, "right") - 1)
         for number in np.flatnonzero(np.bincount(ranges[ranges >= 0])).tolist():
-            sums, has = samples.sum_by_task(np.where(ranges == number, counts, np.nan))
-            sums = mean_as_ratio(corpus_figure(sums)) if is_mean else sums
-            figure, residuals = linearised(unit_sums(sums, samples.task_groups, has))
-            if has.any() and math.isfinite(figure):
+            part = samples.only(ranges == number)
+            figure = estimate(tally_of(part, self.field), part.task_groups)
+            if math.isfinite(figure.value):
                 span = dict(zip(("from", "to"), _EDGES[number : number + 2], strict=False))
-                found = {"tasks": int(has.sum()), "value": figure, **interval(figure, residuals)}
+                found = {"tasks": figure.tasks, "value": figure.value, **figure.interval()}
                 yield {"model": samples.model, **span, **found}

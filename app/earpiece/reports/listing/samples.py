@@ -8,10 +8,10 @@ import numpy as np
 from msgspec.json import encode
 
 from earpiece.errors import NotFound
-from earpiece.records import request_id_prefix
+from earpiece.records import as_choice, request_id_prefix
 from earpiece.reports.cache import CachedRun, RunCache
 from earpiece.reports.columns.arrays import digests
-from earpiece.reports.columns.entries import NO_ROW
+from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW
 from earpiece.reports.listing.filters import SampleFilter
 from earpiece.reports.listing.order import page_of
 from earpiece.reports.listing.records import PackedRecords
@@ -78,6 +78,8 @@ def _describe(rows: ListRows, records: PackedRecords, page: Ints) -> list[dict[s
             cause = columns.profiles[columns.profile.values[request]].cause
             added = {"cause": cause, "turn": turns.get(request)}
             entry = next(stored) | {key: value for key, value in added.items() if value}
+            if (choice := int(columns.choice.values[request])) != NO_CHOICE:
+                entry = as_choice(entry, choice)
         entries.append(
             {**entry, **rows.labels(row), "counted": bool(rows.counted[row]), "scores": scores}
         )

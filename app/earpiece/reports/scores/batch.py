@@ -4,7 +4,7 @@ import math
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,13 +15,14 @@ from earpiece.records import DEFAULT_RUN, Score
 from earpiece.reports.cache import RunCache
 from earpiece.reports.columns.arrays import label_key
 from earpiece.reports.query import Query
-from earpiece.reports.scores.request_ids import RequestFinder
-from earpiece.reports.scores.rows import ScoreRow, bad_row
+from earpiece.reports.scores.request_ids import RequestFinder, scored_twice
+from earpiece.reports.scores.rows import ScoreRow, bad_row, summary_cell
 from earpiece.reports.scores.values import ScoreValues
 from earpiece.tables.rows import Row, iter_rows
 
 MOST_ROWS = 2_000_000
 MOST_NAMES = 256  # of scores and ignored columns together
+_MOST_LEFT_OUT = 1000
 _BLOCK = 2000
 
 
@@ -31,6 +32,7 @@ class ScoreBlock(msgspec.Struct):
     packed: bytes
     per_run: dict[str, int]
     ignored: list[str]  # the columns that were left out so far
+    left_out: list[str]  # likewise the rows
 
     def scores(self) -> list[Score]:
         return msgspec.json.decode(zlib.decompress(self.packed), type=list[Score])
@@ -50,18 +52,25 @@ class ScoresQuery(Query):
         if self.run and len(self.run) > longest:
             raise BadRequest(f"run is longer than max_label_length ({longest}).", param="run")
         _check_size(_rows_at_a_glance(self.body))
-        batch, finder = _ScoreBatch(runs, self.run), None
+        batch, finder = _ScoreBatch(runs, self.run), RequestFinder(runs)
         rows, may_be_empty = iter_rows(self.body), b"[" in self.body
         self.body = b""  # the rows are read from a decoded copy
         while block := list(islice(rows, _BLOCK)):
-            placed = [(row.place, score) for row in block if (score := batch.read(row))]
+            placed = []
+            for row in block:
+                summary = summary_cell(row)
+                if summary and not (yield from finder.has_label(batch.run_of(row), *summary)):
+                    batch.leave_out(row, summary[1])
+                elif score := batch.read(row):
+                    placed.append((row.place, score))
             if by_id := [pair for pair in placed if pair[1].request_id]:
-                finder = finder or RequestFinder(runs)
                 yield from finder.set_runs(by_id)
+            yield from finder.check_labels([pair for pair in placed if not pair[1].request_id])
             scores = [score for _, score in placed]
             packed = zlib.compress(msgspec.json.encode(scores), 1)
             per_run = Counter(score.run for score in scores)
-            yield msgspec.msgpack.encode(ScoreBlock(packed, per_run, list(batch.values.ignored)))
+            ignored = list(batch.values.ignored)
+            yield msgspec.msgpack.encode(ScoreBlock(packed, per_run, ignored, batch.left_out))
         if not (batch.rows or may_be_empty):
             raise BadRequest(
                 "There are no rows. Send a JSON list, JSON Lines, or CSV with a header."
@@ -77,8 +86,19 @@ class _ScoreBatch:
         self._runs, self._run, self._time = runs, run, 0.0
         self.values, self.rows = ScoreValues(), 0
         self.names: set[str] = set()
-        self._without_repeat: set[int] = set()
+        self.left_out: list[str] = []
+        self._unnumbered: set[int] = set()
         self._spellings: dict[str, str] = {}
+
+    def run_of(self, row: Row) -> str:
+        return self._run or str(row.fields.get("run") or DEFAULT_RUN)
+
+    def leave_out(self, row: Row, label: str) -> None:
+        self.rows += 1
+        if len(self.left_out) == _MOST_LEFT_OUT:
+            cause = f"over {_MOST_LEFT_OUT} rows are totals, such as {label!r}. Remove them."
+            raise bad_row(row.place, cause, "task")
+        self.left_out.append(f"{row.place}: {label}")
 
     def read(self, row: Row) -> Score | None:
         """Returns None for a row of an export that was given no score."""
@@ -97,8 +117,10 @@ class _ScoreBatch:
         if not score.request_id:
             score.run = score.run or DEFAULT_RUN
             if score.repeat is None:
-                self._refuse_duplicate(row.place, score)
+                self._refuse_second_of_task(row.place, score)
                 score.repeat = 0
+        elif score.choice is None and self._is_second(score.request_id, score):
+            raise scored_twice(row.place, score)
         return score
 
     def _stored_name(self, run: str) -> str:
@@ -110,14 +132,18 @@ class _ScoreBatch:
             self._spellings = {label_key(name): name for name in known} | {n: n for n in known}
         return self._spellings.get(run) or self._spellings.setdefault(label_key(run), run)
 
-    def _refuse_duplicate(self, place: str, score: Score) -> None:
-        """Two rows for one task with no `repeat` would silently replace each other."""
-        sample = score.run, label_key(score.model or ""), label_key(score.task or "")
-        keys = {hash((sample, name)) for name in (*score.scores, *score.counts)}
-        if keys & self._without_repeat:
+    def _refuse_second_of_task(self, place: str, score: Score) -> None:
+        labels = (label_key(label or "") for label in (score.model, score.subset, score.task))
+        if self._is_second((score.run, *labels, score.choice), score):
             cause = f"the task {score.task!r} is scored twice, with no 'repeat'."
             raise bad_row(place, f"{cause} Number them from 0, or name the tasks apart.", "repeat")
-        self._without_repeat |= keys
+
+    def _is_second(self, sample: Hashable, score: Score) -> bool:
+        """Two rows that no number tells apart would silently replace each other."""
+        keys = {hash((sample, name)) for name in (*score.scores, *score.counts)}
+        is_second = not keys.isdisjoint(self._unnumbered)
+        self._unnumbered |= keys
+        return is_second
 
 
 def _rows_at_a_glance(body: bytes) -> int:

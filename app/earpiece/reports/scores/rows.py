@@ -1,20 +1,44 @@
 """From one posted row to a `Score`, or to a message that names the row and what is wrong."""
 
 import json
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.records import Score
 from earpiece.reports.columns.fields import BUILT_IN_FIELDS
-from earpiece.reports.scores.values import BadScore, ScoreValues, shown
+from earpiece.reports.scores.values import BadScore, ScoreValues, shown, whole_number
+from earpiece.tables.marks import are_units, is_missing, is_total
 from earpiece.tables.rows import Row
 
-_MOST_REPEATS = 2**31
+_MOST_CHOICES = 100_000
+_NUMERAL = re.compile(r"\s*-?[\d.]+\s*$")
 
 
 def bad_row(place: str, cause: str, param: str, code: str | None = None) -> BadRequest:
     return BadRequest(f"{place}: {cause} No score was stored.", param=param, code=code)
+
+
+def summary_cell(row: Row) -> tuple[str, str] | None:
+    """The column and the text that make a table's row one of totals or of units, if it is one."""
+    cells = row.fields
+    if "scores" in cells and row.delimiter is None:  # a program wrote it
+        return None
+    if not is_missing(cells.get("request_id")):
+        names: Iterable[str] = ["request_id"]
+    elif not is_missing(cells.get("task")):
+        names = ["task", "model", "repeat"]
+    else:
+        names = cells
+    for name in names:
+        if is_total(cells.get(name)):
+            return name, cells[name]
+    given = (value for value in cells.values() if not is_missing(value))
+    if are_units([first := next(given, "")]) and are_units([first, *given]):
+        return "", str(first)
+    return None
 
 
 class ScoreRow:
@@ -35,11 +59,12 @@ class ScoreRow:
             return None
         score.run = self._label("run") or ""
         score.subset, score.group = self._label("subset"), self._label("group")
+        score.choice = self._choice()
         if request_id := self._label("request_id"):
             score.request_id = request_id
             return score
         score.model, score.task = self._label("model"), self._label("task")
-        score.repeat = self._repeat()
+        score.repeat = self._number("repeat")
         if not (score.model and score.task):
             name = "task" if score.model else "model"
             cause = f"'{name}' is missing. Give model, task and repeat, or a request_id."
@@ -67,16 +92,22 @@ class ScoreRow:
             raise bad_row(self._place, f"{what} holds half a Unicode character.", param) from None
         return text
 
-    def _repeat(self) -> int | None:
-        value = self._fields.get("repeat")
-        if value is None or value == "":
+    def _number(self, name: str) -> int | None:
+        if (value := self._fields.get(name)) is None or value == "":
             return None
-        with suppress(ValueError, TypeError, OverflowError):
-            number = float(value)
-            if number.is_integer() and 0 <= number < _MOST_REPEATS and type(value) is not bool:
-                return int(number)
-        cause = f"'repeat' must be a whole number from 0, not {shown(value)}."
-        raise bad_row(self._place, cause, "repeat")
+        if (number := whole_number(value)) is None:
+            cause = f"'{name}' must be a whole number from 0, not {shown(value)}."
+            raise bad_row(self._place, cause, name)
+        return number
+
+    def _choice(self) -> int | None:
+        """In a table, a column of that name may hold text, such as the option that was chosen."""
+        value = self._fields.get("choice")
+        if "scores" not in self._fields and isinstance(value, str) and not _NUMERAL.match(value):
+            return None
+        if (choice := self._number("choice")) is not None and choice >= _MOST_CHOICES:
+            raise bad_row(self._place, f"'choice' must be under {_MOST_CHOICES}.", "choice")
+        return choice
 
     def _add_scores(self, score: Score) -> None:
         values, is_flat, names = self._values, "scores" not in self._fields, set()

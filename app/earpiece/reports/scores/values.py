@@ -11,6 +11,7 @@ from earpiece.tables.numerals import AmbiguousNumber, Numerals
 
 LABELS = ("run", "model", "task", "repeat", "request_id", "subset", "group")
 _EXPORTED = frozenset(Record.__struct_fields__) - set(LABELS)
+_MOST_REPEATS = 2**31
 _LARGEST_COUNT = 1e15
 _LONGEST_SIGNATURE = 256
 
@@ -38,6 +39,9 @@ class ScoreValues:
         for name, value in fields.items():
             if name in MEASURES or (self.is_export and name in _EXPORTED):
                 self.ignored.setdefault(name, (place, ""))
+            elif name == "choice":
+                if whole_number(value) is None and value not in (None, ""):
+                    self.ignored.setdefault(name, (place, shown(value)))  # such as an option
             elif name not in LABELS:
                 cells[name.removeprefix("scores.")] = value
         for name in [name.removesuffix(".of") for name in cells if name.endswith(".of")]:
@@ -103,6 +107,15 @@ class ScoreValues:
             return self._numerals.read(value)
         except AmbiguousNumber as doubt:
             raise BadScore(str(doubt)) from None
+
+
+def whole_number(value: Any) -> int | None:
+    """Reads a repeat or a choice."""
+    with suppress(ValueError, TypeError, OverflowError):
+        number = float(value)
+        if number.is_integer() and 0 <= number < _MOST_REPEATS and type(value) is not bool:
+            return int(number)
+    return None
 
 
 def shown(value: Any) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from earpiece.reports.columns.arrays import NameIndex
-from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.warnings.run import RunWarning
@@ -28,19 +27,21 @@ def about_scores(samples: Samples, rate: str | None, tasks: NameIndex) -> Iterat
 
 def _missing_scores(samples: Samples) -> Iterator[RunWarning]:
     fields = defaultdict(list)
-    for field, values in samples.scores.items():
-        if field not in samples.rates and np.isnan(values).any():
-            has = ~np.isnan(samples.posted_counts.get(field, [values])[0]) | ~np.isnan(values)
+    for field in samples.scores:
+        if field not in samples.rates and np.isnan(values := samples.values(field)).any():
+            counts = samples.counts(field)[0] if field in samples.posted_counts else values
+            has = ~np.isnan(counts) | ~np.isnan(values)
             # Scores that match no request at all have a warning of their own.
-            if not len(samples.columns) or (has & (samples.row != NO_ROW)).any():
-                fields[_task_count(samples, has)].append(field)
+            if not len(samples.columns) or (has & samples.replied).any():
+                fields[_task_count(samples, has | samples.refused)].append(field)
     total = len(samples.task_numbers)
     for count, names in fields.items():
         if count < total:
             verb = "has" if count == 1 else "have"
             text = f"only {count} of the {total} tasks of {samples.model} {verb}"
             where = {"model": samples.model, "flag": "unscored", "field": names[0]}
-            yield RunWarning(f"{text} {', '.join(names)}; the rest are not in that mean", where)
+            text += f" {', '.join(names)}; the rest are not in that mean"
+            yield RunWarning("missing_scores", text, where)
 
 
 def _task_count(samples: Samples, chosen: Mask) -> int:
@@ -52,7 +53,7 @@ def _about_corpus(samples: Samples, field: str, names: NameIndex) -> Iterator[Ru
     posted = samples.scores.get(field)
     if posted is not None and (plain := int(np.sum(np.isnan(counts[0]) & ~np.isnan(posted)))):
         text = f"{have(plain, 'sample', samples.model)} {field} as a plain number"
-        yield RunWarning(f"{text}, without the counts that {CORPUS}{field} needs")
+        yield RunWarning("plain_number", f"{text}, without the counts that {CORPUS}{field} needs")
     if len(counts) != RATIO:
         return
     (errors, length), has = samples.sum_by_task(counts)
@@ -64,6 +65,7 @@ def _about_corpus(samples: Samples, field: str, names: NameIndex) -> Iterator[Ru
     if held > total / 2 and rest > 0:
         named = [names[task] for task in samples.task_numbers[worst]]
         yield RunWarning(
+            "few_tasks",
             f"{counted(len(worst), 'task')} of the {tasks} of {samples.model} "
             f"{'holds' if len(worst) == 1 else 'hold'} most of the errors ({held / total:.0%}): "
             f"{', '.join(named)}. {CORPUS}{field} is {number(total / whole)}, and "
