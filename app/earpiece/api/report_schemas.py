@@ -24,6 +24,7 @@ def _reply(description: str, schema: Json, media_type: str = "application/json")
 
 def _metrics(**keys: Json) -> Json:
     entry = _object({"agent_ref": _object({"name": TEXT}), **keys})
+    entry["properties"].setdefault("subset", TEXT)
     return list_of(entry | {"additionalProperties": _NUMBER})
 
 
@@ -38,6 +39,8 @@ _REQUESTS = ("total", "ok", "failed", "empty", "length_cut", "with_audio", "chun
 _BY_NAME = {"type": "object", "additionalProperties": _COUNT}
 _COUNTS = dict.fromkeys(_REQUESTS, _COUNT) | {"changes": _BY_NAME, "flags": _BY_NAME}
 _MODEL_COUNTS = _object(_COUNTS | {"fallbacks": _BY_NAME, "errors": _BY_NAME})
+_FATES = dict.fromkeys(("planned", "answered", "refused", "failed", "unsent"), _COUNT)
+_SAMPLES = _object(_FATES | {"causes": _BY_NAME})
 _SIZES = dict.fromkeys(("sample_count", "task_count", "repeat_count"), _COUNT)
 _SUMMARY = {
     "run": TEXT,
@@ -48,12 +51,15 @@ _SUMMARY = {
     "signatures": {"type": "object", "additionalProperties": TEXT},
     "requests": _object(_COUNTS),
     "requests_by_model": {"type": "object", "additionalProperties": _MODEL_COUNTS},
+    "samples": _SAMPLES,
+    "samples_by_model": {"type": "object", "additionalProperties": _SAMPLES},
     "repeat_level_metrics": _metrics(
         _ng_rollout_index=_COUNT, sample_count=_COUNT, missing_count=_COUNT
     ),
     "agent_metrics": _metrics(**_SIZES),
     "group_level_metrics": _metrics(task=TEXT, num_rollouts=_COUNT),
     "warnings": list_of(TEXT),
+    "warning_codes": list_of(TEXT),
     "warning_filters": list_of({"type": "object", "description": "A query of /samples."}),
 }
 _STATS = _object(
@@ -80,7 +86,7 @@ _RUN = _object({"run": TEXT, "updated": _UPDATED}, ablated=list_of(TEXT))
 _RUNS = _object({"runs": list_of(_RUN), "partial": _PARTIAL, "warnings": list_of(TEXT)})
 RUNS: Responses = {200: _reply("The runs.", _RUNS)}
 RECORDS: Responses = {200: _reply("Each line has a `request_id`.", {}, JSON_LINES)}
-_STORED = _object({"stored": _COUNT, "ignored": list_of(TEXT)})
+_STORED = _object({"stored": _COUNT, "ignored": list_of(TEXT)}, left_out=list_of(TEXT))
 STORED: Responses = {200: _reply("The rows are stored, without the ignored columns.", _STORED)}
 DELETED: Responses = {
     200: _reply("The run is gone.", _object({"run": TEXT, "deleted": {"const": True}}))
@@ -93,7 +99,7 @@ _SCORE = either(
     _object({"value": _NUMBER, "statistics": list_of(_AMOUNT)}, signature=TEXT),
 )
 _SCORES = {"type": "object", "minProperties": 1, "additionalProperties": _SCORE}
-_ANY_ROW = {"run": _NAME, "subset": _NAME, "group": _NAME}
+_ANY_ROW = {"run": _NAME, "subset": _NAME, "group": _NAME, "choice": _COUNT}
 _BY_LABELS = _object({"model": _NAME, "task": _NAME, "scores": _SCORES}, repeat=_COUNT, **_ANY_ROW)
 _BY_ID = _object({"request_id": _NAME, "scores": _SCORES}, **_ANY_ROW)
 _ROW = {"run": "asr", "model": "qwen", "task": "clip-1", "repeat": 0, "scores": {"reward": 1}}

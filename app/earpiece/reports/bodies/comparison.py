@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.json import encode
 
 from earpiece.errors import BadRequest
-from earpiece.reports.bodies.counts import ablations, profiles_by_model
+from earpiece.reports.bodies.counts import ablations
 from earpiece.reports.bodies.headline import LEADING_SCORES, ordered_fields
 from earpiece.reports.bodies.pairs import Pairs, pair_up
 from earpiece.reports.cache import CachedRun, RunCache
@@ -57,8 +57,8 @@ def comparison(
     body = {"run": run.name, "model": a.model, "other_run": other.name, "other_model": b.model}
     body |= {"field": field, **({"subset": subset} if subset else {})}
     ablated = {
-        key: list(ablations(profiles_by_model(side.columns)[name]))
-        for key, side, name in [("ablated", run, a.model), ("other_ablated", other, b.model)]
+        key: list(ablations(side.profile_counts))
+        for key, side in [("ablated", a), ("other_ablated", b)]
     }
     warnings = [partial_view(gap) for gap in dict.fromkeys(run.gaps + other.gaps)]
     if any(field.removeprefix(CORPUS) in side.signatures for side in (a, b)):

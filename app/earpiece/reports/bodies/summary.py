@@ -52,9 +52,9 @@ def summary(
 ) -> Iterator[bytes]:
     """Counts and warns before it yields anything, because the run may grow between pieces."""
     columns, built = run.columns, run.samples()
-    models = [run.model(model)] if model else list(built.by_model.values())
-    by_model = counts.profiles_by_model(columns)
-    profiles = by_model[models[0].model] if model else list(chain(*by_model.values()))
+    models = run.entries(model) if model else list(built.by_model.values())
+    by_model = counts.profiles_by_entry(columns, models)
+    profiles = list(chain(*(by_model if model else counts.profiles_by_model(columns)).values()))
     sampled = [samples for samples in models if len(samples)]
     head: dict[str, Any] = {
         "run": run.name,
@@ -66,11 +66,13 @@ def summary(
         "requests_by_model": {
             one.model: counts.model_counts(by_model[one.model]) for one in models
         },
+        **counts.sample_counts(models),
     }
     rate = papers_rate(sampled)
     warnings = [
-        *(RunWarning(partial_view(gap)) for gap in run.gaps),
+        *(RunWarning("partial", partial_view(gap)) for gap in run.gaps),
         *run_warnings.about_ablation(profiles),
+        *run_warnings.about_settings(models),
         *chain(*map(about_model, models)),
         *chain(*(about_scores(samples, rate, columns.tasks) for samples in sampled)),
         *chain(*map(_without_subset, sampled if by_subset else [])),
@@ -84,10 +86,11 @@ def summary(
     yield from _member("agent_metrics", ([metrics.agent_metrics(samples)] for samples in sampled))
     if by_subset:
         yield from _subsets(sampled, columns.subsets)
-    tasks = [metrics.group_level_metrics(one, columns.tasks) for one in sampled if with_tasks]
+    tasks = [metrics.group_level_metrics(one, columns) for one in sampled if with_tasks]
     yield from _member("group_level_metrics", chain(*tasks))
     texts, filters = [one.text for one in warnings], [one.samples for one in warnings]
-    yield b"," + encode({"warnings": texts, "warning_filters": filters})[1:]
+    codes = [one.code for one in warnings]
+    yield b"," + encode({"warnings": texts, "warning_codes": codes, "warning_filters": filters})[1:]
 
 
 def _subsets(models: list[Samples], names: NameIndex) -> Iterator[bytes]:
@@ -103,7 +106,8 @@ def _subsets(models: list[Samples], names: NameIndex) -> Iterator[bytes]:
 
 def _without_subset(samples: Samples) -> Iterator[RunWarning]:
     if samples.subset is not None and (count := int((samples.subset < 0).sum())):
-        yield RunWarning(f"{have(count, 'sample', samples.model)} no subset, and no part in any")
+        text = f"{have(count, 'sample', samples.model)} no subset, and no part in any"
+        yield RunWarning("no_subset", text)
 
 
 def _member(name: str, blocks: Iterable[list[metrics.Metrics]]) -> Iterator[bytes]:
