@@ -35,7 +35,7 @@ function wordDiff({ field, errors, words, pieces }) {
     ], " ",
   ];
   return [
-    html("h3", {}, `${counted(errors, "error")} in ${counted(words, "word")}, as ${field} counts them`),
+    html("h3", {}, `${counted(errors, "error")} in ${counted(words, field === "cer" ? "character" : "word")}, as ${field} counts them`),
     html("p", { class: "passage diff", dir: "auto" }, pieces.map(piece)),
     errors > 0 && note(html("del", {}, "missed"), " from the reference, ", html("ins", {}, "added"), " by the model"),
   ];
