@@ -19,7 +19,7 @@ from earpiece.proxy.translations.upload_formats import fields_for_backend, limit
 from earpiece.routes import Route
 from earpiece.settings import Guard
 from earpiece.wire.body import Json, as_dict
-from earpiece.wire.reply.transcripts import TIMED_FORMATS, response_format
+from earpiece.wire.reply.transcripts import has_segments, response_format
 from earpiece.wire.request import Request
 
 
@@ -84,9 +84,10 @@ async def make_plan(
 
 
 def _is_rebuilt(plan: Plan) -> bool:
-    """Is an upload's backend asked for another format, or for one that no provider streams?"""
+    """Is an upload's backend asked for another format, or for segments that it cannot stream?"""
     wanted = response_format(plan.request.body)
-    return response_format(plan.body) != wanted or (plan.request.stream and wanted in TIMED_FORMATS)
+    builds_stream = plan.request.stream and "stream" not in plan.body
+    return response_format(plan.body) != wanted or (builds_stream and has_segments(wanted))
 
 
 def _rules(target: Target, route: Route) -> Rules:

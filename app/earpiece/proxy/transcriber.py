@@ -12,6 +12,7 @@ from earpiece.routes.transcription import TRANSCRIPTIONS
 from earpiece.wire.body import Json
 from earpiece.wire.languages import language_code
 from earpiece.wire.reply.answers import without_asr_header
+from earpiece.wire.reply.reasoning import without_reasoning
 from earpiece.wire.request import Request
 from earpiece.wire.request.parts import fill
 from earpiece.wire.request.shapes import Slot
@@ -34,7 +35,8 @@ async def transcribe_clips(
             texts[slot] = f"[the transcript by {model}]"
             continue
         attempt = (await _upload(exchange, slot, clips, model, serve)).attempt
-        texts[slot] = without_asr_header("".join(attempt.stats.texts)).strip() or NO_SPEECH
+        said = without_reasoning("".join(attempt.stats.texts))
+        texts[slot] = without_asr_header(said).strip() or NO_SPEECH
         changes += attempt.changes
         flags += attempt.flags
         entries += [entry | {"clip": number} for entry in attempt.chunk_entries]

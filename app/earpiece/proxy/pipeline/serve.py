@@ -97,9 +97,8 @@ class Pipeline:
             event = exchange.client.is_streaming and exchange.route.error_event(error)
             body = FinalBody(event or dumps(error.body()))
         if exchange.captured:
-            self.captures.add(
-                exchange.id, exchange.options.run, lambda: capture(exchange, body, error)
-            )
+            run, key = exchange.options.run, exchange.who.key
+            self.captures.add(exchange.id, run, lambda: capture(exchange, body, error), key)
         try:
             record = await finish(exchange, error, self._store, self._metrics, self._counter)
         finally:
@@ -108,6 +107,8 @@ class Pipeline:
             target = exchange.attempt.target
             self._traces.end(span, record, target.upstream.provider.name if target else None)
         await send_final_body(exchange, body, error)
+        if exchange.captured:
+            await self.captures.wait_while_overfull()
 
     async def _serve(self, exchange: Exchange, in_url: UrlOptions) -> FinalBody:
         """Reads the request and routes it. Then plans and answers, for each model in turn."""
