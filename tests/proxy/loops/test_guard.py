@@ -234,7 +234,7 @@ def test_a_plain_upload_is_repaired(plain, backend, clip, calls, format):
         reply = await texts(call)
         if dict(call.form).get("response_format") == "text":
             return web.Response(text=reply["text"])
-        return reply | {"segments": [{"start": 0, "end": 1, **reply}]}
+        return reply | {"segments": [{"start": 0, "end": 2, **reply}]}
 
     backend.answer = answer
     reply = upload(plain, clip, FIXED, response_format=format)

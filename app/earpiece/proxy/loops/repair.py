@@ -56,7 +56,7 @@ async def send_guarded(
             answer.clear()
             answer.update(retried[index])
         else:
-            remove_loops(answer)
+            remove_loops(answer, seconds)
             flags = (LOOP,)
     first.parsed |= {"usage": usage} if usage else {}
     resent_seconds = sum((seconds or 0) + again.resent_seconds for again in tries[1:])

@@ -56,7 +56,7 @@ def repeats_itself(text: str) -> bool:
     return text[-_PROBE:] in text[-MAX_PHRASE - _PROBE : -1]
 
 
-def outside_loops(text: str, seconds: float | None = 0) -> list[Span]:
+def outside_loops(text: str, seconds: float | None) -> list[Span]:
     """Returns the parts of a text that are left without its loops, the longest going first.
 
     It stops once the rest can be spoken in `seconds`: those repetitions may be real. Between loops
