@@ -80,6 +80,9 @@ Answer: {2}\nWait, that is wrong.\nAnswer: {0}
 The answer is {2}. Wait, no, it's {0}.
 The answer is {2}. No, it is {1}.
 Answer: {2}. Actually, {0}.
+The answer is {2}. But listening again, it is {0}.
+The answer is {0}. A dog is out, and so is {2}.
+I will put it in <answer></answer> tags. The answer is {0}.
 I first thought the answer was {2}, but the correct answer is {0}.
 My first guess was {3}. On reflection, I'll go with {0}.
 At first it sounded like {3}, but it is {1}.
@@ -286,6 +289,7 @@ def test_ruling_out_and_hedging_earn_nothing(template):
         ("She doesn't sound happy; she sounds sad.", "Happy|Sad", "B"),
         ("The voice is female.", "Male|Female", "B"),
         ("It is a non-human sound.", "Human|Animal", ""),
+        ("The sound of a car passing by.", "Train|Car", "B"),
         ("It is hip hop", "Jazz|Hip-hop", "B"),
         ("I hear three speakers.", "1|2|3", "C"),
         ("It is 1000 Hz.", "100 Hz|1,000 Hz", "B"),

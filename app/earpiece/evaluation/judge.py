@@ -36,10 +36,6 @@ def judge_scores(verdict: str | None) -> dict[str, int]:
     return {"judge": int(word in ("correct", "yes")), "unparsed": int(word == "unparsed")}
 
 
-def read_verdict(text: str) -> bool:
-    return bool(judge_scores(text)["judge"])
-
-
 def _last_verdict(text: str) -> str:
     """A reply with no verdict is a failure, since guessing one would bias the score."""
     if verdicts := _VERDICT.findall(text):

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from string import ascii_uppercase as LETTERS
 
-from earpiece.scoring.reading import Phrase, Reading, marked_answer, phrase_of, spellings
+from earpiece.scoring.reading import Reading, marked_answer
+from earpiece.scoring.shape import Phrase, phrase_of, spellings
 from earpiece.scoring.words import split_words
 
 

@@ -4,15 +4,8 @@ import re
 import unicodedata
 
 from earpiece.scoring.phrases import CANNOT_TELL
-from earpiece.scoring.reading import (
-    CORRECTION,
-    CUE,
-    Phrase,
-    Reading,
-    marked_answer,
-    phrase_of,
-    spellings,
-)
+from earpiece.scoring.reading import CORRECTION, CUE, Reading, marked_answer
+from earpiece.scoring.shape import Phrase, phrase_of, shape_of, spellings
 from earpiece.scoring.words import Word, split_words
 
 _ACCEPTED = "accepted"
@@ -22,11 +15,12 @@ _SCALES = (
     "over under minus negative half quarter point thirty forty fifty sixty seventy eighty ninety "
     "dozen hundred thousand million billion k 十 百 千 万 萬 亿 億 만"
 )
-# Patterns of a reply's shape, which reading.py explains.
+# Patterns of a reply's shape, which shape.py explains.
 _STATEMENT = re.compile(rf"{CUE}(?=[wW])|{CORRECTION}(?=[wW]+=*\.)")
 _ALONE = r"W=*[ar]?=*(?:\.|,?[bsnp])"
 _STATED = re.compile(_ALONE)
 _UNSTATED = re.compile(rf"^\^(?:w{{0,6}}=+)?{_ALONE}|[.s],?=*W=*\.$")
+# "Paris, or…", "…or London.", and another bare answer before or after it
 _HEDGE = re.compile(r"W[,.]?s?[oh]|[oh]=*[wW]{1,3}\.|W\.w{1,2}\.|[\^.]w{1,2}\.W\.")
 
 
@@ -41,7 +35,7 @@ def exact_match(reply: str, expected: tuple[str, ...], language: str | None = No
         settled = Reading(words, rivals | answers).settled()
         if settled:
             return settled == {_ACCEPTED} if len(settled) == 1 else None
-    return _read_words(Reading(words, answers).shape)
+    return _read_words(shape_of(words, answers)[0])
 
 
 def _plain(text: str) -> str:
@@ -69,5 +63,5 @@ def _read_words(shape: str) -> bool | None:
         return None
     if _STATED.match(rest) if stated else _UNSTATED.search(rest):
         return True
-    is_one_clause = re.fullmatch(r"\^(?:[w=&]*[wW][wW=&]*)\.", rest[:40])
+    is_one_clause = re.fullmatch(r"\^[wW=&]{1,40}\.", rest)
     return False if CANNOT_TELL not in rest and (stated or is_one_clause) else None
