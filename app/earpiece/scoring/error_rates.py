@@ -1,11 +1,8 @@
 """Counts the errors behind `wer`, `wer_whisper` and `cer`."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
-
-from xxhash import xxh3_64_hexdigest
 
 from earpiece.scoring.markup import spoken_text
 from earpiece.scoring.wer import edit_distance, normalise
@@ -38,12 +35,6 @@ def check_reference(reference: str) -> None:
     text = normalise(reference)
     if len(text) > MAX_REFERENCE_CHARACTERS or text.count(" ") >= MAX_REFERENCE_WORDS:
         raise reference_too_long()
-
-
-def reference_digest(reference: str) -> str:
-    """References that differ only in letter case, spacing or Unicode form have one digest."""
-    text = " ".join(unicodedata.normalize("NFC", reference).casefold().split())
-    return xxh3_64_hexdigest(text.encode(errors="replace"))
 
 
 class Texts(NamedTuple):

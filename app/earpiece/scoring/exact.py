@@ -19,7 +19,7 @@ _SCALES = (
 _STATEMENT = re.compile(rf"{CUE}(?=[wW])|{CORRECTION}(?=[wW]+=*\.)")
 _ALONE = r"W=*[ar]?=*(?:\.|,?[bsnp])"
 _STATED = re.compile(_ALONE)
-_UNSTATED = re.compile(rf"^\^(?:w{{0,6}}=+)?{_ALONE}|[.s],?=*W=*\.$")
+_UNSTATED = re.compile(rf"^\^(?:w{{0,6}}[=:]+)?{_ALONE}|[.s],?=*W=*\.$")
 # "Paris, or…", "…or London.", and another bare answer before or after it
 _HEDGE = re.compile(r"W[,.]?s?[oh]|[oh]=*[wW]{1,3}\.|W\.w{1,2}\.|[\^.]w{1,2}\.W\.")
 
@@ -48,7 +48,7 @@ def _rivals(expected: tuple[str, ...], words: list[Word]) -> dict[Phrase, str] |
     """The wrong answers, where they can be known: any other number, or "no" for "yes"."""
     for answer in expected:
         if opposite := _OPPOSITES.get(_plain(answer)):
-            return dict.fromkeys([(opposite,), *spellings((opposite,))], opposite)
+            return dict.fromkeys(spellings((opposite,)), opposite)
         if [word.is_number for word in split_words(_plain(answer))] == [True]:
             numbers = [*(word.key for word in words if word.is_number), *_SCALES.split()]
             return {(number,): number for number in numbers}
@@ -63,5 +63,5 @@ def _read_words(shape: str) -> bool | None:
         return None
     if _STATED.match(rest) if stated else _UNSTATED.search(rest):
         return True
-    is_one_clause = re.fullmatch(r"\^[wW=&]{1,40}\.", rest)
+    is_one_clause = re.fullmatch(r"\^[w=&]{1,40}\.", rest)
     return False if CANNOT_TELL not in rest and (stated or is_one_clause) else None

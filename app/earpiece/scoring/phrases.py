@@ -113,11 +113,10 @@ _PHRASES = {
 ROLES = {phrase.strip(): role for role, listed in _PHRASES.items() for phrase in listed.split(",")}
 
 ARTICLES = frozenset("a an the el la le les l un una une um uma il der die das ein eine".split())  # noqa: SIM905
-# An option "Yes" or "No" may be answered in the reply's own language.
-TRANSLATIONS = {
-    "yes": "yeah, yep, sí, oui, sim, sì, ja, да, có, vâng, نعم, हाँ, हां, 是的, 是, はい, 네, 예",
-    "no": "nope, non, não, nein, нет, không, لا, नहीं, 不是, 不, 否, 没有, いいえ, 아니요, 아니오",
-}
+# Yes, no, true and false may be answered in any of these words.
+_YES = "yes true yeah yep sí oui sim sì ja да có vâng نعم हाँ हां 是的 是 はい 네 예"
+_NO = "no false nope non não nein нет không لا नहीं 不是 不 否 没有 いいえ 아니요 아니오"
+SYNONYMS = {word: words for words in (_YES.split(), _NO.split()) for word in words[:2]}
 # The options' letters, A to D, as other scripts write them. Russian has look-alikes too.
 FOREIGN_LETTERS = {
     spelling: letter

@@ -1,7 +1,7 @@
 """Reads which of some possible answers a reply settles on, as a fair marker would.
 
-The rules are patterns of the reply's shape (see `shape.py`), so they hold in every language. No rule
-looks far from an answer, so the time is linear.
+The rules are patterns of the reply's shape (see `shape.py`), so they hold in every language. No
+rule looks far from an answer, so the time is linear.
 """
 
 import re

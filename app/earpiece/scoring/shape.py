@@ -14,19 +14,26 @@ from earpiece.scoring.words import Word, split_words
 
 Phrase = tuple[str, ...]
 
+
+def _keys(text: str) -> Phrase:
+    return tuple(word.key for word in split_words(text))
+
+
 _PUNCTUATION = {
     **dict.fromkeys(".!;\n", "."),
     **dict.fromkeys(",()", ","),
     **dict.fromkeys(":-", ":"),
     "?": "?",
 }
-_LEXICON = {tuple(w.key for w in split_words(text)): role for text, role in phrases.ROLES.items()}
+_LEXICON = {_keys(text): role for text, role in phrases.ROLES.items()}
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 # Capitals that are also words, as in "A fox" and "E quindi". They are letters before these roles.
 _ALSO_WORDS, _AFTER_A_LETTER = "AEIOUY", "=o&bsnxrdhi"
 _AFTER_A_LETTER_TOO = ("for", "with", "here", "does", "has", "in", "of", "the", "best", "sounds")
 _NAMED_BY_LETTER = ("speaker", "person", "channel", "vitamin", "plan", "key", "note", "clip")
-_SMALL_WORDS = "pnrx=f"  # an answer with one of these roles, such as "No", must stand alone
+# These are answers only where they stand alone: "No", but not "no audio".
+_SMALL_WORDS = {phrase for phrase, role in _LEXICON.items() if role in "pnrx=f"}
+_SMALL_WORDS |= {_keys(word) for words in phrases.SYNONYMS.values() for word in words[2:]}
 _SUBJECTS = ("it", "there", "he", "she", "they", "the", "i")
 _MUSICAL = ("major", "minor", "sharp", "flat")
 
@@ -45,7 +52,7 @@ def shape_of(
 
 def phrase_of(text: str) -> Phrase:
     """The words by which a possible answer is found, without the stop that may end it."""
-    keys = [word.key for word in split_words(text) if word.key != "\n"]
+    keys = [key for key in _keys(text) if key != "\n"]
     while keys and keys[-1] in ".!?":
         keys.pop()
     return tuple(keys)
@@ -57,8 +64,7 @@ def spellings(phrase: Phrase) -> Iterator[Phrase]:
         yield phrase[1:]
     if "," in phrase:
         yield tuple(key for key in phrase if key != ",")
-    if translations := phrases.TRANSLATIONS.get(" ".join(phrase)):
-        yield from map(phrase_of, translations.split(","))
+    yield from map(phrase_of, phrases.SYNONYMS.get(" ".join(phrase), ()))
 
 
 class _Lexer:
@@ -109,14 +115,11 @@ class _Lexer:
             phrase = self._keys[at : at + length]
             if (name := self._answers.get(phrase)) is None:
                 continue
-            if _LEXICON.get(phrase, "w") not in _SMALL_WORDS or self._stands_alone(
-                at + length, last
-            ):
+            if phrase not in _SMALL_WORDS or self._stands_alone(at + length, last):
                 return name, len(phrase)
         return "", 0
 
     def _stands_alone(self, end: int, last: str) -> bool:
-        """Tells the answer "No" from the word in "no audio"."""
         if last not in ".,:?=o&Lcsuanl":
             return False
         return self._key(end) in _SUBJECTS or self._role(end)[0] in ".,:?ob"

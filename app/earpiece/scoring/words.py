@@ -13,7 +13,7 @@ _SYLLABLES = UNSPACED + "\uac00-\ud7a3"
 _LETTER = f"(?:[^\\W\\d_{_SYLLABLES}]|[\u0900-\u0963\u0970-\u0dff])"  # with Indic vowel signs
 _WORD = re.compile(
     r"(?P<number>(?:(?<![\w)])[-+]|(?<=[^\x00-\u2fff])-)?"
-    r"(?:\d{1,3}(?:[ ']\d{3}){1,6}(?!\d)|(?<![\w.])\.\d+|\d+)(?:[-.,:/]\d+)*)"
+    r"(?:\d{1,3}(?:[ ']\d{3}){1,6}(?!\d)|(?<![\w.])\.\d+|\d+)(?:[-.,:/eE]\d+)*)"
     r"|(?:[A-Za-z]\.){2,}"  # U.S.A.
     rf"|(?<!{_LETTER})(?i:[cdjlmnst]|qu)'(?=\w\w|[aàéè])|(?<=\w)'(?i:s|d|ll|m|re|ve)\b"
     rf"|{_LETTER}+\d*(?:[#+]+(?!\w))?|\S|\n"

@@ -8,8 +8,8 @@ from earpiece.errors import GatewayError, HungUp
 from earpiece.proxy.exchange import Exchange, FinalBody
 from earpiece.proxy.pipeline.counting import ErrorCounter
 from earpiece.proxy.routing import UNNAMED
-from earpiece.records import Choice, Record
-from earpiece.scoring.error_rates import ErrorCounts, reference_digest
+from earpiece.records import Choice, Record, reference_digest
+from earpiece.scoring.error_rates import ErrorCounts
 from earpiece.scoring.writing import writing_of
 from earpiece.store.store import Store
 from earpiece.telemetry.logs import flush_requests, queue_request
@@ -46,8 +46,9 @@ async def finish(
         record.cost = _cost(exchange)
     if error is None:
         _add_reply(record, exchange, counts)
-    elif is_refused:
-        record.refused = True
+    elif record.outcome == "failed":
+        record.refused = is_refused  # also if false, or reports would judge it by its code
+    if error and is_refused:
         error.extra_headers += (("x-earpiece-refused", "true"),)
     if reference is not None:
         _add_reference(record, reference, counts)
@@ -159,7 +160,7 @@ def _add_reply(record: Record, exchange: Exchange, counts: list[ErrorCounts]) ->
 
 def _add_reference(record: Record, reference: str, counts: list[ErrorCounts]) -> None:
     record.writing, record.reference_digest = writing_of(reference), reference_digest(reference)
-    record.unscored = not counts and (record.outcome == "ok" or record.refused)
+    record.unscored = not counts and (record.outcome == "ok" or bool(record.refused))
     if counts:
         for name, count in counts[0]._asdict().items():
             setattr(record, name, count)

@@ -8,10 +8,10 @@ from msgspec.json import encode
 from rapidfuzz.distance import Levenshtein
 
 from earpiece.reports.cache import RunCache
+from earpiece.reports.columns.measures import suited_rate
 from earpiece.reports.query import Query
 from earpiece.scoring.error_rates import compared
 from earpiece.scoring.writing import writing_of
-from earpiece.wire.languages import language_code
 
 _LONG_CHARACTERS = 20_000
 
@@ -53,7 +53,5 @@ class DiffQuery(Query):
 
 def word_diff(reference: str, reply: str, language: str | None) -> DiffQuery:
     """The diff by the rate that suits this sample."""
-    writing = writing_of(reference)
-    is_english = language_code(language) == "en" if language else writing != "spaced"
-    field = "cer" if writing == "unspaced" else "wer_whisper" if is_english else "wer"
+    field = suited_rate(language, writing_of(reference))
     return DiffQuery(field, reference, reply, language)
