@@ -64,6 +64,9 @@ PROMPTS = {
         Transcribe. If you hear nothing, then answer "none".
         Transcribe the clip. Context: how are you? Summary judgment
         Transcribe the speech. When transcribing numbers, write the digits, i.e. 3 and not three.
+        Transcribe in the original language. Make sure to check the spelling.
+        Transcribe the audio, then output it as plain text.
+        Transcribe it. Reply with nothing but the transcript.
         请将音频内容转换为文字。
         请转写这段音频，不要翻译，不要总结。
         請幫我把這段錄音轉成逐字稿
@@ -122,6 +125,11 @@ PROMPTS = {
         Transcribe the clip. Which animal is it?
         Is this transcript correct?
         Fix the typos in the transcript.
+        Create a title for this transcript
+        Proofread the transcript
+        Transcribe the first sentence only.
+        Transcribe this and write a poem about it
+        根据转录内容写一封邮件
         Who translated the book
         Why does she want to translate it?
         Can you tell me whether the translation is right?

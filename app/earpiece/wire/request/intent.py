@@ -5,6 +5,7 @@ the model whole, but an answer that is taken for a transcript comes back once fo
 whatever is in doubt is an answer.
 """
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,7 @@ from earpiece.wire.request import Request
 from earpiece.wire.request import intent_words as words
 from earpiece.wire.request.options import Options
 
-_PROMPT_CHARACTERS = 2000  # read at each end of a message
+_PROMPT_CHARACTERS = 1000  # read at each end of a message
 _MOST_PROMPTS = 4  # read of the user's messages, and of the system's
 
 _ROUTES: dict[str, Intent] = {"transcriptions": "transcript", "translations": "translation"}
@@ -113,7 +114,12 @@ def is_listed(task_type: str, listed: Iterable[str]) -> bool:
 
 def intent_of_prompt(prompt: str) -> Intent | None:
     """Returns None for a text that names no task. One that asks for several things is an answer."""
-    text = _plain(_ends(prompt))
+    return _intent_of_text(_ends(prompt))
+
+
+@functools.lru_cache(maxsize=256)  # a run sends a few prompts many times
+def _intent_of_text(prompt: str) -> Intent | None:
+    text = _plain(prompt)
     if _CHOICES.search(text):
         return "answer"
     text = _MATERIAL.sub(" ", text)

@@ -26,20 +26,24 @@ TRANSCRIPT = (
     rf"recogni[sz]e (?:the |this )?{_RECORDING}|speech.recognition",
     rf"{_RECORDING}.{{0,30}}\b(?:(?:in)?to|as|an?|en|em|in|zu|в|thành)[ -](?:a |plain )?"
     r"(?:text|writ(?:ten|ing)|testo|текст|văn bản|chữ)",
-    r"(?:text|written) (?:version|form) of",
+    r"(?:text|written) (?:version|form) of|(?:write|give me|output) the lyrics(?: of|$)",
+    r"(?:output|return|print|write) (?:it|them|the result)\b.{0,20}\btext",
     r"[转轉][录錄写寫]|[听聽][写寫]|逐字|字幕|[转轉成为為]文[字本]|[语語]音(?:识别|識別|辨識)",
     r"(?:识别|識別|辨識)(?:一下|[这這]段|以下|下面的?|[该該])?[中英]?文?(?:[语語]音|音[频頻訊]|[录錄]音)"
-    r"(?:[中里]?的?(?:[内內]容|文[字本]))?(?:$|,|:|并)|[写寫]下.{0,12}(?:[内內]容|[话話])",
-    r"文字[起お]こし|文字に[起おし]|書き[起お]こ|書き取|テキスト(?:化|に)|文字化|転写|音声認識",
+    r"(?:[中里]?的?(?:[内內]容|文[字本]))?(?:$|,|:|并)",
+    r"[写寫]下.{0,12}(?:[内內]容|[话話])|(?:[话話]|[内內]容)[写寫记記]下[来來]",
+    r"文字[起お]こし|文字に[起おし変]|書き[起お]こ|書き取|テキスト(?:化|に)|文字化|転写|音声認識",
     r"전사(?:해|하|를|본|$)|받아 ?[쓰써적]|(?:텍스트|문자|글)로|음성 ?인식|녹취|자막",
     r"retranscri|trascri|transcre[vw]|subtítulos|sous-titr|sottotitol|por escrito|par écrit",
     r"(?:escrib|écri|escrev|scriv)\w* (?:\w+ )?(?:lo que|ce qui?|o que|quello che|ciò che) "
     r"(?:\w+ )?(?:di[ctz]|detto|oye|escuch|entend|ouv|sent)",
     r"verschrift|abschrift|niederschrift|wortlaut|wort für wort|untertitel",
-    r"schreib\w* (?:\w+ ){0,3}(?:auf|nieder),? was",
+    r"schreib\w* (?:\w+ ){0,3}(?:auf|nieder),? was|das ges(?:agte|prochene) (?:auf|nieder)",
     r"транскри|затранскри|расшифр|дословн|субтитр|распозна\w+ (?:эт\w+ )?(?:речь|аудио|текст)",
-    r"(?:за|на)пиши\w*,? (?:всё,? )?что (?:сказано|говор|слыш)",
+    r"(?:за|на)пиши\w*,? (?:всё,? )?(?:что (?:сказано|говор|слыш)|текст (?:из )?(?:аудио|записи))",
     r"ट्रा(?:ं|न्)स्?क्र|प्रतिलेख|लिप्यंतर|लिपिबद्ध|शब्दशः|(?:टेक्स्ट|पाठ) में|(?:कहा|बोला) गया.{0,15}लिख",
+    r"ऑडियो को लिख",
+    r"اكتب النص",
     r"تفريغ|\bو?فرغ|انسخ|نسخ (?:ال|هذ|نص)|إلى نص|اكتب (?:ما (?:ي?قال|قيل|تسمع)|نص|الكلام)",
     r"chép (?:lại|lời)|phiên âm|gỡ băng|bóc băng|ghi lại (?:lời|nội dung|những gì)|phụ đề",
 )
@@ -55,13 +59,17 @@ TRANSLATION = (
 # A request for something that needs the whole clip.
 ANSWER = (
     r"summar|tl;?dr|(?:main|key) (?:point|idea|topic|takeaway)|action items|sentiment|gist\b",
-    r"(?:^|[,:] ?|(?:and|please|also|to|you|just|only|now|first|briefly) )(?:list|name|count|rate"
+    r"(?:^|[,:] ?|(?:and|please|also|(?<!sure )to|you|just|only|now|first|briefly) )"
+    r"(?:list|name|count|rate"
     r"|explain|describe|identify|classify|analy[sz]e|compare|evaluate|assess|judge|grade|score"
     r"|check|verify|review|choose|pick|select|decide|determine|guess|solve|find|outline|recap"
     r"|suggest|extract(?! the (?:text|words))|(?:say|tell (?:me|us)) (?:if|wh|how|about|the)\w*"
     r"|(?:answer|reply|respond)(?! (?:only|with|in|just|using|format)|:))\b",
     r"^(?:who|whose|why|which|where|how|what(?!(?: is|'s) the (?:\w+ )?trans))\b",
-    r"yes or no|true or false",
+    r"^(?:is|are|was|were|does|did) (?:th\w+|it|he|she)\b|yes or no|true or false",
+    r"and (?:give|write|create|make|draft|generate|provide|tell)\b"
+    r"(?!.*(?:text|word|trans|time|only|\bout\b|down|sure|digit|number|punctuat|said|hear|what))",
+    r"trans(?:cribe|late) (?:only |just )?(?:the )?(?:first|second|last|final|opening)\b",
     r"[总總][结結]|摘要|概[括述]|[归歸][纳納]|要[点點]|回答|解[释釋]|描述|分析|列[出举舉]|判[断斷]|分[类類]|[评評][价價估]",
     r"要約|まとめ|答え|説明|挙げ|リスト|教えて|評価|요약|답해|답하|답변해|설명|분석|나열|분류|평가|알려",
     r"resum|riassu|sintetiz|respond[ae]|contesta|répond|rispond|expli[cq][aue]\w?z?\b|spiega",
@@ -112,7 +120,10 @@ CONDITION = (r"(?:if|when|whenever|si|se|wenn|falls|если|nếu)\b|如果|若
 
 # Text that speaks of a task without asking for it.
 MENTION = (
-    r"(?:in|from|on|of|against|using|given|read|fix|correct|improve|shorten) "
-    r"(?:the|this|that|your|my) (?:following )?(?:transcript|translation)\w*",
+    # "Proofread the transcript", but not "Give me the transcript".
+    r"(?!(?:give|me|us|provide|output|return|write|down|out|print|show|send|generate|produce|create"
+    r"|make|do|get|have|need|want|like|only|just|but|with|is|s)\b)\w+ (?:the|this|that|your|my) "
+    r"(?:\w+(?:'s)? )?(?:transcript|translation)\w*|(?:transcript|translation) an?\b",
+    r"(?:根据|根據|基于|基於)\w{0,4}(?:[转轉][录錄写寫]|翻[译譯])|text message",
     r"(?:that|who|you) can\b.*|(?:able to|capable of)\b.*",
 )
