@@ -11,6 +11,7 @@ import httpx
 import numpy as np
 import openai
 import pytest
+from openai.types.audio import TranscriptionVerbose
 
 from earpiece.cli import main
 from earpiece.cli.demo import RECORDING
@@ -191,3 +192,13 @@ def test_a_model_that_cannot_be_downloaded_is_named():
     assert done.returncode == 2
     assert "Cannot download the model 'no/such'" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_verbose_json_fits_the_sdks_type_and_tells_speech_from_silence(local_model):
+    def no_speech_prob(clip):
+        create = local_model.sdk().audio.transcriptions.with_raw_response.create
+        reply = create(model=local_model.model, file=clip, response_format="verbose_json")
+        whole = TranscriptionVerbose.model_validate_json(reply.content, strict=True)
+        return whole.segments[0].no_speech_prob
+
+    assert no_speech_prob(CLIP) < 0.2 < 0.6 < no_speech_prob(to_wav(np.zeros(48000)))

@@ -54,6 +54,7 @@ class Uploads:
     formats: frozenset
     answers: frozenset = frozenset({"json", "verbose_json"})
     max_bytes: float = float("inf")
+    max_form_bytes: float = float("inf")
     as_json: bool = False
     translates: bool = False
     events: str | None = None  # whose events it streams: openai, vllm or mistral
@@ -80,6 +81,8 @@ class Facts:
     uploads: Uploads | None = None
     responses_shape: str | None = None  # of audio on /responses; None: it takes none there
     speech: frozenset | None = None  # its fields besides model and input; None: no such route
+    speech_formats: frozenset = frozenset({"mp3", "opus", "aac", "flac", "wav", "pcm"})
+    voice_as_text: bool = False
     refuses: dict = field(default_factory=dict)  # the error's text: a test of the body
 
 
@@ -102,13 +105,16 @@ _OPENAI_UPLOADS = Uploads(
     names("""chunking_strategy include keywords known_speaker_names known_speaker_references
         language languages prompt response_format stream temperature timestamp_granularities"""),
     formats=names("flac mp3 m4a ogg wav webm"),
-    answers=names("json text verbose_json"),
-    max_bytes=26_214_400,
+    answers=names("json text verbose_json diarized_json srt vtt"),
+    max_form_bytes=26_214_400,
     translates=True,
     events="openai",
     refuses={
         "chunking_strategy is required for diarization models": lambda f, seconds: (
             "diarize" in f["model"] and seconds > 30 and "chunking_strategy" not in f
+        ),
+        "timestamp_granularities needs verbose_json": lambda f, _: (
+            "timestamp_granularities" in f and f.get("response_format") != "verbose_json"
         ),
     },
 )
@@ -180,6 +186,7 @@ FACTS = {
         shapes="D",
         error=flat_error,
         window=30,
+        refuses={"top_k must be -1 (disable) or at least 1": lambda b: b.get("top_k") == 0},
         uploads=Uploads(
             names("language response_format stream temperature timestamp_granularities"),
             names("wav"),
@@ -270,7 +277,11 @@ FACTS = {
                 )
             },
         ),
-        speech=names("expressiveness ref_audio response_format stream voice_id"),
+        speech=names(
+            "expressiveness language ref_audio response_format stream voice_id voice_locale"
+        ),
+        speech_formats=names("pcm wav mp3 flac opus"),
+        voice_as_text=True,
         refuses={
             "top_p must be 1 when using greedy sampling.": lambda b: (
                 b.get("temperature") == 0 and b.get("top_p", 1) != 1
@@ -328,6 +339,8 @@ FACTS = {
             translates=True,
         ),
         speech=names("language response_encoding response_format sample_rate stream voice"),
+        speech_formats=names("mp3 wav raw"),
+        voice_as_text=True,
         refuses={"logprobs must be a count": lambda b: isinstance(b.get("logprobs"), bool)},
     ),
     "fireworks": Facts(
@@ -369,9 +382,12 @@ FACTS = {
             _OPENAI_UPLOADS,
             fields=names("language prompt response_format temperature timestamp_granularities"),
             max_bytes=25 * MB,
+            answers=names("json text verbose_json"),
             events=None,
         ),
         speech=names("response_format sample_rate speed voice"),
+        speech_formats=names("flac mp3 mulaw ogg wav"),
+        voice_as_text=True,
         refuses=_ONE_CHOICE,
     ),
     "anthropic": Facts(

@@ -1,6 +1,12 @@
 """Replies and stream events in each provider's own form, for the mocks to send."""
 
+import numpy as np
+from aiohttp import web
+
+from tests.support import audio
 from tests.support.upstream import USAGE, event
+
+SPOKEN = audio.tone(0.2)  # what every speech route answers, unless it is asked for a rate
 
 RESPONSE_USAGE = {
     "input_tokens": 7,
@@ -58,3 +64,42 @@ def transcript_events(style, text, fields):
     choices[-1]["finish_reason"] = "stop"
     usage = [head | {"choices": [], "usage": USAGE}] if "stream_include_usage" in fields else []
     return [*(head | {"choices": [choice]} for choice in choices), *usage, event(b"[DONE]")]
+
+
+def transcript(provider, text, seconds, fields):
+    """A transcript of one segment, with no more fields than the provider's own has."""
+    form, span = fields.get("response_format"), {"start": 0.0, "end": seconds, "text": text}
+    diarizes = fields.get("diarize") in ("true", True)
+    if provider == "mistral":
+        segment = span | {
+            "type": "transcription_segment",
+            "speaker_id": "speaker_1" if diarizes else None,
+        }
+        segments = [segment] if "timestamp_granularities" in fields else []
+        return {"model": "m", "text": text, "language": None, "segments": segments, "usage": USAGE}
+    usage = {"type": "duration", "seconds": round(seconds)}
+    if form == "diarized_json":
+        turn = span | {"type": "transcript.text.segment", "id": "seg_0", "speaker": "A"}
+        return {"task": "transcribe", "duration": seconds, "text": f"A: {text}", "segments": [turn]}
+    if form in ("srt", "vtt"):
+        cue = f"00:00:00.000 --> 00:00:{seconds:06.3f}"
+        head = f"1\n{cue.replace('.', ',')}" if form == "srt" else f"WEBVTT\n\n{cue}"
+        return web.Response(text=f"{head}\n{text}\n\n")
+    if form != "verbose_json":
+        return {"text": text, "usage": usage}
+    verbose = {"text": text, "duration": seconds, "language": "en", "segments": [span | {"id": 0}]}
+    if diarizes and provider == "together":
+        verbose["speaker_segments"] = [span | {"id": 0, "speaker_id": "SPEAKER_00", "words": []}]
+    elif diarizes:
+        verbose["segments"][0]["speaker"] = 0
+    return verbose
+
+
+def speech(provider, form, body):
+    """A tone, in the rate and the kind of sample that the provider has unless told otherwise."""
+    if form not in ("pcm", "raw"):
+        return audio.tone(0.2, body["sample_rate"]) if "sample_rate" in body else SPOKEN
+    usual_rate = 44100 if provider == "together" else 24000
+    samples = np.frombuffer(audio.tone(0.2, body.get("sample_rate", usual_rate))[44:], "<i2")
+    is_float = provider in ("mistral", "together") and body.get("response_encoding") != "pcm_s16le"
+    return ((samples / 32767).astype("<f4") if is_float else samples).tobytes()

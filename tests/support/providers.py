@@ -15,7 +15,13 @@ from aiohttp import web
 
 from tests.support import audio
 from tests.support.provider_facts import FACTS, is_reasoning
-from tests.support.provider_replies import response, response_events, transcript_events
+from tests.support.provider_replies import (
+    response,
+    response_events,
+    speech,
+    transcript,
+    transcript_events,
+)
 from tests.support.upstream import USAGE, chunk, completion, event, stream
 
 PROVIDERS = list(FACTS)
@@ -25,7 +31,6 @@ _MEDIA_TYPES = {"mpeg": "mp3", "mp4": "m4a", "x-wav": "wav"}
 _DATA_URI = re.compile(r"data:(?:audio/([\w-]+))?;base64,(.*)", re.DOTALL)
 _OTHER_PARTS = {"text", "image_url", "video_url", "file"}
 _IGNORED_BY_VLLM = re.compile("languages|keywords|include$|known_speaker|chunking_strategy")
-SPOKEN = audio.tone(0.2)  # what every speech route answers
 
 
 class Refused(Exception):
@@ -234,9 +239,17 @@ class MockProvider:
             raise Refused("Not Found", 404)
         if unknown := body.keys() - {"model", "input"} - self.facts.speech:
             raise Refused(f"Unrecognized argument: {', '.join(unknown)}")
+        form = body.get("response_format", "wav")
+        if form not in self.facts.speech_formats:
+            raise Refused(f"response_format must be one of {sorted(self.facts.speech_formats)}")
+        if self.facts.voice_as_text and not isinstance(
+            body.get("voice_id", body.get("voice")), str
+        ):
+            raise Refused("voice: Input should be a valid string")
+        spoken = speech(self.name, form, body)
         if self.name == "mistral":
-            return {"audio_data": base64.b64encode(SPOKEN).decode()}
-        return web.Response(body=SPOKEN, content_type="audio/wav")
+            return {"audio_data": base64.b64encode(spoken).decode()}
+        return web.Response(body=spoken, content_type="audio/wav" if form == "wav" else "audio/pcm")
 
     async def _transcribe(self, call):
         uploads = self.facts.uploads
@@ -244,6 +257,8 @@ class MockProvider:
         if not uploads or not call.path.endswith(routes):
             raise Refused("Not Found", 404)
         fields, label, data = self._read_upload(call, uploads)
+        if len(data) + sum(len(value) for _, value in call.form) > uploads.max_form_bytes:
+            raise Refused("Maximum content size limit exceeded.", 413)
         ignored = self._check_fields(fields.keys() - {"model"}, uploads.fields)
         if uploads.fields is None:
             ignored = sorted(filter(_IGNORED_BY_VLLM.match, fields))
@@ -255,13 +270,11 @@ class MockProvider:
         if uploads.events and fields.get("stream") == "true":
             return await stream(call, transcript_events(uploads.events, text, fields))
         form = fields.get("response_format", "json")
-        if form == "json" or (form == "text" and uploads.fields is None):
-            return {"text": text}
-        if form not in uploads.answers:
+        if form != "json" and form not in uploads.answers and uploads.fields is not None:
             raise Refused(f"Unsupported response_format: {form}")
-        segments = [{"id": 0, "start": 0.0, "end": heard, "text": text}]
-        verbose = {"text": text, "duration": heard, "language": "en", "segments": segments}
-        return web.Response(text=text) if form == "text" else verbose
+        if form == "text" and uploads.fields is not None:
+            return web.Response(text=text)
+        return transcript(self.name, text, heard, fields)
 
     def _read_upload(self, call, uploads):
         if uploads.as_json and call.json:

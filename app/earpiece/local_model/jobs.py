@@ -56,7 +56,7 @@ class Token:
 
 @dataclass
 class Job:
-    """One pass of the model over one clip. `Whisper.run` fills in the last three fields."""
+    """One pass of the model over one clip. `Whisper.run` fills in the last four fields."""
 
     audio: AudioWindow
     language: str | None  # None: the model detects it
@@ -68,3 +68,4 @@ class Job:
     tokens: list[Token] = field(default_factory=list)
     finish_reason: Literal["stop", "length"] = "length"
     spoken_language: str = ""
+    no_speech_prob: float = 0  # only with `timestamps`

@@ -99,5 +99,6 @@ def _segment(number: int, start: float, end: float, words: list[Token], job: Job
         "tokens": [word.id for word in words],
         "temperature": job.temperature,
         "avg_logprob": fmean(word.logprob for word in words),
+        "no_speech_prob": job.no_speech_prob,
         "compression_ratio": len(text.encode()) / len(zlib.compress(text.encode())),
     }

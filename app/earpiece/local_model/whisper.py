@@ -87,6 +87,12 @@ class Whisper:
         features = self._features(audio.samples / 32768, sampling_rate=RATE, return_tensors="pt")
         return self._model.get_encoder()(features.input_features)
 
+    def _no_speech_prob(self, heard: Any) -> float:
+        """The chance that the first token is "no speech", the one before "no timestamps"."""
+        start = torch.tensor([[self._config.decoder_start_token_id]])
+        logits = self._model(encoder_outputs=heard, decoder_input_ids=start).logits
+        return float(logits[0, 0].softmax(-1)[self._config.no_timestamps_token_id - 1])
+
     def _generate(
         self,
         job: Job,
@@ -121,6 +127,8 @@ class Whisper:
             if self._languages and not job.language:
                 language = self._languages[int(self._model.detect_language(encoder_outputs=heard))]
             job.spoken_language = LANGUAGES[language]
+            if job.timestamps:
+                job.no_speech_prob = self._no_speech_prob(heard)
             torch.manual_seed(torch.seed() if job.seed is None else job.seed % 2**63)
             self._model.generate(
                 encoder_outputs=heard,

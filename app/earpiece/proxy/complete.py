@@ -19,6 +19,7 @@ from earpiece.wire.messages import text_of
 from earpiece.wire.reply.answers import answer_text, answers, move_reasoning
 from earpiece.wire.reply.joining import sum_usage
 from earpiece.wire.reply.loops import has_loop
+from earpiece.wire.reply.segments import length_of, timed_parts, untimed_text, with_untimed_text
 from earpiece.wire.reply.stats import gravest
 from earpiece.wire.reply.subtitles import are_usable
 from earpiece.wire.reply.timing import Sound, gaps, holds_sound
@@ -28,13 +29,9 @@ from earpiece.wire.reply.transcripts import (
     SUBTITLES,
     asks_for_speakers,
     has_segments,
-    length_of,
     raise_if_withheld,
     response_format,
-    timed_parts,
-    untimed_text,
     wants_words_only,
-    with_untimed_text,
 )
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.parts import AudioPart

@@ -11,13 +11,12 @@ from earpiece.proxy.audio.prepare import LongClip
 from earpiece.proxy.call import BufferedReply
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Buffer, Json, as_dict
+from earpiece.wire.reply.segments import label_speakers, timed
 from earpiece.wire.reply.transcripts import (
     DIARIZED,
     UNSURE_SPEAKERS,
     asks_for_speakers,
-    label_speakers,
     response_format,
-    timed,
 )
 from earpiece.wire.request.parts import AudioPart
 

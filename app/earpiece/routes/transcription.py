@@ -13,6 +13,7 @@ from earpiece.wire.reply.transcripts import (
     TEXT_FORMATS,
     TranscriptJoiner,
     last_event,
+    raise_if_withheld,
     read_text,
     response_format,
     transcript_event,
@@ -71,6 +72,7 @@ class UploadRoute(Route):
         return read_text(raw, response_format(sent))
 
     def as_stream(self, reply: Json, body: Json) -> list[Json]:
+        raise_if_withheld(reply)
         if response_format(body) != DIARIZED:
             return [transcript_event(text_of(reply["text"])), last_event(reply)]
         joiner = TranscriptJoiner(body)

@@ -91,7 +91,7 @@ class _JoinedChunks:
             await plan.transform.edit_complete(parsed)
             changes += plan.transform.changes
         add = partial(self._joiner.add, parsed, chunk.start, chunk.end, reply.sound)
-        added = await off_loop(reply, add) if reply.sound else add()
+        added = await off_loop(reply, add) if plan.route.is_form else add()
         extras = {"flags": list(flags), "first_answer": first_answer, "unmerged": added.unmerged}
         entry |= {"text": added.text} | {key: value for key, value in extras.items() if value}
         changes += added.changes

@@ -77,7 +77,7 @@ async def _open(plan: Plan, takes_json: bool, reply: Reply) -> _Speech:
         return _Speech(reply, await _first(events, plan), events, EVENT_STREAM, stats, (), reader)
     pieces = _bytes(reply)
     first = await _first(pieces, plan)
-    if any(kind in content_type for kind in _TEXT_TYPES) or first.startswith((b'{"', b"<!DOCTYPE")):
+    if _is_text(content_type, first):
         raw = first + await reply.read()
         if len(raw) > reply.max_bytes:
             raise ReplyTooLarge(reply.max_bytes)
@@ -88,6 +88,13 @@ async def _open(plan: Plan, takes_json: bool, reply: Reply) -> _Speech:
             reply, await _first(pieces, plan), pieces, _PCM, stats, ("converted:wav>pcm",)
         )
     return _Speech(reply, first, pieces, content_type, stats)
+
+
+def _is_text(content_type: str, first: bytes) -> bool:
+    """Some servers label every reply as audio. Samples may start with a brace, but are not JSON."""
+    if any(kind in content_type for kind in _TEXT_TYPES):
+        return True
+    return first.startswith(b"{") and isinstance(loads(first), dict)
 
 
 def _format(body: Json) -> object:

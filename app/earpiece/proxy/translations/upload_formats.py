@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from earpiece.errors import GatewayError, TooLarge
+from earpiece.errors import TooLarge
 from earpiece.providers.rules import Rules
 from earpiece.proxy.audio.limits import AudioLimits
 from earpiece.wire.body import Json, as_dict, write_body
@@ -78,12 +78,3 @@ def mark_if_cut(transcript: Json, rules: Rules) -> bool:
         transcript["finish_reason"] = "length"
         return True
     return False
-
-
-def without_times(body: Json) -> Json:
-    fields = {name: value for name, value in body.items() if name != "timestamp_granularities"}
-    return fields | {"response_format": "json"}
-
-
-def refuses_times(error: GatewayError) -> bool:
-    return error.status == 400 and "not support verbose_json" in error.message

@@ -110,9 +110,8 @@ def reasoning_of(said: Json) -> str:
 
 def _finish_reason(choice: Json) -> str:
     """A provider's own word for an ordinary end, such as `eos`, becomes `stop`."""
-    return str(
-        choice["finish_reason"] if choice.get("finish_reason") in _FINISH_REASONS else "stop"
-    )
+    reason = gravest(None, choice.get("finish_reason"))
+    return str(reason) if reason in _FINISH_REASONS else "stop"
 
 
 def whole_usage(reply: Json) -> Json | None:
@@ -146,9 +145,10 @@ def as_events(reply: Json, *, with_usage: bool) -> list[Json]:
     choices = dicts(reply.get("choices"))
     for choice in choices:
         if "message" in choice:
-            head["object"] = "chat.completion.chunk"
+            head |= {"object": "chat.completion.chunk", "model": head.get("model") or ""}
+            choice["finish_reason"] = _finish_reason(choice)
             delta = choice["delta"] = _as_text(as_dict(choice.pop("message")))
             for index, call in enumerate(dicts(delta.get("tool_calls"))):
                 call["index"] = index
-    usage = [{**head, "choices": [], "usage": reply["usage"]}] if reply.get("usage") else []
+    usage = [{**head, "choices": [], "usage": counts}] if (counts := whole_usage(reply)) else []
     return [{**head, "choices": choices}, *(usage if with_usage else [])]

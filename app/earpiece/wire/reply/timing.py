@@ -9,6 +9,7 @@ from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from earpiece.errors import BadReply
 from earpiece.wire.scripts import UNSPACED
 
 Span = tuple[float, float]  # a start and an end, in seconds
@@ -17,6 +18,8 @@ Sound = Sequence[Span]  # where a clip is not quiet, in order; empty if that is 
 LONG_PAUSE = 0.7  # seconds; a shorter one is part of the speech around it
 LONGEST_WORD = 42  # columns; a longer one is split, since it fits no line of a subtitle
 _LEAST_SOUND = 1.0  # seconds outside all segments that suggest missing words
+_EXACT_WORDS = 1000  # in a longer text, the most frequent words are not searched for, to save time
+_MOST_CHARACTERS = 1_000_000  # of one reply; a day of speech has about as many
 _DRIFT = 1.5  # seconds by which an estimate may move, so that punctuation meets a pause
 
 _BETWEEN_WORDS = re.compile(r"[\s\x00-\x1f\x7f]+")
@@ -64,6 +67,12 @@ def columns(text: str) -> int:
 
 
 def words_of(text: str) -> list[Word]:
+    if len(text) > _MOST_CHARACTERS:
+        raise BadReply(
+            f"The model wrote over {_MOST_CHARACTERS:,} characters for one chunk, too many to give "
+            "times. Ask for json, or lower chunk_seconds.",
+            code="reply_too_large",
+        )
     words: list[Word] = []
     for run in filter(None, _BETWEEN_WORDS.split(text)):
         if words and not letters(run) and columns(words[-1].text + run) < LONGEST_WORD:
@@ -228,7 +237,8 @@ def missing_text(passages: Sequence[Passage], text: str, seconds: float) -> dict
 def _places(parts: list[list[str]], whole: list[str]) -> dict[int, tuple[int, int]]:
     """Where each part starts and ends in the whole, for the parts that can be found in it."""
     starts = [0, *accumulate(map(len, parts))]
-    matcher = SequenceMatcher(None, [word for part in parts for word in part], whole)
+    in_parts = [word for part in parts for word in part]
+    matcher = SequenceMatcher(None, in_parts, whole, autojunk=len(whole) > _EXACT_WORDS)
     matches: dict[int, list[tuple[int, int]]] = {}  # each word's shift, and the length of its run
     for at, found_at, size in matcher.get_matching_blocks():
         for n in range(at, at + size):

@@ -1,22 +1,26 @@
 """Joins the transcripts of a clip's chunks, and writes a transcript in each response format."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from functools import reduce
 from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.messages import text_of
 from earpiece.wire.reply.joining import Addition, Joiner, gap, join_texts, merge, sum_usage
+from earpiece.wire.reply.segments import (
+    SEGMENT_KEYS,
+    all_segments,
+    length_of,
+    passages,
+    shift,
+    speaker_of,
+    spoken_text,
+    timed,
+)
 from earpiece.wire.reply.subtitles import cues_for, read_subtitles, spaced, write_subtitles
 from earpiece.wire.reply.timing import (
     Passage,
     Sound,
-    holds_sound,
-    missing_text,
-    use_times,
-    words_of,
 )
 from earpiece.wire.request import is_true
 
@@ -28,10 +32,6 @@ TRUNCATED = "truncated:length"  # a transcript reached the model's limit on toke
 ESTIMATED = "estimated:timestamps"
 UNSURE_SPEAKERS = "unchecked:speakers"  # one person may have several labels
 
-_FRAMES_PER_SECOND = 100  # the unit of Whisper's `seek`
-_LETTERS_PER_SECOND = 15  # of speech, for a clip whose length nobody knows
-_SEGMENT_KEYS = ("segments", "speaker_segments")  # the second is Together's
-_SPEAKER_KEYS = ("speaker", "speaker_id")
 # OpenAI's type requires these of a segment, and only Whisper has them.
 _SEGMENT_DEFAULTS: Json = {
     **dict.fromkeys(("seek", "temperature", "avg_logprob", "compression_ratio"), 0),
@@ -67,21 +67,24 @@ class TranscriptJoiner(Joiner):
 
     def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
         self._usages.append(reply.get("usage"))
+        if self._wanted == DIARIZED and timed(reply, "speaker_segments"):
+            reply = dict(reply)
+            reply["segments"] = reply.pop("speaker_segments")
         fields = {k: v for k, v in reply.items() if k not in ("text", "usage", "duration")}
-        text, changes = _without_names(reply).strip(), []
+        text, changes = spoken_text(reply).strip(), []
         seconds = length_of(reply) if end is None else end - start
         self._end = start + seconds
         if fields.get("finish_reason") == "length":
             self._fields["finish_reason"] = "length"
             changes.append(TRUNCATED)
         if has_segments(self._wanted) and not (self._words_only and timed(reply, "words")):
-            fields["segments"], is_estimated = _all_segments(reply, seconds, sound, self._wanted)
+            fields["segments"], is_estimated = all_segments(reply, seconds, sound)
             changes += [ESTIMATED] if is_estimated else []
         if self._wanted in SUBTITLES:
             self._add_cues(fields, start, sound)
-        _shift(fields, start, self._end)
+        shift(fields, start, self._end)
         if self._wanted == DIARIZED:
-            changes += [UNSURE_SPEAKERS] if None in map(_speaker, fields["segments"]) else []
+            changes += [UNSURE_SPEAKERS] if None in map(speaker_of, fields["segments"]) else []
             text, events = self._add_turns(fields["segments"])
         else:
             events = [self._add_text(text)] if text else []
@@ -94,7 +97,7 @@ class TranscriptJoiner(Joiner):
 
     def _add_cues(self, fields: Json, start: float, sound: Sound) -> None:
         segments, words = fields["segments"], passages(timed(fields, "words"), "word")
-        speakers = list(map(_speaker, segments))
+        speakers = list(map(speaker_of, segments))
         cues = cues_for(passages(segments), sound, word_times=words, speakers=speakers)
         cues = [Passage(start + cue.start, start + cue.end, cue.text) for cue in cues]
         self._cues += spaced(cues, max(start, self._cues[-1].end if self._cues else 0), self._end)
@@ -103,7 +106,7 @@ class TranscriptJoiner(Joiner):
         """Gives segments the form of `diarized_json`, and returns their text and their events."""
         whole, events = "", list[Json]()
         for segment in segments:
-            name, speaker = f"seg_{self._segment_count}", _speaker(segment)
+            name, speaker = f"seg_{self._segment_count}", speaker_of(segment)
             speaker = f"unknown-{self._segment_count}" if speaker is None else speaker
             segment |= {"type": "transcript.text.segment", "id": name, "speaker": speaker}
             text = segment["text"].strip()
@@ -114,7 +117,7 @@ class TranscriptJoiner(Joiner):
 
     def reply(self, seconds: float | None) -> Json:
         whole = {"text": self._text, **self._fields}
-        for key in _SEGMENT_KEYS:
+        for key in SEGMENT_KEYS:
             for number, segment in enumerate(dicts(whole.get(key))):
                 if "id" in segment:
                     segment["id"] = number if isinstance(segment["id"], int) else f"seg_{number}"
@@ -177,97 +180,12 @@ def _with_usage(reply: Json, usage: Json | None) -> Json:
     return others | {"usage": usage} if usage else others
 
 
-def timed(reply: Json, key: str = "segments") -> list[Json]:
-    """Returns the segments or words that have a text and both times, in order."""
-    items = [
-        item
-        for item in dicts(reply.get(key))
-        if isinstance(item.get("word" if key == "words" else "text"), str)
-        and _is_time(item.get("start"))
-        and _is_time(item.get("end"))
-    ]
-    return items if key == "words" else sorted(items, key=lambda item: item["start"])
-
-
-def _is_time(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < 1e9
-
-
-def passages(items: Sequence[Json], key: str = "text") -> list[Passage]:
-    return [Passage(item["start"], max(item["start"], item["end"]), item[key]) for item in items]
-
-
-def length_of(reply: Json) -> float:
-    """The length of a clip that the gateway could not measure, as far as its transcript tells."""
-    if reply.get("duration") and _is_time(reply["duration"]):
-        return float(reply["duration"])
-    ends = [item["end"] for key in ("segments", "words") for item in timed(reply, key)]
-    return float(max(ends, default=len(text_of(reply.get("text"))) / _LETTERS_PER_SECOND))
-
-
-def timed_parts(reply: Json) -> list[Passage]:
-    """The parts of a transcript that the model has timed: its segments, or else its words."""
-    return passages(timed(reply)) or passages(timed(reply, "words"), "word")
-
-
-def untimed_text(reply: Json, seconds: float) -> dict[int, Passage]:
-    """Returns what a transcript's text has and its segments lack, by the segment that follows."""
-    return missing_text(passages(timed(reply)), _without_names(reply), seconds)
-
-
-def with_untimed_text(reply: Json, text: str, seconds: float, sound: Sound) -> Json:
-    """Adds to a timed transcript's text what another `text` has for the sound that it left out."""
-    parts = timed_parts(reply)
-    missing = {
-        number: passage.text
-        for number, passage in missing_text(parts, text, seconds).items()
-        if not parts or holds_sound((passage.start, passage.end), sound)
-    }
-    if not missing:
-        return reply
-    texts = [*(part.text for part in parts), ""]
-    in_order = (one for n, said in enumerate(texts) for one in (missing.get(n, ""), said))
-    return reply | {"text": reduce(join_texts, in_order)}
-
-
-def _without_names(reply: Json) -> str:
-    """OpenAI's diarized text opens each turn with its speaker's label, which nobody said."""
-    text = text_of(reply.get("text"))
-    names = {re.escape(name) for name in map(_speaker, dicts(reply.get("segments"))) if name}
-    return re.sub(rf"(?m)^ ?(?:{'|'.join(names)}): ?", "", text) if names else text
-
-
-def _all_segments(
-    reply: Json, seconds: float, sound: Sound, wanted: str
-) -> tuple[list[Json], bool]:
-    """Returns segments that hold all of the text, and whether some of their times are estimates."""
-    given = (wanted == DIARIZED and timed(reply, "speaker_segments")) or timed(reply)
-    missing = missing_text(passages(given), _without_names(reply), seconds)
-    words = passages(timed(reply, "words"), "word")
-    segments: list[Json] = []
-    for number in range(len(given) + 1):
-        if passage := missing.get(number):
-            cues = spaced(cues_for([passage], sound, word_times=words), passage.start, passage.end)
-            segments += [{"start": a, "end": b, "text": _one_line(text)} for a, b, text in cues]
-        segments += map(dict, given[number : number + 1])
-    is_estimated = any(not use_times(words_of(one.text), words) for one in missing.values())
-    return segments, is_estimated
-
-
-def _one_line(text: str) -> str:
-    upper, _, lower = text.partition("\n")
-    return join_texts(upper, lower)
-
-
 def raise_if_withheld(reply: Json) -> None:
     """Fails a transcript of which a filter or the model's refusal kept a part back."""
     for answer in (reply, *dicts(reply.get("choices"))):
-        reason = answer.get("finish_reason") or as_dict(answer.get("incomplete_details")).get(
-            "reason"
-        )
-        parts = [
-            part for item in dicts(answer.get("output")) for part in dicts(item.get("content"))
-        ]
+        incomplete, items = as_dict(answer.get("incomplete_details")), dicts(answer.get("output"))
+        reason = answer.get("finish_reason") or incomplete.get("reason")
+        parts = [part for item in items for part in dicts(item.get("content"))]
         if any(said.get("refusal") for said in (as_dict(answer.get("message")), *parts)):
             reason = "refusal"
         if reason and _WITHHELD.search(str(reason)):
@@ -276,40 +194,6 @@ def raise_if_withheld(reply: Json) -> None:
                 "a gap. Use another model for this clip.",
                 code="content_filter",
             )
-
-
-def _timed_items(holder: Json) -> Iterator[Json]:
-    for name in (*_SEGMENT_KEYS, "words"):
-        for item in dicts(holder.get(name)):
-            yield item
-            yield from _timed_items(item)
-
-
-def _shift(holder: Json, start: float, end: float) -> None:
-    """Counts times from the clip's start, and cuts off those that pass the chunk's end."""
-    for item in _timed_items(holder):
-        for key in ("start", "end"):
-            if isinstance(item.get(key), int | float):
-                item[key] = round(min(start + item[key], end), 3)
-        if isinstance(item.get("seek"), int):
-            item["seek"] += round(start * _FRAMES_PER_SECOND)
-
-
-def _speaker(segment: Json) -> str | None:
-    return next((str(segment[k]) for k in _SPEAKER_KEYS if segment.get(k) is not None), None)
-
-
-def label_speakers(reply: Json, chunk: int, known: Collection[str]) -> None:
-    """Puts the chunk's number before each label, since one chunk's `A` need not be the next one's.
-
-    Names that the model was given stay.
-    """
-    if "text" in reply:
-        reply["text"] = _without_names(reply)
-    for item in _timed_items(reply):
-        for key in _SPEAKER_KEYS:
-            if item.get(key) is not None and str(item[key]) not in known:
-                item[key] = f"{chunk}-{item[key]}"
 
 
 def read_text(raw: bytes, kind: str) -> Json:
@@ -335,7 +219,3 @@ def last_event(reply: Json) -> Json:
     own |= {"object": "transcription.chunk", "choices": [choice]}
     event = own | {key: value for key, value in reply.items() if key not in own}
     return _with_usage(event, _token_usage(as_dict(reply.get("usage"))))
-
-
-def one_segment(text: str, seconds: float) -> list[Json]:
-    return [{"id": 0, "start": 0, "end": round(seconds, 3), "text": text}]
