@@ -5,7 +5,7 @@ import time
 import pytest
 
 from earpiece.errors import BadRequest
-from earpiece.records import Choice
+from earpiece.records import Choice, Score
 from tests.reports.desk import request, scored
 
 COLD, HOT = {"temperature": 0}, {"temperature": 1.5}
@@ -189,3 +189,18 @@ async def test_a_task_may_really_be_called_sum(desk):
     await desk.post(b"model,task,reward\nm,sum,1\n")
     await desk.post([scored("mean", reward=0)])
     assert desk.agent()["count/reward"] == 2
+
+
+async def test_a_batch_gives_a_score_in_one_form(desk):
+    with pytest.raises(BadRequest, match="plain number in others"):
+        desk.read_scores([scored("a", mine={"errors": 1, "of": 4}), scored("b", mine=0.5)])
+
+
+async def test_an_import_takes_a_reply_with_all_its_choices(desk):
+    await desk.write(reply := four("digest", model="alias"))
+    labels = {"model": "m", "task": "q", "request_id": reply.request_id, "imported": "gym"}
+    await desk.write(
+        *(Score(run="r", time=n, scores={}, repeat=n, choice=n, **labels) for n in (1, 3))
+    )
+    assert (sizes(desk.agent()), desk.agent()["corpus_wer"]) == ((2, 1, 2), 0.5)
+    assert desk.stats()["warnings"] == []

@@ -2,15 +2,27 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from earpiece.api import report_schemas as schemas
+from earpiece.api.leases import RequestLease
 from earpiece.errors import Unavailable
 from earpiece.records import DEFAULT_RUN
-from earpiece.reports.imports import read_imported, read_plan
+from earpiece.reports.imports import BATCH_BYTES, read_imported, read_plan
 from earpiece.settings import Settings
 from earpiece.store.store import Store
+
+_PARSED_SIZE = 20  # times that of the body, for the shortest rows
+
+
+async def _batch(request: Request, lease: RequestLease) -> bytes:
+    body = await request.body()
+    await lease.grow(_PARSED_SIZE * min(len(body), BATCH_BYTES))
+    return body
+
+
+_Batch = Annotated[bytes, Depends(_batch)]
 
 
 def router(settings: Settings, store: Store) -> APIRouter:
@@ -18,23 +30,23 @@ def router(settings: Settings, store: Store) -> APIRouter:
 
     @routes.post("/plan", summary="Say which samples a run should have")
     async def plan(
-        request: Request,
+        body: _Batch,
         run: Annotated[str, Query(description="The run's name.")] = DEFAULT_RUN,
         replace: Annotated[bool, Query(description="Ends these models' earlier plans.")] = False,
         drop: Annotated[list[str] | None, Query(description="Ends this model's plan.")] = None,
     ) -> Response:
         """Takes a JSON list of `{model, task, repeat, subset, group}`. A row may add the
         `reference_digest` of its right answer, and a `fate` with a short `cause`."""
-        body, dropped = await request.body(), list(filter(None, drop or []))
+        dropped = list(filter(None, drop or []))
         rows = read_plan(body, run or DEFAULT_RUN, replace, dropped, settings.max_label_length)
         if rows and not await store.append(*rows):
             raise Unavailable("The journal cannot be written.", retry_after=5)
         return JSONResponse({"stored": sum(not row.replaces for row in rows)})
 
     @routes.post("/imports", include_in_schema=False)  # the command is the public interface
-    async def imports(request: Request, check: Annotated[bool, Query()] = False) -> Response:
+    async def imports(body: _Batch, check: Annotated[bool, Query()] = False) -> Response:
         """Stores a batch of samples, or with `check` only says whether it would."""
-        scores = read_imported(await request.body(), settings.max_label_length)
+        scores = read_imported(body, settings.max_label_length)
         if scores and not check and not await store.append(*scores):
             raise Unavailable("The journal cannot be written.", retry_after=5)
         return JSONResponse({"stored": 0 if check else len(scores)})

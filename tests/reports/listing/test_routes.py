@@ -90,7 +90,7 @@ def test_a_replaced_answer_is_listed_and_has_no_scores(gateway):
     assert (old["counted"], old["scores"]) == (False, {})
     assert (new["counted"], new["scores"]["wer"], new["scores"]["reward"]) == (True, 0, 1)
     labels = {"run": "again", "model": "m", "task": "stray", "repeat": 3}
-    assert stray == {**labels, "counted": True, "scores": {"reward": 0}}
+    assert stray == {**labels, "fate": "answered", "counted": True, "scores": {"reward": 0}}
 
 
 def test_the_turns_of_a_rollout_share_their_labels_and_scores(gateway):
@@ -173,3 +173,14 @@ def test_a_deleted_run_serves_nothing_and_can_start_afresh(gateway):
     fresh = send(gateway, "gone")
     assert {gateway.http.get(p).status_code for p in (f"/samples/{sent}", path)} == {404}
     assert [entry["request_id"] for entry in get(gateway, run="gone")["samples"]] == [fresh]
+
+
+def test_a_plan_is_posted_and_its_unsent_samples_are_listed(gateway):
+    plan = [{"model": "m", "task": task} for task in "ab"]
+    assert gateway.http.post("/plan?run=plan&replace=true", json=plan).json() == {"stored": 2}
+    send(gateway, "plan", task="a")
+    (unsent,) = get(gateway, run="plan", flag="unsent")["samples"]
+    assert (unsent["task"], unsent["counted"]) == ("b", False)
+    gateway.http.post("/plan?run=plan&drop=m", json=[]).raise_for_status()
+    assert gateway.stats("plan")["samples"]["planned"] == 1
+    assert gateway.http.post("/plan", content=b"\xff").status_code == 400

@@ -13,16 +13,16 @@ from earpiece.reports.columns.identity import (
     LabelledRows,
     Tasks,
     joined,
-    newest_before,
     sample_keys,
     split_by_settings,
 )
 from earpiece.reports.columns.measures import suited_rates
+from earpiece.reports.columns.placing import PlacedScores, ScorePlacer
 from earpiece.reports.columns.posted import NewestScores
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.columns.turns import Turns
-from earpiece.stats.arrays import Floats, Ints, Mask, by_appearance, last_of_each, ranks
+from earpiece.stats.arrays import Floats, Ints, by_appearance, last_of_each, ranks
 from earpiece.stats.repeats import NO_REPEAT, by_order, open_repeats, seeds_vary
 
 RepeatsFrom = Literal["label", "seed", "order"]
@@ -74,9 +74,7 @@ class _Builder:
         self._score_request = self._turns.first_of(scores.request_row.values)
         self.tasks = Tasks(columns, self._score_request)
         self._task = self._request_tasks()
-        named = scores.imported.values & (self._score_request != NO_ROW)
-        self._model = self._model.astype(np.result_type(self._model, scores.model.values))
-        self._model[self._score_request[named]] = scores.model.values[named]
+        self._follow_imports()
         self._model[self._turns.rows] = NO_NAME
         self.score_model = scores.model.values.astype(np.int32)
         by_id = np.flatnonzero((scores.task.values < 0) & (self._score_request != NO_ROW))
@@ -88,6 +86,19 @@ class _Builder:
         self._ends_refused = self._turns.first_of(last[self._refused[last]])
         self._numbers = {name: self._turns.merged(name, one) for name, one in self._shares()}
         self.repeats_from = self._rule()
+        in_order = self.repeats_from == "order"
+        self._placer = ScorePlacer(columns, self.tasks, self._score_request, in_order)
+
+    def _follow_imports(self) -> None:
+        """A request that an imported row names is that row's model's, with all its choices."""
+        requests, scores = self._requests, self._scores
+        named = scores.imported.values & (self._score_request != NO_ROW)
+        rows = self._score_request[named]
+        self._model = self._model.astype(np.result_type(self._model, scores.model.values))
+        self._model[requests.row_of_choice(rows, np.zeros_like(rows))] = scores.model.values[named]
+        if requests.choice.used:
+            further = np.flatnonzero(requests.choice.values > 0)
+            self._model[further] = self._model[further - requests.choice.values[further]]
 
     def _request_tasks(self) -> Ints:
         """The other choices of a further turn are more samples of its rollout's task."""
@@ -130,9 +141,9 @@ class _Builder:
         score_rows = _of_model(self._scores.in_time_order(), self.score_model, model)
         plan = Plan(self._columns, self.tasks, model, rows[self._answered.take(rows)])
         if self._scores.imported.values[score_rows].any():
-            asked = self._named_by_imports(name, rows, score_rows)
-            scored = self._scored(score_rows, [asked], 1)
-            yield self._samples(name, asked, scored, self._score_request[score_rows], plan, True)
+            entry = self._named_by_imports(name, rows, score_rows)
+            scored = self._placer.place(score_rows, entry.requests, 1)
+            yield self._samples(name, entry, scored, plan, True)
             return
         generated = requests.where(lambda p: p.answered and not p.loglikelihood).take(rows)
         by_suffix = split_by_settings(requests, rows, self._task, generated)
@@ -144,36 +155,30 @@ class _Builder:
             _Asked(name + suffix, *self._labelled(own, self._task, plan, width))
             for suffix, own in by_suffix.items()
         ]
-        if len(entries) > 1:
-            yield from self._by_settings(name, entries, rows, score_rows, plan, width)
-        else:
-            scored = self._scored(score_rows, entries, width)
-            scored, named = self._placed(scored, entries, rows, plan, width)
-            yield self._samples(name, entries[0], scored, named, plan, False)
-
-    def _by_settings(
-        self, model: str, entries: list[_Asked], rows: Ints, scores: Ints, plan: Plan, width: int
-    ) -> Iterator[Samples]:
-        """What names no request of any entry goes to the entry that was asked last."""
-        scored = self._scored(scores, entries, width)
-        scored, named = self._placed(scored, entries, rows, plan, width)
-        owner = np.zeros(len(self._requests) + 1, np.int8)
-        for number, asked in enumerate(entries):
-            owner[asked.requests.rows] = number
-        owner[NO_ROW] = owner[rows[-1]]
-        for number, asked in enumerate(entries):
-            ours = owner[named] == number
-            own, own_named = scored.only(ours), named[ours]
-            alias = self._columns.models.number_of(asked.name)
-            if asked.name != model and alias != NO_NAME:
+        asked = joined(*(one.requests for one in entries))
+        scored = self._placer.place(score_rows, asked, width)
+        scored = self._placer.resolve(
+            scored,
+            asked,
+            self._task,
+            has_settings=len(entries) > 1,
+            pooled=lambda tasks: self._labelled(rows, tasks, plan, width)[0],
+        )
+        if len(entries) == 1:
+            yield self._samples(name, entries[0], scored, plan, False)
+            return
+        owner = np.zeros(len(requests) + 1, np.int8)
+        for number, entry in enumerate(entries):
+            owner[entry.requests.rows] = number
+        owner[NO_ROW] = owner[rows[-1]]  # what fits no request goes to the entry that ran last
+        for number, entry in enumerate(entries):
+            own = scored.only(owner[scored.named] == number)
+            if (alias := self._columns.models.number_of(entry.name)) not in (model, NO_NAME):
                 more = _of_model(self._scores.in_time_order(), self.score_model, alias)
-                own = joined(own, self._scored(more, [asked], width))
-                order = np.argsort(self._scores.time.values[own.rows], kind="stable")
-                own_named = np.append(own_named, np.full(len(more), NO_ROW))[order]
-                own = LabelledRows(*(part[order] for part in own))
-            others = [other.tries for other in entries if other is not asked]
+                own = self._placer.merged(own, self._placer.place(more, entry.requests, width))
+            others = [other.tries for other in entries if other is not entry]
             own_plan = plan.without(joined(*others) if number == owner[NO_ROW] else plan.samples)
-            yield self._samples(model, asked, own, own_named, own_plan, False)
+            yield self._samples(name, entry, own, own_plan, False)
 
     def _labelled(
         self, rows: Ints, tasks: Ints, plan: Plan, width: int
@@ -215,65 +220,8 @@ class _Builder:
         requests = LabelledRows(rows, task[rows], repeat[rows])
         return _Asked(name, requests, named.only(self._answered[named.rows]))
 
-    def _scored(self, rows: Ints, entries: list[_Asked], width: int) -> LabelledRows:
-        """The model's scores. One with no labels of its own takes those of its request."""
-        task, repeat = self.tasks.of_scores[rows], self._scores.repeat.values[rows]
-        if width > 1:
-            choice = self._scores.choice.values[rows]
-            flat = repeat.astype(np.int64) * width + choice.clip(min=0)
-            # By order, each choice is a repeat already.
-            repeat = np.where((choice < 0) & (self.repeats_from == "order"), repeat, flat)
-        by_id = np.where(task < 0, self._score_request[rows], NO_ROW)
-        return self._as_requests(LabelledRows(rows, task, repeat), by_id, entries)
-
-    def _as_requests(
-        self, scored: LabelledRows, named: Ints, entries: list[_Asked]
-    ) -> LabelledRows:
-        """The scores, with the labels of the requests that they name."""
-        if not (by_id := named != NO_ROW).any():
-            return scored
-        asked = joined(*(one.requests for one in entries))
-        places = np.zeros(len(self._requests), np.int32)
-        places[asked.rows] = np.arange(len(asked.rows))
-        place = places.take(named)
-        task = np.where(by_id, asked.task.take(place), scored.task)
-        repeat = np.where(by_id, asked.repeat.take(place), scored.repeat)
-        return LabelledRows(scored.rows, task, repeat)
-
-    def _placed(
-        self, scored: LabelledRows, entries: list[_Asked], rows: Ints, plan: Plan, width: int
-    ) -> tuple[LabelledRows, Ints]:
-        """The scores, and the request that each is about, or NO_ROW where its labels say enough.
-
-        Labels that fit several subsets or settings mean the newest answer before the score.
-        """
-        named, tasks = self._score_request[scored.rows], self.tasks
-        lacking = (named == NO_ROW) & tasks.lacks_subset[scored.task]
-        lacking_settings = (named == NO_ROW) & ~lacking & (len(entries) > 1)
-        if not (len(rows) and (lacking | lacking_settings).any()):
-            return scored, named
-        found = np.full(len(named), NO_ROW)
-        for vague, task in ((lacking, tasks.names(self._task)), (lacking_settings, self._task)):
-            wanted = scored.only(vague)
-            asked = joined(*(one.requests for one in entries))
-            if wanted.repeat.max(initial=0) > asked.repeat.max():  # the client counted through
-                asked = self._labelled(rows, task, plan, width)[0]
-            asked = asked._replace(task=task[asked.rows])
-            for candidates in (asked, asked.only((self._answered | self._refused)[asked.rows])):
-                keys, sought = sample_keys(candidates, wanted)
-                times = self._requests.time.values[candidates.rows]
-                place = newest_before(keys, times, sought, self._scores.time.values[wanted.rows])
-                found[np.flatnonzero(vague)[place >= 0]] = candidates.rows[place[place >= 0]]
-        return self._as_requests(scored, found, entries), np.maximum(named, found)
-
     def _samples(
-        self,
-        model: str,
-        asked: _Asked,
-        scored: LabelledRows,
-        named: Ints,
-        plan: Plan,
-        imported: bool,
+        self, model: str, asked: _Asked, scored: PlacedScores, plan: Plan, imported: bool
     ) -> Samples:
         tries, placed = asked.tries, scored.only(scored.repeat != NO_REPEAT)
         answers = tries.only(self._answered.take(tries.rows))
@@ -284,12 +232,12 @@ class _Builder:
             tries.only(self._refused.take(tries.rows)),
             answers,
         )
-        grid = _grid(results, placed)
+        grid = _grid(results, placed.labelled)
         latest = last_of_each(grid.sample[: len(results.rows)], len(grid.task))
         row = np.append(results.rows, NO_ROW).astype(np.intp, copy=False).take(latest)
         score_rows, sample = placed.rows, grid.sample[len(results.rows) :]
         if not imported and len(score_rows) and len(tries.rows) > np.count_nonzero(row >= 0):
-            current = self._current(placed, named[scored.repeat != NO_REPEAT], row[sample], tries)
+            current = self._placer.current(placed, row[sample], tries)
             score_rows, sample = score_rows[current], sample[current]
         posted = NewestScores(self._columns, score_rows, sample, len(row))
         replied = latest >= len(results.rows) - len(answers.rows)
@@ -322,16 +270,6 @@ class _Builder:
             unused_answers=unused,
             unplaced_scores=len(scored.rows) - len(placed.rows),
         )
-
-    def _current(self, scored: LabelledRows, named: Ints, row: Ints, tries: LabelledRows) -> Mask:
-        """Which scores are about the `row` that counts, and not about a try that it replaced."""
-        keys, own = sample_keys(tries, scored)
-        time, posted = self._requests.time.values, self._scores.time.values[scored.rows]
-        first_try = np.full(len(keys) + len(own), np.inf)
-        np.minimum.at(first_try, keys, time[tries.rows])
-        is_older = (first_try[own] < posted) & (posted < time[row])
-        current: Mask = (row == NO_ROW) | np.where(named == NO_ROW, ~is_older, named == row)
-        return current
 
     def _unused(self, answered: Ints, used: Ints, imported: bool) -> Ints:
         """The answers that are no sample. An imported row may name a reply, and not its choice."""

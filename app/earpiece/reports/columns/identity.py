@@ -10,7 +10,7 @@ from earpiece.reports.columns.arrays import NO_NAME
 from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.requests import RequestColumns
 from earpiece.reports.columns.run import RunColumns
-from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order, starts
+from earpiece.stats.arrays import Ints, Mask, ranks, starts
 from earpiece.stats.repeats import seeds_vary
 
 Settings = dict[str, float | str]
@@ -161,18 +161,3 @@ def split_by_settings(
 
 def shown(value: float | str) -> str:
     return value if isinstance(value, str) else f"{value:.15g}"
-
-
-def newest_before(keys: Ints, times: Floats, wanted: Ints, before: Floats) -> Ints:
-    """For each wanted key, the place of its newest row before that time, else its oldest, or -1."""
-    order = np.argsort(np.append(times, before), kind="stable")
-    order = order[stable_order(np.append(keys, wanted)[order])]
-    here = np.arange(len(order))
-    latest = np.maximum.accumulate(np.where(order < len(keys), here, 0))
-    found = np.empty(len(order), np.int64)
-    found[order] = order[latest]
-    found = found[len(keys) :]
-    is_earlier = np.append(keys, np.full(len(wanted), -1))[found] == wanted
-    by_age = np.argsort(times, kind="stable")[::-1]
-    oldest = last_of_each(keys[by_age], int(np.append(keys, wanted).max(initial=0)) + 1)
-    return np.where(is_earlier, found, np.append(by_age, -1)[oldest[wanted]])

@@ -14,6 +14,7 @@ from earpiece.errors import BadRequest, TooLarge
 from earpiece.records import DEFAULT_RUN, Score
 from earpiece.reports.cache import RunCache
 from earpiece.reports.columns.arrays import label_key
+from earpiece.reports.columns.fields import ERROR_RATES
 from earpiece.reports.query import Query
 from earpiece.reports.scores.request_ids import RequestFinder, scored_twice
 from earpiece.reports.scores.rows import ScoreRow, bad_row, summary_cell
@@ -86,6 +87,7 @@ class _ScoreBatch:
         self._runs, self._run, self._time = runs, run, 0.0
         self.values, self.rows = ScoreValues(), 0
         self.names: set[str] = set()
+        self._has_counts: dict[str, bool] = {}
         self.left_out: list[str] = []
         self._unnumbered: set[int] = set()
         self._spellings: dict[str, str] = {}
@@ -109,6 +111,7 @@ class _ScoreBatch:
         score = ScoreRow(row, self._runs.settings.max_label_length, self.values).score(self._time)
         if score:
             self.names.update(score.scores, score.counts)
+            self._refuse_mixed_forms(row.place, score)
         if len(self.names) + len(self.values.ignored) > MOST_NAMES:
             raise bad_row(row.place, f"a batch may have {MOST_NAMES} columns or scores.", "scores")
         if score is None:
@@ -131,6 +134,17 @@ class _ScoreBatch:
             known = [info.run for info in self._runs.reader.runs().runs]
             self._spellings = {label_key(name): name for name in known} | {n: n for n in known}
         return self._spellings.get(run) or self._spellings.setdefault(label_key(run), run)
+
+    def _refuse_mixed_forms(self, place: str, score: Score) -> None:
+        """A corpus figure would leave out the plain numbers. Our own rates have their lengths."""
+        for name in (*score.scores, *score.counts):
+            has_counts = name in score.counts
+            if (
+                self._has_counts.setdefault(name, has_counts) != has_counts
+                and name not in ERROR_RATES
+            ):
+                cause = f"'{name}' has counts in some rows, and is a plain number in others."
+                raise bad_row(place, f"{cause} Give it in one form.", "scores")
 
     def _refuse_second_of_task(self, place: str, score: Score) -> None:
         labels = (label_key(label or "") for label in (score.model, score.subset, score.task))
