@@ -108,7 +108,7 @@ def test_a_reference_of_too_many_characters_is_refused_before_the_model_is_asked
     assert (reply.json()["error"]["code"], backend.calls) == ("reference_too_long", [])
 
 
-def long_text(seed, words=10_000):
+def long_text(seed, words=5000):
     draw = random.Random(seed)
     return " ".join("".join(draw.choices("abcdefghij", k=6)) for _ in range(words))
 

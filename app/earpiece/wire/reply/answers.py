@@ -67,7 +67,7 @@ def move_reasoning(reply: Json) -> bool:
     return is_changed
 
 
-def remove_loops(answer: Json, seconds: float | None = 0) -> None:
+def remove_loops(answer: Json, seconds: float | None) -> None:
     """Takes out of an answer, in place, the loops that cannot have been spoken in `seconds`."""
     holder, key = _text_place(answer)
     text = text_of(holder.get(key))
