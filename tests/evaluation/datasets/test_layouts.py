@@ -77,6 +77,14 @@ CASES = {
             "d/rec.wav": RECORDING,
         },
     ),
+    "a table named after its recording": (
+        "table",
+        {
+            "d/rec.csv": "audio,start,end,text\nrec.wav,0,1,red fox\nrec.wav,1,2.5,blue jay",
+            "d/rec.notes.txt": "Recorded in May",
+            "d/rec.wav": RECORDING,
+        },
+    ),
     "clock times": (
         "table",
         {

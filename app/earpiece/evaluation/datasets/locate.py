@@ -99,11 +99,13 @@ def _in_folder(source: str, names: list[str]) -> list[str]:
     if indexes := [name for name in names if _INDEX.search(name)]:
         top = [name for name in indexes if "/" not in name]
         return _only_one(source, top or indexes)
-    clips = {key_and_ending(name)[0] for name in names if AUDIO_FILE.search(name)}
+    clips = {os.path.splitext(name)[0] for name in names if AUDIO_FILE.search(name)}
     texts = (name for name in names if name.lower().endswith(TRANSCRIPT_ENDINGS))
-    if any(name.endswith(".trans.txt") or key_and_ending(name)[0] in clips for name in texts):
+    if any(name.endswith(".trans.txt") or os.path.splitext(name)[0] in clips for name in texts):
         return [""]
-    tables = [n for n in names if _TABLE.fullmatch(n) and key_and_ending(n)[0] not in clips]
+    keys = {key_and_ending(clip)[0] for clip in clips}
+    beside_clips = {n for n in names if n.endswith(".json") and key_and_ending(n)[0] in keys}
+    tables = [name for name in names if _TABLE.fullmatch(name) and name not in beside_clips]
     shards = [name for name in names if name.lower().endswith(_SHARD_ENDINGS)]
     if shards and not (clips and tables):
         return _one_split(source, shards)
