@@ -51,7 +51,8 @@ class Reports(ReportsProcess):
         if not stored:
             message = "The journal cannot be written, so the scores are not safe. Post them again."
             raise Unavailable(message, retry_after=5)
-        return {"stored": per_run.total(), "ignored": blocks[-1].ignored if blocks else []}
+        reply = {"stored": per_run.total(), "ignored": blocks[-1].ignored if blocks else []}
+        return reply | ({"left_out": blocks[-1].left_out} if blocks and blocks[-1].left_out else {})
 
     async def delete(self, run: str) -> None:
         async for _ in self.ask(ForgetQuery(run)):
