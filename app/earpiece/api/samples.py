@@ -20,13 +20,14 @@ from earpiece.capture.reader import CaptureReader
 from earpiece.errors import NotFound
 from earpiece.proxy.admission.budget import Lease
 from earpiece.records import DEFAULT_RUN, Outcome, Record
-from earpiece.reports.listing.diff import DiffQuery
+from earpiece.reports.listing.diff import word_diff
 from earpiece.reports.listing.differences import DifferencesQuery
 from earpiece.reports.listing.filters import SampleFilter
 from earpiece.reports.listing.lengths import LengthsQuery
 from earpiece.reports.listing.samples import SampleQuery, SamplesQuery
 from earpiece.reports.query import Query as ReportsQuery
 from earpiece.reports.service import Reports
+from earpiece.reports.worker.process import ReportsProcess
 from earpiece.settings import Settings
 from earpiece.wire.body import JSON, Json, dumps
 
@@ -78,8 +79,9 @@ class _PairParameters(_PageParameters):
 class SampleContent:
     """Joins a request's record, from the reports process, to what this replica captured of it."""
 
-    def __init__(self, reports: Reports, captures: CaptureReader) -> None:
-        self._reports, self.captures = reports, captures
+    def __init__(self, reports: Reports, diffs: ReportsProcess, captures: CaptureReader) -> None:
+        """`diffs` is a second reports process, which starts with the first long diff."""
+        self._reports, self._diffs, self.captures = reports, diffs, captures
 
     async def describe(self, request_id: str, lease: Lease) -> Json:
         sample, record, capture = await self._read(request_id, lease)
@@ -89,10 +91,8 @@ class SampleContent:
         content["clips"] = content["audio"]
         content["audio"] = [f"/samples/{request_id}/audio/{n}" for n in range(len(capture.audio))]
         if capture.reference is not None and capture.reply is not None:
-            # Whisper's normaliser makes one word of a whole clause in a script without spaces.
-            spaced = 2 * (record.whisper_words or 0) >= (record.reference_words or 0)
-            texts = capture.reference, capture.reply, capture.language
-            content["diff"] = await self._ask(DiffQuery("wer_whisper" if spaced else "wer", *texts))
+            diff = word_diff(capture.reference, capture.reply, capture.language)
+            content["diff"] = await _ask(self._diffs if diff.is_long else self._reports, diff)
         return {**sample, "capture": content}
 
     async def clip(self, request_id: str, number: int, lease: Lease) -> CapturedClip:
@@ -106,7 +106,7 @@ class SampleContent:
 
     async def _read(self, request_id: str, lease: Lease) -> tuple[Json, Record, Capture | None]:
         """The record comes first, so that nothing of a deleted run is served."""
-        sample = await self._ask(SampleQuery(request_id))
+        sample = await _ask(self._reports, SampleQuery(request_id))
         record = msgspec.convert(sample, Record)
         if not record.captured:
             return sample, record, None
@@ -119,9 +119,10 @@ class SampleContent:
         advice = " To see and hear a sample, send it with the option `capture`."
         return self.captures.why_missing(record) + ("" if record.captured else advice)
 
-    async def _ask(self, query: ReportsQuery) -> Json:
-        pieces = [piece async for piece in self._reports.ask(query)]
-        return msgspec.json.decode(b"".join(pieces), type=dict)
+
+async def _ask(process: ReportsProcess, query: ReportsQuery) -> Json:
+    pieces = [piece async for piece in process.ask(query)]
+    return msgspec.json.decode(b"".join(pieces), type=dict)
 
 
 def _in_pieces(file: IO[bytes], media_type: str, headers: dict[str, str]) -> Response:
@@ -134,12 +135,14 @@ def _in_pieces(file: IO[bytes], media_type: str, headers: dict[str, str]) -> Res
 
 def router(reports: Reports, settings: Settings) -> APIRouter:
     captures, playback = CaptureReader(settings), Playback(settings)
-    content = SampleContent(reports, captures)
+    diffs = ReportsProcess(settings)
+    content = SampleContent(reports, diffs, captures)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
         await playback.close()
+        await diffs.close()
 
     async def wav_file() -> AsyncIterator[IO[bytes]]:
         with playback.file() as file:
