@@ -1,11 +1,16 @@
 """Clients' keys, upstreams' keys and other sites' pages."""
 
 import json
+import re
 
+import httpx
 import pytest
 
+from earpiece.errors import Forbidden
 from earpiece.settings import Settings
 from earpiece.upstream.address import resolve_addresses
+from earpiece.wire.origins import check_origin
+from tests.support.gateway import free_port
 
 
 def test_keys_guard_every_route_but_three(serve, upstream):
@@ -22,6 +27,7 @@ def test_keys_guard_every_route_but_three(serve, upstream):
         "/x",
     ]
     assert {gateway.http.get(path).status_code for path in guarded} == {401}
+    assert {gateway.http.head(path).status_code for path in guarded} == {401}
     assert {gateway.http.get(path).status_code for path in ("/healthz", "/readyz", "/ui")} == {200}
     for wrong in ({}, {"authorization": "Bearer plain-key-"}, {"api-key": "é".encode()}):
         assert gateway.chat(headers=wrong).json()["error"]["code"] == "invalid_api_key"
@@ -84,6 +90,53 @@ def test_another_sites_page_is_refused(gateway, backend, headers):
 def test_its_own_page_and_other_programs_are_let_in(gateway):
     assert gateway.chat(headers={"origin": gateway.url}).status_code == 200
     assert gateway.chat(headers={"host": "gateway.internal"}).status_code == 200
+
+
+def test_a_refused_head_is_answered(gateway):
+    assert gateway.http.head("/v1/models").status_code == 405
+    assert gateway.http.head("/healthz", headers={"origin": "null"}).status_code == 403
+
+
+def test_with_no_keys_a_browsers_host_is_checked_on_any_address(serve, upstream, spawn):
+    gateway = serve(upstream=upstream.url, host="0.0.0.0", cors_origins=["https://Lab.example"])
+    gateway.chat()
+    viewer = spawn(
+        "ui", "--config", gateway.config, "--host", "0.0.0.0", "--port", port := free_port()
+    )
+    viewer.stdout.readline()
+
+    def status(url, host, agent="Mozilla/5.0"):
+        headers = {"host": host, "user-agent": agent}
+        return httpx.get(f"{url}/runs", headers=headers, trust_env=False, timeout=60).status_code
+
+    for url in (gateway.url, f"http://127.0.0.1:{port}"):
+        for host in ("localhost:1", "LOCALHOST", "192.0.2.7:8080", "[::1]:80", "lab.example:8080"):
+            assert status(url, host) == 200
+        for host in ("rebound.example:8080", "127.0.0.1.rebound.example", "earpiece:8080", "["):
+            assert (status(url, host), status(url, host, "OpenAI/Python")) == (403, 200)
+
+
+def test_a_page_that_hides_its_user_agent_is_told_from_nodes_fetch():
+    page = {"host": "rebound.example", "user-agent": "node", "accept-language": "*"}
+    check_origin(page | {"sec-fetch-mode": "cors"}, (), has_keys=False)
+    check_origin(page, (), has_keys=True)
+    for headers in (page, page | {"sec-fetch-mode": "cors", "sec-fetch-site": "same-origin"}):
+        with pytest.raises(Forbidden, match="localhost"):
+            check_origin(headers, (), has_keys=False)
+
+
+@pytest.mark.parametrize("path", ["/ui", "/docs"])
+def test_no_page_may_load_another_sites_code(gateway, path):
+    page = gateway.http.get(path).raise_for_status()
+    policy = page.headers["content-security-policy"]
+    assert policy.startswith("default-src 'none'")
+    assert not re.search(r"\*|https?:|\w\.\w", policy)
+    assert not re.search(r"""(src|href)=["']?(https?:)?//""", page.text)
+
+
+def test_docs_shows_every_route(gateway):
+    shown = gateway.http.get("/docs").text
+    assert all(path in shown for path in gateway.http.get("/openapi.json").json()["paths"])
 
 
 def test_cors_is_opt_in(serve, upstream):

@@ -73,6 +73,21 @@ def test_a_hopeless_failure_is_not_retried(gateway, backend, answer):
     assert reply.headers.get("retry-after", "1") == refusal.headers.get("retry-after", "1")
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda: failure(429, {"x-should-retry": "true"}, type="insufficient_quota"),
+        lambda: failure(200, code="insufficient_quota"),
+        lambda: failure(429, details=[{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}]),
+    ],
+)
+def test_an_exhausted_quota_is_retried_by_nobody(gateway, backend, answer):
+    backend.answer = lambda call: answer()
+    with pytest.raises(openai.RateLimitError):
+        gateway.sdk(max_retries=2).chat.completions.create(model="retrying:m", messages=user())
+    assert len(backend.calls) == 1
+
+
 def test_a_silent_upstream_is_a_504(serve, upstream):
     upstream.answer = Hold()
     gateway = serve(upstreams={"u": {"base_url": upstream.url, "timeout_seconds": 0.3}})

@@ -1,0 +1,163 @@
+"""No reply, log, record, capture or trace holds a key or a secret from a URL, on any route."""
+
+import asyncio
+import contextlib
+import json
+import re
+
+import httpx
+import pytest
+from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
+
+from earpiece.routes import ROUTES
+from earpiece.wire.secrets import Redactor, spellings, without_url_secrets
+from tests.support.audio import speechlike, tone
+from tests.support.chat import changes, user
+from tests.support.routes import can_stream, own_routes, request_for
+from tests.support.upstream import chunk, completion, event, stream
+
+# Every secret has this word in it, and nothing else does.
+WORD = "hush"
+CLIENT = {"authorization": "Bearer client-hush-key"}
+
+
+def quoted(call):
+    """All that an upstream knows of the keys."""
+    sent = (call.headers.get(name, "") for name in ("authorization", "x-api-token"))
+    return f"Denied {' '.join(sent)} {call.request.query.get('key')} at {call.request.raw_path}"
+
+
+def quoting(call, **reply):
+    return web.Response(headers={"x-request-id": quoted(call)}, **reply)
+
+
+def success(call):
+    said = quoted(call)
+    body = completion(said, said, id=said, output=[], detail=said) | {"text": said}
+    return quoting(call, text=json.dumps(body).replace("/", "\\/"), content_type="application/json")
+
+
+def refusal(call, status=401):
+    error = dict.fromkeys(("message", "type", "code", "param"), quoted(call))
+    return quoting(call, status=status, text=json.dumps({"error": error}))
+
+
+async def in_pieces(call):
+    reply = web.StreamResponse(headers={"content-type": "audio/mpeg"})
+    await reply.prepare(call.request)
+    first, key, rest = quoted(call).partition(WORD)
+    for piece in (first, key + rest):
+        await reply.write(piece.encode())
+        await asyncio.sleep(0.01)
+    return reply
+
+
+ANSWERS = [
+    success,
+    refusal,
+    in_pieces,
+    lambda call: refusal(call, 200),
+    lambda call: quoting(call, text=quoted(call)),
+    lambda call: quoting(call, status=502, text=f"<p>{quoted(call)}", content_type="text/html"),
+    lambda call: web.Response(status=307, headers={"location": "http://a:hush@b/c?hush"}),
+    lambda call: stream(call, [chunk({"content": quoted(call)}, "stop"), event(b"[DONE]")]),
+    lambda call: stream(call, [chunk({"content": "a"}), 0.01, {"error": quoted(call)}]),
+]
+
+
+def test_no_route_shows_or_keeps_a_secret(serve, upstream, make_upstream):
+    collector = make_upstream(lambda call: web.Response())
+    media = make_upstream(lambda call: web.Response(body=tone(1), status=int(call.path[1:4])))
+    keyless = make_upstream(lambda call: upstream.answer(call))
+    keyed = {"api_key": "upstream/hush+key", "headers": {"x-api-token": "header-hush-key"}}
+    common = {"provider": "openai-compatible", "retries": 0}
+    gateway = serve(
+        upstreams={
+            "keyed": {"base_url": f"{upstream.url}?key=query-hush-key", **keyed, **common},
+            "open": {"base_url": keyless.url, "forward_auth": True, **common},
+        },
+        default_upstream="keyed",
+        capture="always",
+        audio_hosts=[f"127.0.0.1:{media.port}"],
+        log_level="debug",
+        tracing=True,
+        env={"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.port}"},
+    )
+    shown = {}
+
+    def look(name, **request):
+        with gateway.http.stream(**request, headers=CLIENT) as reply:
+            shown[name] = str(reply.headers.raw).encode()
+            with contextlib.suppress(httpx.RemoteProtocolError):  # broken audio ends like this
+                for piece in reply.iter_bytes():
+                    shown[name] += piece
+        return reply
+
+    upstream.models = [{"id": "m", "owned_by": "upstream/hush+key"}]
+    cases = [(route, {}) for route in ROUTES.values()]
+    cases += [(route, {"stream": True}) for route in ROUTES.values() if can_stream(route)]
+    cases += [(ROUTES["chat"], {"clip": speechlike(4), "earpiece": {"chunk_seconds": 2}})]
+    for route, fields in cases:
+        for model in ("keyed:m", "open:m"):
+            for number, upstream.answer in enumerate(ANSWERS):
+                request = request_for(route, **{"clip": tone(1), "model": model, **fields})
+                look(f"{route.name} {list(fields)} {model} {number}", **request)
+    assert {"client-hush-key", "upstream/hush+key"} <= {
+        call.headers["authorization"].split()[1] for call in upstream.calls + keyless.calls
+    }
+
+    upstream.answer = lambda call: web.Response(status=400, text=f"Cannot get {call.raw.decode()}")
+    for place in (f"127.0.0.1:{media.port}/200", f"127.0.0.1:{media.port}/403", "media.invalid"):
+        url = f"http://ann:hush@{place}/a.wav?X-Amz-Id=hush#hush"
+        parts = [{"type": kind, kind: {"url": url}} for kind in ("audio_url", "image_url")]
+        parts.append({"type": "text", "text": f"From https://ann:hush@{place}/?v=1&token=hush"})
+        for name in ("chat", "responses", "tokenize", "explain"):
+            body = {"input" if name == "responses" else "messages": user(parts)}
+            request = request_for(ROUTES[name], model="keyed:m", **body)
+            request["json"]["earpiece"] = {"long_audio": "whole"}
+            look(f"{name} {place}", **request)
+    look("own key", **request_for(ROUTES["chat"], "My key is client-hush-key", model="open:m"))
+
+    ids = [record["request_id"] for record in gateway.records()]
+    for method, path in own_routes():
+        for request_id in ids[::-7] if path == "/samples/{request_id}" else ids[:1]:
+            url = path.format(request_id=request_id, number=0, name="app.js", run="none")
+            look(url, method=method, url=url)
+    assert b"From https://media.invalid/?v=1&token=[key]" in b"".join(
+        look(one, method="GET", url=f"/samples/{one}") and shown[one] for one in ids[-3:]
+    )
+
+    assert gateway.stop() == 0
+    kept = [path for path in gateway.folder.rglob("*") if path.is_file() and path != gateway.config]
+    shown |= {str(path): path.read_bytes() for path in kept}
+    shown["traces"] = b"".join(call.raw for call in collector.calls)
+    assert {"log", "journal.sqlite3", "index.sqlite3"} <= {path.name for path in kept}
+    assert shown["traces"]
+    leaks = {name: re.findall(rb".{0,80}hush", data)[:1] for name, data in shown.items() if WORD.encode() in data}
+    assert not leaks, leaks
+
+
+def test_a_key_in_an_answer_is_replaced_and_that_is_reported(gateway, backend):
+    backend.answer = lambda call: completion(f"Use {call.headers['authorization']}.")
+    reply = gateway.chat()
+    assert reply.json()["choices"][0]["message"]["content"] == "Use Bearer [key]."
+    assert changes(reply) == gateway.records()[0]["changes"] == ["redacted:key"]
+
+
+@pytest.mark.parametrize("stand_in", ["EMPTY", "ollama", "not-needed", "12345678"])
+def test_a_stand_in_for_a_key_may_be_part_of_an_answer(stand_in):
+    assert spellings([stand_in]) == ()
+
+
+@given(st.lists(st.sampled_from([b"sk-abab-1234", b"sk-ab", b"ab", b"\n"])), st.integers(1, 20))
+def test_a_key_is_found_however_the_reply_is_split(words, size):
+    data, redactor = b"".join(words), Redactor(spellings(["sk-abab-1234"]))
+    pieces = [data[start : start + size] for start in range(0, len(data), size)]
+    assert b"".join(map(redactor.feed, [*pieces, b""])) == data.replace(b"sk-abab-1234", b"[key]")
+
+
+def test_a_prompts_own_words_are_kept():
+    said = {"text": "Is https://video.example/watch?v=abc#t=3 by ann@example.org? Say x=1."}
+    assert without_url_secrets(said) == said
