@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import re
 
 import httpx
 import pytest
@@ -135,8 +134,7 @@ def test_no_route_shows_or_keeps_a_secret(serve, upstream, make_upstream):
     shown["traces"] = b"".join(call.raw for call in collector.calls)
     assert {"log", "journal.sqlite3", "index.sqlite3"} <= {path.name for path in kept}
     assert shown["traces"]
-    leaks = {name: re.findall(rb".{0,80}hush", data)[:1] for name, data in shown.items() if WORD.encode() in data}
-    assert not leaks, leaks
+    assert [name for name, data in shown.items() if WORD.encode() in data] == []
 
 
 def test_a_key_in_an_answer_is_replaced_and_that_is_reported(gateway, backend):
