@@ -146,7 +146,8 @@ def test_a_key_in_an_answer_is_replaced_and_that_is_reported(gateway, backend):
 
 @pytest.mark.parametrize("stand_in", ["EMPTY", "ollama", "not-needed", "12345678"])
 def test_a_stand_in_for_a_key_may_be_part_of_an_answer(stand_in):
-    assert spellings([stand_in]) == ()
+    said = f"It is {stand_in}.".encode()
+    assert Redactor(spellings([stand_in])).redact(said) == said
 
 
 @given(st.lists(st.sampled_from([b"sk-abab-1234", b"sk-ab", b"ab", b"\n"])), st.integers(1, 20))

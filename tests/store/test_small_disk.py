@@ -5,13 +5,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from earpiece.store.journal import Journal
-from tests.store.entries import records
 from tests.support.audio import tone
 from tests.support.chat import with_audio
 from tests.support.gateway import wait_for
@@ -21,28 +18,19 @@ MIB = 1 << 20
 
 @pytest.fixture
 def on_small_disk(serve, upstream, tmp_path, monkeypatch):
-    """Starts a gateway whose data_dir is a copy of `seed`, on a tmpfs that only it has mounted.
-
-    Returns the gateway, and a path that leads to that disk.
-    """
-    disk, seed, python = tmp_path / "disk", tmp_path / "seed", tmp_path / "python"
+    """A gateway whose data_dir is a tmpfs that only it has mounted, and a path that leads there."""
+    disk, python = tmp_path / "disk", tmp_path / "python"
     disk.mkdir()
-    seed.mkdir()
     mount = f"mount -t tmpfs -o size=48m tmpfs {shlex.quote(str(disk))}"
     if not shutil.which("unshare") or subprocess.call(["unshare", "-rm", "sh", "-c", mount]):
         pytest.skip("this system lets no process mount a disk of its own")
-    copy = shlex.join(["cp", "-r", f"{seed}/.", str(disk)])
-    script = shlex.quote(f'{mount} && {copy} && exec "$0" "$@"')
+    script = shlex.quote(f'{mount} && exec "$0" "$@"')
     python.write_text(f'#!/bin/sh\nexec unshare -rm sh -c {script} "{sys.executable}" "$@"\n')
     python.chmod(0o755)
-
-    def start():
-        with monkeypatch.context() as patch:
-            patch.setattr(sys, "executable", str(python))
-            gateway = serve(upstream=upstream.url, data_dir=disk)
-        return gateway, Path(f"/proc/{gateway.process.pid}/root{disk}")
-
-    return start
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", str(python))
+        gateway = serve(upstream=upstream.url, data_dir=disk)
+    return gateway, Path(f"/proc/{gateway.process.pid}/root{disk}")
 
 
 def leave_free(disk, size):
@@ -51,7 +39,7 @@ def leave_free(disk, size):
 
 
 def test_captures_larger_than_the_free_space_are_deleted(on_small_disk):
-    gateway, disk = on_small_disk()
+    gateway, disk = on_small_disk
     index = disk / "capture" / "index.sqlite3"
 
     def capture(run, content):
@@ -80,11 +68,13 @@ def test_captures_larger_than_the_free_space_are_deleted(on_small_disk):
     assert "full" not in gateway.log
 
 
-def test_records_larger_than_the_free_space_are_deleted(on_small_disk, tmp_path):
-    with closing(Journal(tmp_path / "seed")) as journal:
-        journal.append("writer", records(12_000, "old"))
-        journal.append("writer", kept := records(6000, "kept"))  # their pages must be moved
-    gateway, disk = on_small_disk()
+def test_records_larger_than_the_free_space_are_deleted(on_small_disk):
+    gateway, disk = on_small_disk
+    # The pages of the later run must be moved, for the file to shrink.
+    for run, count in (("old", 15_000), ("kept", 5000)):
+        rows = [{"model": "m", "task": task, "scores": {"reward": 1}} for task in range(count)]
+        gateway.http.post("/scores", params={"run": run}, json=rows).raise_for_status()
+    wait_for(lambda: (disk / "journal.sqlite3-wal").stat().st_size <= MIB / 4, 20)
     before = (disk / "journal.sqlite3").stat().st_size
     leave_free(disk, MIB // 2)
     gateway.http.delete("/runs/old").raise_for_status()
@@ -94,4 +84,5 @@ def test_records_larger_than_the_free_space_are_deleted(on_small_disk, tmp_path)
         return (disk / "journal.sqlite3").stat().st_size < 0.4 * before
 
     wait_for(has_shrunk, what="the journal to shrink")
-    assert (len(gateway.records("kept")), "full" in gateway.log) == (len(kept), False)
+    kept = gateway.http.get("/records?run=kept&scores=true").text.splitlines()
+    assert (len(kept), "full" in gateway.log) == (5000, False)

@@ -11,6 +11,8 @@ from earpiece.store.journal import Journal
 from earpiece.store.periodic import Interval, PeriodicTask, check_interval
 
 _LOG_BYTES = 16 << 20
+# A checkpoint needs room for what the log holds, so a quiet log is emptied while there is some.
+_QUIET_LOG_BYTES = 256 << 10
 _CHECKPOINT_SECONDS = 30
 _ROWS_PER_SWEEP = 5000
 _ROW_BYTES = 2048  # about the most that erasing a row adds to the log
@@ -26,14 +28,17 @@ class Maintenance(PeriodicTask):
         self._expiry = check_interval(retention_seconds or 0)
         self._checkpoint = Interval(_CHECKPOINT_SECONDS)
         self._dead_workers = Interval(1)
-        self._stuck_bytes = 0
+        self._stuck_bytes = self._last_bytes = 0
 
     def step(self) -> None:
         size = _log_bytes(self.journal)
         # If a reader kept the log from being emptied, writers are not held up again at once.
         self._stuck_bytes = min(self._stuck_bytes, size)
-        is_long = size > self._stuck_bytes + _longest_log(self.journal)
-        if is_long or (self._checkpoint.due() and size):
+        longest = _longest_log(self.journal)
+        if size == self._last_bytes:
+            longest = min(longest, _QUIET_LOG_BYTES)
+        self._last_bytes = size
+        if size > self._stuck_bytes + longest or (self._checkpoint.due() and size):
             checkpoint(self.journal)
             self._stuck_bytes = _log_bytes(self.journal)
         if self._retention and self._expiry.due():

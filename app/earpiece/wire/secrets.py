@@ -53,13 +53,16 @@ def _hide_secret_value(parameter: re.Match[str]) -> str:
 def spellings(keys: Iterable[str]) -> tuple[bytes, ...]:
     """The ways in which an answer could quote these keys, longest first.
 
-    A stand-in such as "ollama" or "not-needed" is left out, since an answer may well say that.
+    A stand-in such as "ollama" or "not-needed" counts only as part of a header, since an answer
+    may well say that word.
     """
     found: set[str] = set()
     for key in keys:
         if len(key) >= 12 or (len(key) >= 8 and re.search(r"\d", key) and not key.isdecimal()):
             escaped = json.dumps(key)[1:-1]
             found |= {key, escaped, escaped.replace("/", "\\/"), quote(key, safe="")}
+        elif len(key) > 5:
+            found.add(f"Bearer {key}")
     return tuple(sorted((text.encode(errors="replace") for text in found), key=len, reverse=True))
 
 
