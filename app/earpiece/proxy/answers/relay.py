@@ -13,6 +13,7 @@ from earpiece.proxy.loops.guard import flags_for, flags_of_reply
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.http import Reply
 from earpiece.wire.body import dumps
+from earpiece.wire.reply.reasoning import without_reasoning
 from earpiece.wire.reply.sse import DONE, write_event
 from earpiece.wire.reply.stats import ReplyStats
 from earpiece.wire.reply.streams import StreamReader
@@ -56,7 +57,7 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
             raise reader.error
         await _drain(reply)
     held = transform and await transform.last_event()
-    flags = flags_for(plan.guard, ["".join(reader.stats.texts)])
+    flags = flags_for(plan.guard, [without_reasoning("".join(reader.stats.texts))])
     yield Findings(transform.changes if transform else (), flags)
     yield FinalBody((write_event(held) if held else b"") + reader.closing)
 
