@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub.constants import HF_HOME
 
 from earpiece.cli.demo import RECORDING
-from earpiece.scoring.wer import word_errors
+from earpiece.scoring.error_rates import count_errors
 from tests.support.audio import seconds
 from tests.support.gateway import free_port, wait_for
 
@@ -47,7 +47,8 @@ def test_it_transcribes_the_whole_recording_and_keeps_only_its_run(
 
     assert process.returncode == 0, errors
     transcript = " ".join(re.findall(r"^│ +(?:\d:\d\d)?(.*)│$", out, re.MULTILINE))
-    edits, words = word_errors(RECORDING.with_suffix(".txt").read_text(), transcript)
+    counts = count_errors(RECORDING.with_suffix(".txt").read_text(), transcript)
+    edits, words = counts.whisper_errors, counts.whisper_words
     assert edits / words < 0.05
     repeats = re.findall(r"^ +(\d) +(\S+%) ", out, re.MULTILINE)
     assert repeats == [(repeat, f"{edits / words:.1%}") for repeat in "012"]

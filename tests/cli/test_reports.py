@@ -4,15 +4,20 @@ import csv
 import io
 import itertools
 import json
+import re
 from pathlib import Path
 
 import pytest
 
+from earpiece.reports.wording import number
+from tests.support.audio import speechlike
+from tests.support.chat import audio_part
 from tests.support.gateway import Gateway
 from tests.support.upstream import Upstream
 
 ODD = "[red]b|\x1b[2J"
 TASKS = ["=1+1", "007", "café\u2028;@x", "plain"]
+FORMATS = ("table", "markdown", "csv", "json")
 REWARDS = {"a": [1, 1, 1, 0], ODD: [0, 0, 1, 0]}
 
 
@@ -58,12 +63,18 @@ def test_stats_gives_the_newest_run_as_the_gateway_does(report, gateway):
     assert "Others: older" in errors
 
 
-def test_a_table_shows_both_intervals_and_names_as_text(report):
+def across_tasks(entry):
+    ends = (number(entry[f"ci_{end}_95_across_tasks/reward"]) for end in ("low", "high"))
+    return f"[{', '.join(ends)}]"
+
+
+def test_a_table_shows_both_intervals_and_names_as_text(report, gateway):
     out = report("stats", "r")[1]
     lines = [" ".join(line.split()) for line in out.splitlines()]
-    assert lines[lines.index("Means: a") + 2] == "reward 0.7500 [0.7500, 0.7500] [-0.0456, 1.546]"
+    of_odd, of_a = map(across_tasks, gateway.stats("r")["agent_metrics"])
+    assert lines[lines.index("Means: a") + 2] == f"reward 0.7500 [0.7500, 0.7500] {of_a}"
     odd = lines.index(r"Means: [red]b|\x1b[2J")
-    assert lines[odd + 2] == "reward 0.2500 [0.2500, 0.2500] [-0.5456, 1.046]"
+    assert lines[odd + 2] == f"reward 0.2500 [0.2500, 0.2500] {of_odd}"
     assert "\x1b" not in out
 
 
@@ -183,8 +194,8 @@ def test_tables_lead_with_the_papers_figure_and_split_by_subset(earpiece, serve,
     ]
     assert ["corpus_wer_whisper", "0.5000"] in lines("stats", "--by=subset")
     assert lines("compare")[0] == ["corpus_wer_whisper:", "a", "minus", "b"]
-    assert lines("stats", "--format=csv")[1][0].startswith('"corpus_wer"')
-    assert lines("compare", "--format=csv")[1][0].split(",")[4] == '"wer"'
+    assert lines("stats", "--format=csv")[1][0].startswith('"corpus_wer_whisper"')
+    assert lines("compare", "--format=csv")[1][0].split(",")[4] == '"corpus_wer_whisper"'
 
 
 def test_a_tables_mean_is_the_centre_of_its_interval_across_tasks(earpiece, gateway):
@@ -192,7 +203,40 @@ def test_a_tables_mean_is_the_centre_of_its_interval_across_tasks(earpiece, gate
     body = "model,task,repeat,reward\n" + "".join(f"a,{t},{r},{x}\n" for t, r, x in rows)
     gateway.http.post("/scores?run=unequal", content=body).raise_for_status()
     out = earpiece("stats", "unequal", "--gateway", gateway.url)[1]
+    (entry,) = gateway.stats("unequal")["agent_metrics"]
     gateway.http.delete("/runs/unequal").raise_for_status()
     headings, row = (" ".join(line.split()) for line in out.splitlines()[3:5])
     assert headings.endswith("95% across tasks mean across repeats")
-    assert row == "reward 0.5000 [0.4772, 1.273] [0.3381, 0.6619] 0.8750"
+    assert row == f"reward 0.5000 [0.4772, 1.273] {across_tasks(entry)} 0.8750"
+
+
+def test_every_format_ranks_on_the_same_tasks(report, gateway):
+    rewards = {"steady": [1] * 8 + [0] * 4, "quitter": [1] * 5 + [0]}
+    rows = (f"{model},t{n},{x}\n" for model, own in rewards.items() for n, x in enumerate(own))
+    gateway.http.post("/scores?run=quit", content="model,task,reward\n" + "".join(rows))
+    out = {form: report("stats", "quit", f"--format={form}") for form in FORMATS}
+    ranking = gateway.http.get("/stats/table?run=quit").json()
+    gateway.http.delete("/runs/quit").raise_for_status()
+
+    assert [row["model"] for row in ranking["rows"]] == ["steady", "quitter"]
+    assert json.loads(out["json"][1])["table"] == ranking
+    means = [(row["model"], float(row["mean"]), row["tasks"]) for row in table(out["csv"][1])]
+    assert means == [("steady", 1, "6"), ("quitter", pytest.approx(5 / 6), "6")]
+    assert "quitter is incomplete" in out["csv"][2]
+    for text in (out["table"][1], out["markdown"][1]):
+        assert "0.6667" not in text
+        ranked = text.partition("Ranking, best first")[2].replace("|", " ")
+        assert re.search(r"steady +1.000 .* 6 +0 +yes.*\n.*quitter +0.8333 .* incomplete", ranked)
+
+
+def test_copies_with_other_audio_are_compared_only_if_asked(report, gateway):
+    for run, seconds in {"clean": 1, "noisy": 2}.items():
+        messages = [{"role": "user", "content": [audio_part(speechlike(seconds))]}]
+        labels = {"run": run, "task": "t", "reference": "hi"}
+        gateway.chat(messages=messages, earpiece=labels).raise_for_status()
+    words = ["compare", "noisy", "--other-run=clean", "--format=json"]
+    refused, asked = report(*words), report(*words, "--different-audio")
+    for run in ("clean", "noisy"):
+        gateway.http.delete(f"/runs/{run}").raise_for_status()
+    assert (refused[0], "--different-audio" in refused[2]) == (2, True)
+    assert json.loads(asked[1])["tasks"] == 1

@@ -51,6 +51,8 @@ def test_the_tutorial(tmp_path):
 
         with httpx.Client(base_url=f"http://127.0.0.1:{ports['8080']}", trust_env=False) as http:
             assert "<title>Earpiece</title>" in http.get("/ui").text
-            found = http.get("/stats/compare?run=noisy&other_run=clean&field=wer").json()
-    assert found["tasks"] == 6
+            sides = "/stats/compare?run=noisy&other_run=clean"
+            assert http.get(sides).json()["error"]["code"] == "different_audio"
+            found = http.get(f"{sides}&different_audio=true").json()
+    assert (found["tasks"], found["caveats"]) == (6, [])
     assert found["other_mean"] < 0.1 < found["mean"]

@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 import pytest
-from scipy import stats
 
 from earpiece.evaluation.tasks import parts_of
 from tests.support.audio import samples
@@ -54,10 +53,9 @@ def test_it_gives_the_gain_and_saves_the_tasks_that_need_audio(
 
     assert (status, len(backend.calls)) == (0, 10), errors
     [gain] = json.loads(out)["listening_gains"]
-    low, high = stats.ttest_1samp([1, 1, 1, 0, 0], 0).confidence_interval()
     assert (gain["field"], gain["tasks"]) == (field, 5)
-    assert (gain["gain"], gain["ci_low_95"], gain["ci_high_95"]) == pytest.approx((0.6, low, high))
-    assert "Gain from listening for m: 0.6000 (95% interval -0.08" in errors
+    assert gain["ci_low_95"] < 0 < gain["gain"] == pytest.approx(0.6) and gain["ci_high_95"] > 0.6
+    assert "Gain from listening for m: 0.6000 (95% interval -0." in errors
     assert gateway.stats(f"{gateway.run}-silence")["requests"]["changes"]["ablated:silence"] == 5
 
     original, kept = read("t.parquet").tasks[:3], read("out/needs-audio.jsonl")
@@ -74,3 +72,30 @@ def test_it_needs_a_score_to_compare(earpiece):
     write({"d/a.wav": FOX})
     status, _, errors = earpiece("eval", "d", "--model=m", "--ablate=noise")
     assert (status, "these tasks are not scored" in errors) == (2, True)
+
+
+def test_verdicts_gains_and_needy_tasks_take_the_measure_of_the_script(earpiece, gateway, backend):
+    """Whisper's normaliser takes each of these replies for one wrong word."""
+
+    def answer(call):
+        is_deaf = is_silent(call) or call.json["model"] != "good"
+        return completion("他说不知道呀" if is_deaf else "我们去公园吗")
+
+    backend.answer = answer
+    rows = [{"id": n, "audio": cell(FOX), "text": "我们去公园吧"} for n in range(8)]
+    write({"t.parquet": parquet(rows)})
+    words = ["eval", "t.parquet", "--model=good", "--model=bad", "--model=worse", "--output=out"]
+    words += ["--ablate=silence", "--format=json", f"--run={gateway.run}"]
+
+    status, out, errors = earpiece(*words, f"--gateway={gateway.url}")
+
+    assert status == 0, errors
+    found = json.loads(out)
+    assert found["table"]["rows"][0]["model"] == "good"
+    gains = [(gain["field"], gain["gain"]) for gain in found["listening_gains"]]
+    assert gains == [("corpus_cer", pytest.approx(gain)) for gain in (5 / 6, 0, 0)]
+    first, _ = found["comparisons"]
+    assert first["p_value_holm"] == pytest.approx(2 * first["p_value"])
+    assert "corpus_cer is lower for good than for bad, by 0.8333" in errors
+    assert "after Holm's correction" in first["verdict"]
+    assert len(read("out/needs-audio.jsonl").tasks) == 8

@@ -37,9 +37,11 @@ def test_two_models_side_by_side(page, site):
 
 def test_it_leads_with_the_papers_error_rate_and_splits_it(page, site):
     page.goto(f"{site.url}/ui#run=asr")
-    expect(page.locator("#models h2")).to_have_text("Models by corpus_wer_whisper, lowest first")
+    expect(page.locator("#models h2")).to_have_text(
+        "Models by corpus_wer_whisper, averaged over subsets, lowest first"
+    )
     expect(page.locator("#models")).to_contain_text("Whisper's normaliser")
-    expect(page.locator("#models .value")).to_have_text(["0.000", f"{7 / 19:.3f}"])
+    expect(page.locator("#models .value")).to_have_text(["0.000", f"{(2 / 9 + 1 / 2) / 2:.3f}"])
     expect(page.locator("#subsets h3")).to_have_text(["animals", "places"])
     expect(page.locator("#subsets .value")).to_have_text(["0.000", "0.222", "0.000", "0.500"])
     marks = page.locator("#lengths .mark.side-1")
@@ -111,11 +113,48 @@ def test_a_figure_says_how_many_tasks_it_rests_on(page, site):
     post_scores(site, "few", rows)
     page.goto(f"{site.url}/ui#run=few")
     expect(page.locator("#warnings")).to_contain_text("only 5 of the 40 tasks")
-    page.get_by_role("link", name="5 of 40 tasks").click()
+    page.get_by_role("link", name="35 unscored").click()
     expect(page.locator("#samples h2")).to_have_text("35 samples")
     post_scores(site, "few", rewards("n", [1] * 40))
     page.go_back()
-    expect(page.locator("#models")).to_contain_text("rest on different numbers of tasks")
+    expect(page.locator("#models")).to_contain_text("rest on the 5 tasks that the models share")
+
+
+def test_the_ranking_is_the_gateways_table(page, site):
+    rows = rewards("steady", [1] * 20 + [0] * 20) + rewards("quitter", [1] * 19 + [0])
+    post_scores(site, "quit", rows + rewards("weak", [0] * 40))
+    page.goto(f"{site.url}/ui#run=quit")
+    expect(page.locator("#models .label")).to_have_text(["steady", "quitter", "weak"])
+    expect(page.locator("#models .value")).to_have_text(["1.000", "0.950", "0.000"])
+    expect(page.locator("#models .behind")).to_have_text(["0.000"])
+    basis = ["20 tasks", "20 tasks, incomplete", "20 tasks"]
+    expect(page.locator("#models .basis")).to_have_text(basis)
+
+
+def test_each_subset_has_the_measure_of_its_script(page, site):
+    texts = {"en": ("it is twenty five dollars", "It is $25."), "zh": ("我们 去 公园", "我们去花园")}
+    for subset, (reference, reply) in texts.items():
+        send(site, "scripts", task="0", orders={"say": reply}, reference=reference, subset=subset)
+    page.goto(f"{site.url}/ui#run=scripts")
+    expect(page.locator("#models h3")).to_have_text(["corpus_wer_whisper in en", "corpus_cer in zh"])
+    expect(page.locator("#models .value")).to_have_text(["0", "0.200"])
+    page.locator("#field").select_option("corpus_cer")
+    expect(page.locator("#models h2")).to_contain_text("corpus_cer, averaged over subsets")
+    page.goto(f"{site.url}/ui#run=scripts&view=samples")
+    page.locator("#rows").get_by_role("link", name="0", exact=True).last.click()
+    expect(page.locator(".answer")).to_have_count(1)
+    expect(page.locator("#siblings")).to_have_count(0)
+
+
+def test_other_audio_is_compared_only_if_asked(page, site):
+    for run, seconds in {"clean": 1, "noisy": 2}.items():
+        audio = audio_part(speechlike(seconds))
+        send(site, run, orders={"say": run}, audio=audio, reference="clean", task="t")
+    page.goto(f"{site.url}/ui#run=noisy&other_run=clean")
+    expect(page.locator("#comparison")).to_contain_text("the audio differs in 1")
+    page.get_by_role("link", name="Compare them all the same").click()
+    expect(page.locator("#comparison .figure")).to_contain_text("+1")
+    expect(page.locator("#differing tbody tr")).to_have_count(1)
 
 
 @pytest.mark.parametrize("width", [1200, 800, 390])

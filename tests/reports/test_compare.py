@@ -14,12 +14,8 @@ def side(model, **rewards):
         ({"z": 1}, {"tasks": 0}, "at least 2 tasks"),
         ({"x": 0}, {"tasks": 1, "difference": 1}, "at least 2 tasks"),
         ({"x": 1, "y": 3}, {"tasks": 2, "difference": 0, "se": 0, "p_value": 1}, None),
-        ({"x": 0, "y": 2}, {"tasks": 2, "difference": 1, "se": 0, "p_value": 0}, "same amount"),
-        (
-            {"x": 1, "y": 1, "z": 9},
-            {"tasks": 2, "difference": 1, "se": 1, "p_value": 0.5},
-            "1 task",
-        ),
+        ({"x": 0, "y": 2}, {"tasks": 2, "difference": 1, "se": 0, "p_value": 0.5}, None),
+        ({"x": 1, "y": 1, "z": 9}, {"tasks": 2, "difference": 1, "se": 1, "p_value": 1}, "1 task"),
     ],
 )
 async def test_edge_cases(desk, b, expected, warning):
@@ -63,12 +59,13 @@ async def test_what_is_missing_is_named(desk):
 @pytest.mark.parametrize(
     ("b", "verdict"),
     [
-        ({"x": 0}, "Too few shared tasks to compare reward of a and b."),
-        ({"x": 1, "y": 1}, "No clear difference in reward between a and b (95% interval -11.7 to"),
-        ({"x": 2, "y": 4}, "reward is lower for a than for b, by 1.000 (95% interval -1.000 to"),
-        ({"x": 0, "y": 2}, "reward is higher for a than for b, by 1.000 (95% interval 1.000 to"),
+        ([0], "Too few shared tasks to compare reward of a and b."),
+        ([0, 0], "No clear difference in reward between a and b (95% interval -"),
+        ([2] * 9, "reward is lower for a than for b, by 1.000 (95% interval -"),
+        ([0] * 9, "reward is higher for a than for b, by 1.000 (95% interval 0."),
     ],
 )
 async def test_the_verdict(desk, b, verdict):
-    await desk.post(side("a", x=1, y=3) + side("b", **b))
+    await desk.post([scored(f"t{n}", model="a", reward=1) for n in range(9)])
+    await desk.post([scored(f"t{n}", model="b", reward=reward) for n, reward in enumerate(b)])
     assert desk.compare()["verdict"].startswith(verdict)

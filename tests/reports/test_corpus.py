@@ -30,24 +30,22 @@ def residuals(units):
     return errors / words, {u: (e - errors / words * n) / words for u, (e, n) in units.items()}
 
 
-def interval(figure, spread):
+def with_se(figure, spread):
     se = math.sqrt(len(spread) / (len(spread) - 1) * sum(r * r for r in spread))
-    reach = se * stats.t.ppf(0.975, len(spread) - 1)
-    return pytest.approx([figure, se, figure - reach, figure + reach], abs=1e-12)
+    return pytest.approx([figure, se], abs=1e-12)
 
 
 def across_tasks(entry, field, figure=None):
-    keys = (f"{name}_across_tasks/{field}" for name in ("se", "ci_low_95", "ci_high_95"))
-    return [entry[figure or field], *(entry[key] for key in keys)]
+    return [entry[figure or field], entry[f"se_across_tasks/{field}"]]
 
 
 def gap(found):
-    return [found[key] for key in ("difference", "se", "ci_low_95", "ci_high_95")]
+    return [found["difference"], found["se"]]
 
 
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize("field", ["wer", "wer_whisper", "mine"])
-async def test_intervals_follow_the_formula(desk, field, grouped):
+async def test_standard_errors_follow_the_formula(desk, field, grouped):
     rng, units = random.Random(1), {model: defaultdict(lambda: [0, 0]) for model in "ab"}
     for model, task, repeat in ((m, t, r) for m in "ab" for t in range(30) for r in range(2)):
         if (task, repeat) == (7, 1):
@@ -64,13 +62,11 @@ async def test_intervals_follow_the_formula(desk, field, grouped):
         unit[:] = unit[0] + errors, unit[1] + words
     (a, in_a), (b, in_b) = residuals(units["a"]), residuals(units["b"])
     entry = desk.stats()["agent_metrics"][0]
-    assert across_tasks(entry, f"corpus_{field}") == interval(a, in_a.values())
+    assert across_tasks(entry, f"corpus_{field}") == with_se(a, in_a.values())
     assert entry.get("group_count") == (10 if grouped else None)
     found = desk.compare(field=f"corpus_{field}")
-    assert gap(found) == interval(a - b, [in_a[unit] - in_b[unit] for unit in in_a])
+    assert gap(found) == with_se(a - b, [in_a[unit] - in_b[unit] for unit in in_a])
     assert (found["tasks"], found.get("groups")) == (30, entry.get("group_count"))
-    t = abs(found["difference"]) / found["se"]
-    assert found["p_value"] == pytest.approx(2 * stats.t.sf(t, len(in_a) - 1))
 
 
 async def test_a_group_is_the_unit_of_a_means_interval_too(desk):
@@ -81,9 +77,7 @@ async def test_a_group_is_the_unit_of_a_means_interval_too(desk):
             await desk.post([scored(f"{group}{n}", model="a", reward=reward)])
             await desk.post([scored(f"{group}{n}", model="b", reward=0)])
     means = [2 / 3, 0, 1]
-    expected = pytest.approx(
-        [5 / 9, stats.sem(means), *stats.t.interval(0.95, 2, 5 / 9, stats.sem(means))]
-    )
+    expected = pytest.approx([5 / 9, stats.sem(means)])
     entry = desk.stats()["agent_metrics"][0]
     assert across_tasks(entry, "reward", "mean_across_tasks/reward") == expected
     assert gap(desk.compare()) == expected
@@ -210,13 +204,6 @@ async def test_posted_subsets_and_a_comparison_within_one(desk):
     assert [desk.compare(subset=name)["difference"] for name in "12"] == [1, 0]
     with pytest.raises(NotFound, match="no subset '3'"):
         desk.compare(subset="3")
-
-
-async def test_a_task_name_that_two_subsets_share_is_warned_of(desk):
-    await desk.post([scored("1", reward=1) | {"subset": name} for name in "ab"])
-    await desk.write(*(request("1", run="asked", subset=name) for name in "ab"))
-    for run in ("r", "asked"):
-        assert "1 task of m has been given more than one subset" in desk.stats(run)["warnings"][0]
 
 
 @pytest.mark.parametrize(

@@ -42,12 +42,27 @@ _MODEL_COUNTS = _object(_COUNTS | {"fallbacks": _BY_NAME, "errors": _BY_NAME})
 _FATES = dict.fromkeys(("planned", "answered", "refused", "failed", "unsent"), _COUNT)
 _SAMPLES = _object(_FATES | {"causes": _BY_NAME})
 _SIZES = dict.fromkeys(("sample_count", "task_count", "repeat_count"), _COUNT)
+_END: Json = {"type": ["number", "null"], "description": "An interval needs two tasks or groups."}
+_CELL = _object(
+    {"value": _NUMBER, "tasks": _COUNT, "failed": _COUNT, "top": BOOLEAN},
+    ci_low_95=_END,
+    ci_high_95=_END,
+)
+_COLUMN = _object({"name": TEXT, "field": TEXT, "lower_is_better": BOOLEAN, "average": BOOLEAN})
+_RANKED = _object({"model": TEXT, "cells": list_of(either(_CELL, {"type": "null"}))})
+_TABLE = _object(
+    {"run": TEXT, "columns": list_of(_COLUMN), "rows": list_of(_RANKED)}
+    | {"incomplete": list_of(TEXT), "warnings": list_of(TEXT)}
+)
+TABLE: Responses = {200: _reply("The ranking. A row's `cells` follow `columns`.", _TABLE)}
+_FIELD = _object({"name": TEXT}, description=TEXT, lower_is_better=BOOLEAN, leads=BOOLEAN)
 _SUMMARY = {
     "run": TEXT,
     "repeats_from": {"enum": ["label", "seed", "order"]},
     "partial": _PARTIAL,
     "ablated": list_of(TEXT),
-    "fields": list_of(_object({"name": TEXT}, description=TEXT, lower_is_better=BOOLEAN)),
+    "fields": list_of(_FIELD),
+    "table": _TABLE,
     "signatures": {"type": "object", "additionalProperties": TEXT},
     "requests": _object(_COUNTS),
     "requests_by_model": {"type": "object", "additionalProperties": _MODEL_COUNTS},
@@ -73,8 +88,9 @@ STATS: Responses = {200: _reply("The summary. Keys have the form `mean/<field>`.
 _SIDES = dict.fromkeys(("run", "model", "other_run", "other_model", "field", "verdict"), TEXT)
 _TEST = ("difference", "mean", "other_mean", "se", "ci_low_95", "ci_high_95", "p_value")
 _ABLATED = dict.fromkeys(("ablated", "other_ablated"), list_of(TEXT))
+_SENTENCES = dict.fromkeys(("caveats", "warnings"), list_of(TEXT))
 _COMPARISON = _object(
-    _SIDES | _ABLATED | {"tasks": _COUNT, "warnings": list_of(TEXT)},
+    _SIDES | _ABLATED | _SENTENCES | {"tasks": _COUNT, "lower_is_better": BOOLEAN},
     subset=TEXT,
     groups=_COUNT,
     **dict.fromkeys(_TEST, _NUMBER),

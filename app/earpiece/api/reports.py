@@ -14,6 +14,7 @@ from earpiece.records import DEFAULT_RUN
 from earpiece.reports.bodies.comparison import CompareQuery
 from earpiece.reports.bodies.runs import RecordsQuery, RunsQuery
 from earpiece.reports.bodies.summary import StatsQuery
+from earpiece.reports.bodies.table import TableQuery
 from earpiece.reports.service import Reports
 from earpiece.reports.worker.process import Pieces
 from earpiece.store.gaps.causes import Gap, gap_headers
@@ -22,6 +23,7 @@ from earpiece.store.gaps.causes import Gap, gap_headers
 _WHOLE_BYTES = 1 << 20
 
 RunName = Annotated[str, Query(description="The run's name.")]
+DifferentAudio = Annotated[bool, Query(description="Pair tasks even if their audio differs.")]
 
 
 class _RunNameConvertor(PathConvertor):
@@ -42,12 +44,25 @@ def router(reports: Reports) -> APIRouter:
         by: Annotated[
             Literal["subset", ""], Query(description="`subset` adds `subset_level_metrics`.")
         ] = "",
+        shared: Annotated[
+            bool, Query(description="Rest each model's scores on the tasks that all models have.")
+        ] = False,
     ) -> Response:
         """Means and 95% intervals per repeat and per model, under NeMo Gym's keys, with warnings.
         A statistic that is undefined has no key."""
-        return await json_response(
-            reports.ask(StatsQuery(run or DEFAULT_RUN, model or None, tasks, by == "subset"))
-        )
+        query = StatsQuery(run or DEFAULT_RUN, model or None, tasks, by == "subset", shared)
+        return await json_response(reports.ask(query))
+
+    @routes.get("/stats/table", summary="Rank a run's models", responses=schemas.TABLE)
+    async def table(
+        run: RunName = DEFAULT_RUN,
+        field: Annotated[str, Query(description="By default each column's own headline.")] = "",
+        different_audio: DifferentAudio = False,
+    ) -> Response:
+        """A row for each model, the best first. A column for each subset, and then an average for
+        each field that several share. A column's figures rest on the same tasks."""
+        query = TableQuery(run or DEFAULT_RUN, field or None, different_audio)
+        return await json_response(reports.ask(query))
 
     @routes.get("/stats/compare", summary="Compare two models or runs", responses=schemas.COMPARE)
     async def compare(
@@ -55,15 +70,14 @@ def router(reports: Reports) -> APIRouter:
         model: Annotated[str, Query(description="Side A. Needed if the run has several.")] = "",
         other_run: Annotated[str, Query(description="Side B's run, if it is another.")] = "",
         other_model: Annotated[str, Query(description="Side B's model, if it is another.")] = "",
-        field: Annotated[
-            str, Query(description="By default `reward`, else `wer`, else the only score.")
-        ] = "",
+        field: Annotated[str, Query(description="By default the run's `headline`.")] = "",
         subset: Annotated[str, Query(description="Only the tasks of this subset.")] = "",
+        different_audio: DifferentAudio = False,
     ) -> Response:
         """A minus B, paired by task, over the tasks that both have. With fewer than two such
         tasks there is no interval and no p-value. `field=corpus_F` compares corpus figures."""
         sides = (model or None, other_run or None, other_model or None)
-        query = CompareQuery(run or DEFAULT_RUN, *sides, field, subset or None)
+        query = CompareQuery(run or DEFAULT_RUN, *sides, field, subset or None, different_audio)
         return await json_response(reports.ask(query))
 
     @routes.get("/runs", summary="List the runs", responses=schemas.RUNS)

@@ -1,12 +1,11 @@
 """`earpiece compare`: is the difference between two models, or two runs, real?"""
 
 import argparse
-from contextlib import suppress
 
-from earpiece.cli.support.report import FOR_PEOPLE, Report, add_format_argument, print_report
+from earpiece.cli.support.report import Report, add_format_argument, print_report
 from earpiece.cli.support.sources import Source, add_run_argument, add_source_arguments, open_run
 from earpiece.cli.support.tables import HIGH, LOW, FigureTable
-from earpiece.errors import GatewayError, UsageError
+from earpiece.errors import UsageError
 from earpiece.reports.bodies.comparison import side_names
 
 FIGURES = ["tasks", "mean", "other_mean", "difference", "se", LOW, HIGH, "p_value", "groups"]
@@ -20,8 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--other-model", metavar="MODEL", help="side B")
     parser.add_argument("--other-run", metavar="RUN", help="side B's run, if it is another")
-    parser.add_argument("--field", help="a score, or a corpus figure such as corpus_wer_whisper")
+    parser.add_argument("--field", help="a score or a corpus figure (default: the run's headline)")
     parser.add_argument("--subset", help="only the tasks of this subset")
+    parser.add_argument(
+        "--different-audio",
+        action="store_true",
+        help="pair tasks even if their audio differs, as with clean and noisy copies",
+    )
     add_format_argument(parser)
     add_source_arguments(parser)
 
@@ -35,18 +39,14 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.other_run and not (model and other):
             model, other = _the_two(source, name, model, other)
         sides = {"model": model, "other_model": other, "other_run": arguments.other_run}
-        sides["subset"] = arguments.subset
-        found = source.compare(name, **sides, field=arguments.field)
-        if not arguments.field and found["field"] == "wer" and arguments.format in FOR_PEOPLE:
-            with suppress(UsageError, GatewayError):  # the other side may lack it
-                headline = source.stats(name, found["model"])["headline"]
-                found = source.compare(name, **sides, field=headline)
+        choices = {"field": arguments.field, "subset": arguments.subset}
+        found = source.compare(name, **sides, **choices, different_audio=arguments.different_audio)
     ablated = {key: ", ".join(found[key]) for key in ("ablated", "other_ablated")}
     columns = [*SIDES, *FIGURES, *ablated] if arguments.format == "csv" else FIGURES
     title = "Paired by group" if "groups" in found else "Paired by task"
     table = FigureTable(title, columns, [found | ablated])
     heading = f"{found['field']}: {' minus '.join(side_names(found))}"
-    print_report(Report(found, heading, [table], [found["verdict"]]), arguments.format)
+    print_report(Report(found, heading, [table], findings=[found["verdict"]]), arguments.format)
     return 0
 
 

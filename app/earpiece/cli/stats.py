@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     with open_run(arguments) as (source, name):
         by = "subset" if arguments.by == "subset" else None
-        stats = source.stats(name, arguments.model, tasks=arguments.by == "task", by=by)
+        tasks, shared = arguments.by == "task", arguments.format != "json"
+        stats = source.stats(name, arguments.model, tasks, by, shared)
     print_report(summary_report(stats, arguments.by, arguments.format), arguments.format)
     return 0

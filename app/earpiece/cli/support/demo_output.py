@@ -15,10 +15,9 @@ from earpiece.evaluation.replies import Saved
 
 WIDTH = 96
 COLUMNS = {
-    "Word errors": ("wer", "{:z.1%}"),
-    "Latency": ("latency_s", "{:z.2f} s"),
-    "Chunks": ("chunks", "{:.0f}"),
-    "Tokens": ("total_tokens", "{:,.0f}"),
+    "Latency": ("mean/latency_s", "{:z.2f} s"),
+    "Chunks": ("mean/chunks", "{:.0f}"),
+    "Tokens": ("mean/total_tokens", "{:,.0f}"),
 }
 NEXT = {
     "earpiece serve --upstream URL": "put the gateway in front of your own model",
@@ -60,7 +59,7 @@ def print_results(replies: list[Saved], stats: dict[str, Any]) -> None:
     out.print(
         f"\nSummary of {len(stats['repeat_level_metrics'])} repeats, from /stats", style="bold"
     )
-    out.print(_repeats(stats["repeat_level_metrics"], model))
+    out.print(_repeats(stats["repeat_level_metrics"], model, stats.get("headline")))
     if len({saved.text for saved in replies}) == 1:
         out.print("The model decodes greedily, and gave the same words each time.", style="dim")
     for warning in stats["warnings"]:
@@ -93,14 +92,16 @@ def _transcript(saved: Saved) -> Table:
     return grid
 
 
-def _repeats(repeats: list[dict[str, Any]], model: dict[str, Any]) -> Table:
-    shown = {name: column for name, column in COLUMNS.items() if f"mean/{column[0]}" in model}
+def _repeats(repeats: list[dict[str, Any]], model: dict[str, Any], headline: str | None) -> Table:
+    errors = "Character errors" if headline == "corpus_cer" else "Word errors"
+    columns = {errors: (headline, "{:z.1%}"), **COLUMNS}
+    shown = {name: column for name, column in columns.items() if column[0] in model}
     table = Table("Repeat", box=box.SIMPLE_HEAD, header_style="dim")
     for name in shown:
         table.add_column(name, justify="right")
 
     def cells(entry: dict[str, Any], prefix: str = "") -> list[str]:
-        return [form.format(entry[f"{prefix}mean/{field}"]) for field, form in shown.values()]
+        return [form.format(entry[f"{prefix}{key}"]) for key, form in shown.values()]
 
     for repeat in repeats:
         table.add_row(str(repeat["_ng_rollout_index"]), *cells(repeat))

@@ -15,6 +15,7 @@ from earpiece.evaluation.gateway import GatewayClient, Refused
 from earpiece.evaluation.plan import RunPlan
 from earpiece.evaluation.replies import Replies
 from earpiece.evaluation.tasks import Task, files_of
+from earpiece.reports.bodies.comparison import read_together
 from earpiece.reports.wording import number
 from earpiece.scoring.scorers import SCORERS
 
@@ -52,6 +53,7 @@ def print_dataset(dataset: Dataset) -> None:
 def _clips(task: Task) -> str:
     return ", ".join(
         file.file_name
+        + (f", channel {file.channel}" if file.channel is not None else "")
         + (f" from {file.offset:g} s" if file.offset is not None else "")
         + (f" for {file.duration:g} s" if file.duration else "")
         for file in files_of(task.messages)
@@ -66,30 +68,29 @@ def _shortened(text: str) -> str:
 def print_summary(
     plan: RunPlan, replies: Replies, gateway: GatewayClient, gains: list[dict[str, Any]], form: str
 ) -> None:
-    stats = gateway.stats(plan.run)
-    questions = {task.name for task in plan.tasks if task.method in ("exact", "choice")}
-    asked = (saved for saved in replies.saved.values() if saved.task in questions)
-    if joined := sum("chunks" in saved.reply.get("earpiece", {}) for saved in asked):
-        stats["warnings"].append(
-            f"replies to a question that were joined from one answer per chunk: {joined:,}; "
-            "use --long-audio parts"
-        )
+    stats = gateway.stats(plan.run, shared=form != "json")
     if gains:
         stats["listening_gains"] = gains
+    if comparisons := read_together(list(_comparisons(plan, stats, gateway))):
+        stats["comparisons"] = comparisons
     report = summary_report(stats, form=form)
-    remarks = [*report.remarks, *_comparisons(plan, gateway), *map(_gain_line, gains)]
-    print_report(replace(report, remarks=remarks), form)
-    for gain in gains if form in ("json", "csv") else ():  # these print no remarks
-        terminal.note(_gain_line(gain))
+    verdicts = (found["verdict"] for found in comparisons)
+    findings = [*report.findings, *verdicts, *map(_gain_line, gains)]
+    print_report(replace(report, findings=findings), form)
+    for finding in findings if form == "json" else ():
+        terminal.note(finding)
 
 
-def _comparisons(plan: RunPlan, gateway: GatewayClient) -> Iterator[str]:
-    """The first model against each of the others."""
-    for scorer in plan.scorers():
-        for other in plan.models[1:]:
-            sides = {"model": plan.models[0], "other_model": other}
-            with suppress(Refused):  # a model with no sample, of which the summary warns
-                yield gateway.compare(plan.run, field=scorer.field, **sides)["verdict"]
+def _comparisons(
+    plan: RunPlan, stats: dict[str, Any], gateway: GatewayClient
+) -> Iterator[dict[str, Any]]:
+    """The first model against each of the others. The choice must not depend on the results."""
+    scored = {entry["agent_ref"]["name"] for entry in stats["agent_metrics"]}
+    models = [model for model in plan.models if model in scored]
+    for field in (entry["name"] for entry in stats["fields"] if entry.get("leads")):
+        for other in models[1:]:
+            with suppress(Refused):  # a model with no such score, of which the ranking warns
+                yield gateway.compare(plan.run, field=field, model=models[0], other_model=other)
 
 
 def _gain_line(gain: dict[str, Any]) -> str:

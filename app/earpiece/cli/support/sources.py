@@ -57,11 +57,16 @@ class StoredRecords(RunCache):
         return dict(json.loads(b"".join(query.answer(self))))
 
     def stats(
-        self, run: str, model: str | None = None, tasks: bool = False, by: str | None = None
+        self,
+        run: str,
+        model: str | None = None,
+        tasks: bool = False,
+        by: str | None = None,
+        shared: bool = False,
     ) -> dict[str, Any]:
-        return self.ask(StatsQuery(run, model, tasks, by_subset=by == "subset"))
+        return self.ask(StatsQuery(run, model, tasks, by == "subset", shared))
 
-    def compare(self, run: str, **choices: str | None) -> dict[str, Any]:
+    def compare(self, run: str, **choices: Any) -> dict[str, Any]:
         return self.ask(CompareQuery(run, **choices))
 
     def runs(self) -> list[str]:

@@ -8,12 +8,15 @@ from typing import Any
 
 from earpiece.cli.support.report import FOR_PEOPLE, Report
 from earpiece.cli.support.tables import HIGH, LOW, FigureTable
-from earpiece.reports.columns.fields import CORPUS, ERROR_RATES, MEASURES
+from earpiece.reports.bodies.headline import RATES
+from earpiece.reports.columns.fields import CORPUS, MEASURES
 
 Metrics = dict[str, Any]
 
 INTERVALS = [f"{end}_across_{unit}" for unit in ("repeats", "tasks") for end in (LOW, HIGH)]
 OWN_MEANS = ["mean_across_repeats", "mean_across_tasks"]
+IN_PAPERS = ("corpus_wer_whisper", "corpus_cer", "corpus_bleu", "corpus_chrf")
+FATES = ("answered", "refused", "failed", "unsent")
 AT_K = ("pass@k", "best@k", "worst@k")
 TOTALS = {
     "samples": "sample_count",
@@ -26,14 +29,18 @@ TOTALS = {
     "tokens": "total/total_tokens",
     "cost": "total/cost",
 }
-MOST_REPEATS_SHOWN = 40
+MOST_REPEATS_SHOWN = MOST_SUBSETS_SHOWN = 40
 
 
 def summary_report(stats: Metrics, by: str = "model", form: str = "table") -> Report:
-    models, repeats = stats["agent_metrics"], stats["repeat_level_metrics"]
+    """The fields and the models stand in the order that the gateway gave them."""
+    place = {row["model"]: at for at, row in enumerate(stats["table"]["rows"])}
+
+    def ranked(key: str) -> list[Metrics]:
+        return sorted(stats[key], key=lambda entry: place[entry["agent_ref"]["name"]])
+
+    models, repeats = ranked("agent_metrics"), ranked("repeat_level_metrics")
     fields = [entry["name"] for entry in stats["fields"]]
-    if form not in FOR_PEOPLE:
-        fields.sort(key=_released_order)
     scores = [field for field in fields if field not in MEASURES]
     if by == "task":
         tables = [_breakdown("Tasks", stats["group_level_metrics"], "task", "num_rollouts", fields)]
@@ -41,9 +48,9 @@ def summary_report(stats: Metrics, by: str = "model", form: str = "table") -> Re
         tables = [_breakdown("Repeats", repeats, "_ng_rollout_index", "sample_count", fields)]
     elif by == "subset":
         tables = [
-            _means(stats["subset_level_metrics"], fields, form, ["subset"]),
+            _means(ranked("subset_level_metrics"), fields, form, ["subset"]),
             replace(
-                _means(stats["subset_averages"], scores, form, []), title="Average of the subsets"
+                _means(ranked("subset_averages"), scores, form, []), title="Average of the subsets"
             ),
         ]
     else:
@@ -55,20 +62,38 @@ def summary_report(stats: Metrics, by: str = "model", form: str = "table") -> Re
             _breakdown("Repeats", brief, "_ng_rollout_index", "sample_count", per_repeat),
             _totals(models),
         ]
-    return Report(stats, _heading(stats), tables, list(_remarks(stats, by)))
+    tables += [_ranking(stats["table"], by)] if by in ("model", "subset") else []
+    return Report(stats, _heading(stats), tables, list(_remarks(stats, by)), list(_findings(stats)))
 
 
-def _released_order(field: str) -> tuple[bool, bool, bool, str]:
-    """The order that programs rely on: `corpus_wer`, scores, measurements, then newer fields."""
-    is_later = field != "corpus_wer" and (
-        field.startswith(CORPUS) or field in ("wer_whisper", "cer")
-    )
-    return is_later, field != "corpus_wer", field in MEASURES, "" if field in MEASURES else field
+def _ranking(table: Metrics, by: str) -> FigureTable:
+    """The body of /stats/table, one cell to a line. A single cell would only repeat the means."""
+    columns, rows = table["columns"], []
+    is_brief = by != "subset" and len(columns) > MOST_SUBSETS_SHOWN
+    for at, column in enumerate(columns if len(columns) * len(table["rows"]) > 1 else []):
+        if column["average"] or not is_brief:
+            labels = {"field": column["field"]}
+            labels |= {"subset": column["name"]} if len(columns) > 1 else {}
+            rows += [
+                labels | _standing(table, row["model"], row["cells"][at]) for row in table["rows"]
+            ]
+    names = ["field", "subset", "model", "value", LOW, HIGH, "tasks", "failed", "top", "note"]
+    return FigureTable("Ranking, best first", names, rows, split_by=None)
+
+
+def _standing(table: Metrics, model: str, cell: Metrics | None) -> Metrics:
+    note = {"note": "incomplete"} if model in table["incomplete"] else {}
+    figures = {**cell, "top": "yes" if cell["top"] else "no"} if cell else {}
+    return {"model": model, **figures, **note}
+
+
+def _findings(stats: Metrics) -> Iterator[str]:
+    return (f"In the ranking, {text}." for text in stats["table"]["warnings"])
 
 
 def _without_rates(fields: list[str]) -> list[str]:
     """Six columns of error rates would not fit a terminal."""
-    return [field for field in fields if field.removeprefix(CORPUS) not in ERROR_RATES]
+    return [field for field in fields if field.removeprefix(CORPUS) not in RATES]
 
 
 def _heading(stats: Metrics) -> str:
@@ -76,16 +101,28 @@ def _heading(stats: Metrics) -> str:
     name = f"{stats['run']} (ablated: {kinds})" if kinds else stats["run"]
     return (
         f"Run {name}: {counts['total']:,} requests, {counts['ok']:,} ok, "
-        f"{counts['failed']:,} failed. Repeats from: {stats['repeats_from']}."
+        f"{counts['failed']:,} failed. {_fates(stats)}Repeats from: {stats['repeats_from']}."
     )
+
+
+def _fates(stats: Metrics) -> str:
+    """A sample may take several requests, or none. This says what became of each."""
+    fates = stats["samples"]
+    if fates["answered"] == fates["planned"] and not stats["requests"]["failed"]:
+        return ""
+    counts = (f"{fates[fate]:,} {fate}" for fate in FATES if fates[fate] or fate == "answered")
+    return f"Of {fates['planned']:,} samples: {', '.join(counts)}. "
 
 
 def _remarks(stats: Metrics, by: str) -> Iterator[str]:
     for entry in stats["fields"]:
         name, signature = entry["name"], stats["signatures"].get(entry["name"].removeprefix(CORPUS))
         if name.startswith(CORPUS) and "description" in entry:
-            lead = ", the figure that papers report" * (name == stats.get("headline"))
+            is_papers = name == stats.get("headline") and name in IN_PAPERS
+            lead = ", the figure that papers report" if is_papers else ""
             yield f"{name}: {entry['description']}{lead}{f' ({signature})' if signature else ''}."
+    if len(stats["table"]["rows"]) > 1 and stats["table"]["columns"] and by in ("model", "subset"):
+        yield "top: not clearly worse than the best, by a paired test with Holm's correction."
     for kind, title in (("changes", "Changes to requests"), ("flags", "Flagged replies")):
         if counts := stats["requests"][kind]:
             yield f"{title}: {', '.join(f'{name} ({count:,})' for name, count in counts.items())}"
@@ -102,31 +139,38 @@ def _row(entry: Metrics, keys: dict[str, str], **labels: Any) -> Metrics:
 
 def _mean_key(field: str, entries: list[Metrics]) -> str:
     """A corpus figure has no mean. A posted score may have a name like one, though."""
-    is_corpus = field.startswith(CORPUS) and not any(f"mean/{field}" in e for e in entries)
+    is_corpus = field.startswith(CORPUS) and not any(
+        f"mean_across_tasks/{field}" in entry or f"mean/{field}" in entry for entry in entries
+    )
     return field if is_corpus else f"mean/{field}"
 
 
 def _means(entries: list[Metrics], fields: list[str], form: str, labels: list[str]) -> FigureTable:
+    """Each task counts the same in a mean, as in the ranking and in comparisons."""
     rows = []
     for field in fields:
         mean = _mean_key(field, entries)
         keys = {
             name: f"{name}/{mean if 'repeats' in name else field}" for name in INTERVALS + OWN_MEANS
         }
-        keys |= {"mean": mean, "tasks": f"count_across_tasks/{field}"}
-        for entry in (entry for entry in entries if mean in entry):
+        keys["mean"] = mean if mean == field else keys["mean_across_tasks"]
+        keys["tasks"] = f"count_across_tasks/{field}"
+        having = [entry for entry in entries if keys["mean"] in entry]
+        sizes = {entry.get(key) for entry in having for key in (keys["tasks"], "task_count")}
+        for entry in having:
             row = _row(entry, keys, field=field, **{name: entry[name] for name in labels})
-            rows.append(_for_people(row, entry, bool(labels)) if form in FOR_PEOPLE else row)
+            with_tasks = bool(labels) or len(sizes) > 1
+            rows.append(_for_people(row, with_tasks) if form in FOR_PEOPLE else row)
     columns = ["field", "model", *labels, "mean", *INTERVALS, *OWN_MEANS, "tasks"]
     return FigureTable("Means", columns, rows)
 
 
-def _for_people(row: Metrics, entry: Metrics, always_tasks: bool) -> Metrics:
-    """Leads with the mean over tasks, as `compare` does. Other figures show if they differ."""
-    row["mean"] = row.pop("mean_across_tasks", row["mean"])
+def _for_people(row: Metrics, with_tasks: bool) -> Metrics:
+    """Leaves out what says nothing new."""
+    row.pop("mean_across_tasks", None)
     if math.isclose(row.get("mean_across_repeats", math.nan), row["mean"], rel_tol=1e-3):
         del row["mean_across_repeats"]
-    if row.get("tasks") == entry.get("task_count") and not always_tasks:
+    if not with_tasks:
         row.pop("tasks", None)
     return row
 

@@ -30,6 +30,7 @@ class FigureTable:
     title: str
     columns: Sequence[str]
     rows: Sequence[Mapping[str, Any]]
+    split_by: str | None = "model"  # in a terminal, each value of this column gets its own table
 
     def shown(self) -> list[str]:
         """The columns that have a value. The two ends of an interval are shown as one column."""
@@ -39,10 +40,10 @@ class FigureTable:
     def is_text(self, column: str) -> bool:
         return any(isinstance(row.get(column), str) for row in self.rows)
 
-    def split_by(self, column: str) -> list["FigureTable"]:
-        """One table per value of the column, which moves into the title."""
-        if column not in self.columns:
-            return [self]
+    def parts(self) -> list["FigureTable"]:
+        """The tables for a terminal. The value of `split_by` moves into the title."""
+        if (column := self.split_by) is None or column not in self.columns:
+            return [self] if self.rows else []
         groups = defaultdict(list)
         for row in self.rows:
             groups[row[column]].append(row)

@@ -1,22 +1,27 @@
 """The body of /stats/compare."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from msgspec.json import encode
 
 from earpiece.errors import BadRequest
 from earpiece.reports.bodies.counts import ablations
-from earpiece.reports.bodies.headline import LEADING_SCORES, ordered_fields
-from earpiece.reports.bodies.pairs import Pairs, pair_up
+from earpiece.reports.bodies.headline import figures, has_value, lower_is_better, ordered_fields
+from earpiece.reports.bodies.pairs import Pairs, Shared, differ, pair_up
+from earpiece.reports.bodies.table import CLEAR
 from earpiece.reports.cache import CachedRun, RunCache
-from earpiece.reports.columns.fields import CORPUS
-from earpiece.reports.columns.samples import Samples
+from earpiece.reports.columns.fields import CORPUS, MEASURES
 from earpiece.reports.query import Query
 from earpiece.reports.warnings.run import about_signatures
-from earpiece.reports.wording import have, number, partial_view
+from earpiece.reports.wording import counted, have, number, partial_view
+from earpiece.stats.arrays import ranks
+from earpiece.stats.corpus import corpus_figure
+from earpiece.stats.intervals import difference, estimate, holm
 
 _WORD_RATES = ("wer", "wer_whisper")
 
@@ -31,67 +36,133 @@ class CompareQuery(Query):
     other_model: str | None = None
     field: str | None = None
     subset: str | None = None
+    different_audio: bool = False
 
     def answer(self, runs: RunCache) -> Iterator[bytes]:
         if not (self.other_run or self.other_model):
             message = "Give other_model or other_run: there is nothing to compare with."
             raise BadRequest(message, param="other_model")
         run = yield from runs.require(self.run)
-        other_run = yield from runs.require(self.other_run or self.run, "other_run")
-        sides = run, self.model, other_run, self.other_model
-        yield encode(comparison(*sides, self.field, self.subset))
+        other = yield from runs.require(self.other_run or self.run, "other_run")
+        pairs = pair_up(run, self.model, other, self.other_model, self.subset, self.different_audio)
+        field = self.field or _headline(pairs, [] if self.subset else [run, other])
+        yield encode(_comparison(run, other, pairs, field, self.subset))
 
 
-def comparison(
-    run: CachedRun,
-    model: str | None,
-    other: CachedRun,
-    other_model: str | None,
-    field: str | None,
-    subset: str | None = None,
+def _headline(pairs: Pairs, runs: list[CachedRun]) -> str:
+    """The figure that leads in the runs or, if a side lacks it, the next one."""
+    models = [one for run in runs for one in run.samples().by_model.values() if len(one)]
+    for field in ordered_fields(models or pairs.sides):
+        if field not in MEASURES and all(has_value(side, field).any() for side in pairs.sides):
+            return field
+    shared = ", ".join(field for field in figures(pairs.a) if field in figures(pairs.b))
+    raise BadRequest(f"Give field: both sides have {shared or 'none'}.", param="field")
+
+
+def _comparison(
+    run: CachedRun, other: CachedRun, pairs: Pairs, field: str, subset: str | None
 ) -> dict[str, Any]:
-    pairs = pair_up(run, model, other, other_model, subset)
-    a, b = pairs.a, pairs.b
-    field = field or _usual_field(a, b)
-    found, unpaired = pairs.compare(field)
-    body = {"run": run.name, "model": a.model, "other_run": other.name, "other_model": b.model}
-    body |= {"field": field, **({"subset": subset} if subset else {})}
-    ablated = {
-        key: list(ablations(side.profile_counts))
-        for key, side in [("ablated", a), ("other_ablated", b)]
+    a, b, shared = pairs.a, pairs.b, pairs.pair(field)
+    found = {
+        "run": run.name,
+        "model": a.model,
+        "other_run": other.name,
+        "other_model": b.model,
+        "field": field,
+        **({"subset": subset} if subset else {}),
+        "lower_is_better": lower_is_better(field, [a, b]),
+        "ablated": list(ablations(a.profile_counts)),
+        "other_ablated": list(ablations(b.profile_counts)),
+        **_figures(shared),
     }
+    found["caveats"] = [*_other_settings(pairs, shared), *_by_subsets(pairs, shared, found)]
     warnings = [partial_view(gap) for gap in dict.fromkeys(run.gaps + other.gaps)]
     if any(field.removeprefix(CORPUS) in side.signatures for side in (a, b)):
         warnings += [warning.text for warning in about_signatures([a, b])]
-    warnings += [*_disagreement(pairs, field), *_about_pairs(found, unpaired)]
-    whole = {**body, **ablated, **found}
-    return {**whole, "verdict": _verdict(whole), "warnings": warnings}
+    warnings += [*_disagreement(pairs, field), *_about_pairs(pairs, shared, found)]
+    return {**found, "verdict": _verdict(found), "warnings": warnings}
+
+
+def _figures(shared: Shared) -> dict[str, Any]:
+    if not shared.tallies:
+        return {"tasks": 0}
+    a, b = shared.tallies.values()
+    gap = difference(a, b, shared.groups)
+    found: dict[str, Any] = {"tasks": gap.tasks}
+    if shared.groups is not None:
+        found["groups"] = gap.units
+    if math.isfinite(gap.value):
+        found |= {"difference": gap.value, "mean": estimate(a).value}
+        found["other_mean"] = estimate(b).value
+    if interval := gap.interval():
+        found |= {**interval, "p_value": gap.p_value}
+    return found
+
+
+def _other_settings(pairs: Pairs, shared: Shared) -> Iterator[str]:
+    """What else may have caused a difference. An ablation shows in the sides' names."""
+    a, b = pairs.a, pairs.b
+    named = [
+        f"{name} ({a.settings.get(name, 'not set')} against {b.settings.get(name, 'not set')})"
+        for name in sorted({*a.settings, *b.settings} - {"ablate"})
+        if a.settings.get(name) != b.settings.get(name)
+    ]
+    in_a, in_b = (own[shared.tasks] for own in pairs.own)
+    if prompts := int(differ(a.task_prompts[in_a], b.task_prompts[in_b]).sum()):
+        named.append(f"the prompt of {counted(prompts, 'task')}")
+    if named:
+        yield f"The sides also differ in {', '.join(named)}."
+
+
+def _by_subsets(pairs: Pairs, shared: Shared, found: dict[str, Any]) -> Iterator[str]:
+    """The table gives each subset the same weight, which can put the other side ahead."""
+    subsets = pairs.a.task_subsets[pairs.own[0][shared.tasks]]
+    distinct, subset = ranks(subsets[subsets >= 0])
+    if len(distinct) < 2 or "difference" not in found:
+        return
+    a, b = (
+        corpus_figure(np.array([np.bincount(subset, row) for row in counts.astype(float)]))
+        for counts in (tally.counts[:, subsets >= 0] for tally in shared.tallies.values())
+    )
+    if (gap := float(np.mean(a - b))) * found["difference"] < 0:
+        yield (
+            "That is over all tasks together. In the average of the subsets, the difference has "
+            f"the other sign: {number(gap)}."
+        )
 
 
 def _disagreement(pairs: Pairs, field: str) -> Iterator[str]:
     """Warns if the normaliser decides the winner, by the asked figure or by the corpus figure."""
     if field.removeprefix(CORPUS) not in _WORD_RATES:
         return
-    for kind in dict.fromkeys([CORPUS * field.startswith(CORPUS), CORPUS]):
+    for kind in [CORPUS] if field.startswith(CORPUS) else ["", CORPUS]:
         with suppress(BadRequest):  # a side has only one of the two rates
-            ours, whispers = (pairs.compare(kind + r)[0].get("difference", 0) for r in _WORD_RATES)
+            ours, whispers = (_gap(pairs.pair(kind + rate)) for rate in _WORD_RATES)
             if ours * whispers < 0:
                 yield (
                     f"the two word error rates disagree on the winner: the difference is "
                     f"{number(ours)} in {kind}wer, but {number(whispers)} in {kind}wer_whisper. "
-                    "The sides differ in how they write numbers, spellings or fillers"
+                    "The sides differ in how they write numbers, spellings, accents or fillers"
                 )
                 return
 
 
-def _about_pairs(found: dict[str, float], unpaired: int) -> Iterator[str]:
-    if unpaired:
-        yield f"{have(unpaired, 'task')} a value on one side only, and no part in the comparison"
+def _gap(shared: Shared) -> float:
+    return difference(shared.tallies[0], shared.tallies[1]).value if shared.tallies else 0
+
+
+def _about_pairs(pairs: Pairs, shared: Shared, found: dict[str, Any]) -> Iterator[str]:
+    left_out = {
+        "a value on one side only": shared.has[0] != shared.has[1],
+        "another right answer on each side": pairs.other_answer & np.all(shared.has, axis=0),
+        "other audio on each side": pairs.other_audio & np.all(shared.has, axis=0),
+    }
+    for cause, tasks in left_out.items():
+        if count := int(tasks.sum()):
+            yield f"{have(count, 'task')} {cause}, and no part in the comparison"
     unit = "groups" if "groups" in found else "tasks"
     if found[unit] < 2:
         yield f"an interval and a p-value need at least 2 {unit} that both sides have"
-    elif found.get("se") == 0 and found.get("difference"):
-        yield "each task differs by the same amount, so the interval and p-value show no noise"
 
 
 def side_names(found: dict[str, Any]) -> list[str]:
@@ -105,26 +176,31 @@ def side_names(found: dict[str, Any]) -> list[str]:
     return names
 
 
+def read_together(comparisons: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Several answers of /stats/compare, with their verdicts after Holm's correction."""
+    p_values = [found.get("p_value", math.nan) for found in comparisons]
+    if sum(map(math.isfinite, p_values)) < 2:
+        return comparisons
+    corrected = [
+        {**found, "p_value_holm": p} if "p_value" in found else found
+        for found, p in zip(comparisons, holm(p_values), strict=True)
+    ]
+    return [{**found, "verdict": _verdict(found)} for found in corrected]
+
+
 def _verdict(found: dict[str, Any]) -> str:
+    return " ".join([_finding(found), *found["caveats"]])
+
+
+def _finding(found: dict[str, Any]) -> str:
     (a, b), field = side_names(found), found["field"]
-    if "ci_low_95" not in found or "ci_high_95" not in found:
+    if "p_value" not in found:
         return f"Too few shared tasks to compare {field} of {a} and {b}."
-    low, high = found["ci_low_95"], found["ci_high_95"]
-    evidence = f"95% interval {number(low)} to {number(high)}, p = {found['p_value']:.2g}"
-    if low <= 0 <= high:
+    low, high, p = number(found["ci_low_95"]), number(found["ci_high_95"]), found["p_value"]
+    evidence = f"95% interval {low} to {high}, p = {p:.2g}"
+    if "p_value_holm" in found:
+        evidence += f", or {(p := found['p_value_holm']):.2g} after Holm's correction"
+    if p >= CLEAR:
         return f"No clear difference in {field} between {a} and {b} ({evidence})."
-    side, gap = "higher" if low > 0 else "lower", number(abs(found["difference"]))
+    side, gap = "higher" if found["difference"] > 0 else "lower", number(abs(found["difference"]))
     return f"{field} is {side} for {a} than for {b}, by {gap} ({evidence})."
-
-
-def _usual_field(a: Samples, b: Samples) -> str:
-    shared = [field for field in a.fields if field in b.fields]
-    for field in ("reward", "wer"):
-        if field in shared:
-            return field
-    if len(scores := [field for field in shared if field in a.scores]) == 1:
-        return scores[0]
-    for field in LEADING_SCORES:
-        if field in ordered_fields([a]) and field in ordered_fields([b]):
-            return field
-    raise BadRequest(f"Give field: both sides have {', '.join(shared) or 'none'}.", param="field")

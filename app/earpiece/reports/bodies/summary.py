@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import numpy as np
 from msgspec.json import encode
 
 from earpiece.reports.bodies import counts, metrics
-from earpiece.reports.bodies.headline import describe_fields, papers_rate
+from earpiece.reports.bodies.headline import describe_fields, leading_rate, ordered_fields
+from earpiece.reports.bodies.pairs import Lineup
+from earpiece.reports.bodies.table import split_by_subset, table
 from earpiece.reports.cache import CachedRun, RunCache
 from earpiece.reports.columns.arrays import NameIndex
+from earpiece.reports.columns.fields import CORPUS, MEASURES
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.query import Query
 from earpiece.reports.warnings import run as run_warnings
@@ -18,6 +22,7 @@ from earpiece.reports.warnings.model import about_model
 from earpiece.reports.warnings.run import RunWarning
 from earpiece.reports.warnings.scores import about_scores
 from earpiece.reports.wording import have, partial_view
+from earpiece.stats.intervals import estimate
 
 _LARGEST_KEPT_ANSWER = 8 << 20
 
@@ -30,16 +35,17 @@ class StatsQuery(Query):
     model: str | None = None
     with_tasks: bool = False
     by_subset: bool = False
+    shared: bool = False
 
     def answer(self, runs: RunCache) -> Iterator[bytes]:
         run = yield from runs.require(self.run)
-        question = (self.model, self.with_tasks, self.by_subset, run.gaps)
+        question = (self.model, self.with_tasks, self.by_subset, self.shared, run.gaps)
         if run.last_answer and run.last_answer[0] == question:
             yield from run.last_answer[1]
             return
         columns, entries = run.columns, len(run.columns)
         pieces, size = [], 0
-        for piece in summary(run, self.model, self.with_tasks, self.by_subset):
+        for piece in summary(run, self.model, self.with_tasks, self.by_subset, self.shared):
             if (size := size + len(piece)) <= _LARGEST_KEPT_ANSWER:
                 pieces.append(piece)
             yield piece
@@ -48,7 +54,11 @@ class StatsQuery(Query):
 
 
 def summary(
-    run: CachedRun, model: str | None, with_tasks: bool, by_subset: bool = False
+    run: CachedRun,
+    model: str | None,
+    with_tasks: bool,
+    by_subset: bool = False,
+    shared: bool = False,
 ) -> Iterator[bytes]:
     """Counts and warns before it yields anything, because the run may grow between pieces."""
     columns, built = run.columns, run.samples()
@@ -67,8 +77,9 @@ def summary(
             one.model: counts.model_counts(by_model[one.model]) for one in models
         },
         **counts.sample_counts(models),
+        "table": _without_nulls(table(run, models)),
     }
-    rate = papers_rate(sampled)
+    rate = leading_rate(sampled)
     warnings = [
         *(RunWarning("partial", partial_view(gap)) for gap in run.gaps),
         *run_warnings.about_ablation(profiles),
@@ -83,9 +94,9 @@ def summary(
 
     yield encode(head)[:-1]
     yield from _member("repeat_level_metrics", chain(*map(metrics.repeat_level_metrics, sampled)))
-    yield from _member("agent_metrics", ([metrics.agent_metrics(samples)] for samples in sampled))
+    yield from _member("agent_metrics", ([entry] for entry in _entries(sampled, shared)))
     if by_subset:
-        yield from _subsets(sampled, columns.subsets)
+        yield from _subsets(sampled, columns.subsets, shared)
     tasks = [metrics.group_level_metrics(one, columns) for one in sampled if with_tasks]
     yield from _member("group_level_metrics", chain(*tasks))
     texts, filters = [one.text for one in warnings], [one.samples for one in warnings]
@@ -93,15 +104,58 @@ def summary(
     yield b"," + encode({"warnings": texts, "warning_codes": codes, "warning_filters": filters})[1:]
 
 
-def _subsets(models: list[Samples], names: NameIndex) -> Iterator[bytes]:
-    by_model: list[list[metrics.Metrics]] = [[] for _ in models]
-    for samples, entries in zip(models, by_model, strict=True):
-        for entry in metrics.subset_level_metrics(samples, names):
-            entries.append(entry)
+def _without_nulls(ranking: dict[str, Any]) -> dict[str, Any]:
+    """In /stats, a statistic that is undefined has no key."""
+    for row in ranking["rows"]:
+        row["cells"] = [
+            cell and {key: value for key, value in cell.items() if value is not None}
+            for cell in row["cells"]
+        ]
+    return ranking
+
+
+def _entries(models: list[Samples], shared: bool) -> Iterable[metrics.Metrics]:
+    """Each model's figures. If `shared`, its scores are those of the table for each field."""
+    if not shared or len(models) < 2:
+        return map(metrics.agent_metrics, models)
+    entries, lineup = list(map(metrics.agent_metrics, models)), Lineup(models)
+    on_fewer_tasks: dict[tuple[int, bytes], metrics.Metrics] = {}  # most fields lack the same ones
+    for field in (field for field in ordered_fields(models) if field not in MEASURES):
+        tallies, tasks, groups, has = lineup.share(field)
+        for n, tally in tallies.items():
+            if len(tasks) < has[n].sum():
+                if (known := (n, tasks.tobytes())) not in on_fewer_tasks:
+                    fewer = models[n].only(np.isin(models[n].task, lineup.own[n][tasks]))
+                    on_fewer_tasks[known] = metrics.agent_metrics(fewer)
+                entries[n] = {k: v for k, v in entries[n].items() if not _is_about(k, field)}
+                entries[n] |= {
+                    k: v for k, v in on_fewer_tasks[known].items() if _is_about(k, field)
+                }
+            if (key := f"mean_across_tasks/{field}" if tally.is_mean else field) in entries[n]:
+                figure = estimate(tally, groups)
+                ends = {f"{k}_across_tasks/{field}": v for k, v in figure.interval().items()}
+                entries[n] |= {key: figure.value, **ends}
+    return entries
+
+
+def _is_about(key: str, field: str) -> bool:
+    is_corpus_figure = key == field and field.startswith(CORPUS)
+    return is_corpus_figure or key.partition("/")[2] in (field, f"mean/{field}")
+
+
+def _subsets(models: list[Samples], names: NameIndex, shared: bool) -> Iterator[bytes]:
+    by_model: dict[str, list[metrics.Metrics]] = {samples.model: [] for samples in models}
+    for name, parts in split_by_subset(models, names).items():
+        for entry in _entries([part for part in parts if name and len(part)], shared):
+            by_model[entry["agent_ref"]["name"]].append({"subset": name, **entry})
             yield b""
-    yield from _member("subset_level_metrics", filter(None, by_model))
-    several = (pair for pair in zip(models, by_model, strict=True) if len(pair[1]) > 1)
-    yield from _member("subset_averages", ([metrics.subset_average(*pair)] for pair in several))
+    yield from _member("subset_level_metrics", filter(None, by_model.values()))
+    # Averages over different subsets cannot stand side by side.
+    subsets = {entry["subset"] for entry in chain(*by_model.values())}
+    least = max(len(subsets), 2) if shared else 2
+    several = (one for one in models if len(by_model[one.model]) >= least)
+    averages = ([metrics.subset_average(one, by_model[one.model])] for one in several)
+    yield from _member("subset_averages", averages)
 
 
 def _without_subset(samples: Samples) -> Iterator[RunWarning]:

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.json import encode
 
-from earpiece.reports.bodies.pairs import by_task, pair_up
+from earpiece.reports.bodies.pairs import pair_up
 from earpiece.reports.cache import RunCache
-from earpiece.reports.columns.samples import Samples
 from earpiece.reports.query import Query
-from earpiece.stats.arrays import Floats
 from earpiece.stats.corpus import corpus_figure
 
 _NOISE = 1e-12  # two means of the same values can differ by this share, from the order of adding
@@ -27,19 +25,24 @@ class DifferencesQuery(Query):
     field: str
     offset: int = 0
     limit: int = 50
+    different_audio: bool = False
 
     def answer(self, runs: RunCache) -> Iterator[bytes]:
         run = yield from runs.require(self.run)
         other = yield from runs.require(self.other_run or self.run, "other_run")
-        pairs = pair_up(run, self.model, other, self.other_model, None)
-        a, b = self._figures(pairs.a)[pairs.in_a], self._figures(pairs.b)[pairs.in_b]
+        pairs = pair_up(run, self.model, other, self.other_model, None, self.different_audio)
+        shared = pairs.pair(self.field)
+        a, b = [corpus_figure(one.counts) for one in shared.tallies.values()] or np.zeros((2, 0))
+        in_a, columns = pairs.own[0][shared.tasks], run.columns
+        names, subsets = pairs.a.task_numbers[in_a], pairs.a.task_subsets[in_a]
         with np.errstate(over="ignore"):
             gaps = np.abs(a - b)
         differing = np.flatnonzero(np.isfinite(gaps) & (gaps > _NOISE * np.abs(a)))
         order = differing[np.argsort(-gaps[differing], kind="stable")]
         tasks = [
             {
-                "task": run.columns.tasks[pairs.a.task_numbers[pairs.in_a[place]]],
+                "task": columns.tasks[names[place]],
+                **({"subset": columns.subsets[subsets[place]]} if subsets[place] >= 0 else {}),
                 "value": float(a[place]),
                 "other_value": float(b[place]),
                 "difference": float(a[place] - b[place]),
@@ -49,8 +52,3 @@ class DifferencesQuery(Query):
         sides = {"model": pairs.a.model, "other_model": pairs.b.model, "field": self.field}
         counts = {"paired": int(np.count_nonzero(~np.isnan(gaps))), "total": len(differing)}
         yield encode({**sides, **counts, "tasks": tasks})
-
-    def _figures(self, samples: Samples) -> Floats:
-        """Each task's mean over its repeats, or its own corpus figure."""
-        values, has = by_task(samples, self.field)
-        return values if values.ndim == 1 else np.where(has, corpus_figure(values), np.nan)

@@ -21,7 +21,7 @@ export async function request(path, signal) {
   if (reply.ok) return reply;
   const body = await reply.json().catch(() => ({})); // a proxy's error may be HTML
   const message = body.error?.message ?? `The gateway answered ${reply.status}.`;
-  throw Object.assign(new Error(message), { status: reply.status });
+  throw Object.assign(new Error(message), { status: reply.status, code: body.error?.code });
 }
 
 export const get = async (path, values, signal) => (await request(`${path}?${query(values)}`, signal)).json().catch(unreachable);
@@ -32,6 +32,6 @@ export async function ask(path, values, signal) {
     return await get(path, values, signal);
   } catch (error) {
     if (error.status !== 400 && error.status !== 404) throw error;
-    return { refusal: error.message };
+    return { refusal: error.message, code: error.code };
   }
 }

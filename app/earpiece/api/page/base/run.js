@@ -2,7 +2,6 @@
 
 import { html } from "./dom.js";
 import { shortener } from "./names.js";
-import { count, counted } from "./numbers.js";
 
 export const nameOf = (entry) => entry.agent_ref.name;
 
@@ -54,17 +53,4 @@ class Field {
   }
 
   tasksOf = (entry) => entry[`count_across_tasks/${this.name}`] ?? 0;
-
-  // "40 tasks", or "5 of 40 tasks".
-  basis(entry) {
-    const [have, all] = [this.tasksOf(entry), entry.task_count];
-    return `${have < all ? `${count(have)} of ` : ""}${counted(all, "task")}`;
-  }
-
-  // Best first. A model that lacks the field comes last.
-  rank(entries) {
-    const merit = (entry) => (this.lowerIsBetter ? -1 : 1) * this.estimate(entry).value;
-    const [valued, lacking] = [false, true].map((none) => entries.filter((entry) => Number.isNaN(merit(entry)) === none));
-    return [...valued.sort((a, b) => merit(b) - merit(a)), ...lacking];
-  }
 }

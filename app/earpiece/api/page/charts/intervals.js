@@ -16,15 +16,15 @@ function strip(x, estimate, zeroLine) {
 const scale = (x) => svg("svg", { class: "chart scale", "aria-hidden": "true" },
   x.ticks.map((tick) => svg("text", { x: percent(x.share(tick)), y: 14, "text-anchor": "middle" }, x.label(tick))));
 
-// Each row is {key, label, estimate, basis, side}, or {key, heading}.
+// Each row is {key, label, estimate, basis, side, behind}, or {key, heading}.
 export function intervalRows(rows) {
   const estimates = rows.filter((row) => row.estimate).map((row) => row.estimate);
   const [x, format] = [axis(extent(estimates), 5), formatForEstimates(estimates)];
-  const draw = ({ key, heading, label, estimate, basis, side }) => heading
+  const draw = ({ key, heading, label, estimate, basis, side, behind }) => heading
     ? html("h3", { "data-key": key }, heading)
     : html("div", { class: `row side-${side}`, "data-key": key },
       html("span", { class: "label" }, label),
-      html("span", { class: "value" }, format(estimate.value)),
+      html("span", { class: behind ? "value behind" : "value" }, format(estimate.value)),
       html("span", { class: "range muted" }, hasInterval(estimate) && interval(estimate, format)),
       html("span", { class: "basis" }, basis),
       html("span", { class: "plot" }, strip(x, estimate)));

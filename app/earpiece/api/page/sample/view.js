@@ -15,11 +15,15 @@ const MOST_SIDE_BY_SIDE = 8;
 export async function sample(run, signal) {
   const detail = (id) => ask(`samples/${encodeURIComponent(id)}`, {}, signal);
   const first = address().get("id");
-  if (first && !address().has("task")) pin({ task: (await detail(first)).task });
-  const task = address().get("task");
+  if (first && !address().has("task")) {
+    const { task, subset } = await detail(first);
+    pin({ task, subset });
+  }
+  const [task, subset] = [address().get("task"), address().get("subset")];
   const runs = [run.name, address().get("other_run")].filter(Boolean);
   const lists = await Promise.all(task ? runs.map((name) => ask("samples", { run: name, task, sort: "repeat", limit: MOST_LISTED }, signal)) : []);
-  const siblings = lists.flatMap((list) => list.samples ?? []);
+  // Two subsets may use one name for different tasks.
+  const siblings = lists.flatMap((list) => list.samples ?? []).filter((one) => !subset || (one.subset ?? subset) === subset);
   const field = run.field(address().get("field") ?? run.stats.headline)?.perSample;
   if (address().has("other")) pin({ id: mostDifferent(siblings, runs, field) });
 

@@ -6,11 +6,12 @@ import { ask } from "../base/gateway.js";
 import { count, formatForColumn, signed } from "../base/numbers.js";
 import { card, link, note, pager, table } from "../base/parts.js";
 import { Choice } from "../summary/choice.js";
+import { refusal } from "../summary/comparison.js";
 
 const PAGE = 50;
 
 export async function differences(run, signal) {
-  const choice = new Choice(run);
+  const choice = await Choice.of(run, signal);
   if (!run.fields.length) return note("This run has no samples to compare.");
   const offset = Number(address().get("offset") ?? 0);
   const [menus, found] = await Promise.all([
@@ -27,7 +28,7 @@ export async function differences(run, signal) {
 // `brief` is for the summary, which shows the first few and leads to the rest.
 export function differenceTable(choice, found, brief) {
   const title = `Tasks that differ most in ${choice.field.perSample}`;
-  if (found.refusal) return !brief && card("differences", title, note(found.refusal));
+  if (found.refusal) return !brief && card("differences", title, refusal(found));
   if (!found.total) return card("differences", title, note(found.paired ? `None of the ${count(found.paired)} shared tasks differs.` : "No task has this field on both sides."));
   const { run, otherRun } = choice;
   const format = formatForColumn(found.tasks.flatMap((row) => [row.value, row.other_value]));
@@ -38,11 +39,11 @@ export function differenceTable(choice, found, brief) {
   const both = { view: "sample", ...choice.values, other: found.other_model };
   return card("differences", title,
     html("div", { id: "differing", class: "steady" }, table([
-      { title: "Task", text: true, cell: ({ task }) => link(linkTo({ ...both, task }), task) },
+      { title: "Task", text: true, cell: ({ task, subset }) => [link(linkTo({ ...both, task, subset }), task), subset && html("span", { class: "muted" }, ` in ${subset}`)] },
       side(0, "value"),
       side(1, "other_value"),
       { title: "Difference", cell: (row) => signed(row.difference, format) },
-    ], found.tasks, ({ task }) => task)),
+    ], found.tasks, ({ task, subset }) => JSON.stringify([task, subset]))),
     note(`${count(found.total)} of ${count(found.paired)} shared tasks differ. `,
       brief && found.total > found.tasks.length && link(linkTo({ view: "differences", ...choice.values }), "Show them all")));
 }

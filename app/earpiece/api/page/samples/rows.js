@@ -5,7 +5,7 @@ import { badge } from "../base/parts.js";
 export const valueOf = (sample, field) => (Object.hasOwn(sample.scores, field) ? sample.scores[field] : sample[field]);
 
 // A sample that has only scores has no request, and so no id.
-export const keyOf = (sample) => sample.request_id ?? JSON.stringify([sample.run, sample.model, sample.task, sample.repeat]);
+export const keyOf = (sample) => sample.request_id ?? JSON.stringify([sample.run, sample.model, sample.task, sample.repeat, sample.subset]);
 
 export const repeatOf = ({ repeat, turn }) => `${repeat ?? "–"}${turn ? `, turn ${turn}` : ""}`;
 

@@ -43,7 +43,7 @@ function columns(run, rows, fields, sort) {
     const format = formatForColumn(rows.map((sample) => valueOf(sample, name)));
     return sortable(name, { title: name, cell: (sample) => format(valueOf(sample, name)) });
   };
-  const open = (sample) => link(linkTo({ view: "sample", task: sample.task, id: keyOf(sample) }), sample.task ?? "(no task)");
+  const open = (sample) => link(linkTo({ view: "sample", task: sample.task, subset: sample.subset, id: keyOf(sample) }), sample.task ?? "(no task)");
   return [
     sortable("task", { title: "Task", text: true, cell: open }),
     run.models.length > 1 && sortable("model", { title: "Model", text: true, cell: ({ model }) => (model ? run.label(model) : "–") }),

@@ -2,22 +2,32 @@
 
 import { address, pin } from "../base/address.js";
 import { html } from "../base/dom.js";
-import { ask } from "../base/gateway.js";
+import { ask, get } from "../base/gateway.js";
 import { menu, notice } from "../base/parts.js";
-import { Run, nameOf } from "../base/run.js";
+import { Run } from "../base/run.js";
 
 export class Choice {
-  constructor(run) {
-    pin({ field: run.stats.headline ?? run.fields[0]?.name });
+  // The gateway ranks the models. /stats holds its table for the headline.
+  static async of(run, signal) {
+    const { headline, table } = run.stats;
+    pin({ field: headline ?? run.fields[0]?.name });
+    const field = run.field(address().get("field"))?.name;
+    const isAnother = field && field !== headline;
+    return new Choice(run, isAnother ? await get("stats/table", { run: run.name, field }, signal) : table);
+  }
+
+  constructor(run, table) {
     this.run = run;
+    this.table = table;
     this.fieldName = address().get("field");
     this.field = run.field(this.fieldName);
-    const ranked = this.field ? this.field.rank(run.stats.agent_metrics).map(nameOf) : run.scoredModels;
+    const ranked = table.rows.map(({ model }) => model).filter(run.agent);
     pin({ model: ranked[0] });
     this.model = address().get("model");
     if (this.model) pin({ other: ranked.find((model) => model !== this.model) ?? "" });
     this.otherRun = address().get("other_run") || undefined;
     this.other = address().get("other") || undefined;
+    this.differentAudio = address().get("different_audio") || undefined;
     // The models of this run that are drawn in colour.
     this.sides = [this.model, !this.otherRun && this.other].filter((model, side) => model && !(side && model === this.model));
   }
@@ -26,11 +36,11 @@ export class Choice {
   get pair() {
     const { run, field, model, other, otherRun } = this;
     if (!field || !run.agent(model) || !(otherRun || (run.agent(other) && other !== model))) return undefined;
-    return { run: run.name, model, other_model: other, other_run: otherRun, field: field.name };
+    return { run: run.name, model, other_model: other, other_run: otherRun, field: field.name, different_audio: this.differentAudio };
   }
 
   get values() {
-    return { field: this.fieldName, model: this.model, other: this.other ?? "", other_run: this.otherRun };
+    return { field: this.fieldName, model: this.model, other: this.other ?? "", other_run: this.otherRun, different_audio: this.differentAudio };
   }
 
   // The page says what the address asks for and the run lacks. It never shows something else instead.

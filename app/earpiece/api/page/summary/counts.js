@@ -2,10 +2,11 @@
 
 import { samplesLink } from "../base/address.js";
 import { html } from "../base/dom.js";
-import { count } from "../base/numbers.js";
+import { count, counted } from "../base/numbers.js";
 import { link } from "../base/parts.js";
 
 const WARNINGS_SHOWN = 6;
+const FATES = ["answered", "refused", "failed", "unsent"];
 const COUNTS = [
   ["total", "Requests", { outcome: ["ok", "failed", "hung_up"] }],
   ["ok", "Succeeded", { outcome: "ok" }],
@@ -21,6 +22,13 @@ export function counts({ stats: { requests } }) {
     { href: requests[name] > 0 && samplesLink(filters), class: name === "failed" && requests.failed > 0 && "bad", "data-key": name },
     html("small", {}, words), " ", html("b", {}, count(requests[name])));
   return requests.total > 0 && html("div", { id: "counts" }, COUNTS.map(tile));
+}
+
+// A sample may take several requests, or none. This says what became of each.
+export function fates({ stats: { samples, requests } }) {
+  const listed = FATES.filter((fate) => samples[fate] > 0).map((fate) => `${count(samples[fate])} ${fate}`);
+  return (samples.answered < samples.planned || requests.failed > 0) && samples.planned > 0 &&
+    html("p", { id: "fates" }, `Of ${counted(samples.planned, "sample")}: ${listed.join(", ")}.`);
 }
 
 export function warnings({ stats }) {

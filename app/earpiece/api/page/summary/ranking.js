@@ -1,50 +1,80 @@
-// All the models on one axis, best first: over the whole run, and in each subset.
+// Draws the gateway's table: all the models on one axis, and the chosen ones in each subset.
 
 import { samplesLink } from "../base/address.js";
 import { html } from "../base/dom.js";
-import { count } from "../base/numbers.js";
+import { count, counted } from "../base/numbers.js";
 import { card, link, note, notice } from "../base/parts.js";
-import { nameOf } from "../base/run.js";
 import { intervalRows } from "../charts/intervals.js";
 
 const MOST_SUBSETS = 100;
 const PAPERS_RATE = "corpus_wer_whisper";
 
-function row({ run, field, sides }, entry, label) {
-  const filters = { model: nameOf(entry), subset: entry.subset };
-  const lacking = field.tasksOf(entry) < entry.task_count;
+// Each of the table's columns, with its field and its cell for each model, best model first.
+const columnsOf = ({ run, table }) => table.columns.map((column, place) => ({
+  ...column,
+  field: run.field(column.field),
+  subset: !column.average && run.subsets.includes(column.name) ? column.name : undefined,
+  cells: new Map(table.rows.map(({ model, cells }) => [model, cells[place]])),
+}));
+
+function row({ run, table, sides }, { name, field, subset, cells }, model, label) {
+  const [cell, filters] = [cells.get(model), { model, subset }];
+  const agent = run.agent(model);
+  const unscored = !subset && agent ? agent.task_count - field.tasksOf(agent) : 0;
+  const remarks = [
+    cell ? counted(cell.tasks, "task") : "not ranked",
+    cell?.failed > 0 && html("a", { class: "bad", href: samplesLink({ ...filters, outcome: ["failed", "hung_up"] }) }, `${count(cell.failed)} failed`),
+    unscored > 0 && html("a", { class: "bad", href: samplesLink({ ...filters, flag: "unscored", field: field.name }) }, `${count(unscored)} unscored`),
+    table.incomplete.includes(model) && html("span", { class: "bad" }, "incomplete"),
+  ].filter(Boolean);
   return {
-    key: JSON.stringify(filters),
-    side: sides.indexOf(nameOf(entry)),
-    label: link(samplesLink({ ...filters, sort: field.worstFirst }), label ?? run.label(nameOf(entry))),
-    estimate: field.estimate(entry),
-    basis: lacking
-      ? html("a", { class: "bad", href: samplesLink({ ...filters, flag: "unscored", field: field.name }) }, field.basis(entry))
-      : field.basis(entry),
+    key: JSON.stringify([model, name]),
+    side: sides.indexOf(model),
+    label: link(samplesLink({ ...filters, sort: field.worstFirst }), label ?? run.label(model)),
+    estimate: { value: cell?.value, low: cell?.ci_low_95 ?? undefined, high: cell?.ci_high_95 ?? undefined, tasks: cell?.tasks },
+    behind: !cell?.top,
+    basis: remarks.flatMap((remark, place) => (place ? [", ", remark] : remark)),
   };
 }
 
+// An average stands for its subsets.
 export function ranking(choice) {
-  const { run, field } = choice;
-  const uneven = new Set(run.stats.agent_metrics.map(field.tasksOf).filter(Boolean)).size > 1;
-  const signature = run.stats.signatures?.[field.name];
-  return card("models", `Models by ${field.title}, ${field.lowerIsBetter ? "lowest" : "highest"} first`,
-    field.description && note(`This is the ${field.description}`, field.name === PAPERS_RATE && ", as papers report it", "."),
-    intervalRows(field.rank(run.stats.agent_metrics).map((entry) => row(choice, entry))),
-    uneven && notice("These figures rest on different numbers of tasks. The paired difference uses only the tasks that both models have."),
-    note(field.isCorpus ? "One figure over all samples. " : "Each task counts the same, however many repeats it has. ",
-      "The 95% interval says where it would fall on other tasks like these.", signature && ` Signature: ${signature}`));
+  const { run, table } = choice;
+  const all = columnsOf(choice);
+  const shown = all.filter((column) => column.average || !all.some((other) => other.average && other.field === column.field));
+  const about = ({ name, field, average }) =>
+    `${field.title}${average ? ", averaged over subsets" : all.length > 1 ? ` in ${name}` : ""}`;
+  const draw = (column) => {
+    const { field } = column;
+    const signature = run.stats.signatures?.[field.perSample];
+    return html("div", { "data-key": `${column.name} ${field.name}` },
+      shown.length > 1 && html("h3", {}, about(column)),
+      field.description && note(`This is the ${field.description}`, field.name === PAPERS_RATE && ", as papers report it", ".", signature && ` Signature: ${signature}`),
+      intervalRows(table.rows.map(({ model }) => row(choice, column, model))));
+  };
+  const [first] = shown;
+  return first && card("models", shown.length > 1 ? "Models, best first" : `Models by ${about(first)}, ${first.lower_is_better ? "lowest" : "highest"} first`,
+    shown.map(draw),
+    table.warnings.length > 0 && notice(table.warnings.map((words) => `In this ranking, ${words}. `)),
+    note(first.field.isCorpus ? "A corpus figure is taken over all samples. " : "Each task counts the same, however many repeats it has. ",
+      "The 95% interval says where a figure would fall on other tasks like these.",
+      table.rows.length > 1 && " A figure in bold is not clearly worse than the best."));
 }
 
 export function bySubset(choice) {
   const { run, field, sides } = choice;
+  const subsets = columnsOf(choice).filter((column) => !column.average);
   if (!run.subsets.length) return null;
-  const entries = run.stats.subset_level_metrics.filter((entry) => sides.includes(nameOf(entry)));
-  const subsets = [...Map.groupBy(entries, (entry) => entry.subset || "(no subset)")];
-  const rows = subsets.slice(0, MOST_SUBSETS).flatMap(([subset, own]) => sides.length === 1
-    ? row(choice, own[0], subset)
-    : [{ key: subset, heading: subset }, ...sides.flatMap((model) => own.filter((entry) => nameOf(entry) === model)).map((entry) => row(choice, entry))]);
-  return rows.length > 0 && card("subsets", `By subset: ${field.title}${sides.length === 1 ? ` of ${run.short(sides[0])}` : ""}`,
-    intervalRows(rows),
-    subsets.length > MOST_SUBSETS && note(`The first ${MOST_SUBSETS} of ${count(subsets.length)} subsets. /stats?by=subset has them all.`));
+  const rowsOf = (column) => {
+    const models = sides.filter((model) => column.cells.get(model));
+    const name = column.field === field ? column.name : `${column.name}: ${column.field.title}`;
+    if (sides.length === 1) return models.map((model) => row(choice, column, model, name));
+    return [{ key: column.name, heading: name }, ...models.map((model) => row(choice, column, model))];
+  };
+  const byField = Map.groupBy(subsets.slice(0, MOST_SUBSETS), (column) => column.field);
+  const plots = [...byField.values()].map((own) => own.flatMap(rowsOf)).filter((rows) => rows.some((one) => one.estimate));
+  const title = byField.size === 1 && byField.has(field) ? `By subset: ${field.title}` : "By subset";
+  return plots.length > 0 && card("subsets", `${title}${sides.length === 1 ? ` of ${run.short(sides[0])}` : ""}`,
+    plots.map(intervalRows),
+    subsets.length > MOST_SUBSETS && note(`The first ${MOST_SUBSETS} of ${count(subsets.length)} subsets. /stats/table has them all.`));
 }

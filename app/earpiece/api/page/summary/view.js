@@ -7,7 +7,7 @@ import { differenceTable } from "../samples/differences.js";
 import { byLength, byRepeat } from "./breakdowns.js";
 import { Choice } from "./choice.js";
 import { comparison } from "./comparison.js";
-import { counts, warnings } from "./counts.js";
+import { counts, fates, warnings } from "./counts.js";
 import { changes, failures } from "./events.js";
 import { bySubset, ranking } from "./ranking.js";
 import { usage } from "./usage.js";
@@ -15,7 +15,7 @@ import { usage } from "./usage.js";
 const DIFFERENCES_SHOWN = 5;
 
 export async function summary(run, signal) {
-  const choice = new Choice(run);
+  const choice = await Choice.of(run, signal);
   const { field, pair } = choice;
   const [menus, compared, differing, lengths] = await Promise.all([
     run.fields.length > 0 && choice.menus(signal),
@@ -25,6 +25,7 @@ export async function summary(run, signal) {
   ]);
   return [
     counts(run),
+    fates(run),
     warnings(run),
     !run.stats.headline && note("This run has no scores yet. Post some to /scores, or send a reference with each request."),
     menus,
