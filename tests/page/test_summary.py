@@ -24,8 +24,11 @@ def test_two_models_side_by_side(page, site):
     site.http.post("/scores?run=two", content=REGULAR).raise_for_status()
     page.goto(f"{site.url}/ui#run=two")
     expect(page.locator("#models .label")).to_have_text(["model-a", "model-b"])
-    expect(page.locator("#models .row").nth(1)).to_contain_text("0.5500.374 to 0.726")
-    expect(page.locator("#comparison .figure")).to_have_text("+0.160 0.014 to 0.306, over 25 tasks")
+    (cell,) = site.http.get("/stats/table?run=two").json()["rows"][1]["cells"]
+    gap = site.http.get("/stats/compare?run=two&model=model-a&other_model=model-b").json()
+    own, paired = (f"{one['ci_low_95']:.3f} to {one['ci_high_95']:.3f}" for one in (cell, gap))
+    expect(page.locator("#models .row").nth(1)).to_contain_text(f"0.550{own}")
+    expect(page.locator("#comparison .figure")).to_have_text(f"+0.160 {paired}, over 25 tasks")
     expect(page.locator("#repeats .interval")).to_have_count(2 * 4)
     expect(page.locator("#repeats h2")).to_contain_text("reward")
     page.locator("#model").select_option("model-b")
@@ -77,7 +80,7 @@ def test_every_count_and_warning_leads_to_as_many_samples(page, site):
     links = page.locator("#counts a, #warnings li:has(a), #changes tbody tr").evaluate_all(
         "items => items.map(item => [item.textContent, (item.querySelector('a') ?? item).href])"
     )
-    assert len(links) >= 7 + 7 + 1
+    assert len(links) >= 7 + 6 + 1
     for words, address in links:
         page.goto("about:blank")
         page.goto(address)

@@ -1,7 +1,7 @@
 // Rows of estimates on one horizontal axis: a point, and a line for its interval.
 
 import { html, svg } from "../base/dom.js";
-import { formatForEstimates, hasInterval, interval } from "../base/numbers.js";
+import { formatFor, formatForEstimates, hasInterval, interval } from "../base/numbers.js";
 import { axis, extent, percent } from "./axis.js";
 
 function strip(x, estimate, zeroLine) {
@@ -20,11 +20,12 @@ const scale = (x) => svg("svg", { class: "chart scale", "aria-hidden": "true" },
 export function intervalRows(rows) {
   const estimates = rows.filter((row) => row.estimate).map((row) => row.estimate);
   const [x, format] = [axis(extent(estimates), 5), formatForEstimates(estimates)];
+  const exact = formatFor(estimates.map(({ value }) => value)); // an interval may be far wider than its figure
   const draw = ({ key, heading, label, estimate, basis, side, behind }) => heading
     ? html("h3", { "data-key": key }, heading)
     : html("div", { class: `row side-${side}`, "data-key": key },
       html("span", { class: "label" }, label),
-      html("span", { class: behind ? "value behind" : "value" }, format(estimate.value)),
+      html("span", { class: behind ? "value behind" : "value" }, exact(estimate.value)),
       html("span", { class: "range muted" }, hasInterval(estimate) && interval(estimate, format)),
       html("span", { class: "basis" }, basis),
       html("span", { class: "plot" }, strip(x, estimate)));

@@ -36,10 +36,11 @@ export function differenceTable(choice, found, brief) {
   const side = (place, key) => ({
     title: names[place], head: html("span", { class: `swatch side-${place}` }, names[place]), cell: (row) => format(row[key]),
   });
+  const isAmbiguous = (task) => found.tasks.filter((row) => row.task === task).length > 1;
   const both = { view: "sample", ...choice.values, other: found.other_model };
   return card("differences", title,
     html("div", { id: "differing", class: "steady" }, table([
-      { title: "Task", text: true, cell: ({ task, subset }) => [link(linkTo({ ...both, task, subset }), task), subset && html("span", { class: "muted" }, ` in ${subset}`)] },
+      { title: "Task", text: true, cell: ({ task, subset }) => [link(linkTo({ ...both, task, subset }), task), subset && isAmbiguous(task) && html("span", { class: "muted" }, ` in ${subset}`)] },
       side(0, "value"),
       side(1, "other_value"),
       { title: "Difference", cell: (row) => signed(row.difference, format) },
