@@ -54,7 +54,8 @@ def test_it_gives_the_gain_and_saves_the_tasks_that_need_audio(
     assert (status, len(backend.calls)) == (0, 10), errors
     [gain] = json.loads(out)["listening_gains"]
     assert (gain["field"], gain["tasks"]) == (field, 5)
-    assert gain["ci_low_95"] < 0 < gain["gain"] == pytest.approx(0.6) and gain["ci_high_95"] > 0.6
+    assert gain["ci_low_95"] < 0 < gain["gain"] < gain["ci_high_95"]
+    assert gain["gain"] == pytest.approx(0.6)
     assert "Gain from listening for m: 0.6000 (95% interval -0." in errors
     assert gateway.stats(f"{gateway.run}-silence")["requests"]["changes"]["ablated:silence"] == 5
 

@@ -60,6 +60,7 @@ def test_failures_lead_to_their_causes_and_samples(page, site):
     expect(page.locator("#failures tbody tr")).to_have_text(
         ["400 too_longrough3 of 14", "429 slow_downrough2 of 14", "500 crashedrough1 of 14"]
     )
+    expect(page.locator("#fates")).to_have_text("Of 22 samples: 16 answered, 3 refused, 3 failed.")
     page.get_by_role("link", name="429 slow_down").click()
     expect(page.locator("#rows td:first-child")).to_have_text(["lost-3", "lost-4"])
     page.get_by_role("link", name="lost-3").click()
@@ -135,11 +136,15 @@ def test_the_ranking_is_the_gateways_table(page, site):
 
 
 def test_each_subset_has_the_measure_of_its_script(page, site):
-    texts = {"en": ("it is twenty five dollars", "It is $25."), "zh": ("我们 去 公园", "我们去花园")}
+    texts = {
+        "en": ("that is twenty dollars", "That is $20."),
+        "zh": ("我们 去 公园", "我们去花园"),
+    }
     for subset, (reference, reply) in texts.items():
         send(site, "scripts", task="0", orders={"say": reply}, reference=reference, subset=subset)
     page.goto(f"{site.url}/ui#run=scripts")
-    expect(page.locator("#models h3")).to_have_text(["corpus_wer_whisper in en", "corpus_cer in zh"])
+    headings = ["corpus_wer_whisper in en", "corpus_cer in zh"]
+    expect(page.locator("#models h3")).to_have_text(headings)
     expect(page.locator("#models .value")).to_have_text(["0", "0.200"])
     page.locator("#field").select_option("corpus_cer")
     expect(page.locator("#models h2")).to_contain_text("corpus_cer, averaged over subsets")

@@ -123,6 +123,8 @@ def _remarks(stats: Metrics, by: str) -> Iterator[str]:
             yield f"{name}: {entry['description']}{lead}{f' ({signature})' if signature else ''}."
     if len(stats["table"]["rows"]) > 1 and stats["table"]["columns"] and by in ("model", "subset"):
         yield "top: not clearly worse than the best, by a paired test with Holm's correction."
+    if by == "model" and any(column["average"] for column in stats["table"]["columns"]):
+        yield "The means pool all tasks. The ranking's average gives each subset the same weight."
     for kind, title in (("changes", "Changes to requests"), ("flags", "Flagged replies")):
         if counts := stats["requests"][kind]:
             yield f"{title}: {', '.join(f'{name} ({count:,})' for name, count in counts.items())}"

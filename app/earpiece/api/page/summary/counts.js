@@ -26,9 +26,10 @@ export function counts({ stats: { requests } }) {
 
 // A sample may take several requests, or none. This says what became of each.
 export function fates({ stats: { samples, requests } }) {
-  const listed = FATES.filter((fate) => samples[fate] > 0).map((fate) => `${count(samples[fate])} ${fate}`);
+  const listed = FATES.filter((fate) => samples[fate] > 0)
+    .map((fate, place) => [place > 0 && ", ", link(samplesLink({ flag: fate }), `${count(samples[fate])} ${fate}`)]);
   return (samples.answered < samples.planned || requests.failed > 0) && samples.planned > 0 &&
-    html("p", { id: "fates" }, `Of ${counted(samples.planned, "sample")}: ${listed.join(", ")}.`);
+    html("p", { id: "fates" }, `Of ${counted(samples.planned, "sample")}: `, listed, ".");
 }
 
 export function warnings({ stats }) {

@@ -23,7 +23,7 @@ function row({ run, table, sides }, { name, field, subset, cells }, model, label
   const unscored = !subset && agent ? agent.task_count - field.tasksOf(agent) : 0;
   const remarks = [
     cell ? counted(cell.tasks, "task") : "not ranked",
-    cell?.failed > 0 && html("a", { class: "bad", href: samplesLink({ ...filters, outcome: ["failed", "hung_up"] }) }, `${count(cell.failed)} failed`),
+    cell?.failed > 0 && html("a", { class: "bad", href: samplesLink({ ...filters, flag: ["refused", "failed"] }) }, `${count(cell.failed)} failed`),
     unscored > 0 && html("a", { class: "bad", href: samplesLink({ ...filters, flag: "unscored", field: field.name }) }, `${count(unscored)} unscored`),
     table.incomplete.includes(model) && html("span", { class: "bad" }, "incomplete"),
   ].filter(Boolean);
