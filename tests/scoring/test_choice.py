@@ -80,6 +80,9 @@ Answer: {2}\nWait, that is wrong.\nAnswer: {0}
 The answer is {2}. Wait, no, it's {0}.
 The answer is {2}. No, it is {1}.
 Answer: {2}. Actually, {0}.
+It's tempting to pick {2}, but that's wrong. {0}.
+I was going to pick {2}. However, the bark means it has to be {0}.
+The answer is {0}. Many people think the answer is {2}, but that is wrong.
 The answer is {2}. But listening again, it is {0}.
 The answer is {0}. A dog is out, and so is {2}.
 I will put it in <answer></answer> tags. The answer is {0}.
@@ -187,6 +190,8 @@ There is no {1} in this clip.
 Neither {0} nor {2}.
 It is not {1} or {3}.
 Anything but {0}.
+I see no reason to choose {0}.
+{0}ではなさそうです
 {0} is wrong.
 Option {0} is not the answer.
 {1} is unlikely.

@@ -35,11 +35,13 @@ CORRECTION = r"(?:u|\.[px],)[,:.=upx]{0,6}"
 
 _END = re.compile(r"=*[.,:?bs]")  # of a clause
 
-_NEGATED = _before(r"n[w=hdcar]{0,8}|pw{0,5}|[\^.]x:")  # "I do not hear B", "no B", "Wrong: B"
+_NEGATED = _before(r"n[w=hdcar]{0,8}|pw{0,5}c?|[\^.]x:")  # "I do not hear B", "no B", "Wrong: B"
 _NEGATED_AFTER = re.compile(r"[=dwh]{0,2}n(?![w=hd]{0,8}[LW])")  # "B does not fit"
 _ASSERTED = _before(r"=|[ar]:|c")
-# "B is wrong", "B. Wrong.", "B? No.", "B is not the answer"
-_CALLED_WRONG = re.compile(r"[=:,dh]{0,2}x|[=dh]*[war]{1,2}=*x|\.x[.,]|[:?][pn][.,]|=n[ar]")
+# "B is wrong", "B, but that is wrong", "B? No.", "B is not the answer"
+_CALLED_WRONG = re.compile(
+    r"[=:,dh]{0,2}x|[=dh]*[war]{1,2}=*x|[.,s]{1,2}=*x[.,]|[:?][pn][.,]|=n[ar]"
+)
 
 _STATED = _before(f"{CUE}o?")
 _STATED_IF_ALONE = _before(rf"(?<![LW])(?<![LW][=:])[ar]\.?|{CORRECTION}|u[w,]{{1,6}},=+")
