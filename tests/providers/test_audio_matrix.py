@@ -279,7 +279,8 @@ def test_an_upload_by_url_goes_only_to_those_that_fetch_it(
     mock = mocks[provider]
     url, before = f"{mock.url}/clip.wav", len(mock.calls)
     monkeypatch.setattr(mock, "answer", lambda call: {"text": "Hi."})
-    reply = fleet.http.post("/v1/audio/transcriptions", json={"model": f"{provider}:m", "url": url})
+    body = {"model": f"{provider}:m", "url": url, "earpiece": {"long_audio": "whole"}}
+    reply = fleet.http.post("/v1/audio/transcriptions", json=body)
     sent = [dict(call.form) for call in mock.calls[before:]]
     assert (reply.status_code, sent) == (
         (200, [{"model": "m", field: url}]) if field else (400, [])

@@ -93,9 +93,10 @@ def _form_part(value):
 
 
 def as_vllm_is_sent(body):
-    """The one change that a recorded request should meet: its audio becomes `audio_url`."""
+    """A recorded request changes only in its audio, which becomes `audio_url` with no `uuid`."""
     for message in body.get("messages", []):
         for part in message["content"] if isinstance(message["content"], list) else []:
+            part.pop("uuid", None)
             if clip := part.pop("input_audio", None):
                 media = {"wav": "wav", "mp3": "mpeg"}[clip["format"]]
                 url = f"data:audio/{media};base64,{clip['data']}"
@@ -178,7 +179,8 @@ def test_audio_that_vllm_quotes_is_kept_out_of_the_error(replay):
 
 @pytest.mark.parametrize("name", ["audio_chat_long_clip_cut", "audio_chat_uuid_2_reused"])
 def test_a_clip_that_vllm_would_cut_goes_in_chunks_without_its_uuid(replay, name):
-    assert replay(name).json()["earpiece"]["num_audio_chunks"] == 2
+    reply = replay(name, headers={"x-earpiece-task-type": "asr"})
+    assert reply.json()["earpiece"]["num_audio_chunks"] == 2
     parts = [call.json["messages"][0]["content"][0] for call in replay.upstream.calls]
     clips = [base64.b64decode(part["audio_url"]["url"].partition(",")[2]) for part in parts]
     lengths = [audio.seconds(clip) for clip in clips]

@@ -32,7 +32,7 @@ WEATHER = {"type": "function", "name": "weather", "parameters": CITY}
 
 
 def said(*parts):
-    return [{"role": "user", "content": [*parts, {"type": "input_text", "text": "Answer."}]}]
+    return [{"role": "user", "content": [*parts, {"type": "input_text", "text": "Transcribe."}]}]
 
 
 def post(fleet, model, items, **fields):
