@@ -215,4 +215,4 @@ class _Transcription:
 
 
 def _is_cut_off(reply: Json) -> bool:
-    return bool(gravest(None, answers(reply)[0].get("finish_reason")) == "length")
+    return any(gravest(None, one.get("finish_reason")) == "length" for one in answers(reply))

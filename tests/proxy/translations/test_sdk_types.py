@@ -52,7 +52,7 @@ def odd_replies(call):
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
     reply = completion([thought, {"type": "text", "text": "Hi"}], "eos", model=None)
     reply["choices"][0]["logprobs"] = {"content": [TOKEN | {"top_logprobs": []}]}
-    return reply | {"usage": {"prompt_tokens": 7, "completion_tokens": None}}
+    return reply | {"usage": {"prompt_tokens": 7, "completion_tokens": 3}}
 
 
 def conversations(fleet, mocks, route, key):

@@ -318,10 +318,10 @@ def test_max_reply_mb_bounds_every_reply_that_the_gateway_keeps(serve, upstream)
     ask = {
         "model": "m",
         "stream": True,
-        "input": [{"role": "user", "content": with_audio(steps(1))}],
+        "input": [{"role": "user", "content": with_audio(steps(1))[:1]}],
     }
     translated = gateway.http.post("/v1/responses", json=ask)
-    relayed = upload(gateway, "m", steps(1), stream="true")
+    relayed = upload(gateway, "m", steps(1), MEASURED, stream="true")
     upstream.answer = lambda call: {"text": "Hi.", "more": piece * 8}
     joined = upload(gateway, "m", steps(4, 4), CUT)
     errors = [events(translated)[-1], events(relayed)[-1], joined.json()]

@@ -68,11 +68,11 @@ class ChatJoiner(Joiner):
             {"index": choice["index"], "delta": role, "finish_reason": choice["finish_reason"]}
             for choice in self._finished()
         ]
-        usage = whole_usage(reply) if self._with_usage else None
+        usage = token_usage(reply) if self._with_usage else None
         return [self._event(finishes, {}), *([self._event([], {"usage": usage})] if usage else [])]
 
     def write(self, reply: Json) -> tuple[bytes, str]:
-        others, usage = {k: v for k, v in reply.items() if k != "usage"}, whole_usage(reply)
+        others, usage = {k: v for k, v in reply.items() if k != "usage"}, token_usage(reply)
         return super().write(others | {"usage": usage} if usage else others)
 
     def _finished(self) -> list[Json]:
@@ -114,13 +114,15 @@ def _finish_reason(choice: Json) -> str:
     return str(reason) if reason in _FINISH_REASONS else "stop"
 
 
-def whole_usage(reply: Json) -> Json | None:
-    """Chat's usage needs both counts, which a transcription model may not give."""
+def token_usage(reply: Json) -> Json | None:
+    """A transcription model may give only a duration, for which chat's usage has no place."""
     usage = as_dict(reply.get("usage"))
-    counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
-    if not all(type(count) is int for count in counts):
-        return None
-    return usage | {"total_tokens": usage.get("total_tokens") or sum(n or 0 for n in counts)}
+    counts = [
+        n for name in ("prompt_tokens", "completion_tokens") if type(n := usage.get(name)) is int
+    ]
+    if usage.get("total_tokens") is None and len(counts) == 2:
+        return usage | {"total_tokens": sum(counts)}
+    return usage if counts or "total_tokens" in usage else None
 
 
 def _continuation(message: Json, said: Json) -> Json:
@@ -150,5 +152,5 @@ def as_events(reply: Json, *, with_usage: bool) -> list[Json]:
             delta = choice["delta"] = _as_text(as_dict(choice.pop("message")))
             for index, call in enumerate(dicts(delta.get("tool_calls"))):
                 call["index"] = index
-    usage = [{**head, "choices": [], "usage": counts}] if (counts := whole_usage(reply)) else []
+    usage = [{**head, "choices": [], "usage": counts}] if (counts := token_usage(reply)) else []
     return [{**head, "choices": choices}, *(usage if with_usage else [])]

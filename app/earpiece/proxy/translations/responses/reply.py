@@ -9,7 +9,7 @@ from typing import Any
 from earpiece.errors import ReplyTooLarge
 from earpiece.wire.body import Json, as_dict, dicts, dumps, loads, write_body
 from earpiece.wire.messages import text_of
-from earpiece.wire.reply.chat import reasoning_of, whole_usage
+from earpiece.wire.reply.chat import reasoning_of, token_usage
 from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.reply.sse import write_event
 from earpiece.wire.reply.stats import gravest
@@ -95,7 +95,7 @@ class ResponseBuilder:
             self._start(chat)
             self._add_choice(choices[0])
         # Some providers repeat a running total in each event, so the last one counts.
-        if usage := whole_usage(chat) or whole_usage(as_dict(chat.get("x_groq"))):
+        if usage := token_usage(chat) or token_usage(as_dict(chat.get("x_groq"))):
             self._response["usage"] = _usage(usage)
         if about := as_dict(chat.get("earpiece")):
             self._response["earpiece"] = self._response.get("earpiece", {}) | about
