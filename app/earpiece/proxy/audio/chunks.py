@@ -14,6 +14,7 @@ from earpiece.proxy.loops.repair import GuardedReply, send_guarded
 from earpiece.proxy.plan import Plan
 from earpiece.proxy.speakers import Speakers
 from earpiece.upstream.upstream import Caller
+from earpiece.wire.body import dumps
 from earpiece.wire.reply.timing import Span
 from earpiece.wire.request.parts import AudioPart
 from earpiece.wire.request.shapes import naming
@@ -39,8 +40,11 @@ async def run_chunks(exchange: Exchange, plan: Plan) -> AsyncGenerator[ChunkRepl
         return
     concurrency = plan.target.settings.chunk_concurrency or DEFAULT_CONCURRENCY
     concurrency = min(concurrency, long.most_in_flight)
+    prompt = len(dumps(plan.body, lambda _: ""))  # each call has a copy of all but the media
+    concurrency = max(1, min(concurrency, exchange.lease.budget.capacity // 8 // prompt))
     in_flight = min(long.clip.info.seconds, concurrency * long.chunk_seconds)
-    await exchange.lease.grow(wav_bytes(in_flight) * 7 // 3)  # each as a WAV and as base64
+    audio = wav_bytes(in_flight) * 7 // 3  # each as a WAV and as base64
+    await exchange.lease.grow(audio + concurrency * prompt)
     sender = _ChunkSender(plan, long, caller, concurrency)
     sending = asyncio.create_task(sender.send_all())
     try:
