@@ -1,5 +1,4 @@
 import base64
-import re
 import subprocess
 import sys
 from importlib.resources import files
@@ -10,6 +9,7 @@ import pytest
 from earpiece.scoring.wer import word_errors
 from tests.support.audio import encode, seconds
 from tests.support.gateway import clean_environment
+from tests.support.subtitles import usable_cues, words_in
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -63,13 +63,12 @@ def test_a_long_files_segments_are_on_its_own_clock(whisper):
     assert error_rate(LONG, " ".join(segment.text for segment in reply.segments)) < 0.1
 
 
-@pytest.mark.parametrize(("form", "mark", "head"), [("srt", ",", "1\n"), ("vtt", ".", "WEBVTT")])
-def test_subtitles_are_built_though_vllm_has_none(whisper, form, mark, head):
-    text = transcribe(whisper, audio(LONG), response_format=form)
-    assert text.startswith(head)
-    cues = re.findall(rf"--> 00:(\d\d):(\d\d)[{mark}]\d{{3}}\n(.+)", text)
-    assert 60 * int(cues[-1][0]) + int(cues[-1][1]) == pytest.approx(seconds(audio(LONG)), abs=3)
-    assert error_rate(LONG, " ".join(words for _, _, words in cues)) < 0.1
+@pytest.mark.parametrize("form", ["srt", "vtt"])
+def test_subtitles_are_built_though_vllm_has_none(whisper, form):
+    length = seconds(audio(LONG))
+    cues = usable_cues(transcribe(whisper, audio(LONG), response_format=form), form, length + 0.1)
+    assert cues[-1][1] == pytest.approx(length, abs=3)
+    assert error_rate(LONG, " ".join(words_in(cues))) < 0.1
 
 
 @pytest.mark.parametrize("name", [SHORT, LONG])
