@@ -139,6 +139,15 @@ def test_the_same_scores_in_another_order_do_not_differ():
     assert found.low < 0 < found.high
 
 
+@given(st.lists(st.tuples(*[st.floats(allow_nan=False, allow_infinity=False)] * 2), min_size=1))
+def test_any_finite_scores_give_a_finite_interval_or_none(pairs):
+    with np.errstate(all="ignore"):
+        a, b = (means(side) for side in zip(*pairs, strict=True))
+        for found in (estimate(a), difference(a, b), average([estimate(a), estimate(b)])):
+            if found.interval():
+                assert found.low <= found.value <= found.high
+
+
 def test_a_single_unit_has_no_interval():
     assert estimate(means([1])).interval() == {}
     assert estimate(means([1, 0]), np.array([3, 3])).interval() == {}

@@ -7,7 +7,6 @@ The number of counts says which formula: 2 for errors over length, and sacreBLEU
 import numpy as np
 
 from earpiece.stats.arrays import Floats
-from earpiece.stats.distributions import critical_value
 
 RATIO, BLEU, CHRF = 2, 10, 18
 _STEP = 1e-6
@@ -30,17 +29,6 @@ def linearised(sums: Floats) -> tuple[float, Floats]:
         rise = corpus_figure(total + steps) - corpus_figure(total - steps)
         residuals = np.nan_to_num(rise / (2 * _STEP * total[:, 0])) @ sums
     return figure, residuals - residuals.sum() / max(len(residuals), 1)
-
-
-def interval(figure: float, residuals: Floats) -> dict[str, float]:
-    """The standard error and the 95% interval, or nothing for fewer than two units."""
-    if (units := len(residuals)) < 2:
-        return {}
-    with np.errstate(all="ignore"):
-        se = float(np.sqrt(units / (units - 1) * (residuals @ residuals)))
-    reach = se * critical_value(units - 1)
-    found = {"se": se, "ci_low_95": figure - reach, "ci_high_95": figure + reach}
-    return found if np.isfinite(list(found.values())).all() else {}
 
 
 def _ratio(sums: Floats) -> Floats:

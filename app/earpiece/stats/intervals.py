@@ -23,6 +23,7 @@ from earpiece.stats.distributions import (
 
 NO_GROUP = -1
 _MOST_LOG_REACH = 2.5  # with two or three units, the logarithm's interval would run to millions
+_LARGEST_SE = 1e300  # beyond it, the ends of an interval would overflow
 _ROUNDING = 1e-9  # values that differ by less than this share of their size are equal
 
 
@@ -101,7 +102,7 @@ def corpus_tally(by_task: Floats, has: Mask, samples: int) -> Tally:
 def estimate(tally: Tally, groups: Ints | None = None) -> Estimate:
     """The figure over the tally's tasks. `groups` gives each task's."""
     found, shares = _figure(tally, groups)
-    if not math.isfinite(found.se):
+    if not found.se < _LARGEST_SE:
         return found
     value, spread = found.value, _Spread(found, shares)
     if tally.is_pass_fail or (spread.se and math.isfinite(tally.high)):
@@ -127,7 +128,7 @@ def difference(a: Tally, b: Tally, groups: Ints | None = None) -> Estimate:
         found = _with_se(
             replace(ours, value=gap, residuals=ours.residuals - theirs.residuals), size
         )
-    if not math.isfinite(found.se):
+    if not found.se < _LARGEST_SE:
         return found
     spread = _Spread(found, shares)
     # Two more units, one on each side, stand for those that the run happened not to draw.
