@@ -45,7 +45,6 @@ _PHRASES = {
         simply, then, here, either, both, still, exactly, about, to, as well as,
         no doubt, not doubt, without doubt, without a doubt, no question, not only, none other than,
         nothing but, cannot be wrong, not wrong, if i had to, if i have to, if i must,
-        was going to pick, was going to choose, tempted to pick, tempted to choose,
         el, la, le, les, l', un, una, une, um, uma, il, lo, der, die, das, ein, eine, einen, ne, mi,
         finale, definitiva, endgültige, eindeutig, claramente, clairement, chiaramente,
         sin duda, no hay duda, sans doute, sans aucun doute, aucun doute, sem dúvida, não há dúvida,
@@ -63,6 +62,7 @@ _PHRASES = {
     # It rules out only the option that follows.
     WITHOUT: """no, nope, none, nothing, neither, without, rather than, instead of, unlike, except,
         other than, anything but, as opposed to, compared to, more than, less than, fewer than,
+        was going to pick, was going to choose, tempted to pick, tempted to choose,
         at least, at most, up to, sin, ningún, ninguna, en vez de, en lugar de, sans, aucun, aucune,
         plutôt que, au lieu de, sem, nenhum, nenhuma, em vez de, senza, nessun, nessuna, invece di,
         anziché, kein, keine, keinen, keinesfalls, nein, ohne, weder, statt, anstatt,
