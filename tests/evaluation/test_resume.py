@@ -115,4 +115,4 @@ def test_a_run_begun_by_the_first_release_resumes(earpiece, gateway, backend):
     status, _, errors = earpiece("eval", *words)
     assert (status, len(backend.calls)) == (0, 1 + len(others)), errors
     assert [task.name for task in read("set.jsonl").tasks] == [first, *others]
-    assert "change of: languages" in earpiece("eval", *words, "--column=group=speaker")[2]
+    assert "change of: languages" in earpiece("eval", *words, "--column=ignore=speaker")[2]

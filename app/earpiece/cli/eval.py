@@ -78,7 +78,7 @@ def _plan(arguments: argparse.Namespace) -> RunPlan:
         eval_flags.request_parameters(arguments),
         seed_draws_rows=bool(arguments.limit) and arguments.seed is not None,
     )
-    if arguments.ablate and not plan.scorers():
+    if arguments.ablate and all(task.method == "none" for task in plan.tasks):
         raise UsageError("--ablate compares scores, and these tasks are not scored.")
     return plan
 

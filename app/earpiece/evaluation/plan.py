@@ -13,7 +13,7 @@ from earpiece.evaluation.judge import judge_messages
 from earpiece.evaluation.tasks import Task, files_of
 from earpiece.records import reference_digest
 from earpiece.scoring.markup import strip_markup
-from earpiece.scoring.scorers import SCORERS, AnswerKey, Scorer
+from earpiece.scoring.scorers import SCORERS, AnswerKey
 from earpiece.wire.body import Json
 from earpiece.wire.languages import language_code
 from earpiece.wire.request.intent import decide_intent
@@ -108,11 +108,6 @@ class RunPlan:
             for task in tasks:
                 for model in self.models:
                     yield Sample(model, task, repeat)
-
-    def scorers(self) -> list[Scorer]:
-        """Those that the tasks use, and that give a score."""
-        methods = {task.method for task in self.tasks}
-        return [scorer for name, scorer in SCORERS.items() if name in methods and scorer.field]
 
     def ablated(self, kind: str) -> Self:
         """The same run under another name, with each clip replaced by silence or noise."""
