@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from earpiece.errors import BadRequest
-from earpiece.records import Score, encode_entry
+from earpiece.records import Choice, Planned, Score, encode_entry
 from earpiece.reports.bodies.comparison import comparison
 from earpiece.reports.bodies.summary import summary
 from earpiece.reports.cache import CachedRun
+from earpiece.reports.listing.rows import FATES, ListRows
 from tests.reports.desk import request, strict_json
 
 models, tasks, small = st.sampled_from("ab"), st.sampled_from("xyz"), st.integers(0, 2)
@@ -95,3 +96,50 @@ def test_each_tasks_samples(entries):
     else:
         with pytest.raises(BadRequest, match="has no field 'latency_s'"):
             comparison(run, "a", run, "b", "latency_s")
+
+
+@st.composite
+def tangled_runs(draw):
+    """Choices, turns, subsets, settings, refusals and a plan, all at once."""
+    subsets, digests = st.sampled_from([None, "s", "t"]), st.sampled_from([None, "c", "d"])
+    choice = st.builds(Choice, word_errors=small, conversation=digests)
+    common = {
+        "model": models,
+        "subset": subsets,
+        "repeat": draw(st.sampled_from([st.none(), small])),
+        "sampling": st.sampled_from([None, {"temperature": 1}]),
+        "continues": st.none() | digests,
+        "word_errors": st.just(2),
+        "reference_words": st.just(2),
+    }
+    choices = st.just(()) | st.tuples(choice, choice)
+    answer = st.builds(request, tasks, choices=choices, conversation=digests, **common)
+    failure = st.builds(request, tasks, outcome=st.just("failed"), refused=st.booleans(), **common)
+    records = draw(st.lists(answer | failure, min_size=1, max_size=10))
+    labels = st.fixed_dictionaries({"model": models, "task": tasks, "repeat": small, "subset": subsets})
+    ids = st.sampled_from([{"request_id": record.request_id} for record in records])
+    times = st.sampled_from([record.time + 1e-5 for record in records])
+    rows = draw(st.lists(st.tuples(labels | ids, st.none() | small, times), max_size=6))
+    plan = draw(st.lists(st.tuples(labels, st.sampled_from(FATES[1:])), max_size=5))
+    return [
+        *records,
+        *(Score(run="r", time=at, scores={"reward": 1}, choice=n, **to) for to, n, at in rows),
+        *(Planned(run="r", time=n, fate=fate, **to) for n, (to, fate) in enumerate(plan)),
+    ]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(max_examples=150)
+@given(tangled_runs())
+def test_the_list_has_each_sample_that_the_summary_counts(entries):
+    run = CachedRun("r")
+    run.columns.add([encode_entry(entry) for entry in entries])
+    stats = strict_json(b"".join(summary(run, None, with_tasks=True, by_subset=True)))
+    requests = [entry for entry in entries if not isinstance(entry, Score | Planned)]
+    assert stats["requests"]["total"] == len(requests)
+    rows = ListRows(run)
+    listed = [rows.labels(row) for row in range(len(rows))]
+    identity = "fate", "model", "subset", "task", "repeat"
+    distinct = {tuple(map(labels.get, identity)) for labels in listed}  # a rollout has a row a turn
+    fates = Counter(fate for fate, *_ in distinct)
+    assert [fates[fate] for fate in FATES] == [stats["samples"][fate] for fate in FATES]

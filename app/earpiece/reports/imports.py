@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -15,6 +15,7 @@ from earpiece.stats.corpus import BLEU, CHRF, RATIO
 BATCH_BYTES = 1 << 20
 _MOST_NAMES = 256  # a report holds a column for each
 
+_Row = TypeVar("_Row")
 _Name = Annotated[str, msgspec.Meta(pattern=r"\S")]
 _Code = Annotated[str, msgspec.Meta(max_length=64)]
 
@@ -30,20 +31,20 @@ class _PlanRow(msgspec.Struct, forbid_unknown_fields=True):
     reference_digest: _Code | None = None
 
 
-_decode = msgspec.json.Decoder(list[Score]).decode
-_decode_plan = msgspec.json.Decoder(list[_PlanRow]).decode
+def _decoded(body: bytes, form: type[list[_Row]], what: str) -> list[_Row]:
+    if len(body) > BATCH_BYTES:
+        raise TooLarge(f"A batch of {what} samples may have {BATCH_BYTES} bytes. Split it.")
+    try:
+        return msgspec.json.decode(body, type=form)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadRequest(f"The body must be a JSON list of {what} samples: {error}.") from None
 
 
 def read_plan(
     body: bytes, run: str, replace: bool, dropped: list[str], longest_label: int
 ) -> list[Planned]:
     """The plans of the `dropped` models end. With `replace`, so do those of the rows' models."""
-    if len(body) > BATCH_BYTES:
-        raise TooLarge(f"A batch of planned samples may have {BATCH_BYTES} bytes. Split it.")
-    try:
-        rows = _decode_plan(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise BadRequest(f"The body must be a JSON list of planned samples: {error}.") from None
+    rows = _decoded(body, list[_PlanRow], "planned")
     ended = dict.fromkeys([*dropped, *(row.model for row in rows if replace)])
     plan = [Planned(run=run, time=0, model=model, task=None, replaces=True) for model in ended]
     for row in rows:
@@ -59,12 +60,7 @@ def read_plan(
 
 
 def read_imported(body: bytes, longest_label: int) -> list[Score]:
-    if len(body) > BATCH_BYTES:
-        raise TooLarge(f"A batch of imported samples may have {BATCH_BYTES} bytes. Split it.")
-    try:
-        scores = _decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise BadRequest(f"The body must be a JSON list of imported samples: {error}.") from None
+    scores = _decoded(body, list[Score], "imported")
     for number, score in enumerate(scores, 1):
         if cause := _fault(score, longest_label):
             place = f"row {number}: " if len(scores) > 1 else ""
