@@ -116,7 +116,9 @@ def tangled_runs(draw):
     answer = st.builds(request, tasks, choices=choices, conversation=digests, **common)
     failure = st.builds(request, tasks, outcome=st.just("failed"), refused=st.booleans(), **common)
     records = draw(st.lists(answer | failure, min_size=1, max_size=10))
-    labels = st.fixed_dictionaries({"model": models, "task": tasks, "repeat": small, "subset": subsets})
+    labels = st.fixed_dictionaries(
+        {"model": models, "task": tasks, "repeat": small, "subset": subsets}
+    )
     ids = st.sampled_from([{"request_id": record.request_id} for record in records])
     times = st.sampled_from([record.time + 1e-5 for record in records])
     rows = draw(st.lists(st.tuples(labels | ids, st.none() | small, times), max_size=6))
