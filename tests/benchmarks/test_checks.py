@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import soak
+from benchmarks import coverage, soak
 from benchmarks.peers import chart, report
 from benchmarks.peers.contenders import EARPIECE, LITELLM, ROUTER
 from benchmarks.peers.loads import LOADS
@@ -101,3 +101,19 @@ def test_the_soak_finds_a_lost_or_doubled_record():
 def test_the_soak_allows_for_warming_up_but_not_for_growth():
     assert list(soak.growth_faults({"memory": [10, 50, 100, 100, 100, 100, 101, 99]})) == []
     assert list(soak.growth_faults({"memory": list(range(100, 200))}))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "missed"),
+    [(0.4, 0.6, []), (0.6, 0.8, ["coverage"]), (0.2, 0.8, ["width"]), (0.5, 0.5, ["zero width"])],
+)
+def test_an_interval_that_misses_a_target_is_named(low, high, missed):
+    design, trial = coverage.Design(None), coverage.Trial(low, high, 0.2, 0.5, (0, 1))
+    assert coverage.judge("One model", design, [trial])[1] == missed
+    assert "range" in coverage.judge("One model", design, [trial._replace(low=-0.1)])[1]
+
+
+def test_every_design_runs_and_only_few_clips_with_loops_are_exempt():
+    designs = {name: one for table in coverage.TABLES.values() for name, one in table.items()}
+    assert all(len(coverage.measure(design, 1)) == 2 for design in designs.values())
+    assert [name for name, one in designs.items() if not one.judges_coverage] == ["50 clips, loops"]
