@@ -183,7 +183,7 @@ def test_a_large_batch_for_several_runs(gateway):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_one_filtered_chunk_of_a_long_clip_is_warned_of(serve, upstream, stream):
+def test_one_filtered_chunk_makes_a_long_clip_a_refused_sample(serve, upstream, stream):
     async def filter_the_second(call):
         is_second = len(upstream.calls) > 1 and call is upstream.calls[1]
         return await (say(call, "", "content_filter") if is_second else say(call))
@@ -192,7 +192,7 @@ def test_one_filtered_chunk_of_a_long_clip_is_warned_of(serve, upstream, stream)
     gateway = serve(upstream=upstream.url)
     audio = {"data": base64.b64encode(speechlike(70)).decode(), "format": "wav"}
     content = [{"type": "input_audio", "input_audio": audio}]
-    gateway.chat(content, stream=stream, earpiece={"task_type": "asr"}).raise_for_status()
-    assert len(upstream.calls) == 3
-    (warning,) = gateway.stats()["warnings"]
-    assert warning.endswith("(finish_reason: content_filter)")
+    reply = gateway.chat(content, stream=stream, earpiece={"reference": "red fox"})
+    assert '"code":"content_filter"' in reply.text  # in a stream that has begun, as its last event
+    found = gateway.stats()
+    assert (found["warning_codes"], found["agent_metrics"][0]["corpus_wer"]) == (["refused"], 1)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.fields import CORPUS, ERROR_RATES, MEASURES, MIXED_RATE, TIMINGS
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
@@ -56,12 +55,6 @@ def agent_metrics(samples: Samples) -> Metrics:
     finite = {key: value for key, value in found.items() if math.isfinite(value)}
     plain = {key: value if type(value) is int else float(value) for key, value in finite.items()}
     return {"agent_ref": {"name": samples.model}, **plain}
-
-
-def subset_level_metrics(samples: Samples, names: NameIndex) -> Iterator[Metrics]:
-    for number, part in sorted(samples.by_subset(), key=lambda pair: names[pair[0]]):
-        if len(part):
-            yield {"subset": names[number], **agent_metrics(part)}
 
 
 def subset_average(samples: Samples, subsets: list[Metrics]) -> Metrics:
