@@ -22,9 +22,7 @@ class Scorer(NamedTuple):
     """One value of `--score`."""
 
     description: str
-    field: str | None  # the field of /stats by which models are compared
     score: Callable[[str, AnswerKey], dict[str, Any]] | None = None  # None: not scored here
-    lower_is_better: bool = False
 
 
 def exact(reply: str, key: AnswerKey) -> dict[str, Any]:
@@ -44,10 +42,10 @@ def bleu(reply: str, key: AnswerKey) -> dict[str, Any]:
 
 
 SCORERS = {
-    "wer": Scorer("word and character error rates", "corpus_wer_whisper", lower_is_better=True),
-    "exact": Scorer("exact match", "exact_match", exact),
-    "choice": Scorer("multiple choice", "accuracy", choice),
-    "bleu": Scorer("BLEU and chrF", "corpus_bleu", bleu),
-    "judge": Scorer("a model's verdict", "judge"),
-    "none": Scorer("the replies are only saved", None),
+    "wer": Scorer("word and character error rates"),
+    "exact": Scorer("exact match", exact),
+    "choice": Scorer("multiple choice", choice),
+    "bleu": Scorer("BLEU and chrF", bleu),
+    "judge": Scorer("a model's verdict"),
+    "none": Scorer("the replies are only saved"),
 }
