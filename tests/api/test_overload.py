@@ -216,7 +216,7 @@ def test_a_key_in_the_base_urls_query_stays_out_of_errors(small, upstream):
 
     upstream.answer = quotes_the_url
     message = small.chat(model="keyed:m").json()["error"]["message"]
-    assert message.endswith("api-version=preview-1&code=[key] and [key]")
+    assert message == "/v1/chat/completions and [key]"
 
 
 def test_clients_that_stop_reading_are_dropped(small, upstream, connect):
