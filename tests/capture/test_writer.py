@@ -142,6 +142,19 @@ async def test_what_was_asked_for_is_never_evicted(worker):
     assert all(map(one.reader.read, asked))
 
 
+async def test_small_unasked_captures_do_not_open_a_full_folder(worker):
+    one = await worker(capture="always", capture_max_mb=0.25)
+    refused = 0
+    for number in range(6):
+        await one.send()
+        await asyncio.sleep(0.15)
+        try:
+            await one.keep(clip(number), asks=True)
+        except BadRequest:
+            refused += 1
+    assert refused >= 3
+
+
 async def test_a_lowered_cap_is_applied_at_the_start(worker):
     one = await worker(capture="always")
     sent = [await one.keep(clip(number)) for number in range(4)]

@@ -88,9 +88,10 @@ class Archive:
 
     def room(self) -> Room:
         nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
-        can_evict = self._evicts and self._select("SELECT * FROM evictable LIMIT 1")
-        used = [] if can_evict else self._select(f"SELECT {_USED}")
-        return Room(self._max_bytes - (used[0][0] if used else 0), spare_bytes(nearest))
+        free = self._max_bytes - sum(used for (used,) in self._select(f"SELECT {_USED}"))
+        if self._evicts and free >= 0 and self._select("SELECT * FROM evictable LIMIT 1"):
+            free = self._max_bytes
+        return Room(free, spare_bytes(nearest))
 
     def add(self, batch: Sequence[QueuedCapture]) -> list[str]:
         """Stores what fits, and returns the reason for each capture that does not."""
