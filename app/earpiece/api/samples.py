@@ -74,6 +74,7 @@ class _PairParameters(_PageParameters):
     model: str | None = None
     other_run: str | None = None
     other_model: str | None = None
+    different_audio: bool = False
 
 
 class SampleContent:
