@@ -197,7 +197,8 @@ def test_any_reply(gateway, backend, replies, model, choices):
 
 def test_schemathesis_finds_no_500(serve, upstream, tmp_path):
     answer = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}], "text": "Hi"}
-    upstream.answer = lambda call: answer
+    spoken = {"audio_data": "SUQz"}
+    upstream.answer = lambda call: spoken if call.path.endswith("/speech") else answer
     gateway = serve(upstream=upstream.url)
     gateway.chat()
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{gateway.url}/openapi.json"]
