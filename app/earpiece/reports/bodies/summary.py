@@ -77,7 +77,6 @@ def summary(
             one.model: counts.model_counts(by_model[one.model]) for one in models
         },
         **counts.sample_counts(models),
-        "table": _without_nulls(table(run, models)),
     }
     rate = leading_rate(sampled)
     warnings = [
@@ -92,6 +91,7 @@ def summary(
         *run_warnings.about_changes(head["requests"]["changes"]),
     ]
 
+    head["table"] = _without_nulls((yield from table(run, models)))
     yield encode(head)[:-1]
     yield from _member("repeat_level_metrics", chain(*map(metrics.repeat_level_metrics, sampled)))
     yield from _member("agent_metrics", ([entry] for entry in _entries(sampled, shared)))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,7 @@ class TableQuery(Query):
         if self.field and self.field not in (known := ordered_fields(models)):
             hint = did_you_mean(self.field, known)
             raise BadRequest(f"The run has no field {self.field!r}.{hint}", param="field")
-        found = table(run, models, self.field, self.different_audio)
+        found = yield from table(run, models, self.field, self.different_audio)
         found["warnings"][:0] = map(partial_view, run.gaps)
         yield encode(found)
 
@@ -111,8 +111,8 @@ def _joined(parts: list[Estimate]) -> Estimate:
 
 def table(
     run: CachedRun, models: list[Samples], field: str | None = None, different_audio: bool = False
-) -> dict[str, Any]:
-    """Without a `field`, each column has the one that leads in its own samples."""
+) -> Generator[bytes, None, dict[str, Any]]:
+    """Without a `field`, each column has its own headline. It pauses after each column."""
     parts = []
     if usual := field or next(leading_fields(models), None):
         for name, sides in split_by_subset(models, run.columns.subsets).items():
@@ -121,13 +121,17 @@ def table(
             part = _Part(label, sides, own, different_audio)
             if name != "" or np.any(part.shared.has):
                 parts.append((name, part))
+            yield b""
     by_field = defaultdict(list)
     for name, part in parts:
         if name and part.figures:
             by_field[part.field].append(part)
     groups = [[part] for _, part in parts] + [own for own in by_field.values() if len(own) > 1]
     columns = [_Column(own, lower_is_better(own[0].field, models)) for own in groups]
-    cells = [column.cells() for column in columns]
+    cells = []
+    for column in columns:
+        cells.append(column.cells())
+        yield b""
     names = _best_first([samples.model for samples in models], columns[: len(parts)])
     incomplete = _incomplete(models, [part for _, part in parts])
     return {

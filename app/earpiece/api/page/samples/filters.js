@@ -14,7 +14,8 @@ const FLAGS = [
   ["stopped", "stopped by the upstream"],
   ["captured", "content captured"],
   ["replaced", "replaced by a later answer"],
-  ["unanswered", "task never answered"],
+  ["refused", "refused, and so wrong"],
+  ["unanswered", "failed or never sent"],
   ["incomplete", "task lacks a repeat"],
   ["no_request", "scores with no request"],
 ];
