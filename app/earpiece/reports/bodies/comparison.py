@@ -44,9 +44,8 @@ class CompareQuery(Query):
             raise BadRequest(message, param="other_model")
         run = yield from runs.require(self.run)
         other = yield from runs.require(self.other_run or self.run, "other_run")
-        pairs = pair_up(run, self.model, other, self.other_model, self.subset, self.different_audio)
-        field = self.field or _headline(pairs, [] if self.subset else [run, other])
-        yield encode(_comparison(run, other, pairs, field, self.subset))
+        sides = run, self.model, other, self.other_model
+        yield encode(comparison(*sides, self.field, self.subset, self.different_audio))
 
 
 def _headline(pairs: Pairs, runs: list[CachedRun]) -> str:
@@ -59,9 +58,17 @@ def _headline(pairs: Pairs, runs: list[CachedRun]) -> str:
     raise BadRequest(f"Give field: both sides have {shared or 'none'}.", param="field")
 
 
-def _comparison(
-    run: CachedRun, other: CachedRun, pairs: Pairs, field: str, subset: str | None
+def comparison(
+    run: CachedRun,
+    model: str | None,
+    other: CachedRun,
+    other_model: str | None,
+    field: str | None,
+    subset: str | None = None,
+    different_audio: bool = False,
 ) -> dict[str, Any]:
+    pairs = pair_up(run, model, other, other_model, subset, different_audio)
+    field = field or _headline(pairs, [] if subset else [run, other])
     a, b, shared = pairs.a, pairs.b, pairs.pair(field)
     found = {
         "run": run.name,
