@@ -81,7 +81,7 @@ def test_two_models_are_scored_and_compared(earpiece, manifest, upstream, serve,
     gateway = serve(upstream=upstream.url, api_keys=["secret"])
     words = [
         "eval",
-        manifest(sums(5)),
+        manifest(sums(10)),
         "--model=good",
         "--model=bad",
         f"--gateway={gateway.url}/v1",
@@ -93,12 +93,12 @@ def test_two_models_are_scored_and_compared(earpiece, manifest, upstream, serve,
     monkeypatch.setenv("EARPIECE_API_KEY", "secret")
     status, out, _ = earpiece(*words)
     assert status == 0
-    assert "exact_match is higher for good than for bad, by 0.8000" in out
-    assert [row["scores"]["exact_match"] for row in saved()].count(1) == 6
+    assert "exact_match is higher for good than for bad, by 0.9000" in out
+    assert [row["scores"]["exact_match"] for row in saved()].count(1) == 11
 
     status, out, _ = earpiece(*words, "--repeats=2", "--format=json")
-    assert (status, len(upstream.calls)) == (0, 20)
-    assert by_model(json.loads(out))["bad"]["mean_across_repeats/mean/exact_match"] == 0.2
+    assert (status, len(upstream.calls)) == (0, 40)
+    assert by_model(json.loads(out))["bad"]["mean_across_repeats/mean/exact_match"] == 0.1
 
 
 def test_a_judge_stays_out_of_the_figures_and_is_retried_alone(earpiece, manifest, upstream, serve):
