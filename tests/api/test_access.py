@@ -116,6 +116,16 @@ def test_with_no_keys_a_browsers_host_is_checked_on_any_address(serve, upstream,
             assert (status(url, host), status(url, host, "OpenAI/Python")) == (403, 200)
 
 
+def test_the_local_model_checks_a_browsers_host(local_model):
+    def status(**headers):
+        url = f"{local_model.url}/models"
+        return httpx.get(url, headers=headers, trust_env=False, timeout=60).status_code
+
+    browser = {"user-agent": "Mozilla/5.0"}
+    assert (status(**browser), status(host="whisper:8000")) == (200, 200)
+    assert (status(host="rebound.example", **browser), status(origin="null")) == (403, 403)
+
+
 def test_a_page_that_hides_its_user_agent_is_told_from_nodes_fetch():
     page = {"host": "rebound.example", "user-agent": "node", "accept-language": "*"}
     check_origin(page | {"sec-fetch-mode": "cors"}, (), has_keys=False)

@@ -12,7 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earpiece.errors import Overloaded
-from earpiece.processes.turns import Turns
+from earpiece.processes.turns import Turns, client_key
+from earpiece.reports.bodies.runs import RecordsQuery
+from earpiece.reports.service import Reports
+from earpiece.settings import load_settings
+from earpiece.store.store import Store
 from tests.support.audio import RATE, encode, to_wav
 from tests.support.chat import audio_part
 from tests.support.gateway import Gateway, wait_for
@@ -99,6 +103,31 @@ def test_slow_readers_of_one_key_leave_converted_clips_for_another(rig, clip):
         assert [reply.status_code for reply in opened] == [200] * 16 + [429]
         assert len(http.get(f"{clip}/wav", headers=OTHER).content) == 44 + 2 * 400 * RATE
     wait_for(lambda: http.get(f"{clip}/wav", headers=BUSY).is_success)
+
+
+async def test_open_downloads_of_one_key_leave_records_for_another(rig):
+    rig[0].chat().raise_for_status()
+    settings = load_settings(rig[0].config)
+    reports, downloads = Reports(settings, Store(settings)), []
+
+    async def begin(key):
+        client_key.set(key)
+        downloads.append(reports.ask(RecordsQuery("default")))
+        await anext(downloads[-1])
+
+    try:
+        for _ in range(32):
+            await begin("busy")
+        with pytest.raises(Overloaded, match="downloads of records"):
+            await begin("busy")
+        await begin("other")
+        await downloads[0].aclose()
+        await downloads[1].aclose()
+        await begin("busy")
+    finally:
+        for download in downloads:
+            await download.aclose()
+        await reports.close()
 
 
 @given(st.lists(st.tuples(st.sampled_from(["a", "b", "c", "leave", "cancel"]), st.integers(0, 9))))
