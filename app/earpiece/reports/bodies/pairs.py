@@ -86,7 +86,8 @@ class Lineup:
             for n in range(len(self.sides))
         ]
         members, common = self._members(field, tallies, has)
-        tasks = np.flatnonzero(common)
+        order = self.places[min(members, default=0)]  # that of arrival, the same from any store
+        tasks = order[common[order]]
         chosen = {n: tallies[n].at(self.own[n][tasks]) for n in sorted(members)}
         if len(chosen) > 1 and not any(tally.is_mean for tally in chosen.values()):
             chosen = self._weighed_alike(chosen, field, tasks)
