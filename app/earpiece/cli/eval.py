@@ -172,7 +172,7 @@ def _report(runners: list[Runner], replies: Replies, gateway: GatewayClient, for
     plan = runners[0].plan
     twin = next((runner.plan for runner in runners[1:] if runner.done), None)
     gains = list(listening_gains(plan, twin, gateway)) if twin else []
-    eval_output.print_summary(plan, replies, gateway, gains, form)
+    eval_output.print_summary(plan, gateway, gains, form)
     terminal.note(f"Replies: {replies.path}")
     if twin:
         folder = replies.path.parent

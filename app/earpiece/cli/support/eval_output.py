@@ -13,7 +13,6 @@ from earpiece.cli.support.tables import HIGH, LOW
 from earpiece.evaluation.datasets.read import Dataset
 from earpiece.evaluation.gateway import GatewayClient, Refused
 from earpiece.evaluation.plan import RunPlan
-from earpiece.evaluation.replies import Replies
 from earpiece.evaluation.tasks import Task, files_of
 from earpiece.reports.bodies.comparison import read_together
 from earpiece.reports.wording import number
@@ -66,7 +65,7 @@ def _shortened(text: str) -> str:
 
 
 def print_summary(
-    plan: RunPlan, replies: Replies, gateway: GatewayClient, gains: list[dict[str, Any]], form: str
+    plan: RunPlan, gateway: GatewayClient, gains: list[dict[str, Any]], form: str
 ) -> None:
     stats = gateway.stats(plan.run, shared=form != "json")
     if gains:
