@@ -18,7 +18,7 @@ from pathlib import Path
 import jiwer
 import numpy as np
 
-from earpiece.audio.formats.headers import RATE
+from earpiece.audio.headers import RATE
 from tests.support.speech import LIMIT, OFFSETS, product_cuts, read_recordings
 
 CORES = os.cpu_count() or 1

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from earpiece.audio.decode import decode
-from earpiece.audio.formats.headers import wav_header
+from earpiece.audio.headers import wav_header
 from earpiece.audio.measure import measure
 from earpiece.audio.track import Track
 from earpiece.errors import BadAudio, TooLarge

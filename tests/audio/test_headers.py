@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from earpiece.audio.formats.headers import describe_wav, read_wav, repair_wav, sniff, wav_header
+from earpiece.audio.headers import describe_wav, read_wav, repair_wav, sniff, wav_header
 from earpiece.errors import BadAudio
 from tests.support.audio import ENCODINGS, encode, to_wav, tone
 

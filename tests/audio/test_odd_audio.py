@@ -10,10 +10,10 @@ import av
 import numpy as np
 import pytest
 
+from earpiece.audio import framing, mpeg
 from earpiece.audio.decode import decode
-from earpiece.audio.formats import mpeg
-from earpiece.audio.formats.framing import read_framing, stray
-from earpiece.audio.formats.headers import describe_wav, wav_header
+from earpiece.audio.framing import read_framing
+from earpiece.audio.headers import describe_wav, wav_header
 from earpiece.audio.measure import measure
 from earpiece.errors import BadAudio
 from tests.support.audio import RATE, encode, samples, speechlike, to_wav, tone
@@ -97,7 +97,7 @@ def test_padding_or_text_between_uncounted_frames_is_left_out(format, options, s
 def test_the_bit_reservoir_shows_that_no_uncounted_mp3_frame_is_missing(rate, channels):
     mp3 = encode(HISSY, "mp3", rate=rate, channels=channels, bit_rate=32000, options=BARE)
     view, starts = memoryview(mp3), frame_starts(mp3)
-    proven = [b for a, b in pairwise(starts) if stray._reservoir_continues(view, a, b)]
+    proven = [b for a, b in pairwise(starts) if framing._reservoir_continues(view, a, b)]
     assert proven
     assert_repaired(mp3, proven[len(proven) // 2], JUNK[:26])
 

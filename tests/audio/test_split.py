@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from earpiece.audio.chunker import cut_up
 from earpiece.audio.decode import decode
-from earpiece.audio.formats.raw import wrap_raw
-from earpiece.audio.split import Splitter
-from earpiece.wire.request.raw_formats import RawFormat
+from earpiece.audio.raw import wrap_raw
+from earpiece.audio.split import Splitter, cut_up
+from earpiece.wire.request.shapes import RawFormat
 from tests.support.audio import RATE, samples, speechlike, to_wav
 from tests.support.shared import shared
 from tests.support.speech import OFFSETS, product_cuts, read_recordings

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from earpiece.evaluation.answers import Failed
 from earpiece.evaluation.judge import judge_messages, judge_scores
+from earpiece.evaluation.sender import Failed
 from earpiece.evaluation.tasks import Task
 
 

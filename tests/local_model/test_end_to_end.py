@@ -6,7 +6,7 @@ import json
 import pytest
 
 from earpiece.cli import main
-from earpiece.scoring.wer import word_errors
+from earpiece.scoring.error_rates import word_errors
 from tests.support.shared import shared
 
 

@@ -15,7 +15,7 @@ from openai.types.audio import TranscriptionVerbose
 
 from earpiece.cli import main
 from earpiece.cli.demo import RECORDING
-from earpiece.scoring.wer import normalise
+from earpiece.scoring.error_rates import normalise
 from tests.support.audio import encode, samples, to_wav
 from tests.support.gateway import clean_environment, wait_for
 

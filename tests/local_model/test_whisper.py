@@ -3,7 +3,7 @@
 import pytest
 
 from earpiece.cli.demo import RECORDING
-from earpiece.scoring.wer import normalise
+from earpiece.scoring.error_rates import normalise
 from tests.support.audio import samples
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 from aiohttp import web
 
-from earpiece.providers.proxies import proxy_for
+from earpiece.providers.urls import proxy_for
 from tests.support import audio
 from tests.support.upstream import completion
 

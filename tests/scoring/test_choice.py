@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from earpiece.scoring.choice import labelled, named_options
-from earpiece.scoring.scorers import AnswerKey, choice
+from earpiece.scoring.scorers import AnswerKey, choice, labelled, named_options
 
 PEOPLE = ("An owl", "A man", "An old man", "Two women")
 

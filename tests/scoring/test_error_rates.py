@@ -8,8 +8,7 @@ from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
 from earpiece.errors import BadRequest
-from earpiece.scoring.error_rates import check_reference, compared, count_errors
-from earpiece.scoring.wer import normalise
+from earpiece.scoring.error_rates import check_reference, compared, count_errors, normalise
 
 ENGLISH, BASIC = EnglishTextNormalizer(), BasicTextNormalizer()
 PIECES = [

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from earpiece.scoring.exact import exact_match
-from earpiece.scoring.scorers import AnswerKey, exact
+from earpiece.scoring.scorers import AnswerKey, exact, exact_match
 
 
 @pytest.mark.parametrize(

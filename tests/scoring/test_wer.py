@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earpiece.scoring.wer import normalise, word_errors
+from earpiece.scoring.error_rates import normalise, word_errors
 
 
 @pytest.mark.parametrize(

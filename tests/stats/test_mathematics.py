@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from earpiece.stats import arrays
-from earpiece.stats.at_k import at_k
-from earpiece.stats.describe import describe, describe_groups
+from earpiece.stats.describe import at_k, describe, describe_groups
 from earpiece.stats.distributions import beta_low, critical_value, gamma_point, p_value
 
 numbers = st.integers(-(10**6), 10**6).map(lambda n: n / 1000)

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earpiece.stats.rollouts import first_turns
+from earpiece.stats.repeats import first_turns
 
 
 def link(*requests):

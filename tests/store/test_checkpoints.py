@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from earpiece.store import database
-from earpiece.store.bulk import append_bulk
 from earpiece.store.journal import Journal
 from earpiece.store.limits import RateCounter
 from earpiece.store.maintenance import checkpoint, sweep
+from earpiece.store.writer import append_bulk
 from tests.store.entries import records
 
 

@@ -13,7 +13,7 @@ import pytest
 from earpiece.errors import Unavailable, UsageError
 from earpiece.records import decode_entry
 from earpiece.settings.model import Settings
-from earpiece.store import bulk, database, maintenance, writer
+from earpiece.store import database, maintenance, writer
 from earpiece.store.store import Store
 from tests.store.entries import ODD_RUNS, ids, records, scores
 from tests.support.gateway import wait_for
@@ -157,8 +157,8 @@ async def test_a_peek_gives_a_few_entries(replica, either):
 
 async def test_a_batch_cut_short_by_a_crash_is_never_seen_and_is_erased(replica, monkeypatch):
     one = await replica().start()
-    monkeypatch.setattr(bulk, "_publish", lambda *_: None)
-    bulk.append_bulk(one.folder, scores(6000))
+    monkeypatch.setattr(writer, "_publish", lambda *_: None)
+    writer.append_bulk(one.folder, scores(6000))
     added = await one.add(1)
     assert one.follow().read() == added
     with connect(one.folder) as sql:

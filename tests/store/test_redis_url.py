@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earpiece.errors import UsageError
-from earpiece.store.redis_url import parse_redis_url
+from earpiece.store.connection import parse_redis_url
 
 
 @pytest.mark.parametrize(

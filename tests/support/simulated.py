@@ -14,7 +14,7 @@ import numpy as np
 from aiohttp import web
 
 from earpiece.evaluation.tasks import parts_of
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import text_of
 from tests.support.audio import RATE, to_wav
 from tests.support.upstream import completion
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from earpiece.audio.decode import decode
-from earpiece.audio.formats.headers import RATE
+from earpiece.audio.headers import RATE
 from earpiece.audio.split import Splitter
 
 LIMIT = 30

@@ -1,6 +1,6 @@
 import pytest
 
-from earpiece.tables.marks import are_units, is_missing, is_total
+from earpiece.tables.cells import are_units, is_missing, is_total
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from importlib.resources import files
 import openai
 import pytest
 
-from earpiece.scoring.wer import word_errors
+from earpiece.scoring.error_rates import word_errors
 from tests.support.audio import encode, seconds
 from tests.support.gateway import clean_environment
 from tests.support.subtitles import usable_cues, words_in

@@ -8,7 +8,7 @@ from earpiece.wire.reply.chat import ChatJoiner
 from earpiece.wire.reply.joining import join_texts, sum_usage
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.forms import parse_form, write_form
-from earpiece.wire.request.parts import AudioPart
+from earpiece.wire.request.shapes import AudioPart
 from tests.support.upstream import completion
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earpiece.wire.request import size
+from earpiece.wire import body
 
 TEXTS = st.text('a,[]{}"\\ :', max_size=12)
 VALUES = st.recursive(
@@ -24,9 +24,9 @@ def values_in(value):
 def test_the_count_is_exact_wherever_the_blocks_end(value, block, indent):
     text = json.dumps(value, indent=indent).encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(size, "_BLOCK", block)
-        assert size.count_values(text, values_in(value)) == values_in(value)
+        patch.setattr(body, "_BLOCK", block)
+        assert body.count_values(text, values_in(value)) == values_in(value)
 
 
 def test_it_stops_soon_after_the_limit():
-    assert 1000 < size.count_values(b"[" + b"{}," * 1_000_000, 1000) < 10_000
+    assert 1000 < body.count_values(b"[" + b"{}," * 1_000_000, 1000) < 10_000

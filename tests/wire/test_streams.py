@@ -6,7 +6,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earpiece.wire.reply.debug_info import DebugFilter
+from earpiece.wire.reply.answers import DebugFilter
 from earpiece.wire.reply.stats import ReplyStats
 from earpiece.wire.reply.streams import StreamReader
 from tests.support.upstream import USAGE, chunk

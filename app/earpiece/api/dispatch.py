@@ -1,6 +1,10 @@
 """The first stop of every request. Proxied ones go on as raw ASGI, and the rest to FastAPI."""
 
+import re
 import time
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote
 
 import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -10,17 +14,44 @@ from earpiece.api.connection.body import BodyLimits, BodyReader
 from earpiece.api.connection.client import AsgiClient
 from earpiece.api.connection.protocol import CONNECTION
 from earpiece.api.leases import LEASE
-from earpiece.api.paths import Proxied, match_proxied
 from earpiece.errors import GatewayError, WrongMethod
 from earpiece.processes.turns import client_key
-from earpiece.proxy.admission.budget import Lease
+from earpiece.proxy.budget import Lease
 from earpiece.proxy.exchange import Exchange, Identity
 from earpiece.proxy.pipeline import Pipeline
 from earpiece.records import DEFAULT_RUN, Record, new_request_id
+from earpiece.routes import ROUTES, Route
 from earpiece.settings import Settings
 from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.body import JSON, dumps
+from earpiece.wire.request.options import UrlOptions
+
+# The proxied routes, under each of their prefixes. Nothing else is ever forwarded.
+
+_BY_PATH = {route.path: route for route in ROUTES.values()}
+_PATTERN = re.compile(
+    r"(?:/run/(?P<run>[^/]+)(?:/repeat/(?P<repeat>[^/]+))?)?"
+    r"(?:/with/(?P<listed>[^/]+))?"
+    r"(?:/openai(?:/deployments/(?P<model>.+?))?)?"
+    rf"(?:/v1){{0,2}}/?(?P<path>{'|'.join(_BY_PATH)})/?"
+)
+
+
+class Proxied(NamedTuple):
+    """A URL that names a proxied route."""
+
+    route: Route
+    in_url: UrlOptions
+
+
+@lru_cache(maxsize=256)
+def match_proxied(raw_path: bytes) -> Proxied | None:
+    if not (match := _PATTERN.fullmatch(raw_path.decode("latin-1"))):
+        return None
+    labels = tuple((name, unquote(match[name])) for name in ("run", "repeat") if match[name])
+    in_url = UrlOptions(labels, match["listed"] or "", match["model"] and unquote(match["model"]))
+    return Proxied(_BY_PATH[match["path"]], in_url)
 
 
 class Dispatcher:

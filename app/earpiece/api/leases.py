@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from earpiece.proxy.admission.budget import Lease
+from earpiece.proxy.budget import Lease
 
 LEASE = "earpiece.lease"  # a key of the scope. Whoever sets it releases the lease after the reply.
 

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 
 from earpiece.routes import ROUTES, Route
-from earpiece.routes.schemas import TEXT, object_of
+from earpiece.routes.base import TEXT, object_of
 from earpiece.wire.body import JSON, Json
 from earpiece.wire.request.options import OPTION_SCHEMAS, header_name
 

@@ -12,11 +12,11 @@ from typing import IO
 import numpy as np
 
 from earpiece.audio.decoders import Decoders
-from earpiece.audio.formats.headers import RATE
+from earpiece.audio.headers import RATE
 from earpiece.errors import NotFound, Overloaded, TooLarge, Unavailable
 from earpiece.processes.disk import has_room
 from earpiece.processes.turns import Shares, Turns
-from earpiece.proxy.admission.budget import Lease
+from earpiece.proxy.budget import Lease
 from earpiece.settings import Settings
 
 _PEAKS = 1000

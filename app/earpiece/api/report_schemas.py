@@ -1,6 +1,6 @@
 """The bodies of the report routes, for the OpenAPI document. Nothing is validated against them."""
 
-from earpiece.routes.schemas import BOOLEAN, TEXT, either, list_of, object_of
+from earpiece.routes.base import BOOLEAN, TEXT, either, list_of, object_of
 from earpiece.wire.body import Json
 
 Responses = dict[int | str, Json]

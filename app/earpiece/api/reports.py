@@ -15,8 +15,7 @@ from earpiece.reports.bodies.comparison import CompareQuery
 from earpiece.reports.bodies.runs import RecordsQuery, RunsQuery
 from earpiece.reports.bodies.summary import StatsQuery
 from earpiece.reports.bodies.table import TableQuery
-from earpiece.reports.service import Reports
-from earpiece.reports.worker.process import Pieces
+from earpiece.reports.service import Pieces, Reports
 from earpiece.store.gaps.causes import Gap, gap_headers
 
 # An answer up to this size is sent whole, so that a fault in it still gets an error status.

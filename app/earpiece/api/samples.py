@@ -15,19 +15,16 @@ from earpiece.api import report_schemas as schemas
 from earpiece.api.leases import RequestLease
 from earpiece.api.playback import GONE, Playback
 from earpiece.api.reports import json_response
+from earpiece.capture.archive import CaptureReader
 from earpiece.capture.content import Capture, CapturedClip
-from earpiece.capture.reader import CaptureReader
 from earpiece.errors import NotFound
-from earpiece.proxy.admission.budget import Lease
+from earpiece.proxy.budget import Lease
 from earpiece.records import DEFAULT_RUN, Outcome, Record
-from earpiece.reports.listing.diff import word_diff
-from earpiece.reports.listing.differences import DifferencesQuery
+from earpiece.reports.cache import Query as ReportsQuery
+from earpiece.reports.listing.breakdowns import DifferencesQuery, LengthsQuery
 from earpiece.reports.listing.filters import SampleFilter
-from earpiece.reports.listing.lengths import LengthsQuery
-from earpiece.reports.listing.samples import SampleQuery, SamplesQuery
-from earpiece.reports.query import Query as ReportsQuery
-from earpiece.reports.service import Reports
-from earpiece.reports.worker.process import ReportsProcess
+from earpiece.reports.listing.samples import SampleQuery, SamplesQuery, word_diff
+from earpiece.reports.service import Reports, ReportsProcess
 from earpiece.settings import Settings
 from earpiece.wire.body import JSON, Json, dumps
 

@@ -11,7 +11,7 @@ from earpiece.api.errors import handle_failures
 from earpiece.api.leases import LEASE
 from earpiece.errors import WrongMethod
 from earpiece.processes.turns import client_key
-from earpiece.proxy.admission.budget import Budget, Lease
+from earpiece.proxy.budget import Budget, Lease
 from earpiece.reports.service import Reports
 from earpiece.settings import Settings
 from earpiece.store.store import Store

@@ -3,7 +3,7 @@
 import random
 from typing import Literal
 
-from earpiece.audio.formats.headers import RATE, WAV_HEADER_BYTES, wav_header
+from earpiece.audio.headers import RATE, WAV_HEADER_BYTES, wav_header
 
 Ablation = Literal["silence", "noise"]
 

@@ -7,9 +7,9 @@ import av
 import numpy as np
 
 from earpiece.audio import errors
-from earpiece.audio.analysis.channels import Mixer
-from earpiece.audio.formats.framing import read_framing
-from earpiece.audio.formats.headers import RATE
+from earpiece.audio.analysis import Mixer
+from earpiece.audio.framing import read_framing
+from earpiece.audio.headers import RATE
 from earpiece.audio.split import Samples
 from earpiece.audio.track import Track, float_scale, open_track
 from earpiece.errors import BadAudio

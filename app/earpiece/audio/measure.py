@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import av
 
 from earpiece.audio import errors
-from earpiece.audio.analysis.channels import PhaseCheck
-from earpiece.audio.formats.framing import read_framing
-from earpiece.audio.formats.headers import AudioInfo, sample_repairs
+from earpiece.audio.analysis import PhaseCheck
+from earpiece.audio.framing import read_framing
+from earpiece.audio.headers import AudioInfo, sample_repairs
 from earpiece.audio.track import TOLERANCE_SECONDS, Packet, Track, float_scale, open_track
 
 # A first pass decodes no more than this, so that a file which is far too long is soon refused.

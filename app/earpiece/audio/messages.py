@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from earpiece.audio.formats.headers import AudioInfo
-from earpiece.processes.messages import Failure
+from earpiece.audio.headers import AudioInfo
+from earpiece.processes.pipes import Failure
 
 
 class MeasureJob(Struct):

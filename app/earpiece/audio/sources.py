@@ -14,7 +14,7 @@ import aiohttp
 from yarl import URL
 
 from earpiece.errors import BadRequest, TimedOut, TooLarge, Unreachable, UsageError
-from earpiece.providers.proxies import proxy_for
+from earpiece.providers.urls import proxy_for
 from earpiece.settings import Settings
 
 _HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f:.]+")

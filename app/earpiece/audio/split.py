@@ -1,12 +1,18 @@
-"""Chooses where to cut a stream of 16 kHz samples. No I/O, and only a few seconds are kept."""
+"""Cuts a stream of 16 kHz samples into WAV chunks. No I/O, and only a few seconds are held."""
 
+import io
+import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earpiece.audio.formats.headers import RATE
+from earpiece.audio.analysis import is_silent
+from earpiece.audio.headers import RATE
+
+# Chooses where to cut a stream of 16 kHz samples. No I/O, and only a few seconds are kept.
 
 SHORTEST = RATE
 _SEARCHED = 5 * RATE
@@ -81,3 +87,46 @@ def longest_pause(samples: Samples) -> int:
     starts, ends = edges[0::2], edges[1::2]
     longest = (ends - starts).argmax()
     return int(starts[longest] + ends[longest]) * _FRAME // 2
+
+
+# Turns a stream of samples into WAV chunks.
+
+with warnings.catch_warnings():
+    # pydub warns that there is no ffmpeg program, which slicing PCM and writing WAV do not need.
+    warnings.simplefilter("ignore")
+    from pydub import AudioSegment
+
+
+class WavChunk(NamedTuple):
+    """A chunk inside the decoder. `start` and `end` count samples."""
+
+    start: int
+    end: int
+    wav: memoryview
+    silent: bool
+    last: bool
+
+
+def cut_up(blocks: Iterable[Samples], splitter: Splitter | None) -> Iterator[WavChunk]:
+    """Yields each chunk as soon as its end is known. With no splitter, there is only one."""
+    pending, start = bytearray(), 0
+
+    def take(end: int, *, last: bool = False) -> WavChunk:
+        nonlocal start
+        chunk = WavChunk(start, end, *_first_samples(pending, end - start), last)
+        del pending[: 2 * (end - start)]
+        start = end
+        return chunk
+
+    for block in blocks:
+        pending += block.tobytes()
+        yield from map(take, splitter.feed(block) if splitter else ())
+    yield from map(take, splitter.finish() if splitter else ())
+    yield take(start + len(pending) // 2, last=True)
+
+
+def _first_samples(pcm: bytearray, count: int) -> tuple[memoryview, bool]:
+    """Returns the first `count` samples as a WAV, and whether they are all silent."""
+    audio = AudioSegment(memoryview(pcm), sample_width=2, frame_rate=RATE, channels=1)
+    wav: io.BytesIO = audio.get_sample_slice(0, count).export(io.BytesIO(), format="wav")
+    return wav.getbuffer(), is_silent(np.frombuffer(pcm, np.int16, count))

@@ -10,10 +10,9 @@ import av
 from av.container import InputContainer
 
 from earpiece.audio import errors
-from earpiece.audio.analysis.levels import full_scale
-from earpiece.audio.formats.framing import mpegts
-from earpiece.audio.formats.framing.base import Framing
-from earpiece.audio.formats.headers import MAX_CHANNELS, SAMPLE_RATES
+from earpiece.audio.analysis import full_scale
+from earpiece.audio.framing import Framing, is_continuous
+from earpiece.audio.headers import MAX_CHANNELS, SAMPLE_RATES
 
 _DEMUXERS = {"mp2": "mp3", "m4a": "mov", "webm": "matroska", "wma": "asf"}
 # What FFmpeg may recognise by itself. None of these can name another file or a URL.
@@ -55,7 +54,7 @@ class Track:
         self._origin = (container.start_time or 0) / av.time_base if self.is_video else None
         self._skipped_to = self._usual_step = self._missing = 0.0
         is_wma = framing.format == "wma" and not self.is_video
-        lacks_packets = self._demuxer == "mpegts" and not mpegts.is_continuous(framing.links[0])
+        lacks_packets = self._demuxer == "mpegts" and not is_continuous(framing.links[0])
         # FLAC and WMA are written without gaps, so there a jump in time means lost samples.
         self._jump_is_loss = self._demuxer == "flac" or is_wma or lacks_packets
         # FFmpeg reports damage in these two formats as a normal end of file, so check the length.

@@ -6,16 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from earpiece.audio import errors
-from earpiece.audio.chunker import cut_up
 from earpiece.audio.decode import decode
-from earpiece.audio.formats.headers import RATE, WAV_HEADER_BYTES
+from earpiece.audio.headers import RATE, WAV_HEADER_BYTES
 from earpiece.audio.measure import measure
 from earpiece.audio.messages import ChunkEnd, CutJob, Done, Job, JobReply, MeasureJob, Output
-from earpiece.audio.split import Samples, Splitter
+from earpiece.audio.split import Samples, Splitter, cut_up
 from earpiece.audio.track import TOLERANCE_SECONDS
 from earpiece.errors import GatewayError
-from earpiece.processes.messages import BLOCK_BYTES, Failure
-from earpiece.processes.parent import Parent, serve
+from earpiece.processes.pipes import BLOCK_BYTES, Failure, Parent, serve
 
 _HEARTBEAT_SECONDS = 0.1
 
@@ -46,7 +44,7 @@ class _JobRunner:
             self._parent.send(ChunkEnd(offset + start, offset + end, silent, last, speech))
 
     def _has_speech(self, wav: memoryview, model: str) -> bool:
-        from earpiece.audio.analysis.vad import has_speech  # needs the extra `vad`
+        from earpiece.audio.vad import has_speech  # needs the extra `vad`
 
         return has_speech(np.frombuffer(wav[WAV_HEADER_BYTES:], np.int16), model, self._heartbeat)
 

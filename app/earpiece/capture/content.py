@@ -9,8 +9,7 @@ import msgspec
 from earpiece.wire.body import Blob, Json, as_dict, dicts
 from earpiece.wire.request import Request
 from earpiece.wire.request.content import AudioBytes
-from earpiece.wire.request.parts import AudioPart
-from earpiece.wire.request.shapes import Slot
+from earpiece.wire.request.shapes import AudioPart, Slot
 from earpiece.wire.secrets import bare_url, without_url_secrets
 
 

@@ -4,9 +4,7 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from earpiece.check.probe import open_probe
-from earpiece.check.verdicts import Verdict, check_models
-from earpiece.check.window import HearingWindow, find_window
+from earpiece.check import HearingWindow, Verdict, check_models, find_window, open_probe
 from earpiece.cli.support import terminal
 from earpiece.settings import Settings, load_settings
 

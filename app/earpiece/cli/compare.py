@@ -2,8 +2,8 @@
 
 import argparse
 
-from earpiece.cli.support.report import Report, add_format_argument, print_report
 from earpiece.cli.support.sources import Source, add_run_argument, add_source_arguments, open_run
+from earpiece.cli.support.summary import Report, add_format_argument, print_report
 from earpiece.cli.support.tables import HIGH, LOW, FigureTable
 from earpiece.errors import UsageError
 from earpiece.reports.bodies.comparison import side_names

@@ -6,13 +6,11 @@ from contextlib import closing
 from pathlib import Path
 
 from earpiece.cli.support import terminal
-from earpiece.cli.support.destinations import open_destination
-from earpiece.cli.support.sources import add_source_arguments
+from earpiece.cli.support.sources import add_source_arguments, open_destination
 from earpiece.errors import UsageError
 from earpiece.evaluation.harnesses import HARNESSES, find_outputs
-from earpiece.evaluation.harnesses.importer import UNKNOWN_MODEL, Import
-from earpiece.evaluation.harnesses.spool import SampleSpool
-from earpiece.evaluation.harnesses.stored import StoredRun
+from earpiece.evaluation.harnesses.importer import UNKNOWN_MODEL, Import, SampleSpool
+from earpiece.evaluation.harnesses.matching import StoredRun
 from earpiece.records import Score, encode_entry
 from earpiece.reports.columns.fields import ERROR_RATES, MEASURES
 from earpiece.reports.imports import BATCH_BYTES

@@ -3,21 +3,24 @@
 import argparse
 import asyncio
 import logging
+import multiprocessing
 import os
 import resource
 import signal
 import socket
 import tempfile
+import threading
 from contextlib import suppress
 from functools import partial
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
 
 from earpiece.api.connection.protocol import GuardedProtocol
-from earpiece.cli.support.workers import Supervisor, create_worker_app
 from earpiece.errors import UsageError
 from earpiece.providers.urls import is_loopback
 from earpiece.server import create_app
@@ -25,6 +28,40 @@ from earpiece.settings import Settings, load_settings
 from earpiece.store.store import Store, open_redis
 from earpiece.telemetry.metrics import SHARED_FOLDER
 from earpiece.upstream.address import Address, resolve_addresses
+
+
+class Supervisor(Multiprocess):
+    """uvicorn's supervisor, which here closes the port as soon as it is told to stop."""
+
+    def init_processes(self) -> None:
+        # uvicorn would restart the workers on SIGHUP. They inherit an ignored signal as they start.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        super().init_processes()
+
+    def terminate_all(self) -> None:
+        # While any process holds the listener, the kernel accepts clients that nobody will serve.
+        for listener in self.sockets:
+            listener.close()
+        for worker in self.processes:
+            worker.process.terminate()  # `worker.terminate` would also break its health check
+
+    def failed(self) -> bool:
+        return any(worker.exitcode not in (0, -signal.SIGTERM) for worker in self.processes)
+
+
+def create_worker_app(settings: Settings, listeners: list[socket.socket]) -> ASGIApp:
+    """Runs in a worker. If the supervisor is killed, the worker drains and exits."""
+    for listener in listeners:
+        listener.set_inheritable(False)  # or its decoders would keep the port open
+    if supervisor := multiprocessing.parent_process():
+        threading.Thread(target=_stop_after, args=[supervisor], daemon=True).start()
+    return create_app(settings)
+
+
+def _stop_after(supervisor: BaseProcess) -> None:
+    supervisor.join()
+    os.kill(os.getpid(), signal.SIGTERM)
+
 
 log = logging.getLogger(__name__)
 

@@ -2,9 +2,8 @@
 
 import argparse
 
-from earpiece.cli.support.report import add_format_argument, print_report
 from earpiece.cli.support.sources import add_run_argument, add_source_arguments, open_run
-from earpiece.cli.support.summary import summary_report
+from earpiece.cli.support.summary import add_format_argument, print_report, summary_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from shutil import rmtree
 from statistics import fmean
 from typing import Any
 
-from earpiece.audio.formats.headers import sniff
+from earpiece.audio.headers import sniff
 from earpiece.errors import BadAudio, UsageError
 from earpiece.evaluation.clips import clip_bytes
 from earpiece.evaluation.gateway import GatewayClient, Refused

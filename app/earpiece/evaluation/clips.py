@@ -14,7 +14,7 @@ from typing import Any
 import pybase64
 
 from earpiece.audio.decode import decode
-from earpiece.audio.formats.headers import RATE, sniff, wav_header
+from earpiece.audio.headers import RATE, sniff, wav_header
 from earpiece.audio.sources import Fetcher
 from earpiece.errors import BadAudio
 from earpiece.evaluation.tasks import AudioFile, Message

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import httpx
 
 from earpiece.errors import UsageError
-from earpiece.providers.proxies import proxy_for
+from earpiece.providers.urls import proxy_for
 from earpiece.store.gaps.causes import Gap, read_gap_headers
 from earpiece.wire.body import Json, as_dict, dicts, loads
 

@@ -3,9 +3,9 @@
 import json
 import re
 
-from earpiece.evaluation.answers import Failed
+from earpiece.evaluation.sender import Failed
 from earpiece.evaluation.tasks import Message, Task
-from earpiece.scoring.markup import strip_markup
+from earpiece.scoring.error_rates import strip_markup
 
 JUDGE_INSTRUCTIONS = (
     "You grade a model's answer. The next message is a JSON object with the question (its audio "

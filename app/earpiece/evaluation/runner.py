@@ -12,13 +12,13 @@ from typing import NamedTuple
 from msgspec import structs
 
 from earpiece.errors import GatewayError, UsageError
-from earpiece.evaluation.answers import Answer, Body, Declined, Failed, Rejected, Send
 from earpiece.evaluation.clips import Downloads
 from earpiece.evaluation.gateway import GatewayClient
 from earpiece.evaluation.judge import judge_scores
 from earpiece.evaluation.plan import RunPlan, Sample, score_reply
 from earpiece.evaluation.replies import Replies, Saved
-from earpiece.scoring.markup import strip_markup
+from earpiece.evaluation.sender import Answer, Body, Declined, Failed, Rejected, Send
+from earpiece.scoring.error_rates import strip_markup
 from earpiece.wire.body import Json
 
 GIVE_UP_AFTER = 10

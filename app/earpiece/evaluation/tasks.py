@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from earpiece.records import Intent
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import text_of
 
 DEFAULT_PROMPT = "Transcribe the audio. Reply with the transcript only."
 

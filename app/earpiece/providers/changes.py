@@ -5,7 +5,7 @@ from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.providers.fields import UNKNOWN, Kind, from_form, kinds
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 
 # Clients choose the field names that end up in a header and a record, so these are bounded.
 MAX_CHANGES = 48

@@ -6,7 +6,7 @@ from typing import Any
 from earpiece.errors import BadRequest
 from earpiece.providers.changes import conflict, label
 from earpiece.providers.fields import from_json_text, same
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 
 # The gateway has acted on these by now: it has routed, found the audio and chosen how to reply.
 _SETTLED = {"earpiece", "extra_body", "file", "input", "messages", "metadata", "model", "stream"}

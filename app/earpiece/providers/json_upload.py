@@ -5,7 +5,7 @@ from typing import Any
 from earpiece.errors import BadRequest
 from earpiece.providers.changes import label
 from earpiece.providers.fields import from_form, from_json_text
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 
 _MAX_DEPTH = 8
 

@@ -6,7 +6,7 @@ from typing import Any
 from earpiece.providers import constraints, extra_body, json_upload, nested, values
 from earpiece.providers.changes import Changes
 from earpiece.providers.fields import same
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 from earpiece.wire.body import as_dict
 
 # A server that takes any field would silently ignore these.

@@ -1,9 +1,11 @@
 """Reads upstream URLs: whose host it is, and where the API starts."""
 
 import ipaddress
+import logging
 import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 _NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?:/|$)")
@@ -76,3 +78,22 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return ipaddress.ip_address(host)
     except ValueError:
         return None
+
+
+# Chooses the HTTP proxy for a URL from `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+
+log = logging.getLogger(__name__)
+
+
+def proxy_for(url: str) -> str | None:
+    """Returns the proxy's URL, or None. Loopback, private and cluster hosts get none."""
+    parts, proxies = urlsplit(url), getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or is_local(host_of(url)):
+        return None
+    if proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    if parts.scheme not in proxies and proxy.lower().startswith("socks"):
+        log.warning("ALL_PROXY is not used, since it names a SOCKS proxy. Set HTTPS_PROXY instead.")
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

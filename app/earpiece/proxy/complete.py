@@ -8,14 +8,13 @@ from dataclasses import replace
 from typing import TypeVar
 
 from earpiece.audio.decoders import Chunk
-from earpiece.audio.formats.headers import read_wav
+from earpiece.audio.headers import read_wav
 from earpiece.errors import BadRequest, GatewayError
 from earpiece.proxy.call import BufferedReply, send_once
 from earpiece.proxy.plan import Plan
 from earpiece.settings import Cut
 from earpiece.upstream.upstream import Caller
-from earpiece.wire.body import Json, dumps
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, dumps, text_of
 from earpiece.wire.reply.answers import answer_text, answers, move_reasoning
 from earpiece.wire.reply.joining import sum_usage
 from earpiece.wire.reply.loops import has_loop
@@ -34,7 +33,7 @@ from earpiece.wire.reply.transcripts import (
     wants_words_only,
 )
 from earpiece.wire.request.content import AudioBytes
-from earpiece.wire.request.parts import AudioPart
+from earpiece.wire.request.shapes import AudioPart
 
 T = TypeVar("T")
 

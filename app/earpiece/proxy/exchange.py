@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
-from earpiece.proxy.admission.budget import Lease
 from earpiece.proxy.audio.read import Clips
+from earpiece.proxy.budget import Lease
 from earpiece.proxy.routing import Target
 from earpiece.records import Intent, new_request_id
 from earpiece.routes import Route

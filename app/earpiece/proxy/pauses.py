@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from earpiece.audio.formats.headers import RATE, WAV_HEADER_BYTES
+from earpiece.audio.headers import RATE, WAV_HEADER_BYTES
 from earpiece.wire.body import Buffer
 from earpiece.wire.reply.timing import Sound
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from earpiece.errors import BadRequest
+from earpiece.providers.model import Rules
 from earpiece.providers.parameters import adapt
-from earpiece.providers.rules import Rules
 from earpiece.proxy.answers.transform import ReplyTransform
 from earpiece.proxy.audio.limits import audio_limits, cannot_join
 from earpiece.proxy.audio.prepare import AudioPreparer, PreparedAudio

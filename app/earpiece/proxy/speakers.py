@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pybase64
 
-from earpiece.audio.formats.headers import RATE, WAV_HEADER_BYTES, wav_header
+from earpiece.audio.headers import RATE, WAV_HEADER_BYTES, wav_header
 from earpiece.proxy.audio.limits import wav_bytes
 from earpiece.proxy.audio.prepare import LongClip
 from earpiece.proxy.call import BufferedReply
@@ -18,7 +18,7 @@ from earpiece.wire.reply.transcripts import (
     asks_for_speakers,
     response_format,
 )
-from earpiece.wire.request.parts import AudioPart
+from earpiece.wire.request.shapes import AudioPart
 
 _NAMES, _SAMPLES = "known_speaker_names", "known_speaker_references"
 _SHORTEST, _LONGEST = 2.1, 8  # seconds of a sample; OpenAI takes 2 to 10

@@ -14,8 +14,7 @@ from earpiece.wire.languages import language_code
 from earpiece.wire.reply.answers import without_asr_header
 from earpiece.wire.reply.reasoning import without_reasoning
 from earpiece.wire.request import Request
-from earpiece.wire.request.parts import fill
-from earpiece.wire.request.shapes import Slot
+from earpiece.wire.request.shapes import Slot, fill
 
 NO_SPEECH = "[no speech]"  # some providers refuse an empty text part
 

@@ -1,6 +1,7 @@
 """Keeps recently used runs in memory, and reads only their new entries from the store."""
 
-from collections.abc import Generator, Hashable
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -130,3 +131,16 @@ class RunCache:
             kept += run.size_bytes
             if count > _KEPT_RUNS or kept > _KEPT_BYTES:
                 self.forget(run.name)
+
+
+# The one interface between a route or a command and the code that reads runs.
+
+
+class Query(ABC):
+    """A question about the stored runs. Subclasses are dataclasses that hold its arguments."""
+
+    body: bytes = b""  # the request's body, which is too large to pickle with the arguments
+
+    @abstractmethod
+    def answer(self, runs: RunCache) -> Iterator[bytes]:
+        """Yields the reply in pieces. Other queries run between pieces, so yield b"" to pause."""

@@ -1,19 +1,117 @@
 """Reports, as the gateway's routes see them."""
 
 import asyncio
+import itertools
+import logging
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from earpiece.errors import BadRequest, Unavailable
-from earpiece.processes.turns import Shares
+from earpiece.errors import BadRequest, Overloaded, Unavailable
+from earpiece.processes.pipes import ChildProcess, Failure
+from earpiece.processes.turns import Shares, Turns, client_key
 from earpiece.reports.bodies.runs import ForgetQuery, RecordsQuery
-from earpiece.reports.query import Query
+from earpiece.reports.cache import Query
 from earpiece.reports.scores.batch import ScoreBlock, ScoresQuery, decode_block
-from earpiece.reports.worker.process import Pieces, ReportsProcess
 from earpiece.settings import Settings
 from earpiece.store.store import Store
+
+log = logging.getLogger(__name__)
+
+Pieces = AsyncGenerator[bytes, None]
+Progress = Literal["more", "done"] | Failure
+
+_FEWEST_WAITING = 64  # the page asks several questions at once, whatever `max_waiting` is
+_STEP_SECONDS = 300  # a step takes well under a second, so this is a process that hangs
+# A summary makes many short-lived arrays. Left alone, glibc would fetch new pages for each one.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+
+
+class NextPiece(NamedTuple):
+    """Asks the child for the next piece of a job's answer."""
+
+    job: int
+    query: Query | None  # only in a job's first message
+    settings: Settings
+    finished: list[int]  # jobs that have ended or lost their client, for the child to drop
+
+
+class ReportsProcess:
+    """The child process that answers queries. It starts on first use, and again after it dies."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._child: ChildProcess[NextPiece, Progress] | None = None
+        self._turn = Turns(max(settings.max_waiting, _FEWEST_WAITING), _too_many)
+        self._job_numbers = itertools.count()
+        self._jobs: set[int] = set()  # those that the present child holds
+        self._finished: list[int] = []
+
+    async def ask(self, query: Query, body: Sequence[bytes] = ()) -> Pieces:
+        """Yields the answer's pieces. If the child dies before the first, a new one is asked."""
+        answered = False
+        for _ in range(2):
+            job = next(self._job_numbers)
+            try:
+                reply = await self._step(job, query, body)
+                while reply:
+                    progress, piece = reply
+                    if isinstance(progress, Failure):
+                        raise progress.error()
+                    if progress == "done":
+                        return
+                    if piece:
+                        answered = True
+                        yield piece
+                    reply = await self._step(job, None, ())
+            finally:
+                self._finished.append(job)
+            if answered:
+                break
+        message = "The reports process ended, perhaps for want of memory. Try again."
+        raise Unavailable(message, retry_after=1)
+
+    async def close(self) -> None:
+        child, self._child = self._child, None
+        self._jobs.clear()
+        if child:
+            await child.stop()  # it only reads, so nothing is lost
+
+    async def _step(
+        self, job: int, query: Query | None, body: Sequence[bytes]
+    ) -> tuple[Progress, bytes] | None:
+        await self._turn.acquire(client_key.get(), refusable=query is not None)
+        # Shielded: if a client's leaving cancelled it, half a message would stay in the pipe.
+        exchange = asyncio.ensure_future(self._exchange(job, query, body))
+        exchange.add_done_callback(lambda _: self._turn.release())
+        return await asyncio.shield(exchange)
+
+    async def _exchange(
+        self, job: int, query: Query | None, body: Sequence[bytes]
+    ) -> tuple[Progress, bytes] | None:
+        """Returns None if the child that held the job has died."""
+        if query is None and job not in self._jobs:
+            return None
+        finished, self._finished = self._finished, []
+        self._jobs = self._jobs.difference(finished) | {job}
+        try:
+            async with asyncio.timeout(_STEP_SECONDS):
+                if not self._child:
+                    env = os.environ | _MALLOC
+                    self._child = await ChildProcess.start(__package__, Progress, env)
+                await self._child.send(NextPiece(job, query, self._settings, finished), *body)
+                return await self._child.receive()
+        except OSError as fault:
+            log.warning("the reports process was lost: %r", fault)
+            await self.close()
+            return None
+
+
+def _too_many() -> Overloaded:
+    return Overloaded("Too many reports are waiting. Ask for fewer at once, or raise max_waiting.")
+
 
 # Another replica's record takes up to 2 s to arrive, and its score may be quicker.
 _REPLICA_WAITS = (0.1, 0.4, 1.5)

@@ -2,8 +2,15 @@
 
 import time
 
-from earpiece.routes.base import Route, choice_count, wrong_type
-from earpiece.routes.schemas import BOOLEAN, INTEGER, MESSAGES, object_of
+from earpiece.routes.base import (
+    BOOLEAN,
+    INTEGER,
+    MESSAGES,
+    Route,
+    choice_count,
+    object_of,
+    wrong_type,
+)
 from earpiece.wire.body import Json, as_dict
 from earpiece.wire.reply.chat import ChatJoiner
 

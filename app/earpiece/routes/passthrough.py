@@ -5,8 +5,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from earpiece.routes.base import Route
-from earpiece.routes.schemas import BOOLEAN, INTEGER, MESSAGES, TEXT, either, list_of, object_of
+from earpiece.routes.base import BOOLEAN, INTEGER, MESSAGES, TEXT, Route, either, list_of, object_of
 from earpiece.wire.body import Json, loads
 
 

@@ -3,11 +3,9 @@
 import time
 
 from earpiece.errors import GatewayError
-from earpiece.routes.base import Route
+from earpiece.routes.base import BOOLEAN, MESSAGES, TEXT, Route, either, object_of
 from earpiece.routes.chat import CHAT
-from earpiece.routes.schemas import BOOLEAN, MESSAGES, TEXT, either, object_of
-from earpiece.wire.body import Json, as_dict, dicts, parse_body
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, as_dict, dicts, parse_body, text_of
 from earpiece.wire.reply.chat import ChatJoiner
 from earpiece.wire.reply.joining import Addition
 from earpiece.wire.reply.sse import write_event

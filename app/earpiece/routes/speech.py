@@ -1,7 +1,6 @@
 """Text to speech."""
 
-from earpiece.routes.base import Route
-from earpiece.routes.schemas import TEXT, object_of
+from earpiece.routes.base import TEXT, Route, object_of
 from earpiece.wire.body import Json
 from earpiece.wire.request import Request
 from earpiece.wire.request.shapes import Slot, Sniff

@@ -3,10 +3,8 @@
 from typing import Any
 
 from earpiece.errors import BadRequest
-from earpiece.routes.base import Route
-from earpiece.routes.schemas import AUDIO, BOOLEAN, TEXT, object_of
-from earpiece.wire.body import Json, loads, parse_body
-from earpiece.wire.messages import text_of
+from earpiece.routes.base import AUDIO, BOOLEAN, TEXT, Route, object_of
+from earpiece.wire.body import Json, loads, parse_body, text_of
 from earpiece.wire.reply.errors import raise_if_error
 from earpiece.wire.reply.transcripts import (
     DIARIZED,
@@ -20,8 +18,7 @@ from earpiece.wire.reply.transcripts import (
 )
 from earpiece.wire.request import Request, is_true
 from earpiece.wire.request.forms import parse_form
-from earpiece.wire.request.shapes import Slot, Sniff, naming
-from earpiece.wire.request.sources import locate
+from earpiece.wire.request.shapes import Slot, Sniff, locate, naming
 
 _AUDIO_FIELDS = ("file", "url", "file_url", "input_audio", "audio_url", "audio")
 _BODY = object_of(

@@ -1,17 +1,142 @@
 """Counts the errors behind `wer`, `wer_whisper` and `cer`."""
 
+import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
-from earpiece.scoring.markup import spoken_text
-from earpiece.scoring.wer import edit_distance, normalise
-from earpiece.scoring.whisper import whisper_words
+from earpiece.wire.languages import UNSPACED
+from earpiece.wire.reply.reasoning import without_reasoning
 from earpiece.wire.request.options import (
     MAX_REFERENCE_CHARACTERS,
     MAX_REFERENCE_WORDS,
     reference_too_long,
 )
+
+# Sounds and gaps that transcripts note. Other words in brackets may have been spoken.
+_NOT_SPEECH = (
+    r"(?:vocali[sz]ed|spoken|background)?[-_ ]?noise|laugh(?:ter|s|ing)?|cough(?:s|ing)?|sighs?"
+    r"|breath(?:ing)?|sneeze|lip[-_ ]?smack|smack|throat[-_ ]?clear(?:ing)?|clears[-_ ]throat"
+    r"|music|applause|sil(?:ence)?|pause|blank_audio|no[-_ ]?speech|non[-_ ]?speech|crosstalk"
+    r"|inaudible|unintelligible|disfluency|hesitation|unk|spn|nsn|other"
+)
+_NOTES = re.compile(rf"[<\[{{] ?(?:{_NOT_SPEECH}) ?[>\]}}]", re.IGNORECASE)
+_WRAPPERS = re.compile(r"</?(?:answer|transcript|transcription|translation)>", re.IGNORECASE)
+_TAGS = re.compile(
+    r"(?:language [A-Za-z,]{1,60} ?)?<asr_text>"  # Qwen3-ASR's header, once per chunk
+    r"|<\|[^<>|\n]{1,40}\|>"  # special tokens, such as Whisper's <|en|> and <|0.00|>
+    r"|(?i:<(?:comma|period|questionmark|exclamationpoint)>)"  # GigaSpeech's punctuation
+    r"|\AWEBVTT\b|^(?:\d{1,6}\r?\n)?[\d:.,]{9,12} --> [\d:.,]{9,12}",  # subtitles' cues
+    re.MULTILINE,
+)
+
+
+def strip_markup(text: str) -> str:
+    """Returns the text without reasoning blocks, headers, tags and subtitle times."""
+    return _TAGS.sub(" ", without_reasoning(text)).strip()
+
+
+def unwrapped(text: str) -> str:
+    """Returns the text without tags such as <answer>. What they hold stays."""
+    return _WRAPPERS.sub(" ", text).strip()
+
+
+def spoken_text(text: str) -> str:
+    """What an error rate counts of a transcript. As an answer, "[Music]" would be no markup."""
+    return _NOTES.sub(" ", unwrapped(strip_markup(text)))
+
+
+# Word errors between a reference and a transcript, after one stated normaliser.
+
+# In a script without spaces, each character counts as a word.
+_LETTER = f"[^ '.,{UNSPACED}]"
+_WORD = re.compile(rf"[{UNSPACED}]|{_LETTER}+(?:(?:'|(?<=\d)[.,](?=\d)){_LETTER}+)*")
+_APOSTROPHES = re.compile("[\u2018\u2019\u02bc\u00b4\u2032`]")
+_VARIATION_SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+
+
+def normalise(text: str) -> str:
+    """The text's words, with one space between them.
+
+    Unicode forms (NFKC) and letter case are folded. Punctuation and symbols separate words, but
+    for an apostrophe inside a word and a point or comma between digits. Accents stay, and numbers
+    are not spelled out.
+    """
+    text = _VARIATION_SELECTORS.sub("", _APOSTROPHES.sub("'", text))
+    # Folding can undo a composed form, and turns the Turkish capital I into "i" and a dot.
+    text = unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")
+    text = text.translate({ord(character): _replacement(character) for character in set(text)})
+    return " ".join(_WORD.findall(unicodedata.normalize("NFKC", text)))
+
+
+def _replacement(character: str) -> str:
+    category = unicodedata.category(character)
+    if category[0] in "LMN" or character in "'.,":
+        return character
+    invisible = category == "Cf" and character != "\u200b"  # a zero-width space is a space
+    return "" if invisible else " "
+
+
+def word_errors(reference: str, hypothesis: str) -> tuple[int, int]:
+    """The substitutions, deletions and insertions together, and the reference's length in words."""
+    expected, heard = (normalise(spoken_text(text)).split() for text in (reference, hypothesis))
+    return edit_distance(expected, heard), len(expected)
+
+
+def edit_distance(expected: Sequence[str], heard: Sequence[str], guess: int = 64) -> int:
+    """Exact, whatever the `guess`. A guess just above the result makes long texts quicker."""
+    from rapidfuzz import process  # most gateways never see a reference
+    from rapidfuzz.distance import Levenshtein
+
+    # Unlike a direct call, `cpdist` releases the GIL.
+    found = process.cpdist([expected], [heard], scorer=Levenshtein.distance, score_hint=guess)
+    return int(found[0])
+
+
+# Whisper's text normalisers, which most papers apply before they count word errors.
+
+_ENGLISH = re.compile(r"\s*(?:en|eng|english)?\s*(?:[-_(].*)?", re.IGNORECASE)
+_BRACKETS = [("<[", ">]", re.compile(r"[<\[][^>\]]*[>\]]")), ("(", ")", re.compile(r"\([^)]+\)"))]
+_LONG_PAUSE = re.compile(r"(?:\s|\b(?:hmm|mm|mhm|mmm|uh|um)\b){20,}+")
+
+
+def whisper_words(text: str, language: str | None) -> list[str]:
+    """Applies the English normaliser, or the basic one if the language is another."""
+    english, basic = _normalisers()
+    text = _without_brackets(text.lower())
+    if not _ENGLISH.fullmatch(language or ""):
+        return basic(text).split()
+    try:
+        return english(_LONG_PAUSE.sub("  ", text)).split()
+    except (AssertionError, ValueError):  # it cannot write a number of over 4,300 digits
+        return basic(text).split()
+
+
+def _without_brackets(text: str) -> str:
+    """Removes bracketed text as the normalisers would.
+
+    Their patterns take quadratic time on brackets that never close, and on long pauses.
+    """
+    for openers, closers, pattern in _BRACKETS:
+        end = max(map(text.rfind, closers)) + 1
+        text = pattern.sub("", text[:end]) + text[end:].translate(
+            dict.fromkeys(map(ord, openers), "|")
+        )
+    return text
+
+
+@cache
+def _normalisers() -> tuple[Callable[[str], str], Callable[[str], str]]:
+    from whisper_normalizer.basic import BasicTextNormalizer  # type: ignore[import-untyped]
+    from whisper_normalizer.english import EnglishTextNormalizer  # type: ignore[import-untyped]
+
+    english = EnglishTextNormalizer()
+    for word in ("kinda", "sorta", "dunno", "cause"):  # the package's own rules, not OpenAI's
+        english.replacers.pop(rf"\b{word}\b", None)
+    return english, BasicTextNormalizer()
+
 
 # Aligning takes time that grows with the square of the length, so a reply is aligned only a little
 # beyond the longest reference. What follows is counted as insertions, as far as it is read.

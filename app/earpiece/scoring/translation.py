@@ -6,8 +6,7 @@ from functools import cache
 from typing import Any
 
 from earpiece.errors import UsageError
-from earpiece.wire.languages import language_code
-from earpiece.wire.scripts import HAN, UNSPACED
+from earpiece.wire.languages import HAN, UNSPACED, language_code
 
 _TOKENISERS = {"zh": "zh", "yue": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
 _WORD = re.compile(rf"[{UNSPACED}]|[^\W\d{UNSPACED}]+")

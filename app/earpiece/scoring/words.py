@@ -5,8 +5,7 @@ import unicodedata
 from decimal import Decimal
 from typing import NamedTuple
 
-from earpiece.wire.languages import language_code
-from earpiece.wire.scripts import UNSPACED
+from earpiece.wire.languages import UNSPACED, language_code
 
 # Korean writes its particles with no space before them, so it is split as Chinese is.
 _SYLLABLES = UNSPACED + "\uac00-\ud7a3"

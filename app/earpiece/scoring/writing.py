@@ -3,9 +3,8 @@
 import re
 
 from earpiece.records import Writing
-from earpiece.scoring.markup import spoken_text
-from earpiece.scoring.wer import normalise
-from earpiece.wire.scripts import UNSPACED
+from earpiece.scoring.error_rates import normalise, spoken_text
+from earpiece.wire.languages import UNSPACED
 
 _SAMPLE_CHARACTERS = 4000
 _IS_UNSPACED = re.compile(f"[{UNSPACED}]").match

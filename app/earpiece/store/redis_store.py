@@ -9,10 +9,9 @@ import msgspec
 from redis.exceptions import ResponseError
 
 from earpiece.records import FORMAT
-from earpiece.store.connection import RedisConnection
+from earpiece.store.connection import RedisConnection, parse_redis_url
 from earpiece.store.gaps.heartbeats import Heartbeat
 from earpiece.store.journal import EntryBatch, Lane, Loss
-from earpiece.store.redis_url import parse_redis_url
 
 _PREFIX = f"earpiece:v{FORMAT}"
 # On a Cluster this set is not on its runs' nodes, so no script can keep it exact. A name is added

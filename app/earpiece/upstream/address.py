@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 from earpiece.errors import UsageError, did_you_mean
 from earpiece.providers.catalog import guess_provider, load_providers
 from earpiece.providers.model import Provider
-from earpiece.providers.proxies import proxy_for
+from earpiece.providers.urls import proxy_for
 from earpiece.settings import Settings, UpstreamSettings, require_variable, variable
 from earpiece.wire.secrets import SECRET_NAME, spellings
 

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from earpiece.wire.body import Blob, Json, dicts
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Blob, Json, dicts, text_of
 from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.request.shapes import Slot
 

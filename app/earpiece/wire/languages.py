@@ -32,3 +32,14 @@ def language_code(language: str | None) -> str | None:
     """`de` for `de-DE`, `de_de`, `deu` or `German`. None if the language is absent or unknown."""
     first = re.split(r"[-_ (]", (language or "").strip().lower())[0]
     return _CODES.get(first, first if re.fullmatch("[a-z]{2}", first) else None)
+
+
+# The letters of scripts that are written without spaces, as a regular expression class.
+
+HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+UNSPACED = HAN + (
+    "\u0e00-\u0fff"  # Thai, Lao, Tibetan
+    "\u1000-\u109f"  # Myanmar
+    "\u1780-\u17ff"  # Khmer
+    "\u3005-\u3007\u3040-\u312f\u31f0-\u31ff"  # kana, Bopomofo
+)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from earpiece.errors import BadAudio, UsageError
 from earpiece.evaluation.clips import with_audio
 from earpiece.evaluation.datasets.read import ReadOptions, read_dataset
-from earpiece.evaluation.identity import fingerprint
+from earpiece.evaluation.plan import fingerprint
 from earpiece.evaluation.tasks import DEFAULT_PROMPT, files_of
-from earpiece.tables.marks import is_missing
+from earpiece.tables.cells import is_missing
 from tests.support.audio import samples, speechlike
 
 A, B = speechlike(3, seed=1), speechlike(2, seed=2)

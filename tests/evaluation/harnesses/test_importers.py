@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from earpiece.errors import UsageError
 from earpiece.evaluation.harnesses import find_outputs
-from earpiece.evaluation.harnesses.samples import OutputFile
-from earpiece.evaluation.harnesses.spool import SampleSpool
+from earpiece.evaluation.harnesses.base import OutputFile
+from earpiece.evaluation.harnesses.importer import SampleSpool
 from earpiece.wire.conversation import prompt_digest, reply_digest
 from tests.support.harness_output import (
     gym_row,

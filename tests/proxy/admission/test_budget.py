@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from earpiece.errors import Overloaded
-from earpiece.proxy.admission.budget import (
+from earpiece.proxy.budget import (
     FREE_BYTES,
     OVERDRAFT_SHARE,
     RESERVE_SHARE,

@@ -3,7 +3,7 @@
 from importlib.resources import files
 
 from earpiece.cli.demo import RECORDING
-from earpiece.scoring.wer import word_errors
+from earpiece.scoring.error_rates import word_errors
 from tests.support.audio import seconds
 from tests.support.heard import b64
 from tests.support.subtitles import usable_cues, words_in

@@ -10,8 +10,7 @@ from earpiece.errors import BadRequest
 from earpiece.providers.catalog import load_providers
 from earpiece.providers.changes import Changes
 from earpiece.proxy.translations.responses.request import to_chat_body
-from earpiece.wire.request.shapes import Slot
-from earpiece.wire.request.sources import AudioSource
+from earpiece.wire.request.shapes import AudioSource, Slot
 
 PROVIDERS = load_providers({})
 CLIP = Slot("input[0].content[0]", AudioSource("bytes"))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from earpiece.store import eviction, writer
+from earpiece.store import shipper, writer
 from earpiece.store.gaps import causes, heartbeats, unwritten
 from earpiece.store.journal import Journal
 from earpiece.store.redis_store import RedisMemory, RedisStore
@@ -200,7 +200,7 @@ async def test_an_evicting_redis_is_not_refilled_for_ever(
 ):
     monkeypatch.setattr(heartbeats, "_LAG_SECONDS", 0)
     if not may_ask:
-        monkeypatch.setattr(eviction, "_SUSPICIOUS_LOSSES", 2)
+        monkeypatch.setattr(shipper, "_SUSPICIOUS_LOSSES", 2)
         redis.client.execute_command("ACL", "SETUSER", "lab", "on", ">pw", "~*", "+@all", "-info")
     redis.client.config_set("maxmemory-policy", "allkeys-lru")
     redis.client.config_set("maxmemory", redis.client.info()["used_memory"] + 1_000_000)

@@ -11,7 +11,7 @@ from starlette.types import Receive
 from earpiece.api.connection.protocol import GuardedProtocol
 from earpiece.api.connection.turnstile import Turnstile
 from earpiece.errors import BadRequest, HungUp, SlowSender, TooLarge
-from earpiece.proxy.admission.budget import Lease
+from earpiece.proxy.budget import Lease
 from earpiece.settings import Settings
 
 _PACE_BYTES = 1 << 16  # this much must arrive within each `body_timeout_seconds`

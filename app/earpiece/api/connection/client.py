@@ -7,7 +7,7 @@ from starlette.types import Receive, Send
 
 from earpiece.api.connection.body import BodyReader
 from earpiece.api.connection.protocol import GuardedProtocol
-from earpiece.proxy.admission.budget import Lease
+from earpiece.proxy.budget import Lease
 
 _SMALL_BYTES = 1 << 16
 

@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from earpiece.api.connection.sockets import has_hung_up, probe_when_idle, unsent_bytes
 from earpiece.errors import GatewayError, SlowSender, TooLarge
-from earpiece.proxy.admission.budget import Budget
+from earpiece.proxy.budget import Budget
 from earpiece.wire.body import dumps
 
 # Keys of a scope's `state`. The protocol gives the first to the app, and gets the second from it.

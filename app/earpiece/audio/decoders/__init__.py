@@ -5,13 +5,12 @@ from collections import OrderedDict
 from contextlib import aclosing
 
 from earpiece.audio import errors
-from earpiece.audio.decoders.cutting import Chunk, Cutting
-from earpiece.audio.decoders.decoded import DecodedCutting
+from earpiece.audio.decoders.cutting import Chunk, Cutting, DecodedCutting
 from earpiece.audio.decoders.pool import DecoderPool
 from earpiece.audio.decoders.spool import Spool
 from earpiece.audio.decoders.vad_model import find_vad_model
 from earpiece.audio.fairness import Owner
-from earpiece.audio.formats.headers import AudioInfo, describe_wav, read_wav
+from earpiece.audio.headers import AudioInfo, describe_wav, read_wav
 from earpiece.audio.messages import CutJob, MeasureJob
 from earpiece.settings import Cut, Settings
 from earpiece.wire.body import Buffer
@@ -83,7 +82,7 @@ class Decoders:
         """
         content, at_pauses = _content(clip), cut == "pause"
         if info and info.samples_at and limit and not vad:
-            from earpiece.audio.decoders.direct import DirectCutting  # NumPy is slow to import
+            from earpiece.audio.decoders.cutting import DirectCutting  # NumPy is slow to import
 
             return DirectCutting(content, range(*info.samples_at), limit, at_pauses=at_pauses)
 

@@ -1,14 +1,28 @@
-"""A clip's chunks, as their reader sees them."""
+"""Cuts a clip into chunks: in the gateway if it needs no decoding, and otherwise in a decoder."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+from msgspec.structs import replace
+
+from earpiece.audio.analysis import is_silent
+from earpiece.audio.decoders.pool import DecoderPool
+from earpiece.audio.decoders.ranges import read_range
+from earpiece.audio.decoders.spool import Spool, SpoolFile
+from earpiece.audio.fairness import Owner
+from earpiece.audio.headers import RATE, WAV_HEADER_BYTES, wav_header
+from earpiece.audio.messages import ChunkEnd, CutJob, Output
+from earpiece.audio.split import Samples, Splitter
 from earpiece.errors import release_frames
 from earpiece.wire.body import Buffer
+from earpiece.wire.request.content import AudioBytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,3 +94,153 @@ def _forget_traceback(work: asyncio.Task[None]) -> None:
     """A task's traceback leads back to the task, and that cycle would keep the clip in memory."""
     with suppress(asyncio.CancelledError):
         release_frames(work.exception())
+
+
+# Cuts a 16 kHz mono 16-bit WAV in the gateway itself, since it needs no decoding.
+
+_INLINE_SAMPLES = 120 * RATE  # a longer chunk is copied in a thread
+
+
+class DirectCutting(Cutting):
+    """Reads only the seconds around each cut, and copies each chunk once, when it is taken."""
+
+    def __init__(
+        self, content: AudioBytes, samples_at: range, limit: float, *, at_pauses: bool
+    ) -> None:
+        self._content, self._offset = content, samples_at.start
+        self._total = len(samples_at) // 2
+        self._borders = [0]
+        super().__init__(self._find_cuts(Splitter(limit, at_pauses=at_pauses)))
+
+    async def _find_cuts(self, splitter: Splitter) -> None:
+        for cut in splitter.split_whole(self._total, self._samples):
+            self._borders.append(cut)
+            self._announce()
+            await asyncio.sleep(0)
+        self._borders.append(self._total)
+        self._announce()
+
+    async def _take(self) -> Chunk:
+        start, end = self._borders[self._taken : self._taken + 2]
+        if end - start > _INLINE_SAMPLES:
+            return await asyncio.to_thread(self._chunk, start, end)
+        if self._taken:
+            await asyncio.sleep(0)  # a reader that takes all chunks at once must not block the loop
+        return self._chunk(start, end)
+
+    def _chunk(self, start: int, end: int) -> Chunk:
+        # The bytes before the samples are read too, and become the chunk's header.
+        first = self._offset + 2 * start - WAV_HEADER_BYTES
+        wav = read_range(self._content, first, self._offset + 2 * end)
+        wav[:WAV_HEADER_BYTES] = wav_header(2 * (end - start), RATE)
+        silent = is_silent(np.frombuffer(wav[WAV_HEADER_BYTES:], "<i2"))
+        return Chunk(start / RATE, end / RATE, wav, silent, last=end == self._total)
+
+    def _samples(self, start: int, end: int) -> Samples:
+        data = read_range(self._content, self._offset + 2 * start, self._offset + 2 * end)
+        return np.frombuffer(data, "<i2")
+
+
+# Cuts a clip in a decoder process, which runs ahead of the model for as long as there is room.
+
+SHORT_SECONDS = 120  # decoding this much takes a few tenths of a second
+_POLL_SECONDS = 0.1
+_MIN_PAUSE_SECONDS = 0.5
+
+
+class _Preempted(Exception):
+    """The job has no room for its next chunk, and gives its decoder to another job."""
+
+
+class DecodedCutting(Cutting):
+    """Keeps the next chunk in memory, and those after it in the spool.
+
+    With a full spool, decoding pauses. The next chunk needs no spool, so a reader always gets on.
+    """
+
+    def __init__(
+        self,
+        pool: DecoderPool,
+        spool: Spool,
+        make_job: Callable[[], Awaitable[CutJob]],
+        content: AudioBytes,
+        owner: Owner,
+        seconds: float,
+    ) -> None:
+        self._pool, self._file = pool, SpoolFile(spool)
+        self._ready: deque[tuple[ChunkEnd, Buffer | int]] = deque()  # a WAV, or its size on disk
+        self._drained = asyncio.Event()
+        self._wav = bytearray()  # the chunk that is arriving
+        self._held: ChunkEnd | None = None  # set once it has arrived, until there is room for it
+        self._started = self._paused_seconds = 0.0
+        super().__init__(self._decode(make_job, content, owner, seconds))
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        self._file.close()
+        self._ready.clear()
+        self._wav = bytearray()
+
+    async def _decode(
+        self,
+        make_job: Callable[[], Awaitable[CutJob]],
+        content: AudioBytes,
+        owner: Owner,
+        seconds: float,
+    ) -> None:
+        job = await make_job()
+        while True:
+            with suppress(_Preempted):
+                async with self._pool.scheduler.slot(
+                    owner, 1 + seconds, long=seconds > SHORT_SECONDS
+                ):
+                    self._started, self._paused_seconds = time.monotonic(), 0
+                    await self._pool.run(job, content, self._receive)
+                if self._held is None:
+                    return
+            assert self._held
+            job, last = replace(job, first_sample=self._held.end), self._held.last
+            while not await self._store():
+                await self._drained.wait()
+            if last:
+                return
+
+    async def _receive(self, reply: Output | ChunkEnd, payload: bytes) -> None:
+        if isinstance(reply, Output):
+            self._wav += payload
+            return
+        self._held = reply
+        while not await self._store() and not reply.last:
+            # Resuming means decoding from the start again. So give way only after a pause as long
+            # as that would take: at most half of the decoder's time is then wasted.
+            worked = time.monotonic() - self._started - self._paused_seconds
+            is_due = self._paused_seconds > max(worked, _MIN_PAUSE_SECONDS)
+            if is_due and self._pool.scheduler.waiting:
+                raise _Preempted
+            before = time.monotonic()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._drained.wait(), _POLL_SECONDS)
+            self._paused_seconds += time.monotonic() - before
+
+    async def _store(self) -> bool:
+        """Passes the held chunk on to the reader, if there is room for it."""
+        assert self._held
+        self._drained.clear()
+        if not self._ready:
+            self._ready.append((self._held, self._wav))
+        elif await self._file.write(self._wav):
+            self._ready.append((self._held, len(self._wav)))
+        else:
+            return False
+        self._held, self._wav = None, bytearray()
+        self._announce()
+        return True
+
+    async def _take(self) -> Chunk:
+        chunk, wav = self._ready.popleft()
+        if not self._ready:
+            self._drained.set()
+        if isinstance(wav, int):
+            wav = await self._file.read(wav)
+        start, end = chunk.start / RATE, chunk.end / RATE
+        return Chunk(start, end, wav, chunk.silent, chunk.last, chunk.speech)

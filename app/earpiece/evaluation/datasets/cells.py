@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from earpiece.errors import UsageError
-from earpiece.tables.numerals import Numerals
+from earpiece.tables.cells import Numerals
 
 _CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,3}):([0-5]\d(?:[.,]\d+)?)")
 _CHANNEL = re.compile(r"(?:ch(?:annel)?[ _-]?)?(?:(\d{1,3})(?:[.,]0)?|([a-h]))")

@@ -9,7 +9,7 @@ from typing import Any
 
 from earpiece.errors import UsageError
 from earpiece.evaluation.datasets.cells import cell_text, parse_cell
-from earpiece.evaluation.datasets.members import AUDIO_FILE
+from earpiece.evaluation.datasets.source import AUDIO_FILE
 from earpiece.evaluation.tasks import AudioFile
 from earpiece.tables.rows import Row
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from earpiece.evaluation.datasets.readers import conventions, folders, kaldi, lhotse, tables
+from earpiece.evaluation.datasets import folders, lhotse, manifests
 from earpiece.evaluation.datasets.source import DataSource
 from earpiece.tables.rows import Row
 
@@ -58,21 +58,21 @@ LAYOUTS = (
     ),
     DataLayout(
         "Kaldi",
-        kaldi.is_kaldi,
-        kaldi.read_kaldi,
+        folders.is_kaldi,
+        folders.read_kaldi,
         ("{cwd}", "../.."),
         no_reference="the utterance '{task}' has no line in the file 'text'.",
         counts_channels_from_zero=True,
     ),
-    DataLayout("LJSpeech", tables.is_ljspeech, tables.read_ljspeech, ("wavs",)),
-    DataLayout("FLEURS", tables.is_fleurs, tables.read_fleurs, ("audio/{stem}", "{stem}")),
+    DataLayout("LJSpeech", manifests.is_ljspeech, manifests.read_ljspeech, ("wavs",)),
+    DataLayout("FLEURS", manifests.is_fleurs, manifests.read_fleurs, ("audio/{stem}", "{stem}")),
     DataLayout(
         "Common Voice Spontaneous Speech",
-        tables.is_spontaneous_speech,
-        tables.read_spontaneous_speech,
+        manifests.is_spontaneous_speech,
+        manifests.read_spontaneous_speech,
         ("audios",),
     ),
-    DataLayout("Common Voice", tables.is_common_voice, tables.read_common_voice, ("clips",)),
+    DataLayout("Common Voice", manifests.is_common_voice, manifests.read_common_voice, ("clips",)),
     DataLayout(
         "Lhotse",
         lhotse.is_lhotse,
@@ -80,14 +80,14 @@ LAYOUTS = (
         ("{cwd}", "../.."),
         counts_channels_from_zero=True,
     ),
-    DataLayout("NeMo Gym", conventions.is_gym, conventions.read_gym, ("{cwd}",)),
-    DataLayout("Canary", conventions.is_canary, conventions.read_canary),
-    DataLayout("AudioBench", conventions.is_audiobench, conventions.read_audiobench),
+    DataLayout("NeMo Gym", manifests.is_gym, manifests.read_gym, ("{cwd}",)),
+    DataLayout("Canary", manifests.is_canary, manifests.read_canary),
+    DataLayout("AudioBench", manifests.is_audiobench, manifests.read_audiobench),
     DataLayout(
-        "chat rows for training", conventions.is_chat, conventions.read_chat, text_is_reply=True
+        "chat rows for training", manifests.is_chat, manifests.read_chat, text_is_reply=True
     ),
-    DataLayout("Parquet", lambda source: source.is_parquet, tables.read_table),
-    DataLayout("table", lambda source: True, tables.read_table),
+    DataLayout("Parquet", lambda source: source.is_parquet, manifests.read_table),
+    DataLayout("table", lambda source: True, manifests.read_table),
 )
 
 

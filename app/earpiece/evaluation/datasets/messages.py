@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from earpiece.audio.formats.headers import sniff
+from earpiece.audio.headers import sniff
 from earpiece.errors import UsageError
 from earpiece.evaluation.datasets.cells import channel_number, parse_cell, seconds
 from earpiece.evaluation.tasks import AudioFile, Message, files_of, parts_of
-from earpiece.tables.numerals import Numerals
+from earpiece.tables.cells import Numerals
 from earpiece.wire.body import as_dict, dicts
-from earpiece.wire.request.parts import fill
-from earpiece.wire.request.shapes import Slot, find_audio
-from earpiece.wire.request.sources import locate
+from earpiece.wire.request.shapes import Slot, fill, find_audio, locate
 
 Folders = tuple[Path, ...]  # where relative paths may start, in the order to try
 

@@ -26,7 +26,7 @@ from earpiece.evaluation.datasets.selection import Selection
 from earpiece.evaluation.datasets.source import DataSource
 from earpiece.evaluation.tasks import Task, files_of
 from earpiece.scoring import translation
-from earpiece.tables.numerals import AmbiguousNumber
+from earpiece.tables.cells import AmbiguousNumber
 from earpiece.tables.rows import Row
 
 MOST_FAULTS_SHOWN = 5

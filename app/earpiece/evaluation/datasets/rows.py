@@ -12,7 +12,6 @@ from earpiece.evaluation.datasets.cells import (
     seconds,
     without_exponent,
 )
-from earpiece.evaluation.datasets.choices import options_text, read_choices, right_options
 from earpiece.evaluation.datasets.columns import ColumnRoles, RowCells
 from earpiece.evaluation.datasets.layouts import DataFile
 from earpiece.evaluation.datasets.messages import (
@@ -28,16 +27,18 @@ from earpiece.evaluation.datasets.questions import (
     IntentReader,
     default_prompt,
     has_words,
+    options_text,
+    read_choices,
     reference_roles,
+    right_options,
 )
 from earpiece.evaluation.datasets.survey import Survey
-from earpiece.evaluation.identity import task_name
+from earpiece.evaluation.plan import task_name
 from earpiece.evaluation.tasks import Message, Task, files_of, parts_of
 from earpiece.records import Intent
-from earpiece.scoring.wer import normalise
-from earpiece.tables.marks import is_nan
-from earpiece.tables.numerals import Numerals, with_decimal_point
-from earpiece.wire.messages import text_of
+from earpiece.scoring.error_rates import normalise
+from earpiece.tables.cells import Numerals, is_nan, with_decimal_point
+from earpiece.wire.body import text_of
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from earpiece.errors import UsageError
 from earpiece.evaluation.datasets.cells import cell_text
 from earpiece.evaluation.datasets.columns import ColumnRoles, RowCells
-from earpiece.evaluation.datasets.members import AUDIO_FILE
-from earpiece.tables.marks import are_units, is_missing, is_total
+from earpiece.evaluation.datasets.source import AUDIO_FILE
+from earpiece.tables.cells import are_units, is_missing, is_total
 from earpiece.tables.rows import Row
 
 # A reader gives its reason under this key to leave a row out. No column's name has a space.

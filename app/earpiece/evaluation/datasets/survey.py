@@ -7,7 +7,7 @@ from earpiece.evaluation.datasets.cells import cell_text
 from earpiece.evaluation.datasets.columns import ColumnRoles, RowCells
 from earpiece.evaluation.datasets.layouts import DataFile
 from earpiece.evaluation.datasets.source import column_name
-from earpiece.tables.numerals import has_decimal_comma
+from earpiece.tables.cells import has_decimal_comma
 
 
 class Survey:

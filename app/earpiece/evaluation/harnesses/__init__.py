@@ -5,8 +5,7 @@ from pathlib import Path
 
 from earpiece.errors import UsageError
 from earpiece.evaluation.harnesses import gym, inspect, lm_eval, lmms_eval, nemo_skills
-from earpiece.evaluation.harnesses.files import bad_file, read_document, read_lines
-from earpiece.evaluation.harnesses.samples import Harness
+from earpiece.evaluation.harnesses.base import Harness, bad_file, read_document, read_lines
 from earpiece.wire.body import Json
 
 HARNESSES = {

@@ -9,14 +9,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from earpiece.evaluation.harnesses.files import bad_file, decode, read_document
-from earpiece.evaluation.harnesses.samples import (
+from earpiece.evaluation.harnesses.base import (
     BadRow,
     Clue,
     Harness,
     HarnessSample,
     OutputFile,
+    bad_file,
+    decode,
     optional_text,
+    read_document,
     read_scores,
     task_name,
     whole_number,

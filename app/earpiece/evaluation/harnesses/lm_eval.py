@@ -5,14 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from earpiece.evaluation.harnesses.files import bad_file, read_document, read_lines
-from earpiece.evaluation.harnesses.samples import (
+from earpiece.evaluation.harnesses.base import (
     BadRow,
     Clue,
     Harness,
     HarnessSample,
     OutputFile,
+    bad_file,
     optional_text,
+    read_document,
+    read_lines,
     read_scores,
     task_name,
 )

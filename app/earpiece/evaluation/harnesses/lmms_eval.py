@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from earpiece.evaluation.harnesses.files import read_lines
-from earpiece.evaluation.harnesses.lm_eval import model_in, results_of
-from earpiece.evaluation.harnesses.samples import (
+from earpiece.evaluation.harnesses.base import (
     BadRow,
     Clue,
     Harness,
     HarnessSample,
     OutputFile,
     optional_int,
+    read_lines,
     read_scores,
     recount_bleu,
     task_name,
 )
+from earpiece.evaluation.harnesses.lm_eval import model_in, results_of
+from earpiece.scoring.error_rates import word_errors
 from earpiece.scoring.translation import tokeniser
-from earpiece.scoring.wer import word_errors
 from earpiece.wire.body import Json, as_dict, dicts
 from earpiece.wire.conversation import prompt_digest, reply_digest
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from itertools import count
 
-from earpiece.evaluation.harnesses.files import read_lines
-from earpiece.evaluation.harnesses.samples import (
+from earpiece.evaluation.harnesses.base import (
     BadRow,
     Clue,
     Harness,
@@ -14,6 +13,7 @@ from earpiece.evaluation.harnesses.samples import (
     OutputFile,
     optional_int,
     optional_text,
+    read_lines,
     read_scores,
     recount_bleu,
     whole_number,

@@ -3,12 +3,11 @@
 from contextlib import aclosing
 
 from earpiece.proxy.audio.read import Clip
-from earpiece.proxy.encode import with_audio
+from earpiece.proxy.call import with_audio
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Blob, Json, dumps
-from earpiece.wire.request.parts import AudioPart
-from earpiece.wire.request.shapes import Slot, naming
+from earpiece.wire.request.shapes import AudioPart, Slot, naming
 from earpiece.wire.secrets import without_url_secrets
 
 

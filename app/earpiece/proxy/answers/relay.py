@@ -5,9 +5,8 @@ from contextlib import closing, suppress
 from functools import partial
 
 from earpiece.errors import BadReply, GatewayError
-from earpiece.proxy.call import BufferedReply, is_stream, read_buffered
+from earpiece.proxy.call import BufferedReply, encode, is_stream, read_buffered
 from earpiece.proxy.complete import send_complete
-from earpiece.proxy.encode import encode
 from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.loops.guard import flags_for, flags_of_reply
 from earpiece.proxy.plan import Plan

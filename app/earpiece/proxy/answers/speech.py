@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import pybase64
 
-from earpiece.audio.formats import riff
-from earpiece.audio.formats.headers import sniff
+from earpiece.audio import riff
+from earpiece.audio.headers import sniff
 from earpiece.errors import BadReply, ReplyTooLarge
-from earpiece.proxy.admission.offload import offload
-from earpiece.proxy.call import is_stream
-from earpiece.proxy.encode import encode
+from earpiece.proxy.budget import offload
+from earpiece.proxy.call import encode, is_stream
 from earpiece.proxy.exchange import EVENT_STREAM, Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.http import Reply
@@ -22,7 +21,7 @@ from earpiece.wire.reply.errors import raise_if_error
 from earpiece.wire.reply.sse import field_of, split_events, write_event
 from earpiece.wire.reply.stats import ReplyStats
 from earpiece.wire.reply.streams import StreamReader
-from earpiece.wire.request.parts import AudioPart
+from earpiece.wire.request.shapes import AudioPart
 
 _BYTES, _PCM = "application/octet-stream", "audio/pcm"
 _TEXT_TYPES = ("text/", "json", "xml")

@@ -9,12 +9,12 @@ from typing import Any
 
 import pybase64
 
-from earpiece.audio.formats.headers import sniff
+from earpiece.audio.headers import sniff
 from earpiece.proxy.routing import Target
 from earpiece.routes import Route
 from earpiece.wire.body import Json, as_dict, dicts
+from earpiece.wire.reply.answers import DebugFilter
 from earpiece.wire.reply.assembly import Speech, index_of
-from earpiece.wire.reply.debug_info import DebugFilter
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,7 @@ from earpiece.proxy.speakers import Speakers
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.body import dumps
 from earpiece.wire.reply.timing import Span
-from earpiece.wire.request.parts import AudioPart
-from earpiece.wire.request.shapes import naming
+from earpiece.wire.request.shapes import AudioPart, naming
 
 DEFAULT_CONCURRENCY = 8
 # A stream's headers give the number of chunks only if the last is cut within this time.

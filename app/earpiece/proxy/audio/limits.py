@@ -4,16 +4,15 @@ import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from earpiece.audio.formats.headers import PADDING_SECONDS, RATE, AudioInfo
+from earpiece.audio.headers import PADDING_SECONDS, RATE, AudioInfo
 from earpiece.errors import BadAudio, BadRequest
-from earpiece.providers.rules import AudioRules, Rules
+from earpiece.providers.model import AudioRules, Rules
 from earpiece.proxy.routing import Target
 from earpiece.records import DEFAULT_RUN, Intent
 from earpiece.settings import MIN_CHUNK_SECONDS, Cut, LongAudio
 from earpiece.wire.request.intent import is_listed
 from earpiece.wire.request.options import Options
-from earpiece.wire.request.shapes import Slot
-from earpiece.wire.request.sources import AudioSource
+from earpiece.wire.request.shapes import AudioSource, Slot
 
 _WAV_HEADER_BYTES, _WAV_BYTES_PER_SECOND = 44, 2 * RATE  # converted audio is mono PCM16
 

@@ -7,18 +7,15 @@ from functools import partial
 
 from earpiece.audio.decoders import Chunk, Cutting, Decoders
 from earpiece.audio.fairness import Owner
-from earpiece.audio.formats.headers import RATE
+from earpiece.audio.headers import RATE
 from earpiece.errors import BadAudio
-from earpiece.proxy.admission.budget import Lease
-from earpiece.proxy.admission.offload import offload
 from earpiece.proxy.audio.limits import Action, AudioLimits, cannot_join, wav_bytes
-from earpiece.proxy.audio.memory import BASE64_GROWTH, check_decoded, decoded_room
-from earpiece.proxy.audio.read import Clip, Clips
+from earpiece.proxy.audio.read import BASE64_GROWTH, Clip, Clips, check_decoded, decoded_room
+from earpiece.proxy.budget import Lease, offload
 from earpiece.settings import MIN_CHUNK_SECONDS
 from earpiece.wire.body import Json
 from earpiece.wire.request.content import AudioBytes
-from earpiece.wire.request.parts import AudioPart, format_of_url
-from earpiece.wire.request.shapes import Slot, naming
+from earpiece.wire.request.shapes import AudioPart, Slot, format_of_url, naming
 
 _WITH_BASE64 = 1 + BASE64_GROWTH
 _LEAST_CHUNK_BYTES = wav_bytes(60)

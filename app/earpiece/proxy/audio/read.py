@@ -1,23 +1,41 @@
 """Reads and measures a request's clips. This is done once, whichever backend will hear them."""
 
+import math
 from dataclasses import dataclass
 
 from earpiece.audio import errors
 from earpiece.audio.ablation import Ablation, replacement_clip
 from earpiece.audio.decoders import Decoders
-from earpiece.audio.formats.headers import AudioInfo, repair_wav
-from earpiece.audio.formats.raw import is_headerless, wrap_raw
+from earpiece.audio.headers import AudioInfo, repair_wav
+from earpiece.audio.raw import is_headerless, wrap_raw
 from earpiece.audio.sources import Fetcher, Reserve, read_file
 from earpiece.errors import BadAudio, BadRequest, TooLarge
-from earpiece.proxy.admission.budget import Lease
-from earpiece.proxy.admission.offload import offload
 from earpiece.proxy.audio.limits import wav_bytes
-from earpiece.proxy.audio.memory import check_decoded
+from earpiece.proxy.budget import Lease, offload
 from earpiece.settings import Settings
 from earpiece.wire.request.content import AudioBytes
-from earpiece.wire.request.raw_formats import RawFormat
-from earpiece.wire.request.shapes import Slot, naming
-from earpiece.wire.request.sources import AudioSource
+from earpiece.wire.request.shapes import AudioSource, RawFormat, Slot, naming
+
+# Of a worker's pool. With the pool, its reserve and its overdraft, it makes docs/limits.md's 2.5.
+_SHARE = 3 / 4
+_LEAST_BYTES = 8 << 20  # so that a small pool still serves short clips
+BASE64_GROWTH = 4 / 3
+
+
+def decoded_room(lease: Lease) -> float:
+    """The bytes of decoded audio, and of its base64, that one request may hold."""
+    return max(_LEAST_BYTES, _SHARE * lease.budget.capacity)
+
+
+def check_decoded(size: float, lease: Lease) -> None:
+    """Call it before anything is decoded, with all that the request would then hold."""
+    if size > (room := decoded_room(lease)):
+        raise TooLarge(
+            f"Decoded, the request's audio would take {math.ceil(size / 2**20):,} MiB, and one "
+            f"request may take {room / 2**20:,.0f}. Send fewer or shorter clips, or raise "
+            "`max_inflight_mb`."
+        )
+
 
 # Clips up to this length are measured by decoding all of them; longer ones by counting packets.
 _EXACT_SECONDS = 35

@@ -1,11 +1,10 @@
 """The keys of an audio part that refer to state at the provider: a stored file, or its cache."""
 
 from earpiece.errors import BadAudio
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 from earpiece.proxy.audio.limits import AudioLimits
 from earpiece.proxy.audio.prepare import PreparedAudio
-from earpiece.wire.request.parts import AudioPart
-from earpiece.wire.request.shapes import CACHE_BREAKPOINT, Slot, naming
+from earpiece.wire.request.shapes import CACHE_BREAKPOINT, AudioPart, Slot, naming
 
 
 def without_stored_files(slots: list[Slot], rules: Rules, limits: AudioLimits) -> list[Slot]:

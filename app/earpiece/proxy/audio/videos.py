@@ -5,15 +5,14 @@ from collections.abc import Iterator
 
 from earpiece.audio.errors import NO_SOUND
 from earpiece.errors import BadAudio, BadRequest
-from earpiece.proxy.admission.budget import Lease
 from earpiece.proxy.audio.limits import audio_limits
 from earpiece.proxy.audio.read import ClipReader
+from earpiece.proxy.budget import Lease
 from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Blob, Json, as_dict, dicts
 from earpiece.wire.request import Request
-from earpiece.wire.request.shapes import Slot, naming
-from earpiece.wire.request.sources import locate, media_type
+from earpiece.wire.request.shapes import Slot, locate, media_type, naming
 
 _VIDEO_PARTS = ("video_url", "video", "input_video")
 _HOLDERS = (*_VIDEO_PARTS, "file", "image_url", "source")

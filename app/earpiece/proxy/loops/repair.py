@@ -14,7 +14,7 @@ from earpiece.wire.body import JSON, Json
 from earpiece.wire.reply.answers import answer_text, answers, remove_loops
 from earpiece.wire.reply.joining import sum_usage
 from earpiece.wire.reply.loops import has_loop
-from earpiece.wire.request.parts import AudioPart
+from earpiece.wire.request.shapes import AudioPart
 
 # Just enough chance to leave a loop. Higher values lose real words.
 RETRY_TEMPERATURE = 0.2

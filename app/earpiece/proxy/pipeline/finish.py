@@ -1,15 +1,18 @@
 """The one place where a request is counted: its record, its metrics and its log line."""
 
 import asyncio
+import sys
 import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
+from earpiece.audio.decoders.pool import Scheduler
 from earpiece.capture.content import Draft, draft_capture
-from earpiece.errors import GatewayError, HungUp
+from earpiece.errors import GatewayError, HungUp, Overloaded
 from earpiece.proxy.exchange import Exchange, FinalBody
-from earpiece.proxy.pipeline.counting import ErrorCounter
 from earpiece.proxy.routing import UNNAMED
 from earpiece.records import Choice, Record, reference_digest
-from earpiece.scoring.error_rates import ErrorCounts
+from earpiece.scoring.error_rates import ErrorCounts, check_reference, count_errors
 from earpiece.scoring.writing import writing_of
 from earpiece.store.store import Store
 from earpiece.telemetry.logs import flush_requests, queue_request
@@ -17,6 +20,57 @@ from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.conversation import kept_id
 from earpiece.wire.reply.refusals import is_refusal
 from earpiece.wire.reply.stats import ChoiceStats
+
+# Counts replies' errors outside the event loop. Keys take turns, as they do at the decoders.
+
+# A long text takes seconds to score, so those have a thread of their own.
+_LONG_CHARACTERS = 20_000
+_SHORT_THREAD, _LONG_THREAD = ThreadPoolExecutor(1, "scorer"), ThreadPoolExecutor(1, "long-scorer")
+
+
+class ErrorCounter:
+    """The scoring queue. It refuses a request before its model is asked, so no answer is lost."""
+
+    def __init__(self, max_waiting: int) -> None:
+        self._max_waiting = max_waiting
+        self._scheduler = Scheduler(2, sys.maxsize)
+        self._places: defaultdict[str, set[Exchange]] = defaultdict(set)  # by key
+
+    async def admit(self, exchange: Exchange) -> None:
+        """A long reference takes its place in the queue here, and a short one once answered."""
+        if (reference := exchange.options.reference) is None:
+            return
+        key = exchange.lease.owner[0]
+        if len(self._places.get(key, ())) >= self._max_waiting:
+            raise Overloaded(
+                f"{self._max_waiting} of your requests already wait for their errors to be "
+                "counted. Send fewer at once, or raise `max_waiting`."
+            )
+        if len(reference) > _LONG_CHARACTERS // 2:
+            self._places[key].add(exchange)
+            async with self._scheduler.slot(exchange.lease.owner, len(reference), long=False):
+                await asyncio.wrap_future(_SHORT_THREAD.submit(check_reference, reference))
+
+    async def count(self, exchange: Exchange, replies: list[str]) -> list[ErrorCounts]:
+        """Each different reply waits for a turn of its own. If cancelled, the rest are dropped."""
+        reference, language = exchange.options.reference or "", exchange.options.language
+        self._places[exchange.lease.owner[0]].add(exchange)
+        counts = {}
+        for reply in dict.fromkeys(replies):
+            size = len(reference) + len(reply)
+            is_long = size > _LONG_CHARACTERS
+            cost = 100 + size + len(reference) * len(reply) / 100_000
+            async with self._scheduler.slot(exchange.lease.owner, cost, long=is_long):
+                thread = _LONG_THREAD if is_long else _SHORT_THREAD
+                counting = thread.submit(count_errors, reference, reply, language)
+                counts[reply] = await asyncio.wrap_future(counting)
+        return [counts[reply] for reply in replies]
+
+    def release(self, exchange: Exchange) -> None:
+        key = exchange.lease.owner[0]
+        self._places[key].discard(exchange)
+        if not self._places[key]:
+            del self._places[key]
 
 
 async def finish(

@@ -4,18 +4,21 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Awaitable, Iterator
+from contextlib import aclosing
+from types import TracebackType
 from typing import TYPE_CHECKING
 
 from earpiece.capture.writer import CaptureWriter
 from earpiece.errors import (
     GatewayError,
     HungUp,
+    OutOfMemory,
     Overloaded,
     Unavailable,
     out_of_handles,
     release_frames,
 )
-from earpiece.proxy.admission.budget import Budget
 from earpiece.proxy.answers.explain import explain
 from earpiece.proxy.answers.join import join
 from earpiece.proxy.answers.models import list_models
@@ -25,12 +28,10 @@ from earpiece.proxy.answers.transform import transform_for
 from earpiece.proxy.audio.prepare import AudioPreparer
 from earpiece.proxy.audio.read import ClipReader, Clips
 from earpiece.proxy.audio.videos import check_videos, hears_videos
-from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
+from earpiece.proxy.budget import Budget
+from earpiece.proxy.exchange import EVENT_STREAM, Answer, Attempt, Exchange, FinalBody, Findings
 from earpiece.proxy.loops.relayed import repair_relayed
-from earpiece.proxy.pipeline.counting import ErrorCounter
-from earpiece.proxy.pipeline.delivery import deliver, send_final_body
-from earpiece.proxy.pipeline.fallbacks import Fallbacks
-from earpiece.proxy.pipeline.finish import capture, finish
+from earpiece.proxy.pipeline.finish import ErrorCounter, capture, finish
 from earpiece.proxy.pipeline.reading import RequestReader
 from earpiece.proxy.plan import Plan, make_plan
 from earpiece.proxy.routing import Router, Target
@@ -39,10 +40,90 @@ from earpiece.proxy.translations.replies import for_client
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
+from earpiece.upstream.upstream import is_transient
 from earpiece.wire.body import dumps
 from earpiece.wire.reply.errors import scrub
 from earpiece.wire.request import Request
 from earpiece.wire.request.options import UrlOptions
+
+
+def deliver(exchange: Exchange, answer: Answer) -> Awaitable[FinalBody]:
+    """Sends all but the final body. After a stream's first bytes, no fallback can take over."""
+    delivery = _deliver(exchange, answer)
+    # In a task of its own, each event of a stream resumes fewer coroutines.
+    return asyncio.create_task(delivery) if exchange.stream else delivery
+
+
+async def _deliver(exchange: Exchange, answer: Answer) -> FinalBody:
+    client = exchange.client
+    async with aclosing(answer):
+        async for item in answer:
+            if isinstance(item, bytes):
+                if not client.is_streaming:
+                    headers = exchange.reply_headers(exchange.attempt.stream_type)
+                    await client.start(200, headers, None)
+                await client.send(item)
+            elif isinstance(item, Findings):
+                exchange.note(item)
+            else:
+                body = item
+    if exchange.attempt.caller.redacted:
+        exchange.note(Findings(["redacted:key"]))
+    return body
+
+
+async def send_final_body(exchange: Exchange, body: FinalBody, error: GatewayError | None) -> None:
+    if not exchange.client.is_streaming:
+        headers = exchange.reply_headers(body.content_type) | (error.headers() if error else {})
+        await exchange.client.start(error.status if error else 200, headers, len(body.data))
+    elif error and exchange.attempt.stream_type != EVENT_STREAM:
+        return  # the server closes the connection, so broken audio is not taken for complete
+    await exchange.client.send(body.data, more=False)
+
+
+# Takes a request from its model to that model's fallbacks, until one answers.
+
+
+class Fallbacks:
+    """The targets of one request, to iterate over. Try each inside `with`, which swallows an
+    error if the next target may still answer."""
+
+    def __init__(self, exchange: Exchange, targets: tuple[Target, ...]) -> None:
+        self._exchange = exchange
+        self._targets = targets[:1] if exchange.options.fallbacks is False else targets
+        self._first_failure: tuple[Attempt, GatewayError] | None = None
+        exchange.attempt.target = targets[0]
+
+    def __iter__(self) -> Iterator[Target]:
+        yield self._targets[0]
+        for target in self._targets[1:]:
+            self._exchange.begin_attempt(target)
+            self._exchange.note(Findings([f"fallback:{target.label}"]))
+            yield target
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
+        attempt = self._exchange.attempt
+        if not isinstance(error, GatewayError) or self._exchange.client.is_streaming:
+            return False
+        if self._first_failure:
+            assert attempt.target
+            log.warning("The fallback '%s' failed with %d.", attempt.target.label, error.status)
+        elif is_transient(error) and not isinstance(error, Unavailable | OutOfMemory):
+            self._first_failure = attempt, error
+        else:  # the request is wrong, or the fault is the gateway's own and would strike again
+            return False
+        release_frames(error)
+        return True
+
+    def first_error(self) -> GatewayError:
+        """If no fallback answers, the request is recorded and refused as its model left it."""
+        assert self._first_failure
+        self._exchange.attempt, error = self._first_failure
+        return error
+
 
 if TYPE_CHECKING:
     from earpiece.telemetry.traces import Traces

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 from earpiece.proxy.translations import chat_via_transcriptions, uploads_via_chat
 from earpiece.routes import Route
 from earpiece.routes.chat import CHAT

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from earpiece.errors import BadRequest
 from earpiece.providers.changes import Changes
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 from earpiece.routes.chat import CHAT
-from earpiece.wire.body import Json, as_dict, dicts
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, as_dict, dicts, text_of
 from earpiece.wire.request import Request
 
 _CHAT_ONLY = ("messages", "stream", "stream_options", "extra_body")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from earpiece.errors import TooLarge
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 from earpiece.proxy.audio.limits import AudioLimits
 from earpiece.wire.body import Json, as_dict, write_body
 from earpiece.wire.reply.transcripts import (

@@ -7,7 +7,7 @@ from earpiece.errors import BadRequest
 from earpiece.providers.changes import Changes
 from earpiece.providers.extra_body import lift
 from earpiece.providers.fields import from_form, from_json_text
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 from earpiece.providers.schema import ValueRule
 from earpiece.routes import Route
 from earpiece.routes.transcription import TRANSLATIONS

@@ -14,10 +14,9 @@ from earpiece.reports.bodies.counts import ablations
 from earpiece.reports.bodies.headline import figures, has_value, lower_is_better, ordered_fields
 from earpiece.reports.bodies.pairs import Pairs, Shared, differ, pair_up
 from earpiece.reports.bodies.table import CLEAR
-from earpiece.reports.cache import CachedRun, RunCache
+from earpiece.reports.cache import CachedRun, Query, RunCache
 from earpiece.reports.columns.fields import CORPUS, MEASURES
-from earpiece.reports.query import Query
-from earpiece.reports.warnings.run import about_signatures
+from earpiece.reports.warnings import about_signatures
 from earpiece.reports.wording import counted, have, number, partial_view
 from earpiece.stats.arrays import ranks
 from earpiece.stats.corpus import corpus_figure

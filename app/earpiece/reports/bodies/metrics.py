@@ -11,9 +11,9 @@ from earpiece.reports.columns.fields import CORPUS, ERROR_RATES, MEASURES, MIXED
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
 from earpiece.stats.arrays import Floats, Ints, starts
-from earpiece.stats.at_k import at_k
 from earpiece.stats.corpus import RATIO, corpus_figure
 from earpiece.stats.describe import (
+    at_k,
     consecutive_means,
     describe,
     describe_groups,

@@ -9,8 +9,7 @@ from msgspec.json import encode
 
 from earpiece.errors import Unavailable
 from earpiece.records import Record
-from earpiece.reports.cache import RunCache
-from earpiece.reports.query import Query
+from earpiece.reports.cache import Query, RunCache
 from earpiece.reports.wording import partial_view
 
 _RECORD_START = b'{"kind":' + encode(Record.__struct_config__.tag)

@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 from msgspec.json import encode
 
+from earpiece.reports import warnings as run_warnings
 from earpiece.reports.bodies import counts, metrics
 from earpiece.reports.bodies.headline import describe_fields, leading_rate, ordered_fields
 from earpiece.reports.bodies.pairs import Lineup
 from earpiece.reports.bodies.table import split_by_subset, table
-from earpiece.reports.cache import CachedRun, RunCache
+from earpiece.reports.cache import CachedRun, Query, RunCache
 from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.fields import CORPUS, MEASURES
 from earpiece.reports.columns.samples import Samples
-from earpiece.reports.query import Query
-from earpiece.reports.warnings import run as run_warnings
-from earpiece.reports.warnings.model import about_model
-from earpiece.reports.warnings.run import RunWarning
-from earpiece.reports.warnings.scores import about_scores
+from earpiece.reports.warnings import RunWarning, about_model, about_scores
 from earpiece.reports.wording import have, partial_view
 from earpiece.stats.intervals import estimate
 

@@ -12,11 +12,10 @@ from msgspec.json import encode
 from earpiece.errors import BadRequest, did_you_mean
 from earpiece.reports.bodies.headline import RATES, leading_fields, lower_is_better, ordered_fields
 from earpiece.reports.bodies.pairs import Lineup, Shared
-from earpiece.reports.cache import CachedRun, RunCache
+from earpiece.reports.cache import CachedRun, Query, RunCache
 from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
-from earpiece.reports.query import Query
 from earpiece.reports.wording import counted, have, partial_view
 from earpiece.stats.arrays import Floats
 from earpiece.stats.intervals import Estimate, average, difference, estimate, holm

@@ -21,9 +21,14 @@ from earpiece.reports.columns.arrays import (
     short_digests,
     whole_numbers,
 )
-from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW, EntryColumns, RunLabels
+from earpiece.reports.columns.entries import (
+    NO_CHOICE,
+    NO_ROW,
+    EntryColumns,
+    RunLabels,
+    StoredRecord,
+)
 from earpiece.reports.columns.fields import ERROR_COUNTS, MEASURES
-from earpiece.reports.columns.stored import StoredRecord
 from earpiece.stats.arrays import Floats, Ints, Mask, ranks, starts
 from earpiece.wire.reply.refusals import is_refusal
 

@@ -1,9 +1,15 @@
 """Everything stored for one run, as columns."""
 
-from earpiece.reports.columns.entries import PlanColumns, RunLabels
+from earpiece.reports.columns.entries import (
+    PlanColumns,
+    RunLabels,
+    StoredPlan,
+    StoredRecord,
+    StoredScore,
+    decode_entries,
+)
 from earpiece.reports.columns.requests import RequestColumns
 from earpiece.reports.columns.scores import ScoreColumns
-from earpiece.reports.columns.stored import StoredPlan, StoredRecord, StoredScore, decode_entries
 
 
 class RunColumns:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from earpiece.reports.columns.arrays import Column, NameIndex, whole_numbers
-from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW, EntryColumns, RunLabels
+from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW, EntryColumns, RunLabels, StoredScore
 from earpiece.reports.columns.requests import RequestColumns
-from earpiece.reports.columns.stored import StoredScore
 from earpiece.stats.arrays import Floats, Ints, find
 from earpiece.stats.corpus import BLEU, CHRF, RATIO
 

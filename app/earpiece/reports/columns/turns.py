@@ -5,7 +5,7 @@ import numpy as np
 from earpiece.reports.columns.fields import ERROR_COUNTS, SUITED_RATE
 from earpiece.reports.columns.requests import RequestColumns
 from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks
-from earpiece.stats.rollouts import first_turns
+from earpiece.stats.repeats import first_turns
 
 _SUMMED = ("latency_s", "prompt_tokens", "completion_tokens", "total_tokens", "cost")
 _LARGEST = ("audio_seconds", "chunks")  # each turn sends the conversation's audio again

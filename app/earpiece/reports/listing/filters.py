@@ -13,7 +13,7 @@ from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.listing.rows import FATES, ListRows
-from earpiece.reports.warnings.model import joined_blindly
+from earpiece.reports.warnings import joined_blindly
 from earpiece.stats.arrays import Ints, Mask
 
 _ANSWER_FLAGS = ("loop",)  # known even in a run that has none

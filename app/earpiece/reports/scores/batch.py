@@ -12,13 +12,11 @@ import msgspec
 
 from earpiece.errors import BadRequest, TooLarge
 from earpiece.records import DEFAULT_RUN, Score
-from earpiece.reports.cache import RunCache
+from earpiece.reports.cache import Query, RunCache
 from earpiece.reports.columns.arrays import label_key
 from earpiece.reports.columns.fields import ERROR_RATES
-from earpiece.reports.query import Query
 from earpiece.reports.scores.request_ids import RequestFinder, scored_twice
-from earpiece.reports.scores.rows import ScoreRow, bad_row, summary_cell
-from earpiece.reports.scores.values import ScoreValues
+from earpiece.reports.scores.rows import ScoreRow, ScoreValues, bad_row, summary_cell
 from earpiece.tables.rows import Row, iter_rows
 
 MOST_ROWS = 2_000_000

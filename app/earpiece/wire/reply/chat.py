@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from earpiece.wire.body import Json, as_dict, dicts
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, as_dict, dicts, text_of
 from earpiece.wire.reply.assembly import NAMING_KEYS, index_of
 from earpiece.wire.reply.joining import Addition, Joiner, gap, merge, sum_usage
 from earpiece.wire.reply.reasoning import said_text

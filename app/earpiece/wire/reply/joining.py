@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from earpiece.wire.body import JSON, Json, dumps
+from earpiece.wire.languages import UNSPACED
 from earpiece.wire.reply.assembly import NAMING_KEYS, as_parts
 from earpiece.wire.reply.timing import Sound
-from earpiece.wire.scripts import UNSPACED
 
 _PUNCTUATION = "\u3000-\u303f\uff00-\uff9f"  # with full-width letters and half-width kana
 _ENDS_UNSPACED = re.compile(rf"[{UNSPACED}{_PUNCTUATION}]\W*\Z")

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from earpiece.wire.scripts import UNSPACED
+from earpiece.wire.languages import UNSPACED
 
 MAX_PHRASE = 400  # characters
 # (copies, characters in all copies but the first): reaching either pair makes a loop. People say

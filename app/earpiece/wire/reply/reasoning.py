@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from earpiece.wire.body import Json, dicts
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, dicts, text_of
 
 _NAMES = (
     "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|analysis|(?:seed|mm):think"

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from earpiece.wire.body import Json, dicts
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, dicts, text_of
 from earpiece.wire.reply.joining import join_texts
 from earpiece.wire.reply.subtitles import cues_for, spaced
 from earpiece.wire.reply.timing import (

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from earpiece.errors import BadReply
-from earpiece.wire.scripts import UNSPACED
+from earpiece.wire.languages import UNSPACED
 
 Span = tuple[float, float]  # a start and an end, in seconds
 Sound = Sequence[Span]  # where a clip is not quiet, in order; empty if that is not known

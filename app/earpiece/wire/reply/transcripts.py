@@ -4,8 +4,7 @@ import re
 from typing import Any
 
 from earpiece.errors import BadRequest
-from earpiece.wire.body import Json, as_dict, dicts
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, as_dict, dicts, text_of
 from earpiece.wire.reply.joining import Addition, Joiner, gap, join_texts, merge, sum_usage
 from earpiece.wire.reply.segments import (
     SEGMENT_KEYS,

@@ -7,8 +7,7 @@ import msgspec
 import xxhash
 
 from earpiece.wire.body import Blob, Json, as_dict, loads
-from earpiece.wire.request.shapes import Slot
-from earpiece.wire.request.sources import AudioSource
+from earpiece.wire.request.shapes import AudioSource, Slot
 
 _TASK_KEYS = ("messages", "instructions", "input", "prompt", "language")
 

@@ -9,9 +9,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from earpiece.errors import BadRequest
 from earpiece.wire.body import Blob, Buffer, Json, dumps
-from earpiece.wire.request.parts import AudioPart
-from earpiece.wire.request.raw_formats import raw_format
-from earpiece.wire.request.sources import AudioSource, text_bytes
+from earpiece.wire.request.shapes import AudioPart, AudioSource, raw_format, text_bytes
 
 if TYPE_CHECKING:
     from python_multipart.multipart import MultipartCallbacks

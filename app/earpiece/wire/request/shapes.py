@@ -1,14 +1,119 @@
 """Finds the audio in a request, in whatever shape it came."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 from earpiece.errors import BadAudio, BadRequest, GatewayError
-from earpiece.wire.body import Blob, Json, as_dict, dicts
+from earpiece.wire.body import Blob, Buffer, Json, as_dict, dicts
 from earpiece.wire.request.content import AudioBytes
-from earpiece.wire.request.sources import AudioSource, locate, media_type, text_bytes
+
+LABEL_KEYS = ("format", "mime_type", "media_type")
+
+RawEncoding = Literal["pcm16", "l16", "g711_ulaw", "g711_alaw"]
+
+# Each label's encoding, and its usual rate. None: services disagree, so the client must say.
+_LABELS: dict[str, tuple[RawEncoding, int | None]] = {
+    "pcm16": ("pcm16", 24000),
+    **dict.fromkeys(("pcm", "pcm_s16le", "s16le", "linear16"), ("pcm16", None)),
+    "l16": ("l16", None),
+    **dict.fromkeys(("g711_ulaw", "ulaw", "mulaw", "pcmu", "basic"), ("g711_ulaw", 8000)),
+    **dict.fromkeys(("g711_alaw", "alaw", "pcma"), ("g711_alaw", 8000)),
+}
+_RATE = re.compile(r';\s*(?:sample_?)?rate\s*=\s*"?([^;"\s]*)')
+_CHANNELS = re.compile(r';\s*channels\s*=\s*"?([^;"\s]*)')
+
+
+class RawFormat(NamedTuple):
+    """How to read samples that have no header."""
+
+    encoding: RawEncoding
+    rate: int | None
+    channels: int = 1
+
+
+def raw_format(holder: Json, stated_type: str | None = None) -> RawFormat | None:
+    """Reads a label such as `g711_ulaw` or `audio/L16;rate=16000`, in a media type or `holder`."""
+    labels = (stated_type, *map(holder.get, LABEL_KEYS))
+    for label in (label.lower() for label in labels if isinstance(label, str)):
+        name = label.split(";")[0].split("/")[-1].strip().removeprefix("x-").replace("-", "_")
+        if name not in _LABELS:
+            continue
+        (encoding, usual_rate), in_label = _LABELS[name], _RATE.search(label)
+        rate = holder.get("sample_rate") or (in_label[1] if in_label else usual_rate)
+        if rate is not None and not re.fullmatch(r"[1-9][0-9]{3,5}(\.0)?", str(rate)):
+            raise BadAudio("sample_rate must be a whole number of hertz, such as 16000.")
+        channels = found[1] if (found := _CHANNELS.search(label)) else "1"
+        if not re.fullmatch(r"[1-8]", channels):
+            raise BadAudio("channels must be a whole number from 1 to 8.")
+        return RawFormat(encoding, None if rate is None else int(float(rate)), int(channels))
+    return None
+
+
+# What a string that stands for audio holds: base64, a URL or a path.
+
+_DATA_URI = re.compile(rb"\s*data:([^,]{0,300}),", re.IGNORECASE)
+_SCHEME = re.compile(rb"\s*([a-z][a-z0-9+.-]{1,15})://", re.IGNORECASE)
+_DATA_KEYS = ("data", "base64", "file_data", "audio_data", "input_audio")
+_PLACE_KEYS = ("audio_url", "audio", "url", "file_url", "path", "audio_path", "source", "file")
+
+
+@dataclass(slots=True)
+class AudioSource:
+    """`data` is base64 or raw bytes; `address` is a URL or path, or the cache key of a clip."""
+
+    kind: Literal["base64", "bytes", "url", "path", "cached"]
+    data: Buffer = b""
+    address: str = ""
+    raw: RawFormat | None = None  # set if it is labelled as samples with no header
+
+
+def text_bytes(value: str | Blob) -> Buffer:
+    return value.text if isinstance(value, Blob) else value.encode()
+
+
+def media_type(value: Any) -> str | None:
+    """The type, with its parameters, that a data URI states; None for anything else."""
+    head = value[:400] if isinstance(value, str) else value
+    if isinstance(head, str | Blob) and (match := _DATA_URI.match(text_bytes(head))):
+        return match[1].decode("latin-1").lower()
+    return None
+
+
+def locate(holder: Json) -> AudioSource | None:
+    """Finds the audio in an object of any known shape, or in an object inside it."""
+    for key in (*_DATA_KEYS, *_PLACE_KEYS):
+        value = holder.get(key)
+        if isinstance(value, dict):
+            outer = {name: holder[name] for name in (*LABEL_KEYS, "sample_rate") if name in holder}
+            if source := locate({**outer, **value}):
+                return source
+        elif value and isinstance(value, str | Blob):
+            source = _read(text_bytes(value), is_data=key in _DATA_KEYS)
+            source.raw = raw_format(holder, media_type(value))
+            return source
+    return None
+
+
+def _read(text: Buffer, *, is_data: bool) -> AudioSource:
+    if match := _DATA_URI.match(text):
+        if not match[1].lower().rstrip().endswith(b";base64"):
+            raise BadAudio("The data URI lacks ';base64'. Write data:audio/wav;base64,DATA.")
+        return AudioSource("base64", data=memoryview(text)[match.end() :])
+    scheme = match[1].lower() if (match := _SCHEME.match(text)) else None
+    if scheme is None and (is_data or len(text) > 4096 or _is_bare_base64(bytes(text))):
+        return AudioSource("base64", data=text)
+    if scheme not in (None, b"file", b"http", b"https"):
+        raise BadAudio("Audio must be base64, a data URI, a path, or a file or http(s) URL.")
+    address = bytes(text).decode(errors="replace").strip()
+    return AudioSource("path" if scheme in (None, b"file") else "url", address=address)
+
+
+def _is_bare_base64(text: bytes) -> bool:
+    return len(text) > 255 and b"." not in text
+
 
 Sniff = Callable[[bytes], str | None]
 
@@ -213,3 +318,60 @@ def _prepend(message: Json, slots: list[Slot], key: str) -> None:
         content = message.get("content") or []
         text = {"type": "input_text" if key == "input" else "text", "text": content}
         message["content"] = [*slots, *(content if isinstance(content, list) else [text])]
+
+
+# Writes audio into a request, in a backend's shape.
+
+_MEDIA_TYPES = {"mp3": "audio/mpeg", "m4a": "audio/mp4", "wma": "audio/x-ms-wma"}
+
+
+@dataclass(slots=True)
+class AudioPart:
+    """Audio that is ready for a backend: a clip, a chunk of one, or a URL left to the backend."""
+
+    content: AudioBytes | None
+    format: str
+    url: str = ""
+    extras: Json = field(default_factory=dict)
+
+    @property
+    def media_type(self) -> str:
+        return _MEDIA_TYPES.get(self.format, f"audio/{self.format}")
+
+
+def fill(messages: list[Any], parts: Mapping[Slot, list[Json]]) -> list[Any]:
+    """A copy of `messages` with each slot replaced by its parts."""
+
+    def filled(content: list[Any]) -> list[Any]:
+        return [new for old in content for new in (parts[old] if type(old) is Slot else [old])]
+
+    return [
+        {name: filled(value) if type(value) is list else value for name, value in message.items()}
+        if isinstance(message, dict)
+        else message
+        for message in messages
+    ]
+
+
+def audio_part(piece: AudioPart, shape: str) -> Json:
+    """The content part that carries `piece` in one of the providers' shapes."""
+    data: Blob | str | None = piece.url or None
+    if piece.content:
+        typed = f"data:{piece.media_type};base64,"
+        prefixes = {
+            "audio_url": typed,
+            "input_audio_url": typed,
+            "input_audio_data_uri": "data:;base64,",
+        }
+        prefix = prefixes.get(shape, "")
+        data = Blob(piece.content.base64(), prefix)
+    if shape == "audio_url":
+        return {"type": "audio_url", "audio_url": data and {"url": data}, **piece.extras}
+    if shape == "input_audio_url":
+        return {"type": "input_audio", **({"audio_url": data} if data else {}), **piece.extras}
+    wrapped = data if shape == "input_audio_string" else {"data": data, "format": piece.format}
+    return {"type": "input_audio", "input_audio": data and wrapped, **piece.extras}
+
+
+def format_of_url(url: str) -> str:
+    return match[1].lower() if (match := AUDIO_NAME.search(url)) else "wav"

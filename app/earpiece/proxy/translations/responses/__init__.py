@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from earpiece.providers.changes import Changes
 from earpiece.providers.extra_body import lift
-from earpiece.providers.rules import Rules
+from earpiece.providers.model import Rules
 from earpiece.proxy.routing import Target
 from earpiece.proxy.translations.responses.items import cannot_carry
 from earpiece.proxy.translations.responses.request import to_chat_body

@@ -5,8 +5,7 @@ from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.providers.changes import Changes, label
-from earpiece.wire.body import Json, as_dict, dicts
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, as_dict, dicts, text_of
 from earpiece.wire.reply.assembly import as_parts
 from earpiece.wire.request.shapes import Slot
 

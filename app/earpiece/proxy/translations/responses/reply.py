@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from earpiece.errors import ReplyTooLarge
-from earpiece.wire.body import Json, as_dict, dicts, dumps, loads, write_body
-from earpiece.wire.messages import text_of
+from earpiece.wire.body import Json, as_dict, dicts, dumps, loads, text_of, write_body
 from earpiece.wire.reply.chat import reasoning_of, token_usage
 from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.reply.sse import write_event

@@ -1,1 +1,0 @@
-"""Looks at samples: their level, the phase of their channels, and whether they hold speech."""

@@ -1,1 +1,0 @@
-"""Reads audio containers without decoding them: headers, and checks for damage."""

@@ -1,1 +1,0 @@
-"""`earpiece check`: finds out whether each model is reachable and hears audio."""

@@ -1,1 +1,0 @@
-"""The warnings of /stats. Each says why a figure could mislead."""

@@ -1,1 +1,0 @@
-"""The child process that answers queries, so that reports never block the event loop."""
