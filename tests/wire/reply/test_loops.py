@@ -129,3 +129,25 @@ def test_a_chorus_stays_beside_a_loop():
     answer = {"text": f"{chorus} " + "Thank you. " * 90}
     remove_loops(answer, 28)
     assert answer["text"].strip() == chorus
+
+
+@pytest.mark.parametrize(
+    "count",
+    ["1, 2, 3, 4. ", "1-2-3-4, 1-2-3-4! ", "5 6 7 8 and ", "10, 20, 30, 40. ", "١، ٢، ٣، ٤. "],
+)
+def test_counting_goes_only_if_it_cannot_be_spoken_in_the_time(count):
+    real, loop = ({"text": f"Ready! {count * copies}Well done."} for copies in (8, 80))
+    assert has_loop(real["text"])
+    remove_loops(real, 25)
+    remove_loops(loop, 25)
+    assert (real["text"], loop["text"]) == (f"Ready! {count * 8}Well done.", "Ready! Well done.")
+
+
+@pytest.mark.parametrize(
+    "said", ["It is 555 0199 1234!", "42!", "Go: " + "1, 2, 3, 4, " * 7 + "5!"]
+)
+@pytest.mark.parametrize("loop", ["Thank you. " * 90, "7-8-" + "9-" * 200, "0" * 300, "♪ " * 50])
+def test_numbers_beside_a_loop_are_kept(said, loop):
+    answer = {"text": f"{said} {loop}"}
+    remove_loops(answer, 25)
+    assert answer["text"].strip() == said

@@ -6,7 +6,6 @@ every script alike, and a long transcript is no more suspect than a short one.
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterator
 
 from earpiece.wire.languages import UNSPACED
@@ -23,6 +22,8 @@ _STREAK = 20  # probes in a row that each recur twice: a loop whose copies diffe
 _WORDS_A_SECOND, _LETTERS_A_SECOND, _SYLLABLES_A_SECOND = 4, 20, 8
 _WHOLE_SYLLABLE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")  # kana, Han, Hangul
 _BETWEEN_WORDS = re.compile("[\\s,.!?;:\u3001\u3002\uff01\uff0c\uff1f-]+")
+_SPOKEN = re.compile(r"[^\W_]")  # a letter or a digit
+_DIGITS = re.compile(r"[\d-]+")
 
 Span = tuple[int, int]
 
@@ -59,30 +60,41 @@ def repeats_itself(text: str) -> bool:
 def outside_loops(text: str, seconds: float | None) -> list[Span]:
     """Returns the parts of a text that are left without its loops, the longest going first.
 
-    It stops once the rest can be spoken in `seconds`: those repetitions may be real. Between loops
-    a model writes debris such as `4-5-6-`, so a part must be mostly letters.
+    It stops once the rest can be spoken in `seconds`: those repetitions may be real. Signs alone
+    cannot be spoken, so a loop of them always goes.
     """
     excess, removed = _seconds_to_say(text) - (math.inf if seconds is None else seconds), []
-    for start, end in sorted(find_loops(text), key=lambda span: span[0] - span[1]):
-        if excess > 0 or not _is_words(text[start:end]):
+    for start, end in sorted(_loops_with_digits(text), key=lambda span: span[0] - span[1]):
+        if excess > 0 or not _SPOKEN.search(text, start, end):
             excess -= _seconds_to_say(text[start:end])
             removed += [start, end]
     edges = [0, *sorted(removed), len(text)]
     parts = zip(edges[::2], edges[1::2], strict=True)
-    return [part for part in parts if not removed or _is_words(text[slice(*part)])]
+    return [part for part in parts if not removed or _SPOKEN.search(text, *part)]
+
+
+def _loops_with_digits(text: str) -> Iterator[Span]:
+    """A model drifts into a loop of digits, as in `4-5-6-6-6-`, so all of that string counts."""
+    at = 0
+    for digits in _DIGITS.finditer(text):
+        if has_loop(digits[0]):
+            yield from ((at + a, at + b) for a, b in find_loops(text[at : digits.start()]))
+            yield digits.span()
+            at = digits.end()
+    yield from ((at + a, at + b) for a, b in find_loops(text[at:]))
 
 
 def _seconds_to_say(text: str) -> float:
     """The time that a fast speaker needs."""
     rest, syllables = _WHOLE_SYLLABLE.subn(" ", text)
     words = (word for word in _BETWEEN_WORDS.split(rest) if word)
-    in_words = sum(max(1 / _WORDS_A_SECOND, len(word) / _LETTERS_A_SECOND) for word in words)
-    return syllables / _SYLLABLES_A_SECOND + in_words
+    return syllables / _SYLLABLES_A_SECOND + sum(map(_seconds_for_word, words))
 
 
-def _is_words(text: str) -> bool:
-    kinds = [unicodedata.category(one)[0] for one in text if not one.isspace()]
-    return 2 * (kinds.count("L") + kinds.count("M")) > len(kinds)
+def _seconds_for_word(word: str) -> float:
+    digits = sum(map(str.isdigit, word))  # each is a syllable or more
+    spelled = digits / _SYLLABLES_A_SECOND + (len(word) - digits) / _LETTERS_A_SECOND
+    return max(1 / _WORDS_A_SECOND, spelled)
 
 
 def _recurrences(text: str, at: int) -> list[int]:
