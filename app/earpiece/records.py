@@ -85,7 +85,7 @@ class Record(_Stored, tag="request", kw_only=True):
     flags: tuple[str, ...] = ()  # ways in which the answer looks wrong, such as "loop"
     ablate: str | None = None  # what the model heard in place of the audio
     captured: bool = False  # its content was to be kept
-    sampling: dict[str, float | str] | None = None  # the sampling parameters that the client set
+    sampling: dict[str, float | str] | None = None  # the settings that the client gave
     prompts: int | None = None  # how many, if the request is a batch of prompts
     loglikelihood: bool = False  # it asked for its prompt's log-probabilities, not for an answer
     reply_id: str | None = None  # the `id` of the reply that the client got

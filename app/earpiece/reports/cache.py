@@ -1,15 +1,16 @@
 """Keeps recently used runs in memory, and reads only their new entries from the store."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Generator, Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Generator, Hashable
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from earpiece.errors import BadRequest, NotFound, did_you_mean
 from earpiece.reports.columns.arrays import label_key
 from earpiece.reports.columns.builder import RunSamples, build_samples
+from earpiece.reports.columns.fields import Directions
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
+from earpiece.reports.queries import Query as Query
 from earpiece.reports.wording import partial_view
 from earpiece.settings import Settings
 from earpiece.store.gaps.causes import Gap
@@ -31,6 +32,7 @@ class CachedRun:
     columns: RunColumns = field(default_factory=RunColumns)
     cursor: Cursor | None = None
     gaps: tuple[Gap, ...] = ()  # each reason why it may lack records
+    stated: Directions = field(default_factory=dict)  # only in a copy that `directed` made
     last_answer: tuple[Hashable, list[bytes]] | None = None  # kept until the columns change
     _samples: RunSamples | None = None  # likewise
     _attached: dict[type, Any] = field(default_factory=dict)
@@ -52,6 +54,10 @@ class CachedRun:
     def samples(self) -> RunSamples:
         self._samples = self._samples or build_samples(self.columns)
         return self._samples
+
+    def directed(self, stated: Directions) -> "CachedRun":
+        """A copy for one query, whose refusals count as wrong in the stated directions."""
+        return replace(self, stated=stated, _samples=build_samples(self.columns, stated))
 
     def attached(self, kind: type[T]) -> T:
         """A query's own state for this run, made on first use. It needs a `size_bytes`."""
@@ -131,16 +137,3 @@ class RunCache:
             kept += run.size_bytes
             if count > _KEPT_RUNS or kept > _KEPT_BYTES:
                 self.forget(run.name)
-
-
-# The one interface between a route or a command and the code that reads runs.
-
-
-class Query(ABC):
-    """A question about the stored runs. Subclasses are dataclasses that hold its arguments."""
-
-    body: bytes = b""  # the request's body, which is too large to pickle with the arguments
-
-    @abstractmethod
-    def answer(self, runs: RunCache) -> Iterator[bytes]:
-        """Yields the reply in pieces. Other queries run between pieces, so yield b"" to pause."""

@@ -8,7 +8,7 @@ import numpy as np
 from earpiece.reports.columns.arrays import NO_NAME
 from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.fates import Plan, count_refusals_as_wrong
-from earpiece.reports.columns.fields import MIXED_RATE, SUITED_RATE
+from earpiece.reports.columns.fields import MIXED_RATE, SUITED_RATE, Directions
 from earpiece.reports.columns.identity import (
     LabelledRows,
     Tasks,
@@ -17,8 +17,7 @@ from earpiece.reports.columns.identity import (
     split_by_settings,
 )
 from earpiece.reports.columns.measures import suited_rates
-from earpiece.reports.columns.placing import PlacedScores, ScorePlacer
-from earpiece.reports.columns.posted import NewestScores
+from earpiece.reports.columns.placing import NewestScores, PlacedScores, ScorePlacer
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.columns.turns import Turns
@@ -37,12 +36,12 @@ class RunSamples(NamedTuple):
     lost_scores: int  # rows whose request_id matches no request
 
 
-def build_samples(columns: RunColumns) -> RunSamples:
+def build_samples(columns: RunColumns, stated: Directions | None = None) -> RunSamples:
     builder, by_model = _Builder(columns), dict[str, Samples]()
     for name, number in columns.model_numbers().items():
         if name not in by_model:  # scores may name an entry, such as "m (temperature=0)"
             by_model |= {samples.model: samples for samples in builder.entries(number)}
-    count_refusals_as_wrong(list(by_model.values()))
+    count_refusals_as_wrong(list(by_model.values()), stated or {})
     if len({rate for samples in by_model.values() for rate in samples.suited_rates}) > 1:
         for samples in by_model.values():
             samples.has_mixed_rate = MIXED_RATE not in samples.scores
@@ -72,7 +71,7 @@ class _Builder:
         self._model = np.where(requests.task.values >= 0, requests.model.values, NO_NAME)
         self._turns = Turns(requests, requests.in_time_order(), self._answered)
         self._score_request = self._turns.first_of(scores.request_row.values)
-        self.tasks = Tasks(columns, self._score_request)
+        self.tasks = Tasks(columns, self._score_request, self._turns.is_first(requests))
         self._task = self._request_tasks()
         self._follow_imports()
         self._model[self._turns.rows] = NO_NAME

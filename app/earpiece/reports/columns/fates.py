@@ -7,7 +7,7 @@ import numpy as np
 
 from earpiece.reports.columns.arrays import NO_NAME
 from earpiece.reports.columns.entries import NO_ROW
-from earpiece.reports.columns.fields import ERROR_RATES, is_error_rate
+from earpiece.reports.columns.fields import ERROR_RATES, Directions, lower_by_name
 from earpiece.reports.columns.identity import LabelledRows, Tasks, joined, sample_keys
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Absent, Samples
@@ -100,7 +100,7 @@ class Plan:
         )
 
 
-def count_refusals_as_wrong(models: list[Samples]) -> None:
+def count_refusals_as_wrong(models: list[Samples], stated: Directions) -> None:
     """Gives each refused sample what an empty reply gets, in each score that its task has."""
     if not (refusing := [samples for samples in models if samples.refused.any()]):
         return
@@ -108,7 +108,7 @@ def count_refusals_as_wrong(models: list[Samples]) -> None:
     found = []
     for field in dict.fromkeys(name for one in models for name in (*one.scores, *one.rates)):
         if field != "unparsed":  # it is about replies, and a refusal is none
-            score = _Score(field, models, answered)
+            score = _Score(field, models, answered, stated.get(field, lower_by_name(field)))
             found += [(samples, field, *score.of_refusals(samples)) for samples in refusing]
     for samples, field, values, counts in found:
         if np.isnan(values).all() and (counts is None or np.isnan(counts).all()):
@@ -130,14 +130,20 @@ def _tasks_with(models: list[Samples], chosen: Callable[[Samples], Mask]) -> Mas
 
 
 class _Score:
-    """What a run's other samples show of one score: who has it, its floor, its references."""
+    """What a run's other samples show of one score: who has it, its worst value, its references."""
 
-    def __init__(self, field: str, models: list[Samples], answered: Mask) -> None:
+    def __init__(
+        self, field: str, models: list[Samples], answered: Mask, lower_is_better: bool | None
+    ) -> None:
         self._field, tasks = field, models[0].tasks
         having = [one for one in models if field in one.fields]
         self._has = _tasks_with(having, lambda samples: ~np.isnan(samples.values(field)))
-        lowest = min(np.fmin.reduce(one.values(field), initial=0) for one in having)
-        self._worst = 1 if is_error_rate(field) else lowest
+        # A refusal is no better than any answer. With no direction, any value might reward it.
+        self._worst = np.nan
+        if lower_is_better:
+            self._worst = max(np.fmax.reduce(one.values(field), initial=1) for one in having)
+        elif lower_is_better is not None:
+            self._worst = min(np.fmin.reduce(one.values(field), initial=0) for one in having)
         self._counts: Floats | None = None  # by task; NaN where no sample has any
         for samples in (one for one in having if field in one.corpus_fields):
             counts = samples.counts(field)

@@ -10,8 +10,9 @@ from earpiece.reports.columns.arrays import NO_NAME
 from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.requests import RequestColumns
 from earpiece.reports.columns.run import RunColumns
-from earpiece.stats.arrays import Ints, Mask, ranks, starts
+from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order, starts
 from earpiece.stats.repeats import seeds_vary
+from earpiece.wire.request.sampling import DIGEST
 
 Settings = dict[str, float | str]
 
@@ -52,13 +53,53 @@ def sample_keys(*parts: LabelledRows) -> list[Ints]:
     return np.split(keys, np.cumsum([len(part.rows) for part in parts[:-1]]))
 
 
+def newest_before(keys: Ints, times: Floats, wanted: Ints, before: Floats) -> Ints:
+    """For each wanted key, the place of its newest row before that time, else its oldest, or -1."""
+    order = np.argsort(np.append(times, before), kind="stable")
+    order = order[stable_order(np.append(keys, wanted)[order])]
+    here = np.arange(len(order))
+    latest = np.maximum.accumulate(np.where(order < len(keys), here, 0))
+    found = np.empty(len(order), np.int64)
+    found[order] = order[latest]
+    found = found[len(keys) :]
+    is_earlier = np.append(keys, np.full(len(wanted), -1))[found] == wanted
+    by_age = np.argsort(times, kind="stable")[::-1]
+    oldest = last_of_each(keys[by_age], int(np.append(keys, wanted).max(initial=0)) + 1)
+    return np.where(is_earlier, found, np.append(by_age, -1)[oldest[wanted]])
+
+
+def varies(keys: Ints, digests: Ints) -> Mask:
+    """For each row, whether the rows with its key have several digests. 0 is an unknown one."""
+    known, count = digests > 0, int(keys.max(initial=0)) + 1
+    some, several = np.zeros(count, digests.dtype), np.zeros(count, bool)
+    some[keys[known]] = digests[known]
+    several[keys[known & (digests != some.take(keys))]] = True
+    return several.take(keys)
+
+
+def _pairs(first: Ints, second: Ints) -> Ints:
+    """A number from 0 for each distinct pair."""
+    return ranks(first.astype(np.int64) << 32 | second.astype(np.uint32))[1]
+
+
+def _filled(digests: Ints, *groupings: Ints) -> Ints:
+    """Each unknown digest becomes the newest known one in its group, by each grouping in turn."""
+    for keys in groupings:
+        known = digests > 0
+        newest = np.append(digests[known], 0)[last_of_each(keys[known], int(keys.max()) + 1)]
+        digests = np.where(known, digests, newest[keys])
+    return digests
+
+
 class Tasks:
     """Gives each task of a run an id. A task is known by its subset and its name.
 
     While a name is in one subset only, a row need not say which, and the id is the name's number.
+    If one model was sent different clips or references under one label, each is a task of its own.
+    The first of these variants has the label's id.
     """
 
-    def __init__(self, columns: RunColumns, score_request: Ints) -> None:
+    def __init__(self, columns: RunColumns, score_request: Ints, first_turns: Mask) -> None:
         self._columns, count = columns, len(columns.tasks)
         kinds = columns.requests, columns.scores, columns.plan
         self.of_requests, self.of_scores, self.of_plan = (kind.task.values for kind in kinds)
@@ -74,6 +115,13 @@ class Tasks:
             )
             ends = np.cumsum([len(columns.requests), len(columns.scores)])
             self.of_requests, self.of_scores, self.of_plan = np.split(ids, ends)
+        # By id: whether its label has variants, and a digest of each variant but the first.
+        self.shares_label: Mask = np.broadcast_to(False, len(self) + 1)
+        self.variant: Ints = np.broadcast_to(np.uint64(0), len(self) + 1)
+        self._added_labels: Ints = np.empty(0, np.int32)
+        if len(rows := self._rows_with_variants(first_turns)):
+            self._by_content(rows)
+            self._follow_requests(rows, score_request)
 
     def __len__(self) -> int:
         return len(self.subset) - 1
@@ -93,12 +141,69 @@ class Tasks:
         self.lacks_subset = np.insert(shared, count, np.zeros(len(added), bool))
         return name
 
+    def _rows_with_variants(self, first_turns: Mask) -> Ints:
+        """The requests, oldest first, of the labels under which some model got several tasks."""
+        requests, task = self._columns.requests, self.of_requests
+        is_split = np.zeros(len(self) + 1, bool)
+        for column in (requests.audio_digest, requests.reference_digest):
+            if column.used:
+                rows = np.flatnonzero(first_turns & (task >= 0))
+                rows = rows[varies(task.take(rows), column.values.take(rows))]
+                per_model = _pairs(task[rows], requests.model.values[rows])
+                is_split[task[rows[varies(per_model, column.values[rows])]]] = True
+        if not is_split.any():
+            return task[:0]
+        rows = requests.in_time_order()
+        return rows[(first_turns & is_split[task])[rows]]
+
+    def _by_content(self, rows: Ints) -> None:
+        requests, label, count = self._columns.requests, self.of_requests[rows], len(self)
+        model = requests.model.values[rows]
+        # A request that failed may lack either digest.
+        audio = _filled(requests.audio_digest.values[rows], _pairs(label, model), label)
+        clip = _pairs(label, audio)
+        reference = _filled(requests.reference_digest.values[rows], _pairs(clip, model), clip)
+        _, first, which = np.unique(_pairs(clip, reference), return_index=True, return_inverse=True)
+        ids = label[first].astype(np.int32)
+        is_later = ~np.isin(first, np.unique(label, return_index=True)[1])
+        self._added_labels, later = ids[is_later], first[is_later]
+        ids[is_later] = count + np.arange(len(later))
+        self.of_requests = self.of_requests.astype(np.int32)
+        self.of_requests[rows] = ids[which]
+        self._added_names = np.append(self._added_names, self.names(self._added_labels))
+        self.subset = np.insert(self.subset, count, self.subset[self._added_labels])
+        self.lacks_subset = np.insert(self.lacks_subset, count, np.zeros(len(later), bool))
+        self.shares_label = np.isin(np.arange(len(self) + 1), ids)
+        content = audio[later].astype(np.uint64) << np.uint64(32) | reference[later].astype("u8")
+        self.variant = np.insert(self.variant, count, content)
+
+    def _follow_requests(self, rows: Ints, score_request: Ints) -> None:
+        """A score has the variant of the request that it names, and a plan that of the next one."""
+        requests, scores, plan = self._columns.requests, self._columns.scores, self._columns.plan
+        named = np.append(self.of_requests, NO_NAME)[score_request]
+        follows = (self.labels(named) == self.of_scores) & ~scores.imported.values
+        self.of_scores = np.where(follows, named, self.of_scores)
+        keys = _pairs(
+            np.append(self.labels(self.of_requests[rows]), self.of_plan),
+            np.append(requests.model.values[rows], plan.model.values),
+        )
+        asked, planned = np.split(keys, [len(rows)])
+        next_ = newest_before(asked, -requests.time.values[rows], planned, -plan.time.values)
+        self.of_plan = np.where(next_ >= 0, self.of_requests[rows[next_]], self.of_plan)
+
     def names(self, ids: Ints) -> Ints:
         """The tasks' numbers in `RunColumns.tasks`."""
-        if not len(self._added_names):
+        return self._looked_up(ids, self._added_names)
+
+    def labels(self, ids: Ints) -> Ints:
+        """The ids that the tasks' subsets and names alone lead to."""
+        return self._looked_up(ids, self._added_labels)
+
+    def _looked_up(self, ids: Ints, added: Ints) -> Ints:
+        if not len(added):
             return ids
-        plain = np.arange(len(self) - len(self._added_names))
-        return np.concatenate([plain, self._added_names, [NO_NAME]]).astype(np.int32).take(ids)
+        plain = np.arange(len(self) - len(added))
+        return np.concatenate([plain, added, [NO_NAME]]).astype(np.int32).take(ids)
 
 
 def _subsets(columns: RunColumns, score_request: Ints) -> tuple[Ints, Ints]:
@@ -123,13 +228,16 @@ def settings_of(requests: RequestColumns, rows: Ints) -> tuple[list[Settings], I
         ablated = np.array([kinds.index(profile.ablate) for profile in requests.profiles])
         codes += ablated.take(requests.profile.values[rows])
     distinct, place = ranks(codes)
-    if len(distinct) > _MOST_SETTINGS:
+    samplings, ablations = (part.tolist() for part in np.divmod(distinct, len(kinds)))
+    texts = [requests.samplings[number - 1] if number else "{}" for number in samplings]
+    if len(texts) > _MOST_SETTINGS:  # as when each task has its own tools; the numbers still count
+        texts = [DIGEST.sub("#00000000", text) for text in texts]
+    numbers: dict[tuple[str, int], int] = {}
+    merged = [numbers.setdefault(one, len(numbers)) for one in zip(texts, ablations, strict=True)]
+    if len(numbers) > _MOST_SETTINGS:
         return [{}], np.zeros(len(rows), np.int32)
-    found = []
-    for sampling, kind in (divmod(code, len(kinds)) for code in distinct.tolist()):
-        settings = json.loads(requests.samplings[sampling - 1]) if sampling else {}
-        found.append(settings | ({"ablate": kinds[kind]} if kind else {}))
-    return found, place
+    found = [json.loads(text) | ({"ablate": kinds[n]} if n else {}) for text, n in numbers]
+    return found, place if len(numbers) == len(texts) else np.take(merged, place)
 
 
 def split_by_settings(
@@ -148,7 +256,7 @@ def split_by_settings(
         numbers: dict[object, int] = {}
         values = np.array([numbers.setdefault(one.get(name), len(numbers)) for one in settings])
         among = np.zeros_like(own_tasks) if name == "ablate" else own_tasks
-        if len(numbers) > 1 and seeds_vary(among, values[own_place]):
+        if 1 < len(numbers) <= MOST_ENTRIES and seeds_vary(among, values[own_place]):
             differing.append(name)
     by_suffix = defaultdict(list)
     for number, one in enumerate(settings):

@@ -1,14 +1,18 @@
-"""Finds the sample, and the answer, that each posted score is about."""
+"""Finds the sample and the answer that each score is about, and each sample's newest scores."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from earpiece.reports.columns.arrays import NO_NAME, Column
 from earpiece.reports.columns.entries import NO_ROW
-from earpiece.reports.columns.identity import LabelledRows, Tasks, sample_keys
+from earpiece.reports.columns.identity import LabelledRows, Tasks, newest_before, sample_keys
 from earpiece.reports.columns.run import RunColumns
-from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, stable_order
+from earpiece.reports.columns.scores import ScoreForm
+from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each
+from earpiece.stats.corpus import RATIO, corpus_figure
 
 
 class PlacedScores(NamedTuple):
@@ -64,25 +68,27 @@ class ScorePlacer:
         has_settings: bool,
         pooled: Callable[[Ints], LabelledRows],
     ) -> PlacedScores:
-        """Labels that fit several subsets or settings mean the newest answer before the score.
+        """Labels that fit several tasks or settings mean the newest answer before the score.
 
         `tasks` has each request's. `pooled` numbers the repeats through all settings, for a client
         that counted so.
         """
         lacks_subset = (scores.named == NO_ROW) & self._tasks.lacks_subset[scores.task]
-        lacks_settings = (scores.named == NO_ROW) & ~lacks_subset & has_settings
-        if not (len(asked.rows) and (lacks_subset | lacks_settings).any()):
+        fits_several = self._tasks.shares_label[scores.task] | has_settings
+        fits_several &= (scores.named == NO_ROW) & ~lacks_subset
+        if not (len(asked.rows) and (lacks_subset | fits_several).any()):
             return scores
         named = scores.named.copy()
         is_result = self._requests.where(lambda profile: profile.answered or profile.is_refusal)
-        for vague, task in ((lacks_subset, self._tasks.names(tasks)), (lacks_settings, tasks)):
+        names, labels = self._tasks.names(tasks), self._tasks.labels(tasks)
+        for vague, task in ((lacks_subset, names), (fits_several, labels)):
             wanted = scores.only(vague).labelled
             tries = pooled(task) if wanted.repeat.max(initial=0) > asked.repeat.max() else asked
             tries, posted = tries._replace(task=task[tries.rows]), self._scores.time.values
             for candidates in (tries, tries.only(is_result[tries.rows])):
                 keys, sought = sample_keys(candidates, wanted)
                 times = self._requests.time.values[candidates.rows]
-                place = _newest_before(keys, times, sought, posted[wanted.rows])
+                place = newest_before(keys, times, sought, posted[wanted.rows])
                 named[np.flatnonzero(vague)[place >= 0]] = candidates.rows[place[place >= 0]]
         return self._as_requests(scores._replace(named=named), named != scores.named, asked)
 
@@ -103,16 +109,54 @@ class ScorePlacer:
         return current
 
 
-def _newest_before(keys: Ints, times: Floats, wanted: Ints, before: Floats) -> Ints:
-    """For each wanted key, the place of its newest row before that time, else its oldest, or -1."""
-    order = np.argsort(np.append(times, before), kind="stable")
-    order = order[stable_order(np.append(keys, wanted)[order])]
-    here = np.arange(len(order))
-    latest = np.maximum.accumulate(np.where(order < len(keys), here, 0))
-    found = np.empty(len(order), np.int64)
-    found[order] = order[latest]
-    found = found[len(keys) :]
-    is_earlier = np.append(keys, np.full(len(wanted), -1))[found] == wanted
-    by_age = np.argsort(times, kind="stable")[::-1]
-    oldest = last_of_each(keys[by_age], int(np.append(keys, wanted).max(initial=0)) + 1)
-    return np.where(is_earlier, found, np.append(by_age, -1)[oldest[wanted]])
+class NewestScores:
+    """Each sample's newest value of each score, from rows that are given oldest first."""
+
+    def __init__(self, columns: RunColumns, rows: Ints, sample: Ints, count: int) -> None:
+        self._rows, self._sample, self._count = rows, sample, count
+        self.values: dict[str, Floats] = {}
+        self.counts: dict[str, Floats] = {}
+        self.signatures: dict[str, list[str]] = defaultdict(list)
+        # Each row's place in `rows`, or -1 if it is another model's.
+        places = np.full(len(columns.scores), -1, np.int32)
+        places[rows] = np.arange(len(rows))
+        by_name: dict[str, list[tuple[ScoreForm, Ints, list[Column]]]] = defaultdict(list)
+        for form, (its_rows, *numbers) in sorted(columns.scores.by_form.items()):
+            by_name[form.name].append((form, places.take(its_rows.values), numbers))
+        for forms in by_name.values():
+            newest = np.full(count, -1, np.int32)
+            for _, place, _ in forms:
+                np.maximum.at(newest, sample.take(place[place >= 0]), place[place >= 0])
+            is_newest = np.zeros(len(rows) + 1, bool)
+            is_newest[newest], is_newest[-1] = True, False
+            for form, place, numbers in forms:
+                if len(chosen := np.flatnonzero(is_newest.take(place))):
+                    self._add(form, sample.take(place[chosen]), [n.values[chosen] for n in numbers])
+
+    def _add(self, form: ScoreForm, samples: Ints, numbers: list[Floats]) -> None:
+        values, counts = numbers[0], np.array(numbers[1:])
+        if form.counts == RATIO:
+            values = corpus_figure(counts.astype(float))
+        self.values[form.name] = self._filled(self.values.get(form.name), samples, values)
+        earlier = self.counts.get(form.name)
+        if form.counts and (earlier is None or len(earlier) == form.counts):
+            self.counts[form.name] = self._filled(earlier, samples, counts)
+        if form.signature:
+            self.signatures[form.name].append(form.signature)
+
+    def _filled(self, earlier: Floats | None, samples: Ints, added: Floats) -> Floats:
+        if earlier is None:
+            earlier = np.full((*added.shape[:-1], self._count), np.nan, added.dtype)
+        filled = earlier.astype(np.result_type(earlier, added), copy=False)
+        filled[..., samples] = added
+        return filled
+
+    def group(self, of_scores: Column, of_requests: Column, row: Ints) -> Ints | None:
+        """Each sample's group: the newest that a score gives, or else its request's."""
+        if not (of_scores.used or of_requests.used):
+            return None
+        labels = np.append(of_requests.values, NO_NAME).astype(np.int32).take(row)
+        given = of_scores.values[self._rows]
+        latest = last_of_each(self._sample[given >= 0], self._count)
+        labels[latest >= 0] = given[given >= 0][latest[latest >= 0]]
+        return labels

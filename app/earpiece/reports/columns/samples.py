@@ -20,10 +20,11 @@ from earpiece.reports.columns.fields import (
     SUITED_RATE,
     USAGE,
 )
-from earpiece.reports.columns.identity import LabelledRows, Settings, Tasks, settings_of
+from earpiece.reports.columns.identity import LabelledRows, Settings, Tasks, settings_of, varies
 from earpiece.reports.columns.requests import Profile, ProfileTest, RequestColumns
 from earpiece.reports.columns.turns import Turns
 from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order, starts
+from earpiece.wire.request.sampling import DIGEST
 
 
 class Absent(NamedTuple):
@@ -106,6 +107,24 @@ class Samples:
         recorded = self._task_digests(self.columns.reference_digest)
         return np.where(recorded > 0, recorded, self.planned_references[self.task_ids])
 
+    @property
+    def task_variants(self) -> Ints:
+        """What tells apart the tasks that share a subset and a name. It is the same in any run."""
+        return self.tasks.variant[self.task_ids]
+
+    @property
+    def shares_label(self) -> Mask:
+        """The samples whose label was also sent with another clip or reference."""
+        return self.tasks.shares_label[self.task_ids].take(self.task)
+
+    @property
+    def reworded(self) -> Mask:
+        """The samples of the tasks whose repeats do not all have the same prompt."""
+        prompts = self.columns.prompt_digest
+        if self.imported or not prompts.used or len(self.repeat_labels) < 2:
+            return np.zeros(len(self), bool)
+        return varies(self.task, np.where(self.row == NO_ROW, 0, prompts.values.take(self.row)))
+
     def _task_digests(self, column: Column) -> Ints:
         """0 for a task that has none. Of several the largest, which no order changes."""
         found = np.zeros(len(self.task_ids), np.uint32)
@@ -116,9 +135,20 @@ class Samples:
 
     @cached_property
     def all_settings(self) -> list[Settings]:
-        """The distinct settings of the answers. Further turns' are left out: max_tokens shrinks."""
+        """The distinct settings of the answers. Further turns' are left out: max_tokens shrinks.
+
+        So is a language, or a text such as a schema, that differs: it goes with the task.
+        """
         generated = self.rows_where(lambda p: p.answered and not p.loglikelihood, self.row)
-        return settings_of(self.columns, self.row[generated])[0]
+        found = settings_of(self.columns, self.row[generated])[0]
+        of_tasks = {
+            name
+            for one in found
+            for name, value in one.items()
+            if name.endswith("language") or DIGEST.fullmatch(str(value))
+        }
+        of_tasks = {name for name in of_tasks if len({one.get(name) for one in found}) > 1}
+        return [{name: one[name] for name in one if name not in of_tasks} for one in found]
 
     @property
     def settings(self) -> Settings:

@@ -25,6 +25,14 @@ class Turns:
             self.rows, self.first = order[first != order], first[first != order]
         self._count, self._answered = len(requests), answered[self.rows]
 
+    def is_first(self, requests: RequestColumns) -> Mask:
+        """For each row, whether it is neither a further turn nor another choice of one."""
+        found = np.ones(self._count, bool)
+        found[self.rows] = False
+        if len(self.rows) and requests.choice.used:
+            return found[np.arange(self._count) - requests.choice.values.clip(min=0)]
+        return found
+
     def last(self) -> Ints:
         """The newest request of each rollout that has several."""
         rollouts, which = ranks(self.first)

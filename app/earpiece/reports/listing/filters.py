@@ -61,6 +61,8 @@ FLAGS: dict[str, Callable[[ListRows], Mask]] = {
     "no_request": lambda rows: (rows.request == NO_ROW) & _fate("answered")(rows),
     "joined_blindly": lambda rows: rows.where_sample(joined_blindly),
     "incomplete": lambda rows: rows.where_sample(_incomplete),
+    "shared_label": lambda rows: rows.where_sample(lambda samples: samples.shares_label),
+    "reworded": lambda rows: rows.where_sample(lambda samples: samples.reworded),
     "uncounted": lambda rows: rows.where(lambda p: p.unscored),
     **{fate: _fate(fate) for fate in FATES},
     "unanswered": _fate("failed", "unsent"),
