@@ -20,6 +20,8 @@ from earpiece.store.store import Store
 
 log = logging.getLogger(__name__)
 
+_WORKER = "earpiece.reports.worker"
+
 Pieces = AsyncGenerator[bytes, None]
 Progress = Literal["more", "done"] | Failure
 
@@ -100,7 +102,7 @@ class ReportsProcess:
             async with asyncio.timeout(_STEP_SECONDS):
                 if not self._child:
                     env = os.environ | _MALLOC
-                    self._child = await ChildProcess.start(__package__, Progress, env)
+                    self._child = await ChildProcess.start(_WORKER, Progress, env)
                 await self._child.send(NextPiece(job, query, self._settings, finished), *body)
                 return await self._child.receive()
         except OSError as fault:
