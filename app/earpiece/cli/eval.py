@@ -39,6 +39,7 @@ from earpiece.evaluation.runner import Runner
 from earpiece.evaluation.sender import connect, http_sender
 from earpiece.scoring.scorers import SCORERS
 from earpiece.settings import Guard, LongAudio, load_settings
+from earpiece.tables.rows import allow_long_cells
 from earpiece.wire.body import as_dict
 
 _OWN_OPTIONS = {"run", "task", "repeat", "fallbacks"}
@@ -173,6 +174,7 @@ add_arguments = add_eval_flags
 
 def run(arguments: argparse.Namespace) -> int:
     children.exit_cleanly_on_signals()
+    allow_long_cells()
     plan = _plan(arguments)
     if arguments.dry_run:
         return 0

@@ -66,3 +66,13 @@ def parts_of(messages: list[Message]) -> Iterator[Any]:
 
 def files_of(messages: list[Message]) -> list[AudioFile]:
     return [part for part in parts_of(messages) if isinstance(part, AudioFile)]
+
+
+def map_files(messages: list[Message], change: Callable[[AudioFile], Any]) -> list[Message]:
+    """A copy of the messages, with `change(file)` in place of each file."""
+    return [
+        {**message, "content": [change(p) if isinstance(p, AudioFile) else p for p in parts]}
+        if isinstance(parts := message.get("content"), list)
+        else message
+        for message in messages
+    ]

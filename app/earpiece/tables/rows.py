@@ -29,7 +29,10 @@ _ENCODINGS = (
 )
 
 _decode_value = json.JSONDecoder().raw_decode
-csv.field_size_limit(2**31 - 1)  # a cell may hold a long transcript, or audio
+
+
+class DuplicateColumn(BadRequest):
+    """A header or a JSON object has the same name twice."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,11 @@ class Row:
     place: str  # "line 3"; in a JSON list, "row 2 (line 3)"
     fields: dict[str, Any]  # keys are trimmed and in lower case; an empty cell is left out
     delimiter: str | None = None  # of a CSV or TSV file, in which every cell is text
+
+
+def allow_long_cells() -> None:
+    """A cell may hold a long transcript, or audio. The limit is global, so a program calls this."""
+    csv.field_size_limit(2**31 - 1)
 
 
 def read_rows(data: bytes | str, header: Sequence[str] = ()) -> list[Row]:
@@ -92,7 +100,9 @@ def _keys(names: Collection[str], place: str) -> list[str]:
     if len(set(keys)) < len(keys):
         for key, count in Counter(keys).items():
             if key and count > 1:
-                raise BadRequest(f"{place}: '{key[:80]}' is there twice. Remove or rename one.")
+                raise DuplicateColumn(
+                    f"{place}: '{key[:80]}' is there twice. Remove or rename one."
+                )
     return keys
 
 

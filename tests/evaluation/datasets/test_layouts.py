@@ -502,6 +502,6 @@ def test_what_cannot_be_read_is_refused_for_its_true_cause(files, cause):
 
 def test_a_missing_library_names_the_extra(monkeypatch):
     write({"t.parquet": parquet([{"audio": cell(FOX), "text": "red fox"}])})
-    monkeypatch.setattr("earpiece.evaluation.datasets.extra.find_spec", lambda name: None)
+    monkeypatch.setattr("earpiece.evaluation.datasets.find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r"extra 'data' \(missing: pyarrow\)"):
         read("t.parquet")

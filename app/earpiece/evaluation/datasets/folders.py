@@ -19,6 +19,8 @@ from earpiece.tables.rows import Row, read_rows
 # The endings of a clip's transcript. Of several, the first is taken.
 _TRANSCRIPTS = ("txt", "normalized.txt", "lab", "text")
 
+_Entries = dict[str, tuple[str, str]]  # by a Kaldi line's first word: its place, and the rest of it
+
 
 def is_librispeech(source: DataSource) -> bool:
     return any(name.endswith(".trans.txt") for name in source.members.texts)
@@ -96,11 +98,6 @@ def _json_fields(name: str, text: str) -> dict[str, Any]:
     except BadRequest as error:
         raise BadRequest(f"{name}, {error.message}") from None
     return {column_name(k): v for row in rows for k, v in row.fields.items() if not is_nan(v)}
-
-
-# The reader of a Kaldi data folder: `wav.scp`, `text`, `segments`, `utt2spk` and the like.
-
-_Entries = dict[str, tuple[str, str]]  # a line's first word: its place, and the rest of it
 
 
 def is_kaldi(source: DataSource) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from earpiece.errors import UsageError
-from earpiece.evaluation.datasets.extra import require_data_extra
+from earpiece.evaluation.datasets import require_data_extra
 from earpiece.evaluation.datasets.selection import SPLIT
 from earpiece.evaluation.datasets.source import (
     AUDIO_FILE,
@@ -24,61 +24,6 @@ from earpiece.evaluation.datasets.source import (
 
 HUB_PREFIX = "hf://"
 _ADDRESS = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*?))?/?")
-
-
-class HubPath:
-    """An address `hf://datasets/OWNER/NAME[@REVISION]/PATH`, and the files of that data set."""
-
-    def __init__(self, address: str) -> None:
-        if not (parts := _ADDRESS.fullmatch(address)):
-            raise UsageError(f"Write {address} as hf://datasets/OWNER/NAME/PATH.")
-        require_data_extra("huggingface_hub", "Reading from the Hub")
-        from huggingface_hub import HfApi
-
-        self._address, self.path, self._api = address, parts[3] or "", HfApi()
-        with self._explained():
-            info = self._api.dataset_info(parts[1], revision=parts[2] and unquote(parts[2]))
-            # Pinned to one commit, so that all shards are of the same version.
-            self._repo: dict[str, Any] = {"repo_id": parts[1], "revision": info.sha}
-            self._repo["repo_type"] = "dataset"
-            self.names = sorted(self._api.list_repo_files(**self._repo))
-
-    def matching(self) -> list[str]:
-        """The files that the path names, itself or as a pattern."""
-        return [name for name in self.names if name == self.path or fnmatchcase(name, self.path)]
-
-    def download(self, name: str) -> Path:
-        with self._explained():
-            return Path(self._api.hf_hub_download(filename=name, **self._repo))
-
-    def download_folder(self, folder: str, skip: tuple[str, ...], but: str) -> Path:
-        """Returns the data set's root. Files with the endings `skip` are left out, but for one."""
-        with self._explained():
-            root = self._api.snapshot_download(
-                allow_patterns=f"{folder}/*" if folder else "*",
-                ignore_patterns=[f"*{ending}" for ending in skip],
-                **self._repo,
-            )
-        if but.lower().endswith(skip):
-            self.download(but)
-        return Path(root)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        from huggingface_hub import errors
-
-        try:
-            yield
-        except errors.RepositoryNotFoundError:  # also when it is gated
-            raise UsageError(
-                f"The Hub does not give us {self._address}. Check its name. If it is private or "
-                "gated, accept its terms on the Hub and set HF_TOKEN."
-            ) from None
-        except Exception as error:  # its HTTP library, and so its errors, differ between releases
-            cause = " ".join(str(error).split())[:300] or type(error).__name__
-            raise UsageError(f"Cannot download {self._address}: {cause}") from None
-
-
 _SHARD_ENDINGS = (".parquet", *TAR_ENDINGS)
 _INDEX = re.compile(r"(?:^|/)(?:wav\.scp|metadata\.(?:csv|tsv|jsonl|parquet))$", re.IGNORECASE)
 _TABLE = re.compile(r"[^/]+\.(?:csv|tsv|jsonl?)(?:\.gz)?", re.IGNORECASE)
@@ -90,7 +35,7 @@ def data_sets(sources: Sequence[str]) -> dict[str, list[str]]:
     """Names each data set after its file or folder, whatever their order. Shards are one set."""
     found: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for source in sources:
-        for match in _matches(source):
+        for match in expand(source):
             found[_name_parts(match)].append(match)
     for parts, matches in list(found.items()):  # a.csv beside a.jsonl
         files = {os.path.abspath(match): match for match in matches if _TABLE.search(match)}
@@ -107,7 +52,8 @@ def data_sets(sources: Sequence[str]) -> dict[str, list[str]]:
     return named
 
 
-def _matches(source: str) -> list[str]:
+def expand(source: str) -> list[str]:
+    """The paths that a source names, itself or as a pattern."""
     if source.startswith(HUB_PREFIX):
         return [source]
     if "://" in source:
@@ -143,9 +89,8 @@ def locate(source: str) -> Iterator[Path]:
 
 def default_run_name(source: str) -> str:
     if source.startswith(HUB_PREFIX):
-        return re.sub(r"[/*?@-]+", "-", source.split("/", 4)[-1].removesuffix(".parquet")).strip(
-            "-"
-        )
+        inside = source.split("/", 4)[-1].removesuffix(".parquet")
+        return re.sub(r"[/*?@-]+", "-", inside).strip("-")
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if path.is_dir():
         return path.name
@@ -202,7 +147,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _on_hub(source: str) -> Iterator[Path]:
-    hub = HubPath(source)
+    hub = _HubPath(source)
     if not (chosen := hub.matching()):
         prefix = f"{hub.path}/" if hub.path else ""
         inside = [name.removeprefix(prefix) for name in hub.names if name.startswith(prefix)]
@@ -216,3 +161,56 @@ def _on_hub(source: str) -> Iterator[Path]:
         else:  # its clips are files of their own
             folder = name.rpartition("/")[0] if name in hub.names else name
             yield hub.download_folder(folder, skip=_SHARD_ENDINGS, but=name) / name
+
+
+class _HubPath:
+    """An address `hf://datasets/OWNER/NAME[@REVISION]/PATH`, and the files of that data set."""
+
+    def __init__(self, address: str) -> None:
+        if not (parts := _ADDRESS.fullmatch(address)):
+            raise UsageError(f"Write {address} as hf://datasets/OWNER/NAME/PATH.")
+        require_data_extra("huggingface_hub", "Reading from the Hub")
+        from huggingface_hub import HfApi
+
+        self._address, self.path, self._api = address, parts[3] or "", HfApi()
+        with self._explained():
+            info = self._api.dataset_info(parts[1], revision=parts[2] and unquote(parts[2]))
+            # Pinned to one commit, so that all shards are of the same version.
+            self._repo: dict[str, Any] = {"repo_id": parts[1], "revision": info.sha}
+            self._repo["repo_type"] = "dataset"
+            self.names = sorted(self._api.list_repo_files(**self._repo))
+
+    def matching(self) -> list[str]:
+        """The files that the path names, itself or as a pattern."""
+        return [name for name in self.names if name == self.path or fnmatchcase(name, self.path)]
+
+    def download(self, name: str) -> Path:
+        with self._explained():
+            return Path(self._api.hf_hub_download(filename=name, **self._repo))
+
+    def download_folder(self, folder: str, skip: tuple[str, ...], but: str) -> Path:
+        """Returns the data set's root. Files with the endings `skip` are left out, but for one."""
+        with self._explained():
+            root = self._api.snapshot_download(
+                allow_patterns=f"{folder}/*" if folder else "*",
+                ignore_patterns=[f"*{ending}" for ending in skip],
+                **self._repo,
+            )
+        if but.lower().endswith(skip):
+            self.download(but)
+        return Path(root)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from huggingface_hub import errors
+
+        try:
+            yield
+        except errors.RepositoryNotFoundError:  # also when it is gated
+            raise UsageError(
+                f"The Hub does not give us {self._address}. Check its name. If it is private or "
+                "gated, accept its terms on the Hub and set HF_TOKEN."
+            ) from None
+        except Exception as error:  # its HTTP library, and so its errors, differ between releases
+            cause = " ".join(str(error).split())[:300] or type(error).__name__
+            raise UsageError(f"Cannot download {self._address}: {cause}") from None

@@ -23,6 +23,9 @@ _TAG = re.compile(r"\[[^\[\]]*\]")
 _FLEURS = ("sentence_id", "file_name", "raw_text", "text", "characters", "samples", "gender")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _SWALLOWED_ROW = re.compile(rf"\n.*\w{AUDIO_ENDING}(?:[,;\t|]|$)", re.IGNORECASE | re.MULTILINE)
+_GYM = "responses_create_params"
+_TASK_TYPES = {"transcript": "asr", "translation": "ast"}
+_ROLES = {"human": "user", "gpt": "assistant"}
 
 
 def read_table(source: DataSource) -> Iterator[Row]:
@@ -133,13 +136,6 @@ def _unquoted(cell: str) -> str:
     return found[1].replace('""', '"') if found and '""' in found[1] else cell
 
 
-# Readers of tables whose rows follow another tool's conventions.
-
-_GYM = "responses_create_params"
-_TASK_TYPES = {"transcript": "asr", "translation": "ast"}
-_ROLES = {"human": "user", "gpt": "assistant"}
-
-
 def is_gym(source: DataSource) -> bool:
     return _GYM in source.columns
 
@@ -162,8 +158,7 @@ def read_gym(source: DataSource) -> Iterator[Row]:
         keys = ("audio_data", "audio_path", "audio_paths", "audio_url")
         fields["audio"] = next(filter(None, map(metadata.get, keys)), fields.get("audio"))
         if "sample_id" in fields:
-            fields["id"] = fields["sample_id"]
-            del fields["sample_id"]
+            fields["id"] = fields.pop("sample_id")
         fields.setdefault("task_type", _asked_for("\n".join(map(_words, items))))
         # Parameters come from the command line. These are listed among the ignored columns.
         yield Row(row.place, fields | {f"{_GYM}.{k}": v for k, v in request.items() if v})

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from earpiece.audio.headers import sniff
 from earpiece.errors import UsageError
 from earpiece.evaluation.datasets.cells import channel_number, parse_cell, seconds
-from earpiece.evaluation.tasks import AudioFile, Message, files_of, parts_of
+from earpiece.evaluation.tasks import AudioFile, Message, files_of, map_files, parts_of
 from earpiece.tables.cells import Numerals
 from earpiece.wire.body import as_dict, dicts
 from earpiece.wire.request.shapes import Slot, fill, find_audio, locate
@@ -46,23 +46,14 @@ def last_question(messages: list[Message]) -> Message:
 
 
 def with_segment(messages: list[Message], times: SegmentTimes) -> list[Message]:
-    for message in messages:
-        if isinstance(parts := message.get("content"), list):
-            message["content"] = [_cut(p, times) if isinstance(p, AudioFile) else p for p in parts]
-    return messages
+    return map_files(messages, lambda file: _cut(file, times))
 
 
 def with_channel(messages: list[Message], channel: int) -> list[Message]:
     """Selects the channel of each clip that does not name its own."""
     if not files_of(messages):
         raise UsageError("a channel works only with a file. Download the audio and give its path.")
-    for message in messages:
-        if isinstance(parts := message.get("content"), list):
-            message["content"] = [
-                replace(p, channel=channel) if isinstance(p, AudioFile) and p.channel is None else p
-                for p in parts
-            ]
-    return messages
+    return map_files(messages, lambda f: replace(f, channel=channel) if f.channel is None else f)
 
 
 def _part(slot: Slot, given: Any, folders: Folders) -> Any:

@@ -3,18 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from earpiece.errors import BadAudio, UsageError
-from earpiece.evaluation.datasets.extra import require_data_extra
+from earpiece.evaluation.datasets import require_data_extra
 from earpiece.evaluation.tasks import AudioFile
 from earpiece.tables.rows import Row
 from earpiece.wire.body import as_dict
 
 _LIST = re.compile(r"\.list\.(?:element|item)")
+_LARGE_CHUNK_BYTES = 48 << 20  # past this, a row group's audio is streamed
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,7 @@ class _AudioColumn:
 
     path: Path
     leaf: str  # such as "audio.bytes"
+    index: int  # among the file's leaves
 
 
 def parquet_rows(path: Path) -> Iterator[Row]:
@@ -107,7 +111,7 @@ def _columns(
                     f"{path}: the audio in '{name}' is nested too deep. Give it a column whose "
                     "cells are {bytes, path}, or lists of those."
                 )
-            audio[name] = _AudioColumn(path, leaf.path)
+            audio[name] = _AudioColumn(path, leaf.path, index)
     return plain, audio
 
 
@@ -131,7 +135,7 @@ def _clips(
     def clip(cell: Any, item: int | None = None) -> AudioFile:
         written = str((cell or {}).get("path") or "").rpartition("/")[2]
         label = f"{row}/{name}{'' if item is None else item}/{written or unnamed}"
-        return AudioFile(label, column.path, extract=partial(_extract, column, *at, item))
+        return AudioFile(label, column.path, extract=partial(_extract, column, *at, item or 0))
 
     cell = fields.get(name)
     if isinstance(cell, list):
@@ -139,40 +143,58 @@ def _clips(
     return clip(cell)
 
 
-def _extract(column: _AudioColumn, group: int, index: int, item: int | None) -> bytes:
+def _extract(column: _AudioColumn, group: int, index: int, item: int) -> bytes:
     from pyarrow import ArrowException
 
     try:
-        value = _cursor(column.leaf).cell(column, group, index)
+        value = _cursor(column.leaf).row(column, group, index)[item]
     except (ArrowException, OSError) as error:
         _cursor.cache_clear()
+        if getattr(error, "errno", None):  # such as a full disk, which is no fault of the file
+            raise
         raise BadAudio(f"{column.path} is damaged. Download it again. ({error})") from None
-    while isinstance(value, dict | list):
-        value = value[item or 0] if isinstance(value, list) else next(iter(value.values()))
     if not value:
         raise BadAudio(f"The row's '{column.leaf}' is empty.")
-    return bytes(value)
+    return value
 
 
 class _ColumnCursor:
-    """Reads one column forwards, a cell at a time, and holds one page of one shard.
-
-    Going back starts the row group again.
-    """
+    """Reads one column forwards, a row at a time. Going back starts the row group again."""
 
     def __init__(self) -> None:
         self._group: tuple[_AudioColumn, int] | None = None
         self._index = -1
 
-    def cell(self, column: _AudioColumn, group: int, index: int) -> Any:
+    def row(self, column: _AudioColumn, group: int, index: int) -> list[bytes | None]:
         if not self._group or self._group[0] is not column:
             self._file = _open(column.path)
         if self._group != (column, group) or index < self._index:
-            self._cells = self._file.iter_batches(1, [group], [column.leaf], use_threads=False)
+            self._rows = _audio_rows(self._file, column, group)
             self._group, self._index = (column, group), -1
         while self._index < index:
-            self._current, self._index = next(self._cells), self._index + 1
-        return self._current.to_pylist()[0]
+            self._current, self._index = next(self._rows), self._index + 1
+        return self._current
+
+
+def _audio_rows(file: Any, column: _AudioColumn, group: int) -> Iterator[list[bytes | None]]:
+    """Yields the clips of each row of a row group."""
+    from earpiece.evaluation.datasets.parquet_pages import CannotStream, stream_rows
+
+    chunk, streamed = file.metadata.row_group(group).column(column.index), 0
+    if chunk.total_uncompressed_size > _LARGE_CHUNK_BYTES:
+        with suppress(CannotStream):
+            for row in stream_rows(column.path, file.schema.column(column.index), chunk):
+                yield row
+                streamed += 1
+    batches = file.iter_batches(1, [group], [column.leaf], use_threads=False)
+    for batch in islice(batches, streamed, None):
+        yield _leaves(batch.to_pylist())
+
+
+def _leaves(value: Any) -> list[bytes | None]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return [x for inner in value for x in _leaves(inner)] if isinstance(value, list) else [value]
 
 
 @lru_cache(maxsize=8)

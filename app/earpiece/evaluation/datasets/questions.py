@@ -1,4 +1,4 @@
-"""What a row asks of the model, and so which prompt, scorer and reference suit it."""
+"""What a row asks of the model, and so which prompt, options, scorer and reference suit it."""
 
 import re
 from contextlib import suppress
@@ -18,6 +18,8 @@ from earpiece.wire.body import text_of
 from earpiece.wire.request.intent import decide_intent, intent_of_type
 
 CHOICE_PROMPT = "Which option fits the audio?"
+INSTRUCTION = "Answer with the letter of the right option."
+_LABEL = r"(?:\({0}\)[.:]?\s*|{0}\)\s*|{0}[.:]\s+)"
 _SCORERS: dict[Intent, str] = {"transcript": "wer", "translation": "bleu", "answer": "exact"}
 _LANGUAGE_NAMES = {
     "ar": "Arabic",
@@ -122,12 +124,6 @@ def default_prompt(intent: Intent, language: str | None, choices: tuple[str, ...
     name = _LANGUAGE_NAMES.get(re.split("[-_]", language)[0].lower())
     target = name or f"the language {language!r}"
     return f"Translate the audio into {target}. Reply with the translation only."
-
-
-# Reads a multiple-choice row: its options, which of them are right, and how to ask.
-
-INSTRUCTION = "Answer with the letter of the right option."
-_LABEL = r"(?:\({0}\)[.:]?\s*|{0}\)\s*|{0}[.:]\s+)"
 
 
 def read_choices(cell: Any) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from earpiece.errors import BadRequest, UsageError, did_you_mean
+from earpiece.evaluation.datasets import require_data_extra
 from earpiece.evaluation.datasets.cells import cell_text
 from earpiece.evaluation.datasets.columns import (
     IGNORE,
@@ -17,9 +18,8 @@ from earpiece.evaluation.datasets.columns import (
     RowCells,
     cell_at,
 )
-from earpiece.evaluation.datasets.extra import require_data_extra
 from earpiece.evaluation.datasets.layouts import DataFile, layout_of
-from earpiece.evaluation.datasets.locate import data_sets, locate
+from earpiece.evaluation.datasets.locate import data_sets, expand, locate
 from earpiece.evaluation.datasets.questions import reference_roles
 from earpiece.evaluation.datasets.rows import TaskBuilder
 from earpiece.evaluation.datasets.selection import Selection
@@ -27,13 +27,18 @@ from earpiece.evaluation.datasets.source import DataSource
 from earpiece.evaluation.tasks import Task, files_of
 from earpiece.scoring import translation
 from earpiece.tables.cells import AmbiguousNumber
-from earpiece.tables.rows import Row
+from earpiece.tables.rows import DuplicateColumn, Row
 
 MOST_FAULTS_SHOWN = 5
 _WHY_UNUSED = {
     "header": "it names the columns of a CSV or TSV file, and this is none",
     "encoding": "the data set has no text file",
     "audio_dir": "no row names its clip by a relative path",
+}
+# In the first format, only these layouts had a speaker, and the first file decided for all.
+_FIRST_FORMAT_SPEAKERS = {
+    **dict.fromkeys(("LibriSpeech", "Kaldi", "Lhotse"), "speaker"),
+    "Common Voice": "client_id",
 }
 _WHY_ROLE_IS_UNUSED = {
     "prompt": "the rows have messages. Give --column ignore=messages to leave those out",
@@ -57,6 +62,9 @@ class ReadOptions:
     seed: int | None = None
     encoding: str | None = None
     split: str | None = None
+    # For a run whose output folder began in the first format. Its records bear the labels of that
+    # format's rules: all sources are one data set, every row is a task, and names are unique in it.
+    first_format: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,11 @@ class Dataset:
 def read_dataset(sources: Sequence[str], options: ReadOptions) -> Dataset:
     """Several data sets become the subsets of one."""
     _check_encoding(options.encoding)
-    reader, named = _Reader(options), data_sets(sources)
+    reader = _Reader(options)
+    if options.first_format:
+        named = {"": [match for source in sources for match in expand(source)]}
+    else:
+        named = data_sets(sources)
     sets = {name: reader.read_rows(matches) for name, matches in named.items()}
     files = [file for files, _ in sets.values() for file in files]
     if not any(file.rows for file in files):
@@ -88,7 +100,7 @@ def read_dataset(sources: Sequence[str], options: ReadOptions) -> Dataset:
     taken = reader.taken
     columns = {role: [name for name in taken if taken[name] == role] for role in ROLES}
     return Dataset(
-        _with_unique_names(tasks),
+        _with_unique_names(tasks, within_subsets=not options.first_format),
         Counter(file.layout.name for file in files),
         sum(len(file.rows) for file in files),
         {role: names for role, names in columns.items() if names},
@@ -113,8 +125,9 @@ class _Reader:
     def read_rows(self, sources: list[str]) -> tuple[list[DataFile], ColumnRoles]:
         """Stops at the file that completes the first `limit` rows, so no more are fetched."""
         options, files = self._options, list[DataFile]()
-        roles = ColumnRoles(options.columns)
-        selection, count = Selection(roles, options.split), 0
+        roles, count = ColumnRoles(options.columns), 0
+        takes_all = options.first_format and not options.split
+        selection = Selection(roles, options.split, takes_all=takes_all)
         for path in (path for source in sources for path in locate(source)):
             if (absolute := os.path.abspath(path)) not in self._paths:
                 self._paths.add(absolute)
@@ -132,7 +145,8 @@ class _Reader:
         if options.split:
             self.taken |= dict.fromkeys(selection.split_columns(), "split")
         roles.add("subset", selection.subset_columns())
-        roles.add("group", _speaker_column(roles, files))
+        speakers = _first_format_speakers if options.first_format else _speaker_column
+        roles.add("group", speakers(roles, files))
         return files, roles
 
     def _read_file(self, path: Path, selection: Selection) -> DataFile:
@@ -144,7 +158,7 @@ class _Reader:
         except OSError as error:
             raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
         except BadRequest as error:
-            repeated = "is there twice" in error.message and path.suffix in (".csv", ".tsv", ".txt")
+            repeated = isinstance(error, DuplicateColumn) and path.suffix in (".csv", ".tsv", ".txt")
             hint = " If the table has no header, give --header." if repeated else ""
             raise UsageError(f"{path}, {error.message}{hint}") from None
 
@@ -164,6 +178,9 @@ class _Reader:
         self._with_own_prompt += sum(builder.with_own_prompt for builder in builders.values())
         if any(not file.path.is_dir() for file in files) and any(map(_has_relative_path, tasks)):
             self._flags_used.add("audio_dir")
+        if self._options.first_format:  # which read a row's language only for these two scorers
+            flag = self._options.language
+            tasks = [t if t.method in ("wer", "bleu") else replace(t, language=flag) for t in tasks]
         return _with_tokenisers(tasks, (RowCells(row.fields, roles) for _, row in rows))
 
     def _builder(self, file: DataFile, roles: ColumnRoles) -> TaskBuilder:
@@ -229,6 +246,12 @@ def _speaker_column(roles: ColumnRoles, files: list[DataFile]) -> tuple[str, ...
     return names if len(speakers) > 1 else ()
 
 
+def _first_format_speakers(roles: ColumnRoles, files: list[DataFile]) -> tuple[str, ...]:
+    name = _FIRST_FORMAT_SPEAKERS.get(files[0].layout.name, "") if files else ""
+    speakers = {str(row.fields.get(name)) for file in files for row in file.rows}
+    return roles.free((name,)) if len(speakers) > 1 else ()
+
+
 def _chosen(rows: list[tuple[DataFile, Row]], options: ReadOptions) -> list[tuple[DataFile, Row]]:
     if options.seed is None or not options.limit or options.limit >= len(rows):
         return rows[: options.limit]
@@ -256,15 +279,14 @@ def _as_subsets(sets: dict[str, list[Task]]) -> list[Task]:
     ]
 
 
-def _with_unique_names(tasks: list[Task]) -> list[Task]:
-    seen: Counter[tuple[str | None, str]] = Counter()
-    taken = {(task.subset, task.name) for task in tasks}
-    named = []
-    for task in tasks:
-        key = task.subset, task.name
+def _with_unique_names(tasks: list[Task], *, within_subsets: bool) -> list[Task]:
+    """Numbers a repeated name, as `0#2`."""
+    keys = [(task.subset if within_subsets else None, task.name) for task in tasks]
+    seen, taken, named = Counter[tuple[str | None, str]](), set(keys), []
+    for key, task in zip(keys, tasks, strict=True):
         seen[key] += 1
         if seen[key] > 1:
-            while (task.subset, name := f"{task.name}#{seen[key]}") in taken:
+            while (key[0], name := f"{task.name}#{seen[key]}") in taken:
                 seen[key] += 1
             task = replace(task, name=name)
         named.append(task)

@@ -1,6 +1,8 @@
 """Turns one row into a task: its messages, its scorer and its right answers."""
 
+import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeVar
 
 from earpiece.errors import UsageError
@@ -32,12 +34,12 @@ from earpiece.evaluation.datasets.questions import (
     reference_roles,
     right_options,
 )
-from earpiece.evaluation.datasets.survey import Survey
+from earpiece.evaluation.datasets.source import column_name
 from earpiece.evaluation.plan import task_name
 from earpiece.evaluation.tasks import Message, Task, files_of, parts_of
 from earpiece.records import Intent
 from earpiece.scoring.error_rates import normalise
-from earpiece.tables.cells import Numerals, is_nan, with_decimal_point
+from earpiece.tables.cells import Numerals, has_decimal_comma, is_nan, with_decimal_point
 from earpiece.wire.body import text_of
 
 T = TypeVar("T")
@@ -56,7 +58,7 @@ class TaskBuilder:
         prompt: str | None,  # for rows with none. None: the usual one
         language: str | None,
     ) -> None:
-        self._file, self._folders, self._survey = file, folders, Survey(file, roles)
+        self._file, self._folders, self._survey = file, folders, _Survey(file, roles)
         self._prompt, self._language_flag = prompt, language
         self._method = method or (None if file.layout.scored else "none")
         self._intents = IntentReader(self._method, file.layout.text_is_reply)
@@ -207,6 +209,63 @@ class TaskBuilder:
             "the row has no 'text' or 'expected_answer' to score against. Add one, name its "
             "column with --column text=NAME or --column answer=NAME, or give --score none."
         )
+
+
+class _Survey:
+    """What a file's rows say together, where one row alone could be read in two ways.
+
+    Each fact takes a pass over the rows, so it is found only when a row needs it.
+    """
+
+    def __init__(self, file: DataFile, roles: ColumnRoles) -> None:
+        self._file, self._roles = file, roles
+
+    @cached_property
+    def cut_files(self) -> set[str]:
+        """Those that some row gives a start for."""
+        starts = self._roles.names["start"]
+        rows = (row for row in self._file.rows if not row.fields.keys().isdisjoint(starts))
+        cells = (RowCells(row.fields, self._roles) for row in rows)
+        return {str(row.take_audio()) for row in cells if row.column("start")}
+
+    @cached_property
+    def channels_may_count_from_one(self) -> bool:
+        if self._file.layout.counts_channels_from_zero or "channel" in self._roles.chosen:
+            return False
+        names = [name for name in self._roles.names["channel"] if name != "channel_selector"]
+        values = {cell_text(row.fields.get(name)) for row in self._file.rows for name in names}
+        return {re.sub(r"\D", "", value) for value in values} - {""} == {"1", "2"}
+
+    @cached_property
+    def has_decimal_commas(self) -> bool:
+        """Between commas, "1,5" is as likely a list, and is left to the scorer."""
+        rows = self._file.rows
+        cells = (str(cell) for row in rows for cell in row.fields.values())
+        return rows[0].delimiter != "," and any(map(has_decimal_comma, cells))
+
+    @cached_property
+    def header_below(self) -> str | None:
+        """The place of a first row that names the audio's column, as under a title with commas."""
+        for row in self._file.rows[:10]:
+            names = (column_name(str(cell)) for cell in row.fields.values())
+            if row.delimiter and any(name in self._roles.names["audio"] for name in names):
+                return row.place
+        return None
+
+    def filled_column(self, *roles: str) -> str | None:
+        return next((self._filled[role] for role in roles if role in self._filled), None)
+
+    @cached_property
+    def _filled(self) -> dict[str, str]:
+        """For the audio, its start and the references, a column that some row has a value in."""
+        filled: dict[str, str] = {}
+        for row in self._file.rows:
+            cells = RowCells(row.fields, self._roles)
+            cells.take_audio()
+            for role in ("start", "answer", "text", "translation"):
+                cells.take(role)
+            filled |= {role: name for name, role in cells.taken.items()}
+        return filled
 
 
 def _read(cells: RowCells, role: str, parse: Callable[[str, object], T]) -> T | None:

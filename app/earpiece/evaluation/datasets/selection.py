@@ -36,8 +36,9 @@ def split_of(path: str) -> dict[str, str]:
 class Selection:
     """Picks the rows of one data set, and notes those that it leaves out."""
 
-    def __init__(self, roles: ColumnRoles, split: str | None) -> None:
+    def __init__(self, roles: ColumnRoles, split: str | None, *, takes_all: bool) -> None:
         self._roles, self._wanted = roles, split and split.strip().lower()
+        self._takes_all = takes_all
         self._left_out: dict[str, list[str]] = defaultdict(list)  # reason: places
         self._splits: dict[str, str] = {}  # each value that was seen, and its column
         self._splits_are_subsets = True
@@ -47,7 +48,9 @@ class Selection:
         for row in rows:
             self.rows_seen += 1
             cells = RowCells(self._without_gaps(row), self._roles)
-            if reason := _why_left_out(cells):
+            if self._takes_all:
+                yield row
+            elif reason := _why_left_out(cells):
                 self._left_out[reason].append(f"{file_name}, {row.place}")
             elif self._is_wanted(cells):
                 yield row

@@ -27,90 +27,6 @@ _TEXT_ENDINGS = (
     *(".json", ".cls", ".translation", ".question", ".prompt", ".answer", ".speaker"),
 )
 _MOST_TEXT_BYTES = 16 << 20
-
-
-class Members(NamedTuple):
-    """The files of a folder or an archive, by their paths inside it."""
-
-    clips: dict[str, AudioFile]
-    texts: dict[str, Callable[[], bytes]]
-
-
-def walk(folder: Path) -> Iterator[str]:
-    """Yields the paths under a folder in order, but for hidden files and our own results."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        seen.add(os.path.realpath(parent))
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not (
-                _hidden(name) or name == RESULTS or os.path.realpath(f"{parent}/{name}") in seen
-            )
-        )
-        inside = Path(parent).relative_to(folder)
-        yield from ((inside / name).as_posix() for name in sorted(names) if not _hidden(name))
-
-
-def key_and_ending(name: str) -> tuple[str, str]:
-    """Splits a path at the first dot of its file's name, as WebDataset does."""
-    folder, slash, file = name.rpartition("/")
-    key, _, ending = file.partition(".")
-    return folder + slash + key, ending
-
-
-def _hidden(name: str) -> bool:
-    return name.startswith((".", "__MACOSX"))
-
-
-def folder_members(folder: Path) -> Members:
-    members = Members({}, {})
-    for name in walk(folder):
-        if AUDIO_FILE.search(name):
-            members.clips[name] = AudioFile(name, folder / name)
-        elif name.lower().endswith(_TEXT_ENDINGS):
-            members.texts[name] = (folder / name).read_bytes
-    return members
-
-
-def tar_members(path: Path) -> Members:
-    """Nothing is unpacked. Texts are read on the way, since seeking back in gzip is slow."""
-    members = Members({}, {})
-    try:
-        with tarfile.open(path) as archive:
-            for entry in archive:
-                name = entry.name.removeprefix("./")
-                if not entry.isfile() or any(map(_hidden, name.split("/"))):
-                    continue
-                if AUDIO_FILE.search(name):
-                    extract = partial(_extract, path, path.stat().st_mtime_ns, entry)
-                    members.clips[name] = AudioFile(f"{path.name}/{name}", path, extract=extract)
-                elif name.lower().endswith(_TEXT_ENDINGS) and entry.size <= _MOST_TEXT_BYTES:
-                    members.texts[name] = partial(bytes, _read(archive, entry))
-            # tarfile takes a cut-off between two entries for the end of the archive.
-            archive.fileobj.seek(archive.offset)
-            if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise tarfile.ReadError("it has no end mark")
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        cause = str(error).partition("\n")[0].rstrip(":")
-        raise UsageError(f"{path} is damaged or cut off. Download it again. ({cause})") from None
-    return members
-
-
-def _read(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> bytes:
-    file = archive.extractfile(entry)
-    return file.read() if file else b""
-
-
-def _extract(path: Path, modified: int, entry: tarfile.TarInfo) -> bytes:
-    return _read(_open(path, modified), entry)
-
-
-@lru_cache(maxsize=2)
-def _open(path: Path, modified: int) -> tarfile.TarFile:
-    return tarfile.open(path)
-
-
 MOST_TABLE_BYTES = 2 << 30
 _WHOLE_FLOAT = re.compile(r"-?\d+[.,]0")
 # How a file starts, what that makes it, and what to do about it.
@@ -130,14 +46,11 @@ _NOT_TABLES = {
 }
 
 
-def column_name(written: str) -> str:
-    return re.sub(r"[\s-]+", "_", written.strip().lower())
+class Members(NamedTuple):
+    """The files of a folder or an archive, by their paths inside it."""
 
-
-def key_and_rest(line: str) -> tuple[str, str]:
-    """Splits a line of a Kaldi or LibriSpeech file after its first word."""
-    key, *rest = line.split(None, 1)
-    return key, "".join(rest).strip()
+    clips: dict[str, AudioFile]
+    texts: dict[str, Callable[[], bytes]]
 
 
 @dataclass
@@ -175,8 +88,8 @@ class DataSource:
     @cached_property
     def members(self) -> Members:
         if self.is_folder:
-            return folder_members(self.path)
-        return tar_members(self.path) if self.is_tar else Members({}, {})
+            return _folder_members(self.path)
+        return _tar_members(self.path) if self.is_tar else Members({}, {})
 
     @cached_property
     def data(self) -> bytes:
@@ -266,3 +179,88 @@ def _restore_whole_numbers(rows: list[Row]) -> None:
         if len(filled) > 1 and all(_WHOLE_FLOAT.fullmatch(fields[name]) for fields in filled):
             for fields in filled:
                 fields[name] = fields[name][:-2]
+
+
+def column_name(written: str) -> str:
+    return re.sub(r"[\s-]+", "_", written.strip().lower())
+
+
+def key_and_rest(line: str) -> tuple[str, str]:
+    """Splits a line of a Kaldi or LibriSpeech file after its first word."""
+    key, *rest = line.split(None, 1)
+    return key, "".join(rest).strip()
+
+
+def walk(folder: Path) -> Iterator[str]:
+    """Yields the paths under a folder in order, but for hidden files and our own results."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        seen.add(os.path.realpath(parent))
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not (
+                _hidden(name) or name == RESULTS or os.path.realpath(f"{parent}/{name}") in seen
+            )
+        )
+        inside = Path(parent).relative_to(folder)
+        yield from ((inside / name).as_posix() for name in sorted(names) if not _hidden(name))
+
+
+def key_and_ending(name: str) -> tuple[str, str]:
+    """Splits a path at the first dot of its file's name, as WebDataset does."""
+    folder, slash, file = name.rpartition("/")
+    key, _, ending = file.partition(".")
+    return folder + slash + key, ending
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX"))
+
+
+def _folder_members(folder: Path) -> Members:
+    members = Members({}, {})
+    for name in walk(folder):
+        if AUDIO_FILE.search(name):
+            members.clips[name] = AudioFile(name, folder / name)
+        elif name.lower().endswith(_TEXT_ENDINGS):
+            members.texts[name] = (folder / name).read_bytes
+    return members
+
+
+def _tar_members(path: Path) -> Members:
+    """Nothing is unpacked. Texts are read on the way, since seeking back in gzip is slow."""
+    members = Members({}, {})
+    try:
+        with tarfile.open(path) as archive:
+            for entry in archive:
+                name = entry.name.removeprefix("./")
+                if not entry.isfile() or any(map(_hidden, name.split("/"))):
+                    continue
+                if AUDIO_FILE.search(name):
+                    extract = partial(_extract, path, path.stat().st_mtime_ns, entry)
+                    members.clips[name] = AudioFile(f"{path.name}/{name}", path, extract=extract)
+                elif name.lower().endswith(_TEXT_ENDINGS) and entry.size <= _MOST_TEXT_BYTES:
+                    members.texts[name] = partial(bytes, _read(archive, entry))
+            # tarfile takes a cut-off between two entries for the end of the archive.
+            archive.fileobj.seek(archive.offset)
+            if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError("it has no end mark")
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        cause = str(error).partition("\n")[0].rstrip(":")
+        raise UsageError(f"{path} is damaged or cut off. Download it again. ({cause})") from None
+    return members
+
+
+def _read(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> bytes:
+    file = archive.extractfile(entry)
+    return file.read() if file else b""
+
+
+def _extract(path: Path, modified: int, entry: tarfile.TarInfo) -> bytes:
+    return _read(_open(path, modified), entry)
+
+
+@lru_cache(maxsize=2)
+def _open(path: Path, modified: int) -> tarfile.TarFile:
+    return tarfile.open(path)
