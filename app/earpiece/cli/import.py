@@ -1,13 +1,15 @@
 """`earpiece import`: another harness's samples and scores, joined to a run's requests."""
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from earpiece.cli.support import terminal
 from earpiece.cli.support.sources import add_source_arguments, open_destination
+from earpiece.cli.support.terminal import counted
 from earpiece.errors import UsageError
+from earpiece.evaluation.gateway import json_lists
 from earpiece.evaluation.harnesses import HARNESSES, find_outputs
 from earpiece.evaluation.harnesses.importer import UNKNOWN_MODEL, Import, SampleSpool
 from earpiece.evaluation.harnesses.matching import StoredRun
@@ -40,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         found = Import(spool, stored, name, model, {*MEASURES, *ERROR_RATES})
         destination.check(_largest_row(found, name))  # so that no import is refused halfway
         try:
-            destination.store(_batches(found.new_scores()))
+            destination.store(json_lists(map(encode_entry, found.new_scores()), BATCH_BYTES // 2))
         except UsageError as error:
             raise UsageError(f"{error} Run the same command again to finish the import.") from None
         _report(found, spool, stored, name)
@@ -54,25 +56,12 @@ def _largest_row(found: Import, run: str) -> bytes:
     return b"[%s]" % encode_entry(row)
 
 
-def _batches(scores: Iterable[Score]) -> Iterator[bytes]:
-    rows: list[bytes] = []
-    size = 0
-    for row in map(encode_entry, scores):
-        if rows and size + len(row) > BATCH_BYTES // 2:
-            yield b"[%s]" % b",".join(rows)
-            rows, size = [], 0
-        rows.append(row)
-        size += len(row)
-    if rows:
-        yield b"[%s]" % b",".join(rows)
-
-
 def _report(found: Import, spool: SampleSpool, stored: StoredRun, run: str) -> None:
     total, models = len(spool), sorted(set(found.models.values()))
     kinds = ", ".join(dict.fromkeys(file.harness.name for file in spool.files))
     new = total - found.unchanged - found.replaced
     lines = [
-        f"Read {_count(total, 'sample')} from {_count(len(spool.files), 'file')} ({kinds}).",
+        f"Read {counted(total, 'sample')} from {counted(len(spool.files), 'file')} ({kinds}).",
         f"Run: {run}. Model: {', '.join(models)}.",
         f"Scores: {', '.join(sorted(found.score_names)) or 'none'}.",
         f"Stored: {new:,} new, {found.replaced:,} replaced, {found.unchanged:,} unchanged.",
@@ -94,7 +83,7 @@ def _warnings(found: Import, total: int, models: list[str], stored: StoredRun) -
         yield "The output holds no scores. Has the harness finished scoring it?"
     if not (unjoined := total - found.joined):
         return
-    yield f"{_count(unjoined, 'sample')} could not be joined, and will count with scores alone."
+    yield f"{counted(unjoined, 'sample')} could not be joined, and will count with scores alone."
     if not stored.models:
         yield (
             "The run has no requests. If the harness went through a gateway, check that --run is "
@@ -112,7 +101,3 @@ def _warnings(found: Import, total: int, models: list[str], stored: StoredRun) -
             "and reply. A seed for each repeat tells repeats apart."
         )
     yield f"The first are at {'; '.join(found.unjoined(_PLACES_SHOWN))}."
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

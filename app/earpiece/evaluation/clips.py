@@ -17,7 +17,7 @@ from earpiece.audio.decode import decode
 from earpiece.audio.headers import RATE, sniff, wav_header
 from earpiece.audio.sources import Fetcher
 from earpiece.errors import BadAudio
-from earpiece.evaluation.tasks import AudioFile, Message
+from earpiece.evaluation.tasks import AudioFile, Message, map_files, parts_of
 from earpiece.settings import load_settings
 from earpiece.wire.body import Json
 from earpiece.wire.request.shapes import find_audio
@@ -29,12 +29,7 @@ _MOST_OVERRUN_SECONDS = 1
 
 def with_audio(messages: list[Message]) -> list[Message]:
     """Raises `BadAudio` for a file that cannot be read or cut."""
-    return [
-        {**message, "content": [_inline(part) for part in message["content"]]}
-        if isinstance(message.get("content"), list)
-        else message
-        for message in messages
-    ]
+    return map_files(messages, lambda file: audio_part(clip_bytes(file)))
 
 
 def clip_bytes(file: AudioFile) -> bytes:
@@ -59,35 +54,32 @@ class Downloads:
         self._config = config  # the settings that hold the limits
         self._fetcher: Fetcher | None = None
 
-    async def fill(self, messages: list[Message]) -> list[Message]:
-        """Raises a `GatewayError` that names no more of the URL than its host."""
-        return [
-            {**message, "content": [await self._fetched(part) for part in message["content"]]}
-            if isinstance(message.get("content"), list)
-            else message
-            for message in messages
-        ]
+    async def fill(self, sent: list[Message], written: list[Message]) -> None:
+        """Puts into `sent`, which is `with_audio(written)`, each clip that `written` has by URL.
+
+        Raises a `GatewayError` that names no more of the URL than its host.
+        """
+        for message, original in zip(sent, written, strict=True):
+            for index, part in enumerate(parts_of([original])):
+                if url := _url_in(part):
+                    if not self._fetcher:
+                        self._fetcher = Fetcher(load_settings(self._config), any_host=True)
+                    message["content"][index] = audio_part(await self._fetcher.fetch(url))
 
     async def close(self) -> None:
         if self._fetcher:
             await self._fetcher.close()
 
-    async def _fetched(self, part: Any) -> Any:
-        if not isinstance(part, dict) or part.get("type") == "text":
-            return part
-        slots = find_audio({"messages": [{"content": [deepcopy(part)]}]}, "messages", sniff)
-        if not slots or slots[0].source.kind != "url":
-            return part
-        self._fetcher = self._fetcher or Fetcher(load_settings(self._config), any_host=True)
-        return audio_part(await self._fetcher.fetch(slots[0].source.address))
+
+def _url_in(part: Any) -> str | None:
+    if not isinstance(part, dict) or part.get("type") == "text":
+        return None
+    slots = find_audio({"messages": [{"content": [deepcopy(part)]}]}, "messages", sniff)
+    return slots[0].source.address if slots and slots[0].source.kind == "url" else None
 
 
 def _stored_bytes(file: AudioFile) -> bytes:
     return file.extract() if file.extract else file.path.read_bytes()
-
-
-def _inline(part: Any) -> Any:
-    return audio_part(clip_bytes(part)) if isinstance(part, AudioFile) else part
 
 
 def _segment(file: AudioFile, offset: float) -> bytes:

@@ -5,7 +5,9 @@ import json
 import time
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from threading import Thread
 from typing import Any, TypeVar
 
 import httpx
@@ -15,8 +17,7 @@ from earpiece.providers.urls import proxy_for
 from earpiece.store.gaps.causes import Gap, read_gap_headers
 from earpiece.wire.body import Json, as_dict, dicts, loads
 
-SCORES_PER_POST = 5000
-PLAN_BYTES_PER_POST = 1 << 19
+BYTES_PER_POST = 1 << 19
 CONNECT_SECONDS = 30
 LOST_CONNECTIONS = 4  # that one call survives. The call itself may be what breaks them.
 _POLL_SECONDS, _HEALTH_SECONDS = 0.5, 10
@@ -90,16 +91,16 @@ class GatewayClient:
                 yield from map(json.loads, lines)
 
     def post_scores(self, run: str, rows: list[Json]) -> None:
-        for start in range(0, len(rows), SCORES_PER_POST):
-            self._json("POST", "/scores", rows[start : start + SCORES_PER_POST], run=run)
+        for batch in json_lists(map(_encode, rows)):
+            self._json("POST", "/scores", batch, run=run)
 
     def post_plan(self, run: str, rows: Iterable[Json], *, replace: bool = False) -> None:
         """With `replace`, the rows must be one model's, and they void its earlier plan."""
-        for number, batch in enumerate(_batches(rows)):
+        for number, batch in enumerate(json_lists(map(_encode, rows))):
             self._json("POST", "/plan", batch, run=run, replace=(replace and not number) or None)
 
     def drop_from_plan(self, run: str, model: str) -> None:
-        self._json("POST", "/plan", [], run=run, drop=model)
+        self._json("POST", "/plan", b"[]", run=run, drop=model)
 
     def why_not_ready(self) -> str | None:
         try:
@@ -111,7 +112,7 @@ class GatewayClient:
     async def wait_until_up(self) -> None:
         """Waits for a gateway that restarts. Raises `Away` once `patience` has run out."""
         deadline, has_told = time.monotonic() + self.patience, False
-        while fault := await asyncio.to_thread(self._absence):
+        while fault := await in_thread(self._absence):
             if time.monotonic() >= deadline:
                 raise fault
             if not has_told:
@@ -119,14 +120,14 @@ class GatewayClient:
                 has_told = True
             await asyncio.sleep(_POLL_SECONDS)
 
-    def patiently(self, action: Callable[[], T]) -> T:
-        """Does `action` again if the gateway restarts during it."""
+    async def patiently(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Calls `action` in a thread, and again if the gateway restarts during it."""
         for _ in range(LOST_CONNECTIONS):
             try:
-                return action()
+                return await in_thread(action, *arguments)
             except Away:
-                asyncio.run(self.wait_until_up())
-        return action()
+                await self.wait_until_up()
+        return await in_thread(action, *arguments)
 
     def _absence(self) -> UsageError | None:
         try:
@@ -189,15 +190,36 @@ def describe_error(path: str, status: int, raw: bytes) -> str:
     return str(error_of(raw).get("message") or f"{path} answered {status}: {text}")
 
 
-def _batches(rows: Iterable[Json]) -> Iterator[bytes]:
-    batch, size = list[str](), 0
-    for text in map(json.dumps, rows):
-        batch.append(text)
-        if (size := size + len(text)) > PLAN_BYTES_PER_POST:
-            yield f"[{','.join(batch)}]".encode()
+def json_lists(rows: Iterable[bytes], most_bytes: int = BYTES_PER_POST) -> Iterator[bytes]:
+    """Joins rows of JSON into lists. A row of more than `most_bytes` is alone in its list."""
+    batch, size = list[bytes](), 0
+    for row in rows:
+        if batch and size + len(row) > most_bytes:
+            yield b"[%s]" % b",".join(batch)
             batch, size = [], 0
+        batch.append(row)
+        size += len(row)
     if batch:
-        yield f"[{','.join(batch)}]".encode()
+        yield b"[%s]" % b",".join(batch)
+
+
+def _encode(row: Json) -> bytes:
+    return json.dumps(row).encode()
+
+
+async def in_thread(action: Callable[..., T], *arguments: Any) -> T:
+    """As `asyncio.to_thread`, but Ctrl-C does not wait for a long download or a stalled call."""
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            result.set_result(action(*arguments))
+        except Exception as error:
+            result.set_exception(error)
+
+    Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(result)
 
 
 def _root(text: str) -> httpx.URL:

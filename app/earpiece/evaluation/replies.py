@@ -3,94 +3,16 @@
 import fcntl
 import json
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from earpiece.errors import UsageError
-from earpiece.evaluation.plan import (
-    LABELS,
-    TASKS,
-    Key,
-    RunPlan,
-    Server,
-    fingerprint,
-    label_fingerprint,
-    score_reply,
-)
-from earpiece.evaluation.tasks import Task
-
-# Brings a plan that was saved in the first format, which had no servers, up to date.
-#
-# Its task names were unique in the whole run, and it took fewer subsets and groups from the data.
-# The gateway's records bear those labels, so such a run keeps them.
-
-# A subset was as it is read today, or lacked the name of its data set, or was absent.
-_OLD_SUBSETS: tuple[Callable[[str | None], str | None], ...] = (
-    lambda subset: subset,
-    lambda subset: subset and subset.rpartition("/")[2],
-    lambda subset: None,
-)
-
-
-class Relabelled(NamedTuple):
-    """A task as the data set is read, and the labels that it has in the run."""
-
-    read_subset: str | None
-    read_name: str
-    subset: str | None
-    name: str
-    group: str | None
-
-
-def relabel(tasks: list[Task], changes: list[Relabelled]) -> list[Task]:
-    known = {(one.read_subset, one.read_name): one for one in changes}
-    return [
-        replace(task, subset=one.subset, name=one.name, group=one.group)
-        if (one := known.get((task.subset, task.name)))
-        else task
-        for task in tasks
-    ]
-
-
-def migrate_plan(
-    old: dict[str, Any], tasks: list[Task], identity: dict[str, Any]
-) -> tuple[dict[str, Any], list[Relabelled]]:
-    """Puts `identity`'s digests in place of the old ones, where both describe these tasks."""
-    named = _with_old_names(tasks)
-    if fingerprint([replace(task, subset=None) for task in named]) != old.get(TASKS):
-        return {LABELS: identity[LABELS], **old}, []
-    for old_subset, has_groups in product(_OLD_SUBSETS, (True, False)):
-        labelled = [
-            replace(task, subset=old_subset(task.subset), group=task.group if has_groups else None)
-            for task in named
-        ]
-        if LABELS not in old or label_fingerprint(labelled) == old[LABELS]:
-            changes = [
-                Relabelled(read.subset, read.name, kept.subset, kept.name, kept.group)
-                for read, kept in zip(tasks, labelled, strict=True)
-                if read != kept
-            ]
-            return {**old, TASKS: identity[TASKS], LABELS: identity[LABELS]}, changes
-    return {**old, TASKS: identity[TASKS]}, []
-
-
-def _with_old_names(tasks: list[Task]) -> list[Task]:
-    """Numbers a repeated name, as `0#2`, through the whole run and not within each subset."""
-    keys, seen, named = {(task.subset, task.name) for task in tasks}, Counter[str](), []
-    for task in tasks:
-        first, _, number = task.name.rpartition("#")
-        name = first if number.isdecimal() and (task.subset, first) in keys else task.name
-        seen[name] += 1
-        named.append(replace(task, name=f"{name}#{seen[name]}" if seen[name] > 1 else name))
-    return named
-
+from earpiece.evaluation.plan import LABELS, TASKS, Key, RunPlan, Server, fingerprint, score_reply
 
 REPLIES_FILE = "replies.jsonl"
 PLAN_FILE = "plan.json"
@@ -118,7 +40,20 @@ class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
 class _SavedPlan(msgspec.Struct, omit_defaults=True):
     identity: dict[str, Any]
     servers: dict[str, list[Server]] = {}  # of every model that was planned
-    relabelled: list[Relabelled] = []
+    first_format: bool = False  # the run began in it: see `ReadOptions`
+
+
+def began_in_first_format(folder: Path) -> bool:
+    """Whether the folder has replies whose tasks were labelled by that format's rules."""
+    with suppress(OSError, msgspec.DecodeError):
+        fields = _plan_fields(folder / PLAN_FILE)
+        if (folder / REPLIES_FILE).stat().st_size:
+            return LABELS in fields or bool(fields.get("first_format"))
+    return False
+
+
+def _plan_fields(path: Path) -> dict[str, Any]:
+    return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
 
 
 class Replies:
@@ -126,9 +61,9 @@ class Replies:
 
     def __init__(self, folder: Path, plan: RunPlan) -> None:
         self.path, self._plan_path = folder / REPLIES_FILE, folder / PLAN_FILE
-        self.saved = self._load()
+        self.plan, self.saved = plan, self._load()
         identity = plan.identity()
-        earlier, is_old = self._earlier_plan(plan, identity)
+        earlier, is_old = self._earlier_plan(identity)
         changes = [name for name in identity if earlier.identity.get(name) != identity[name]]
         if changes and self.answers:
             raise UsageError(
@@ -140,10 +75,8 @@ class Replies:
         if changes:
             earlier, self.saved = _SavedPlan(identity, earlier.servers), {}
         self._plan, self.servers = earlier, earlier.servers
-        self.is_relabelled = bool(earlier.relabelled)
-        self.plan = replace(plan, tasks=relabel(plan.tasks, earlier.relabelled))
         if is_old and self.resumed:
-            self._migrate()
+            self._migrate_replies()
 
     @property
     def answers(self) -> list[Saved]:
@@ -172,13 +105,11 @@ class Replies:
         every = (_decode(line, f"{self.path}, line {n}") for n, line in lines if line.strip())
         return {saved.key: saved for saved in every}
 
-    def _earlier_plan(self, plan: RunPlan, identity: dict[str, Any]) -> tuple[_SavedPlan, bool]:
+    def _earlier_plan(self, identity: dict[str, Any]) -> tuple[_SavedPlan, bool]:
         """Returns the saved plan, and whether it was in the first format."""
         try:
-            fields = msgspec.json.decode(self._plan_path.read_bytes(), type=dict[str, Any])
-            if "run" in fields:
-                fields, relabelled = migrate_plan(fields, plan.tasks, identity)
-                return _SavedPlan(fields, relabelled=relabelled), True
+            if "run" in (fields := _plan_fields(self._plan_path)):
+                return self._migrate_plan(fields, identity), True
             return msgspec.convert(fields, _SavedPlan), False
         except (FileNotFoundError, msgspec.DecodeError):
             if self.answers:
@@ -188,7 +119,14 @@ class Replies:
                 ) from None
             return _SavedPlan({}), False
 
-    def _migrate(self) -> None:
+    def _migrate_plan(self, old: dict[str, Any], identity: dict[str, Any]) -> _SavedPlan:
+        """The first format held only the identity, and left subsets out of its tasks' digest."""
+        migrated = {LABELS: identity[LABELS], **old}  # the earliest plans have no labels
+        if old.get(TASKS) == fingerprint([replace(task, subset=None) for task in self.plan.tasks]):
+            migrated[TASKS] = identity[TASKS]
+        return _SavedPlan(migrated, first_format=LABELS in old)
+
+    def _migrate_replies(self) -> None:
         """The first format's lines have no subset, and the scores of an earlier scorer."""
         tasks = {task.name: task for task in self.plan.tasks}
         for saved in self.saved.values():
@@ -205,24 +143,15 @@ def open_replies(folder: Path, plan: RunPlan) -> Iterator[Replies]:
     with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_locked(folder))
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             replies = Replies(folder, plan)
+        except BlockingIOError:
+            raise UsageError(f"Another 'earpiece eval' is writing to {folder}.") from None
         except OSError as error:
             raise UsageError(f"Cannot use the folder {folder}: {error.strerror}.") from None
         yield replies
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"Another 'earpiece eval' is writing to {folder}.") from None
-        yield
-    finally:
-        os.close(handle)
 
 
 def _encode(saved: Saved) -> bytes:

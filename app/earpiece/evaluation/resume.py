@@ -1,6 +1,5 @@
 """Checks that the saved replies, the gateway's records and the servers belong to the same run."""
 
-import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import xxhash
 from earpiece.audio.headers import RATE, wav_header
 from earpiece.errors import UsageError
 from earpiece.evaluation.clips import audio_part
-from earpiece.evaluation.gateway import GatewayClient, Refused
+from earpiece.evaluation.gateway import GatewayClient, Refused, in_thread
 from earpiece.evaluation.plan import Backend, RunPlan, Server
 from earpiece.evaluation.replies import Replies
 from earpiece.evaluation.sender import Body, Connection, Failed, Rejected
@@ -29,7 +28,7 @@ async def find_backends(plan: RunPlan, connection: Connection) -> dict[str, Back
 
     A model that the gateway does not know is left out. Its samples fail, and say so.
     """
-    probe, backends = _Probe(connection, await asyncio.to_thread(_roots, connection.gateway)), {}
+    probe, backends = _Probe(connection, await in_thread(_roots, connection.gateway)), {}
     has_audio = any(task.has_audio for task in plan.tasks)
     for model in dict.fromkeys([*filter(None, [plan.judge]), *plan.models]):
         try:
@@ -120,14 +119,14 @@ def _roots(gateway: GatewayClient) -> dict[str, str]:
     return {}
 
 
-class Made(NamedTuple):
+class Answered(NamedTuple):
     """What the gateway's record says of a saved reply."""
 
     time: float
     upstream_model: str | None
 
 
-def reconcile(replies: Replies, gateway: GatewayClient) -> tuple[dict[str, Made], int]:
+def reconcile(replies: Replies, gateway: GatewayClient) -> tuple[dict[str, Answered], int]:
     """Forgets each reply whose record is gone, so that it is asked again.
 
     Returns the run's answered requests by their ids, and how many replies were forgotten.
@@ -157,7 +156,7 @@ def reconcile(replies: Replies, gateway: GatewayClient) -> tuple[dict[str, Made]
 def adopt_servers(
     replies: Replies,
     backends: Mapping[str, Backend],
-    answered: Mapping[str, Made],
+    answered: Mapping[str, Answered],
     *,
     have_moved: bool,
 ) -> None:
@@ -192,11 +191,11 @@ def drop_abandoned_models(replies: Replies, gateway: GatewayClient) -> None:
         del replies.servers[model]
 
 
-def _answered(run: str, gateway: GatewayClient) -> tuple[list[Gap], dict[str, Made]]:
+def _answered(run: str, gateway: GatewayClient) -> tuple[list[Gap], dict[str, Answered]]:
     try:
         gaps, records = gateway.records(run)
         return gaps, {
-            record["request_id"]: Made(record["time"], record.get("upstream_model"))
+            record["request_id"]: Answered(record["time"], record.get("upstream_model"))
             for record in records
             if record["outcome"] == "ok"
         }

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from earpiece.errors import GatewayError, UsageError
 from earpiece.evaluation.clips import Downloads
-from earpiece.evaluation.gateway import GatewayClient
+from earpiece.evaluation.gateway import GatewayClient, in_thread
 from earpiece.evaluation.judge import judge_scores
 from earpiece.evaluation.plan import RunPlan, Sample, score_reply
 from earpiece.evaluation.replies import Replies, Saved
@@ -44,7 +44,7 @@ class Runner:
         grace: float = GRACE_SECONDS,
         config: Path | None = None,
     ) -> None:
-        self.plan, self._replies, self._gateway, self._grace = plan, replies, gateway, grace
+        self.plan, self.replies, self._gateway, self._grace = plan, replies, gateway, grace
         self.waiting = deque(sample for sample in plan.samples() if not self._finished(sample))
         self.failures: list[FailedSample] = []
         self.total = len(plan.tasks) * len(plan.models) * plan.repeats
@@ -92,7 +92,7 @@ class Runner:
             await asyncio.gather(*workers, return_exceptions=True)
             self._reader.shutdown(wait=False)
             await self._downloads.close()
-            self._replies.compact()
+            self.replies.compact()
             await self._try_posting()
 
     async def _supervise(self, workers: set[asyncio.Task[None]]) -> None:
@@ -106,7 +106,7 @@ class Runner:
 
     async def _try_posting(self) -> None:
         with suppress(UsageError):
-            await asyncio.to_thread(self.post_results)
+            await in_thread(self.post_results)
 
     async def _work(self, send: Send, on_change: Callable[[], None]) -> None:
         while self.waiting and not self.stopping:
@@ -121,7 +121,7 @@ class Runner:
             on_change()
 
     def _answer(self, sample: Sample) -> Saved | None:
-        saved = self._replies.saved.get(sample.key)
+        saved = self.replies.saved.get(sample.key)
         return None if saved is None or saved.refused else saved
 
     def _finished(self, sample: Sample) -> bool:
@@ -146,9 +146,10 @@ class Runner:
 
     async def _request(self, sample: Sample) -> Body:
         try:
-            task = replace(sample.task, messages=await self._downloads.fill(sample.task.messages))
-            reading = self._reader.submit(self.plan.request, sample._replace(task=task))
-            return await asyncio.wrap_future(reading)
+            # Files before downloads, which end in any order.
+            body = await asyncio.wrap_future(self._reader.submit(self.plan.request, sample))
+            await self._downloads.fill(body["messages"], sample.task.messages)
+            return body
         except GatewayError as error:
             raise Failed(error.message, str(error.code)) from None
 
@@ -172,7 +173,7 @@ class Runner:
             changes=answer.changes,
             reply=answer.reply,
         )
-        self._replies.add(saved)
+        self.replies.add(saved)
         return saved
 
     async def _judge(self, sample: Sample, saved: Saved, send: Send) -> Saved:
@@ -184,7 +185,7 @@ class Runner:
             except Failed as error:  # also a refusal, which is not the judged model's
                 raise Failed(f"The judge failed: {error}", "judge_failed") from None
         saved = structs.replace(saved, judge=verdict, scores=judge_scores(verdict))
-        self._replies.add(saved)
+        self.replies.add(saved)
         return saved
 
     def _check_alive(self, model: str | None) -> None:

@@ -23,6 +23,9 @@ from earpiece.evaluation.gateway import (
 from earpiece.wire.body import loads
 from earpiece.wire.reply.reasoning import said_text
 
+BUSY_RETRIES = 30
+LONGEST_WAIT_SECONDS = 60
+
 Body = dict[str, Any]
 
 
@@ -86,10 +89,6 @@ def _without_audio(value: Any, key: str = "") -> Any:
     return None if isinstance(value, str) and value.startswith("data:audio/") else value
 
 
-BUSY_RETRIES = 30
-LONGEST_WAIT_SECONDS = 60
-
-
 class _Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]
@@ -124,6 +123,26 @@ class Connection:
 
     def __init__(self, gateway: GatewayClient, session: aiohttp.ClientSession) -> None:
         self.gateway, self._session = gateway, session
+
+    def sender(self, check: Callable[[], Awaitable[None]]) -> Send:
+        """A gateway may come back with other settings, so nothing is sent until `check` passes."""
+        recovering, recovered = asyncio.Lock(), 0.0
+
+        async def recover() -> None:
+            nonlocal recovered
+            lost = time.monotonic()
+            async with recovering:
+                if recovered < lost:  # else another request has done the waiting
+                    await self.gateway.wait_until_up()
+                    await check()
+                    recovered = time.monotonic()
+
+        async def send(body: Body) -> Answer:
+            async with recovering:
+                pass
+            return Answer.read(*await self.ask("/v1/chat/completions", body, recover))
+
+        return send
 
     async def ask(
         self, path: str, body: Body, recover: Callable[[], Awaitable[None]] | None = None
@@ -174,28 +193,3 @@ async def connect(gateway: GatewayClient) -> AsyncIterator[Connection]:
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
     ) as session:
         yield Connection(gateway, session)
-
-
-@asynccontextmanager
-async def http_sender(
-    gateway: GatewayClient, check: Callable[[Connection], Awaitable[None]]
-) -> AsyncIterator[Send]:
-    """A gateway may come back with other settings, so nothing is sent until `check` passes."""
-    recovering, recovered = asyncio.Lock(), 0.0
-
-    async def recover() -> None:
-        nonlocal recovered
-        lost = time.monotonic()
-        async with recovering:
-            if recovered < lost:  # else another request has done the waiting
-                await gateway.wait_until_up()
-                await check(connection)
-                recovered = time.monotonic()
-
-    async def send(body: Body) -> Answer:
-        async with recovering:
-            pass
-        return Answer.read(*await connection.ask("/v1/chat/completions", body, recover))
-
-    async with connect(gateway) as connection:
-        yield send

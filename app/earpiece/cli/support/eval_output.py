@@ -1,10 +1,9 @@
 """What `earpiece eval` prints: how it read the data set, its progress, and the results."""
 
-import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,31 +14,64 @@ from earpiece.cli.support import terminal
 from earpiece.cli.support.summary import print_report, summary_report
 from earpiece.cli.support.tables import HIGH, LOW
 from earpiece.evaluation.datasets.read import Dataset
-from earpiece.evaluation.gateway import GatewayClient, Refused
-from earpiece.evaluation.plan import RunPlan
+from earpiece.evaluation.evaluate import Listener
 from earpiece.evaluation.runner import FailedSample, Runner
-from earpiece.evaluation.sender import Send
 from earpiece.evaluation.tasks import Task, files_of
 from earpiece.reports.bodies.comparison import read_together
 from earpiece.reports.wording import number
 from earpiece.scoring.scorers import SCORERS
 
+LOG_EVERY_SECONDS = 10
+MOST_CAUSES_SHOWN = 10
+FAILURES_SHOWN_AT_ONCE = 3
 _LONGEST_EXAMPLE = 200
 
 
-def print_dataset(dataset: Dataset) -> None:
+class Printer(Listener):
+    def __init__(self, form: str) -> None:
+        self._form = form
+
+    def dataset(self, dataset: Dataset) -> None:
+        for label, text in _description(dataset).items():
+            terminal.note(f"{label:<12}{text}")
+        for warning in dataset.warnings:
+            terminal.warn(warning)
+
+    def note(self, text: str) -> None:
+        terminal.note(text)
+
+    def warn(self, text: str) -> None:
+        terminal.warn(text)
+
+    def progress(self, runner: Runner) -> AbstractContextManager[Callable[[], None]]:
+        return show_progress(runner, runner.plan.run)
+
+    def summary(self, stats: dict[str, Any]) -> None:
+        if comparisons := read_together(stats.get("comparisons", [])):
+            stats["comparisons"] = comparisons
+        report = summary_report(stats, form=self._form)
+        verdicts = (found["verdict"] for found in comparisons)
+        findings = [*report.findings, *verdicts, *map(_gain_line, stats.get("listening_gains", ()))]
+        print_report(replace(report, findings=findings), self._form)
+        for finding in findings if self._form == "json" else ():
+            terminal.note(finding)
+
+
+def _description(dataset: Dataset) -> dict[str, str]:
     tasks, first = dataset.tasks, dataset.tasks[0]
-    layouts = (name + f" ({n:,} files)" * (n > 1) for name, n in dataset.layouts.items())
-    counts = [f"{len(tasks):,}" + f" of {dataset.rows:,} read" * (dataset.rows > len(tasks))]
+    layouts = (f"{name} ({n:,} files)" if n > 1 else name for name, n in dataset.layouts.items())
+    counts = [f"{len(tasks):,}"]
+    if dataset.rows > len(tasks):
+        counts[0] += f" of {dataset.rows:,} read"
     for label in ("subset", "group"):
         if count := len({getattr(task, label) for task in tasks} - {None}):
-            counts.append(f"in {count:,} {label}{'s' * (count > 1)}")
+            counts.append(f"in {terminal.counted(count, label)}")
     methods = Counter(task.method for task in tasks)
     scorers = (
-        f"{name} ({SCORERS[name].description})" + f" for {count:,}" * (len(methods) > 1)
+        f"{name} ({SCORERS[name].description})" + (f" for {count:,}" if len(methods) > 1 else "")
         for name, count in methods.items()
     )
-    lines = {
+    return {
         "Layout": ", ".join(layouts),
         "Tasks": ", ".join(counts),
         "Columns": " ".join(f"{role}={','.join(names)}" for role, names in dataset.columns.items()),
@@ -49,10 +81,6 @@ def print_dataset(dataset: Dataset) -> None:
         "  prompt": _shortened(first.question),
         "  expected": " | ".join(map(_shortened, first.expected)) or "nothing",
     }
-    for label, text in lines.items():
-        terminal.note(f"{label:<12}{text}")
-    for warning in dataset.warnings:
-        terminal.warn(warning)
 
 
 def _clips(task: Task) -> str:
@@ -67,35 +95,7 @@ def _clips(task: Task) -> str:
 
 def _shortened(text: str) -> str:
     text = " ".join(text.split())
-    return text[:_LONGEST_EXAMPLE] + "…" * (len(text) > _LONGEST_EXAMPLE)
-
-
-def print_summary(
-    plan: RunPlan, gateway: GatewayClient, gains: list[dict[str, Any]], form: str
-) -> None:
-    stats = gateway.stats(plan.run, shared=form != "json")
-    if gains:
-        stats["listening_gains"] = gains
-    if comparisons := read_together(list(_comparisons(plan, stats, gateway))):
-        stats["comparisons"] = comparisons
-    report = summary_report(stats, form=form)
-    verdicts = (found["verdict"] for found in comparisons)
-    findings = [*report.findings, *verdicts, *map(_gain_line, gains)]
-    print_report(replace(report, findings=findings), form)
-    for finding in findings if form == "json" else ():
-        terminal.note(finding)
-
-
-def _comparisons(
-    plan: RunPlan, stats: dict[str, Any], gateway: GatewayClient
-) -> Iterator[dict[str, Any]]:
-    """The first model against each of the others. The choice must not depend on the results."""
-    scored = {entry["agent_ref"]["name"] for entry in stats["agent_metrics"]}
-    models = [model for model in plan.models if model in scored]
-    for field in (entry["name"] for entry in stats["fields"] if entry.get("leads")):
-        for other in models[1:]:
-            with suppress(Refused):  # a model with no such score, of which the ranking warns
-                yield gateway.compare(plan.run, field=field, model=models[0], other_model=other)
+    return f"{text[:_LONGEST_EXAMPLE]}…" if len(text) > _LONGEST_EXAMPLE else text
 
 
 def _gain_line(gain: dict[str, Any]) -> str:
@@ -109,11 +109,13 @@ def _gain_line(gain: dict[str, Any]) -> str:
     )
 
 
-# Runs an evaluation under a progress bar, and says what failed.
-
-LOG_EVERY_SECONDS = 10
-MOST_CAUSES_SHOWN = 10
-FAILURES_SHOWN_AT_ONCE = 3
+@contextmanager
+def show_progress(runner: Runner, title: str) -> Iterator[Callable[[], None]]:
+    """Gives the function to call whenever the runner has moved on."""
+    display = _Display(runner, terminal.visible(title), terminal.console(errors=True))
+    with display.bar:
+        display.update()
+        yield display.update
 
 
 class _Display:
@@ -150,20 +152,6 @@ class _Display:
         if self.bar.disable and (due or runner.done + failed == runner.total):
             self._logged = time.monotonic()
             self._out.print(f"{self._title}: {runner.done}/{runner.total} {label}".rstrip())
-
-
-def run_with_progress(
-    runner: Runner, sender: AbstractAsyncContextManager[Send], title: str, concurrency: int
-) -> None:
-    display = _Display(runner, terminal.visible(title), terminal.console(errors=True))
-
-    async def run() -> None:
-        async with sender as send:
-            await runner.run(send, concurrency, display.update)
-
-    with display.bar:
-        display.update()
-        asyncio.run(run())
 
 
 def print_failures(runner: Runner) -> None:

@@ -158,7 +158,11 @@ class _Reader:
         except OSError as error:
             raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
         except BadRequest as error:
-            repeated = isinstance(error, DuplicateColumn) and path.suffix in (".csv", ".tsv", ".txt")
+            repeated = isinstance(error, DuplicateColumn) and path.suffix in (
+                ".csv",
+                ".tsv",
+                ".txt",
+            )
             hint = " If the table has no header, give --header." if repeated else ""
             raise UsageError(f"{path}, {error.message}{hint}") from None
 
