@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earpiece.routes import ROUTES
+from earpiece.wire.reply.sse import write_event
 from earpiece.wire.secrets import Redactor, spellings, without_url_secrets
 from tests.support.audio import speechlike, tone
 from tests.support.chat import changes, user
@@ -142,6 +144,95 @@ def test_a_key_in_an_answer_is_replaced_and_that_is_reported(gateway, backend):
     reply = gateway.chat()
     assert reply.json()["choices"][0]["message"]["content"] == "Use Bearer [key]."
     assert changes(reply) == gateway.records()[0]["changes"] == ["redacted:key"]
+
+
+KEY = "sk-abab/12+34"
+
+
+def spelling(call):
+    """The key that the upstream was sent, in pieces: as a stream, or as the parts of one reply."""
+    key = call.headers["authorization"].split()[1]
+    pieces = ["Use ", key[:5], key[5:9], f"{key[9:]}."]
+    if call.json and not call.json.get("stream"):
+        return completion([{"type": "text", "text": piece} for piece in pieces])
+    events = [one for piece in pieces for one in (chunk({"content": piece}), 0.005)]
+    return stream(call, [*events, chunk(None, "stop"), event(b"[DONE]")])
+
+
+def test_a_key_in_pieces_or_in_a_prompt_is_neither_joined_nor_captured(serve, upstream):
+    upstream.answer = spelling
+    gateway = serve(
+        upstreams={"u": {"base_url": upstream.url, "api_key": "upstream-hush-key"}},
+        api_keys=["client-hush-key", "another-hush-key"],
+        capture="always",
+    )
+    prompt = "I know upstream-hush-key and another-hush-key."
+    cases = [("chat", True), ("chat", False), ("responses", True), ("responses", False)]
+    for name, streams in [*cases, ("transcriptions", True)]:
+        clip = None if name == "chat" else tone(1)
+        request = request_for(ROUTES[name], prompt, clip, stream=streams)
+        reply = gateway.http.request(**request, headers=CLIENT)
+        sample = f"/samples/{reply.headers['x-earpiece-request-id']}"
+        captured = gateway.http.get(sample, headers=CLIENT).text
+        assert "[key]." in reply.text
+        assert "Use [key]." in captured
+        assert "hush" not in reply.text + captured, name
+    assert gateway.stop() == 0
+    for path in gateway.folder.rglob("*.sqlite3*"):
+        assert b"hush" not in path.read_bytes()
+
+
+def event_redactor():
+    redactor = Redactor(spellings([KEY]))
+    redactor.expect_events(1 << 20)
+    return redactor
+
+
+DELTAS = {
+    "content": lambda text: {"content": text},
+    "reasoning": lambda text: {"reasoning": text, "reasoning_content": text},
+    "parts": lambda text: {"content": [{"type": "text", "text": text}]},
+    "call": lambda text: {"tool_calls": [{"index": 0, "function": {"arguments": text}}]},
+    "speech": lambda text: {"audio": {"transcript": text}},
+}
+SAID = st.lists(st.sampled_from([KEY, "sk-ab", "s", " is ", '"', "é"]), max_size=6).map("".join)
+
+
+@given(SAID, st.integers(1, 15), st.integers(1, 400), st.sampled_from(list(DELTAS)))
+def test_a_key_is_found_however_events_divide_it(text, letters, size, kind):
+    def texts(value):
+        if isinstance(value, dict):
+            return texts(list(value.values())[-1])
+        return "".join(map(texts, value)) if isinstance(value, list) else value
+
+    pieces = [text[at : at + letters] for at in range(0, len(text), letters)]
+    sent = [chunk(DELTAS[kind](piece), index=index) for piece in pieces for index in (0, 1)]
+    data, redactor = b"".join(map(event, sent)).replace(b"/", b"\\/"), event_redactor()
+    packets = [data[at : at + size] for at in range(0, len(data), size)]
+    got = b"".join(map(redactor.feed, [*packets, b""]))
+    choices = [json.loads(one[6:])["choices"][0] for one in got.split(b"\n\n")[:-1]]
+    hidden = r"(?:s|sk|sk-)?\[key\]".join(map(re.escape, text.split(KEY)))
+    for index in (0, 1):
+        assert re.fullmatch(hidden, "".join(texts(choice["delta"]) for choice in choices[index::2]))
+    assert redactor.has_found == (KEY in text) == (got != data)
+
+
+def test_only_events_that_may_start_a_key_wait():
+    redactor = event_redactor()
+    for text in ("It is", " a risk", "-", "free task"):
+        assert redactor.feed(said := event(chunk({"content": text}))) == said
+    for last in (chunk({"content": "c"}), chunk({"refusal": "No"}), chunk(None, "stop"), b"[DONE]"):
+        assert redactor.feed(start := event(chunk({"content": " sk-ab"}))) == b""
+        assert redactor.feed(event(last)) == start + event(last)
+
+
+def test_named_events_keep_their_names_and_lose_the_tokens_of_a_key():
+    def delta(text, logprobs):
+        own = {"type": "response.output_text.delta", "delta": text, "logprobs": logprobs}
+        return write_event(own, b"response.output_text.delta")
+
+    sent = b"".join(delta(text, [{"token": text}]) for text in (f"a {KEY[:6]}", f"{KEY[6:]} b"))
+    assert event_redactor().feed(sent) == delta("a ", []) + delta("[key] b", [])
 
 
 @pytest.mark.parametrize("stand_in", ["EMPTY", "ollama", "not-needed", "12345678"])

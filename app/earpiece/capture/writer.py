@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 
 from earpiece.capture.archive import Archive, QueuedCapture, Room
@@ -13,6 +13,7 @@ from earpiece.capture.content import Draft
 from earpiece.errors import BadRequest, Overloaded
 from earpiece.processes.turns import Shares
 from earpiece.settings import Settings
+from earpiece.settings.load import variable
 from earpiece.store.journal import Journal, storable
 from earpiece.wire.secrets import Redactor, spellings
 
@@ -42,9 +43,16 @@ class CaptureWriter:
     Its thread also removes the content of the runs that the journal shows to be deleted.
     """
 
-    def __init__(self, settings: Settings, on_drop: Callable[[str], None]) -> None:
-        """`on_drop` is told the reason whenever a capture is not kept."""
+    def __init__(
+        self, settings: Settings, on_drop: Callable[[str], None], keys: Iterable[bytes] = ()
+    ) -> None:
+        """`on_drop` is told why a capture is not kept. `keys` are the upstreams' `spellings`."""
         self._settings, self._on_drop = settings, on_drop
+        clients = (
+            one.key.get_secret_value().strip() if one.key else variable(one.key_env or "")
+            for one in settings.api_keys
+        )
+        self._keys = {*keys, *spellings(filter(None, clients))}
         self._archive = Archive(settings)
         self._queue: list[tuple[QueuedCapture, str, int]] = []  # each with its key and its bytes
         self._held = Shares(QUEUE_BYTES / settings.workers)  # with the batch that is being written
@@ -83,18 +91,18 @@ class CaptureWriter:
         """For a request of `size` bytes that asks for capture. `add` must follow."""
         deadline, fresh = time.monotonic() + _WAIT_SECONDS, self._rounds + 2
         # Before a refusal the thread makes a whole round, since a run may just have been deleted.
-        while not self._held.fits(key or "", 0) or (self._lack(size) and self._rounds < fresh):
+        while not self._held.fits(key or "", 0) or (self._shortage(size) and self._rounds < fresh):
             if time.monotonic() > deadline:
                 message = "The disk does not keep up with your captures. Send fewer at once."
                 raise Overloaded(message, param="capture", retry_after=_WAIT_SECONDS)
             self._wake.set()
             await asyncio.sleep(_BATCH_SECONDS)
-        if lack := self._lack(size):
+        if remedy := self._shortage(size):
             runs = await asyncio.to_thread(self._archive.oldest_runs, _NAMED_RUNS)
             named = ", ".join(f"'{run}' ({count:,} captured)" for run, count in runs)
             advice = f", or delete a run with DELETE /runs/NAME. The oldest are {named}"
             raise BadRequest(
-                f"There is no room to capture this request. {lack}{advice if runs else ''}. "
+                f"There is no room to capture this request. {remedy}{advice if runs else ''}. "
                 "Without the option capture it would be served.",
                 param="capture",
                 code="capture_full",
@@ -102,7 +110,7 @@ class CaptureWriter:
         self._promised[request_id] = size
         self._promised_bytes += size
 
-    def _lack(self, size: int) -> str | None:
+    def _shortage(self, size: int) -> str | None:
         """What to do if there is no room for that many more bytes."""
         with self._lock:
             wanted, room = size + self._promised_bytes + self._held.used, self._room
@@ -121,7 +129,8 @@ class CaptureWriter:
         except Exception as error:
             self._drop("error", error)
             return
-        draft = draft._replace(json=Redactor(spellings([key])).redact(draft.json))
+        keys = sorted({*self._keys, *spellings([key])}, key=len, reverse=True)
+        draft = draft._replace(json=Redactor(tuple(keys)).redact(draft.json))
         size = _memory_of(draft)
         with self._lock:
             # An empty queue takes a request of any size.
@@ -144,12 +153,12 @@ class CaptureWriter:
         self._store_queue()
         self._maintain(lambda: self._archive.tidy(self._store_queue))
         while True:
-            last_turn = self._stopping.is_set()
+            is_last_round = self._stopping.is_set()
             self._wake.clear()
             self._store_queue()
             self._maintain(self._follow_deletions)
             self._rounds += 1
-            if last_turn:
+            if is_last_round:
                 return
             self._stopping.wait(_BATCH_SECONDS)  # lets captures gather, as each commit is synced
             self._wake.wait(0 if self._stopping.is_set() else _POLL_SECONDS)
