@@ -127,6 +127,40 @@ def test_no_line_of_thai_splits_a_letter_from_its_vowel():
     assert not [line for line in lines if line[0] in "าำี่้" or line[-1] in "เไโแ"]
 
 
+# Model-labelled: a space parts two words, and a hyphen two written syllables.
+SYLLABLES = {
+    "Thai": "วัน-นี้ เรา จะ มา พูด คุย เกี่ยว กับ การ พัฒ-นา เทค-โน-โล-ยี ปัญ-ญา ประ-ดิษฐ์ และ ผล กระ-ทบ ที่ "
+    "มี ต่อ สัง-คม ไทย ใน อ-นา-คต ซึ่ง เป็น เรื่อง สำ-คัญ มาก กว่า สำ-หรับ เด็ก ทุก คน ถูก ระ-บุ ชาติ "
+    "วิ-เคราะห์ แสดง อยู่ หมี ความ จริง เหตุ เปลี่ยน แปลง ครอบ-ครัว จันทร์ หนึ่ง เพื่อน สวย",
+    "Lao": "ມື້ ນີ້ ພວກ ເຮົາ ຈະ ເວົ້າ ກ່ຽວ ກັບ ການ ພັດ-ທະ-ນາ ແລະ ຜົນ ກະ-ທົບ ຕໍ່ ສັງ-ຄົມ ລາວ ໃນ ອະ-ນາ-ຄົດ "
+    "ຫຼາຍ ຄົນ ຢາກ ຮຽນ ໜັງ-ສື ຢູ່ ວຽງ-ຈັນ ຄວາມ ຫວັງ ເມືອງ ຂອງ",
+    "Khmer": "ថ្ងៃ នេះ យើង នឹង ពិ-ភាក្សា អំ-ពី ការ អ-ភិ-វឌ្ឍ បច្ចេក-វិទ្យា និង ផល ប៉ះ-ពាល់ រ-បស់ វា ទៅ លើ "
+    "សង្គម កម្ពុ-ជា នា ពេល អ-នា-គត សម្រាប់ ជាតិ ប្រ-ទេស បង្ហាញ",
+    "Myanmar": "ယ-နေ့ ကျွန်ုပ် တို့ သည် ဉာဏ်-ရည် တု နည်း-ပ-ညာ ဖွံ့-ဖြိုး တိုး-တက် မှု နှင့် လူ့ အ-ဖွဲ့ အ-စည်း "
+    "အ-ပေါ် သက်-ရောက် များ အင်္ဂ-လိပ် ကမ္ဘာ ဆွေး-နွေး ကြ မည်",
+}
+
+
+@pytest.mark.parametrize("script", SYLLABLES)
+@given(st.randoms(), SOUND)
+def test_no_line_ends_inside_a_syllable(script, random, sound):
+    words = SYLLABLES[script].split()
+    syllables = "-".join(random.sample(words, len(words)) * 2).split("-")
+    cues, _ = subtitles([({"text": "".join(syllables)}, sound)])
+    lines = "\n".join(texts(cues)).split("\n")
+    assert "".join(lines) == "".join(syllables)
+    assert set(accumulate(map(len, lines))) <= set(accumulate(map(len, syllables)))
+
+
+@pytest.mark.parametrize("script", SYLLABLES)
+def test_lines_prefer_to_end_between_words(script):
+    words = SYLLABLES[script].replace("-", "").split()[:24]
+    cues, _ = subtitles([{"text": "".join(words)}], seconds=8)
+    lines = "\n".join(texts(cues)).split("\n")
+    assert len(lines) > 1
+    assert set(accumulate(map(len, lines))) <= set(accumulate(map(len, words)))
+
+
 def test_the_models_times_are_kept_and_two_speakers_share_no_cue():
     turns = [(1, 3, "so we went there", "A"), (3, 3.3, "right", "B"), (3.3, 6, "and left", "A")]
     segments = [dict(zip(("start", "end", "text", "speaker"), one, strict=True)) for one in turns]

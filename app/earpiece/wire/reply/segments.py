@@ -8,14 +8,8 @@ from typing import Any
 from earpiece.wire.body import Json, dicts, text_of
 from earpiece.wire.reply.joining import join_texts
 from earpiece.wire.reply.subtitles import cues_for, spaced
-from earpiece.wire.reply.timing import (
-    Passage,
-    Sound,
-    holds_sound,
-    missing_text,
-    use_times,
-    words_of,
-)
+from earpiece.wire.reply.timing import Passage, Sound, holds_sound, missing_text, use_times
+from earpiece.wire.reply.words import words_of
 
 _FRAMES_PER_SECOND = 100  # the unit of Whisper's `seek`
 _LETTERS_PER_SECOND = 15  # of speech, for a clip whose length nobody knows

@@ -7,26 +7,17 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from earpiece.wire.reply.joining import gap
-from earpiece.wire.reply.timing import (
-    LONG_PAUSE,
-    LONGEST_WORD,
-    Passage,
-    Sound,
-    Word,
-    columns,
-    text_from,
-    timed_words,
-    use_times,
-    words_of,
-)
+from earpiece.wire.reply.timing import LONG_PAUSE, Passage, Sound, timed_words, use_times
+from earpiece.wire.reply.words import LINE_COLUMNS, Word, columns, text_from, words_of
 
-LINE_COLUMNS, LONGEST_SECONDS = LONGEST_WORD, 7
+LONGEST_SECONDS = 7
 _READABLE_SECONDS = 5 / 6  # a shorter cue stays on screen this long, if the next leaves it room
 _FASTEST_COLUMNS = 50  # in a second; nobody speaks faster, so such times are stretched
 
 # What a break after a word costs. Breaks that cost less than nothing are made unless a cue
 # would then be too short.
-_SENTENCE, _SEGMENT, _CLAUSE, _PAUSE, _SPACE, _NO_SPACE = -4, -3.5, 0, 1, 3, 5
+_SENTENCE, _SEGMENT, _CLAUSE, _PAUSE = -4, -3.5, 0, 1
+_SPACE, _NO_SPACE, _SYLLABLE = 3, 5, 12
 _CUE, _EMPTINESS, _TOO_SHORT = 1, 2, 6  # what a cue costs, and what is added for its faults
 
 _TIME = r"(?:(\d{1,6}):)?(\d\d):(\d\d)[,.](\d{3})"
@@ -53,7 +44,8 @@ def cues_for(
         words += more
     use_times(words, word_times)
     costs = [
-        min(_break_cost(*pair), borders.get(n, 9)) for n, pair in enumerate(pairwise(words), 1)
+        min(_break_cost(*pair), borders.get(n, math.inf))
+        for n, pair in enumerate(pairwise(words), 1)
     ]
     return [
         Passage(words[first].start, words[last - 1].end, _wrapped(words[first:last]))
@@ -83,6 +75,8 @@ def _break_cost(word: Word, following: Word) -> float:
         return _SENTENCE
     if word.ends_clause:
         return _CLAUSE
+    if word.may_go_on:
+        return _SYLLABLE
     return _PAUSE if pause > 0.1 else _SPACE if following.space else _NO_SPACE
 
 
@@ -123,14 +117,14 @@ def _wrapped(words: list[Word]) -> str:
     if ends[-1] - len(words[0].space) <= LINE_COLUMNS:
         return text_from(words)
 
-    def cost(n: int) -> tuple[bool, float]:
+    def cost(n: int) -> tuple[bool, bool, float]:
         upper, lower = (
             ends[n - 1] - len(words[0].space),
             ends[-1] - ends[n - 1] - len(words[n].space),
         )
         is_at_punctuation = words[n - 1].ends_sentence or words[n - 1].ends_clause
         slack = 24 if is_at_punctuation else 8 if words[n].space else 0
-        return max(upper, lower) > LINE_COLUMNS, abs(upper - lower) - slack
+        return max(upper, lower) > LINE_COLUMNS, words[n - 1].may_go_on, abs(upper - lower) - slack
 
     split = min(range(1, len(words)), key=cost)
     return f"{text_from(words[:split])}\n{text_from(words[split:])}"

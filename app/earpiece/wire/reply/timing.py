@@ -1,35 +1,20 @@
 """Gives a transcript's words their times: from the model where it has them, else from the sound."""
 
-import re
-import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from earpiece.errors import BadReply
-from earpiece.wire.languages import UNSPACED
+from earpiece.wire.reply.words import Word, columns, letters, text_from, words_of
 
 Span = tuple[float, float]  # a start and an end, in seconds
 Sound = Sequence[Span]  # where a clip is not quiet, in order; empty if that is not known
 
 LONG_PAUSE = 0.7  # seconds; a shorter one is part of the speech around it
-LONGEST_WORD = 42  # columns; a longer one is split, since it fits no line of a subtitle
-_LEAST_SOUND = 1.0  # seconds outside all segments that suggest missing words
+_MIN_SOUND = 1.0  # seconds outside all segments that suggest missing words
 _EXACT_WORDS = 1000  # in a longer text, the most frequent words are not searched for, to save time
-_MOST_CHARACTERS = 1_000_000  # of one reply; a day of speech has about as many
 _DRIFT = 1.5  # seconds by which an estimate may move, so that punctuation meets a pause
-
-_BETWEEN_WORDS = re.compile(r"[\s\x00-\x1f\x7f]+")
-_UNSPACED = re.compile(f"[{UNSPACED}]")
-# These Thai and Lao vowels, and these kana, are letters that need a letter beside them.
-_LEADS, _FOLLOWS = "เแโใไເແໂໃໄ្္¿¡", "ะาำๆະາຳໆーゃゅょっャュョッ々"
-_CLOSERS = "\"'”’»«)]」』）"
-_SENTENCE_ENDS = tuple(".!?…。！？؟।॥။។።։۔")
-_CLAUSE_ENDS = tuple(",;:—–、，；：،؛၊")
-_ABBREVIATION = re.compile(r"(?:Mrs?|Ms|Dr|Prof|St|Sra?|Mme|vs|(?!I\.)[A-Z]|(?:[^\W\d]\.)+\w)\.")
 
 
 class Passage(NamedTuple):
@@ -38,79 +23,6 @@ class Passage(NamedTuple):
     start: float
     end: float
     text: str
-
-
-@dataclass(slots=True)
-class Word:
-    """What a line is never broken inside. In a script without spaces, that is one character."""
-
-    text: str
-    space: str  # before it: " " or ""
-    start: float = 0
-    end: float = 0
-
-    @property
-    def ends_sentence(self) -> bool:
-        ends = self.text.rstrip(_CLOSERS).endswith(_SENTENCE_ENDS)
-        return ends and not _ABBREVIATION.fullmatch(self.text)
-
-    @property
-    def ends_clause(self) -> bool:
-        return self.text.rstrip(_CLOSERS).endswith(_CLAUSE_ENDS)
-
-
-def columns(text: str) -> int:
-    """The room that a text takes. A Chinese, Japanese or Korean character takes two columns."""
-    if text.isascii():
-        return len(text)
-    return sum(2 if unicodedata.east_asian_width(sign) in "WF" else 1 for sign in text)
-
-
-def words_of(text: str) -> list[Word]:
-    if len(text) > _MOST_CHARACTERS:
-        raise BadReply(
-            f"The model wrote over {_MOST_CHARACTERS:,} characters for one chunk, too many to give "
-            "times. Ask for json, or lower chunk_seconds.",
-            code="reply_too_large",
-        )
-    words: list[Word] = []
-    for run in filter(None, _BETWEEN_WORDS.split(text)):
-        if words and not letters(run) and columns(words[-1].text + run) < LONGEST_WORD:
-            words[-1].text += f" {run}"  # such as the question mark of French
-            continue
-        first, *others = _pieces(run)
-        words += [Word(first, " "), *(Word(piece, "") for piece in others)]
-    return words
-
-
-def _pieces(run: str) -> Iterator[str]:
-    if columns(run) <= LONGEST_WORD and not _UNSPACED.search(run):
-        yield run
-        return
-    piece = run[0]
-    for sign in run[1:]:
-        if _may_break(piece[-1], sign) or columns(piece + sign) > LONGEST_WORD:
-            yield piece
-            piece = ""
-        piece += sign
-    yield piece
-
-
-def _may_break(before: str, after: str) -> bool:
-    kinds = unicodedata.category(before), unicodedata.category(after)
-    if before in _LEADS or after in _FOLLOWS or kinds[0] in ("Ps", "Pi", "Cf"):
-        return False
-    may_start = kinds[1][0] in "LN" or kinds[1] in ("Ps", "Pi")
-    return may_start and bool(_UNSPACED.search(before + after) or before in "。、，！？")
-
-
-def text_from(words: Sequence[Word]) -> str:
-    return "".join(word.space + word.text for word in words).lstrip(" ")
-
-
-def letters(text: str) -> str:
-    """A text without its spaces, punctuation and letter case, for comparing."""
-    return "".join(filter(str.isalnum, text.casefold()))
 
 
 def timed_words(passage: Passage, sound: Sound) -> list[Word]:
@@ -161,7 +73,9 @@ def _longest_pause(spans: Sound, first: int, last: int) -> tuple[float, int]:
 
 def _pull(word: Word) -> float:
     """From how many seconds away a word draws a pause to its end."""
-    return _DRIFT if word.ends_sentence else _DRIFT / 2 if word.ends_clause else 0
+    if word.ends_sentence:
+        return _DRIFT
+    return _DRIFT / 2 if word.ends_clause else -_DRIFT / 2 if word.may_go_on else 0
 
 
 def _sound_for(passage: Passage, sound: Sound) -> list[Span]:
@@ -210,7 +124,7 @@ def gaps(passages: Sequence[Passage], seconds: float) -> list[Span]:
 def holds_sound(gap: Span, sound: Sound) -> bool:
     """Is there enough sound in a gap for words? Where the sound is not known, all of it counts."""
     spans = _within(*gap, sound) if sound else [gap]
-    return sum(end - start for start, end in spans) >= _LEAST_SOUND
+    return sum(end - start for start, end in spans) >= _MIN_SOUND
 
 
 def missing_text(passages: Sequence[Passage], text: str, seconds: float) -> dict[int, Passage]:
@@ -221,8 +135,12 @@ def missing_text(passages: Sequence[Passage], text: str, seconds: float) -> dict
     """
     if letters(text) in letters("".join(passage.text for passage in passages)) and passages:
         return {}
-    words, free = words_of(text), gaps(passages, seconds)
-    owns = [[letters(word.text) for word in words_of(passage.text)] for passage in passages]
+    # Where a syllable starts depends on its neighbours, so both sides are compared by character.
+    words, free = words_of(text, by_character=True), gaps(passages, seconds)
+    owns = [
+        [letters(word.text) for word in words_of(passage.text, by_character=True)]
+        for passage in passages
+    ]
     places = _places(owns, [letters(word.text) for word in words])
     missing, taken, first_gap = {}, 0, 0
     for number, (first, last) in [*places.items(), (len(passages), (len(words), len(words)))]:
