@@ -21,6 +21,7 @@ from earpiece.settings import Settings
 
 _INDEX = "index.sqlite3"
 _LOCK_WAIT_SECONDS = 30
+_WRITE_SECONDS = 2  # content is written after the reply, so a reader waits this long for it
 _STEP_BYTES = 8 << 20
 _ROW_BYTES = 24 << 10  # of the pages that removing a capture changes, besides those of its text
 _MOVE_BYTES = 12 << 10  # the same for giving one page back to the disk
@@ -185,14 +186,15 @@ class Archive:
         if not item.is_asked and len(item.draft.json) + sum(sizes.values()) > self._max_bytes:
             return "too_large"
         new = sum(size for digest, size in sizes.items() if not self.clip_path(digest).exists())
-        if not has_room(self.folder, new + len(item.draft.json)):
-            return "disk_full"
-        return None
+        return None if has_room(self.folder, new + len(item.draft.json)) else "disk_full"
 
     def _insert(
         self, sql: sqlite3.Connection, item: QueuedCapture, written: list[Path]
     ) -> str | None:
-        """One that was asked for was promised its room, so it stays even if the folder is full."""
+        """Returns why the capture is not kept, if it is not.
+
+        A capture that its request asked for was promised room, so it stays even in a full folder.
+        """
         ceiling = max(self._max_bytes, _used(sql))  # `tidy` deals with a cap that was lowered
         row = (item.request_id, item.run, item.time, item.draft.json)
         capture = sql.execute("INSERT INTO captures VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
@@ -243,13 +245,8 @@ def _used(sql: sqlite3.Connection) -> int:
     return int(sql.execute(f"SELECT {_USED}").fetchone()[0])
 
 
-# Reads captured content back. Synchronous.
-
-_WRITE_SECONDS = 2  # content is written after the reply, and is waited for this long
-
-
 class CaptureReader:
-    """A view of the capture folder, for any thread. It makes no files and needs no gateway."""
+    """Reads captures back, in any thread. It blocks, makes no files and needs no gateway."""
 
     def __init__(self, settings: Settings) -> None:
         self._archive = Archive(settings)

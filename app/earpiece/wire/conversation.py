@@ -14,7 +14,7 @@ from earpiece.wire.body import Blob, Json, dicts, text_of
 from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.request.shapes import Slot
 
-_LONGEST_ID = 256
+_MAX_ID_LENGTH = 256
 
 
 class Conversation(NamedTuple):
@@ -108,12 +108,14 @@ def call_ids(items: Iterable[Json]) -> list[str]:
     found = []
     for item in items:
         found += [item.get("call_id"), *(call.get("id") for call in dicts(item.get("tool_calls")))]
-    return list(dict.fromkeys(id_[:_LONGEST_ID] for id_ in found if id_ and isinstance(id_, str)))
+    return list(
+        dict.fromkeys(id_[:_MAX_ID_LENGTH] for id_ in found if id_ and isinstance(id_, str))
+    )
 
 
 def kept_id(value: Any) -> str | None:
     """Another party's id, as a record keeps it. One that is too long to be an id is not kept."""
-    return value if isinstance(value, str) and 0 < len(value) <= _LONGEST_ID else None
+    return value if isinstance(value, str) and 0 < len(value) <= _MAX_ID_LENGTH else None
 
 
 def _chain(text: str, state: int) -> int:
@@ -132,10 +134,10 @@ def _chain_content(content: Any, state: int) -> int:
     return state
 
 
-def _stand_in(media: Slot | Blob) -> str | None:
+def _media_digest(media: Slot | Blob) -> str | None:
     if isinstance(media, Blob):
         return xxh3_64_hexdigest(media.text)
     return media.digest or media.source.address
 
 
-_encode_media = msgspec.json.Encoder(enc_hook=_stand_in, order="sorted").encode
+_encode_media = msgspec.json.Encoder(enc_hook=_media_digest, order="sorted").encode

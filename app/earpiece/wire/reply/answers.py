@@ -1,4 +1,4 @@
-"""Reads and edits what a model wrote in a complete reply, of chat, Responses or transcription."""
+"""Reads and edits what a model wrote in a reply of chat, Responses or transcription."""
 
 import re
 from collections import Counter
@@ -19,6 +19,7 @@ from earpiece.wire.reply.reasoning import (
 
 # Qwen3-ASR opens every answer so, with `None` for the language where it heard no speech.
 _ASR_HEADER = re.compile(r"\s*(?:language [^<\n]{0,80}\s*)?<asr_text>")
+_OPEN, _CLOSE = "<debug_info>", "</debug_info>"
 
 
 def answers(reply: Json) -> list[Json]:
@@ -29,8 +30,8 @@ def answers(reply: Json) -> list[Json]:
 def answer_text(answer: Json) -> str:
     """Leaves out reasoning and `<debug_info>`, which are no speech and may repeat themselves."""
     holder, key = _text_place(answer)
-    before, _, rest = without_reasoning(holder.get(key)).partition("<debug_info>")
-    return before + rest.partition("</debug_info>")[2]
+    before, _, rest = without_reasoning(holder.get(key)).partition(_OPEN)
+    return before + rest.partition(_CLOSE)[2]
 
 
 def _text_place(answer: Json) -> tuple[Json, str]:
@@ -133,13 +134,11 @@ def main_language(chunks: Iterable[tuple[str, str]]) -> str | None:
     return amounts.most_common(1)[0][0] if amounts else None
 
 
-# Takes `<debug_info>{JSON}</debug_info>` blocks out of a text that may arrive in pieces.
-
-_OPEN, _CLOSE = "<debug_info>", "</debug_info>"
-
-
 class DebugFilter:
-    """Filters one text. A block that is not JSON, or never closes, stays in the text."""
+    """Takes `<debug_info>{JSON}</debug_info>` blocks out of one text, which may come in pieces.
+
+    A block that is not JSON, or never closes, stays in the text.
+    """
 
     def __init__(self) -> None:
         self.blocks: list[Any] = []

@@ -6,6 +6,7 @@ import pybase64
 
 from earpiece.errors import BadReply
 from earpiece.wire.body import Json, as_dict, dicts
+from earpiece.wire.reply.stats import usage_of
 
 # A stream repeats the values of these keys, so they must not be concatenated.
 NAMING_KEYS = frozenset({"id", "type", "role", "name", "format", "index", "expires_at"})
@@ -48,9 +49,8 @@ class Assembly:
                 data = pybase64.b64encode_as_string(speech)
                 message["audio"] = as_dict(message.get("audio")) | {"data": data}
         choices = [self._choices[index] for index in sorted(self._choices)]
-        usage = self._head.get("usage") or as_dict(self._head.get("x_groq")).get("usage")
         reply = {**self._head, "object": "chat.completion", "choices": choices}
-        return reply | {"usage": usage} if usage else reply
+        return reply | {"usage": usage} if (usage := usage_of(reply)) else reply
 
 
 class Speech:

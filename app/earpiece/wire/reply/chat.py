@@ -4,13 +4,14 @@ from typing import Any
 
 from earpiece.wire.body import Json, as_dict, dicts, text_of
 from earpiece.wire.reply.assembly import NAMING_KEYS, index_of
-from earpiece.wire.reply.joining import Addition, Joiner, gap, merge, sum_usage
+from earpiece.wire.reply.joining import Addition, Joiner, gap, merge, replace_usage, sum_usage
 from earpiece.wire.reply.reasoning import said_text
-from earpiece.wire.reply.stats import gravest
+from earpiece.wire.reply.stats import all_counts, gravest
 from earpiece.wire.reply.timing import Sound
 
 _PER_CALL_KEYS = ("id", "created", "object", "choices", "usage", "earpiece")
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
+_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
 class ChatJoiner(Joiner):
@@ -59,7 +60,8 @@ class ChatJoiner(Joiner):
             for choice in self._finished()
         ]
         reply = {**self._head, **self._names(), "object": "chat.completion", "choices": choices}
-        return reply | {"usage": usage} if (usage := self._usage()) else reply
+        usages = self._usages or [dict.fromkeys(_COUNTS, 0)]  # if every chunk was silent
+        return replace_usage(reply, sum_usage(usages))
 
     def last_events(self, reply: Json) -> list[Json]:
         role = {} if self._choices else {"role": "assistant", "content": ""}
@@ -71,8 +73,7 @@ class ChatJoiner(Joiner):
         return [self._event(finishes, {}), *([self._event([], {"usage": usage})] if usage else [])]
 
     def write(self, reply: Json) -> tuple[bytes, str]:
-        others, usage = {k: v for k, v in reply.items() if k != "usage"}, token_usage(reply)
-        return super().write(others | {"usage": usage} if usage else others)
+        return super().write(replace_usage(reply, token_usage(reply)))
 
     def _finished(self) -> list[Json]:
         choices = self._choices or {i: {"index": i, "message": {}} for i in range(self._count)}
@@ -80,11 +81,6 @@ class ChatJoiner(Joiner):
             {**choices[index], "finish_reason": _finish_reason(choices[index])}
             for index in sorted(choices)
         ]
-
-    def _usage(self) -> Json | None:
-        if not self._usages:  # every chunk was silent, so nothing was spent
-            return {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-        return sum_usage(self._usages)
 
     def _event(self, choices: list[Json], fields: Json) -> Json:
         return {**fields, **self._names(), "object": "chat.completion.chunk", "choices": choices}
@@ -114,14 +110,9 @@ def _finish_reason(choice: Json) -> str:
 
 
 def token_usage(reply: Json) -> Json | None:
-    """A transcription model may give only a duration, for which chat's usage has no place."""
-    usage = as_dict(reply.get("usage"))
-    counts = [
-        n for name in ("prompt_tokens", "completion_tokens") if type(n := usage.get(name)) is int
-    ]
-    if usage.get("total_tokens") is None and len(counts) == 2:
-        return usage | {"total_tokens": sum(counts)}
-    return usage if counts or "total_tokens" in usage else None
+    """Chat's type of usage has no place for a duration, or for one count alone."""
+    counts = all_counts(usage := as_dict(reply.get("usage")))
+    return usage | dict(zip(_COUNTS, counts, strict=True)) if counts else None
 
 
 def _continuation(message: Json, said: Json) -> Json:

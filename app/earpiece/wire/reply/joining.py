@@ -59,6 +59,12 @@ def join_texts(before: str, after: str) -> str:
     return before + gap(before, after) + after
 
 
+def replace_usage(reply: Json, usage: Json | None) -> Json:
+    """A copy of the reply with this usage, or with none."""
+    others = {key: value for key, value in reply.items() if key != "usage"}
+    return others | {"usage": usage} if usage else others
+
+
 def sum_usage(usages: Sequence[Any]) -> Json | None:
     """Adds up usage, details included. A count that some chunk lacks is left out of the sum."""
     if not usages or not all(isinstance(usage, dict) for usage in usages):

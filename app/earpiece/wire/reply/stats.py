@@ -12,63 +12,19 @@ from earpiece.wire.conversation import call_ids, kept_id, reply_digest
 from earpiece.wire.reply.reasoning import said_text, without_reasoning
 from earpiece.wire.reply.sse import field_of, split_events
 
-
-class _Delta(msgspec.Struct, frozen=True, gc=False):
-    content: Any = None
-    audio: Any = None
-    tool_calls: Any = None
-
-
-class _DeltaChoice(msgspec.Struct, gc=False):
-    index: int | None = None
-    delta: _Delta = _Delta()
-    text: str | None = None  # in a completion's stream
-
-
-class _DeltaEvent(msgspec.Struct, gc=False):
-    choices: tuple[_DeltaChoice, ...] = ()
-
-
-_decoder = msgspec.json.Decoder(_DeltaEvent)
-
-
-def read_deltas(events: bytes) -> tuple[dict[int, list[str]], list[tuple[int, Json]]]:
-    """Returns each choice's pieces of text, and the deltas with a tool call or audio, by index."""
-    texts, others = defaultdict[int, list[str]](list), []
-    for event in _decode(events):
-        for choice in event.choices:
-            delta, index = choice.delta, choice.index or 0
-            if delta.tool_calls or delta.audio:
-                others.append((index, {"tool_calls": delta.tool_calls}))
-            if type(text := delta.content) is not str or not text:
-                text = said_text(text or as_dict(delta.audio).get("transcript") or choice.text)
-            texts[index].append(text)
-    return texts, others
-
-
-def _decode(events: bytes) -> list[_DeltaEvent]:
-    with suppress(ValueError, RecursionError):  # events of one `data` line each are JSON Lines
-        return _decoder.decode_lines(events.removeprefix(b"data:").replace(b"\ndata:", b"\n"))
-    found = []
-    for event in split_events(events):
-        with suppress(ValueError, RecursionError):
-            found.append(_decoder.decode(field_of(event)))
-    return found
-
-
 _OUTPUT_KEYS = ("tool_calls", "function_call", "audio")
 _THOUGHT_KEYS = ("reasoning", "reasoning_content", "refusal")
 _CUT_SHORT = ("length", "model_length", "max_output_tokens")
-_COUNT_NAMES = {
+_COUNT_NAMES = {  # in chat, and on the other routes
     "prompt_tokens": "input_tokens",
     "completion_tokens": "output_tokens",
     "total_tokens": "total_tokens",
 }
 _UNREAD_BYTES = 1 << 16  # of skipped events, which are then read in one go
 # Characters for each of up to 16 choices. A stream with more gets no digest.
-_MOST_SKIPPED_TEXT = 1 << 20
-_MOST_CALLS = 1024
-_MOST_CHOICES = 1 << 14  # vLLM's limit on `n`
+_MAX_SKIPPED_TEXT = 1 << 20
+_MAX_CALLS = 1024
+_MAX_CHOICES = 1 << 14  # vLLM's limit on `n`
 
 
 class ChoiceStats:
@@ -97,7 +53,7 @@ class ChoiceStats:
         return reply_digest(self.text, list(self.calls)) if self.is_whole else None
 
     def add_calls(self, items: list[Json]) -> None:
-        if len(self.calls) < _MOST_CALLS:
+        if len(self.calls) < _MAX_CALLS:
             self.calls |= dict.fromkeys(call_ids(items))
 
 
@@ -139,8 +95,7 @@ class ReplyStats:
         if self.reply_id is None:
             self.reply_id = kept_id(reply.get("id"))
         # Some providers repeat a running total in each event, so the last one counts.
-        usage = reply.get("usage") or as_dict(reply.get("x_groq")).get("usage")
-        self.usage = as_dict(usage) or self.usage
+        self.usage = usage_of(reply) or self.usage
         if "choices" in reply:
             for position, choice in enumerate(dicts(reply["choices"])):
                 index = choice.get("index")
@@ -160,15 +115,14 @@ class ReplyStats:
                 self._note_finish(str(reason), self._choices[0])
 
     def count(self, name: str) -> int | None:
-        count = self.usage.get(name, self.usage.get(_COUNT_NAMES[name]))
-        return count if type(count) is int and 0 <= count < 2**53 else None
+        return _count(self.usage, name)
 
     def note_token(self) -> None:
         if self.first_token_at is None:
             self.first_token_at = time.monotonic()
 
     def _choice(self, index: int) -> ChoiceStats:
-        if not 0 <= index < _MOST_CHOICES:
+        if not 0 <= index < _MAX_CHOICES:
             return ChoiceStats()
         while index >= len(self._choices):
             self._choices.append(ChoiceStats())
@@ -209,14 +163,14 @@ class ReplyStats:
 
     def _read_skipped(self) -> None:
         if self._choices[0].is_whole:
-            texts, others = read_deltas(bytes(self._unread))
+            texts, others = _read_deltas(bytes(self._unread))
             for index, pieces in texts.items():
                 self._choice(index).texts.append(text := "".join(pieces))
                 self._skipped_text += len(text)
             for index, delta in others:
                 self._choice(index).has_call_or_audio = True
                 self._choice(index).add_calls([delta])
-        if self._skipped_text > _MOST_SKIPPED_TEXT * min(len(self._choices), 16):
+        if self._skipped_text > _MAX_SKIPPED_TEXT * min(len(self._choices), 16):
             for noted in self._choices:
                 noted.is_whole = False
         self._unread.clear()
@@ -232,3 +186,70 @@ def gravest(earlier: Any, later: Any) -> Any:
     if earlier in _CUT_SHORT or later in _CUT_SHORT:
         return "length"
     return later or earlier if earlier in (None, "stop") else earlier
+
+
+def usage_of(reply: Json) -> Json:
+    return as_dict(reply.get("usage") or as_dict(reply.get("x_groq")).get("usage"))
+
+
+def _count(usage: Json, name: str) -> int | None:
+    """`name` is chat's name for the count."""
+    count = usage.get(name, usage.get(_COUNT_NAMES[name]))
+    return count if type(count) is int and 0 <= count < 2**53 else None
+
+
+def all_counts(usage: Json) -> tuple[int, int, int] | None:
+    """Tokens in, out and in all. OpenAI's types require the three, and two give the third."""
+    match [_count(usage, name) for name in _COUNT_NAMES]:
+        case [int(prompt), int(completion), total]:
+            return prompt, completion, total or prompt + completion
+        case [int(prompt), None, int(total)] if total >= prompt:
+            return prompt, total - prompt, total
+        case [None, int(completion), int(total)] if total >= completion:
+            return total - completion, completion, total
+    return None
+
+
+class _Delta(msgspec.Struct, frozen=True, gc=False):
+    """The few fields that are read of a skipped event."""
+
+    content: Any = None
+    audio: Any = None
+    tool_calls: Any = None
+
+
+class _DeltaChoice(msgspec.Struct, gc=False):
+    index: int | None = None
+    delta: _Delta = _Delta()
+    text: str | None = None  # in a completion's stream
+
+
+class _DeltaEvent(msgspec.Struct, gc=False):
+    choices: tuple[_DeltaChoice, ...] = ()
+
+
+_decoder = msgspec.json.Decoder(_DeltaEvent)
+
+
+def _read_deltas(events: bytes) -> tuple[dict[int, list[str]], list[tuple[int, Json]]]:
+    """Returns each choice's pieces of text, and the deltas with a tool call or audio, by index."""
+    texts, others = defaultdict[int, list[str]](list), []
+    for event in _decode(events):
+        for choice in event.choices:
+            delta, index = choice.delta, choice.index or 0
+            if delta.tool_calls or delta.audio:
+                others.append((index, {"tool_calls": delta.tool_calls}))
+            if type(text := delta.content) is not str or not text:
+                text = said_text(text or as_dict(delta.audio).get("transcript") or choice.text)
+            texts[index].append(text)
+    return texts, others
+
+
+def _decode(events: bytes) -> list[_DeltaEvent]:
+    with suppress(ValueError, RecursionError):  # events of one `data` line each are JSON Lines
+        return _decoder.decode_lines(events.removeprefix(b"data:").replace(b"\ndata:", b"\n"))
+    found = []
+    for event in split_events(events):
+        with suppress(ValueError, RecursionError):
+            found.append(_decoder.decode(field_of(event)))
+    return found

@@ -9,7 +9,8 @@ from earpiece.wire.reply.errors import raise_if_error
 from earpiece.wire.reply.sse import Framer, field_of, split_events, write_event
 from earpiece.wire.reply.stats import ReplyStats
 
-# Only events that match this are parsed. A false match in the model's text only costs time.
+# Once the answer has begun, only events that match this are parsed.
+# A false match in the model's text only costs time.
 _NOTABLE = re.compile(rb'"(?:usage":\s*\{|finish_reason":\s*"|error"|type":\s*"(?:resp|trans))')
 _LAST_TYPES = (
     "response.completed",
@@ -58,7 +59,7 @@ class StreamReader:
         if may_skip and is_plain and not _NOTABLE.search(block):
             self.stats.skip(block)
             return block
-        if self._edit or self.closing or not self.started:  # then someone may keep these bytes
+        if self._edit or self.closing or not self.started:  # these bytes are kept, so they count
             self._kept += len(block)
         if max(self._kept, self.stats.text_size) > self._max_bytes:
             raise ReplyTooLarge(self._max_bytes)

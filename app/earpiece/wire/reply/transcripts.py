@@ -5,7 +5,15 @@ from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.wire.body import Json, as_dict, dicts, text_of
-from earpiece.wire.reply.joining import Addition, Joiner, gap, join_texts, merge, sum_usage
+from earpiece.wire.reply.joining import (
+    Addition,
+    Joiner,
+    gap,
+    join_texts,
+    merge,
+    replace_usage,
+    sum_usage,
+)
 from earpiece.wire.reply.segments import (
     SEGMENT_KEYS,
     all_segments,
@@ -16,11 +24,9 @@ from earpiece.wire.reply.segments import (
     spoken_text,
     timed,
 )
+from earpiece.wire.reply.stats import all_counts
 from earpiece.wire.reply.subtitles import cues_for, read_subtitles, spaced, write_subtitles
-from earpiece.wire.reply.timing import (
-    Passage,
-    Sound,
-)
+from earpiece.wire.reply.timing import Passage, Sound
 from earpiece.wire.request import is_true
 
 DIARIZED = "diarized_json"
@@ -40,7 +46,7 @@ _SEGMENT_DEFAULTS: Json = {
 _WITHHELD = re.compile(
     "filter|refus|safety|recitation|prohibited|block|sensitive|spii", re.IGNORECASE
 )
-_COUNT_NAMES = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}
+_COUNTS = ("input_tokens", "output_tokens", "total_tokens")
 
 
 def response_format(body: Json) -> str:
@@ -134,14 +140,14 @@ class TranscriptJoiner(Joiner):
                 for number, one in enumerate(dicts(whole["segments"]))
             ]
             whole |= {"words": timed(whole, "words")} if whole.get("words") else {}
-        return whole | {"usage": usage} if (usage := sum_usage(self._usages)) else whole
+        return replace_usage(whole, sum_usage(self._usages))
 
     def last_events(self, reply: Json) -> list[Json]:
         return [last_event(reply)]
 
     def write(self, reply: Json) -> tuple[bytes, str]:
         if self._wanted not in TEXT_FORMATS:
-            return super().write(_with_usage(reply, self._usage(reply)))
+            return super().write(replace_usage(reply, self._usage(reply)))
         is_text = self._wanted == "text"
         text = f"{self._text}\n" if is_text else write_subtitles(self._cues, self._wanted)
         return text.encode(errors="replace"), f"{TEXT_FORMATS[self._wanted]}; charset=utf-8"
@@ -153,7 +159,7 @@ class TranscriptJoiner(Joiner):
             return usage | {"type": "duration"}
         if usage and self._wanted == "verbose_json":
             return usage | {"type": "duration", "seconds": reply["duration"]}
-        return _token_usage(usage)
+        return _token_usage(reply)
 
 
 def asks_for_speakers(body: Json) -> bool:
@@ -165,18 +171,10 @@ def wants_words_only(body: Json) -> bool:
     return response_format(body) == "verbose_json" and asked in ("word", ["word"])
 
 
-def _token_usage(usage: Json) -> Json | None:
-    """Adds the names that a transcript's usage has. Without both counts, there is no such usage."""
-    counts = {name: usage.get(name, usage.get(other)) for name, other in _COUNT_NAMES.items()}
-    if not all(type(count) is int for count in counts.values()):
-        return None
-    total = usage.get("total_tokens") or sum(count or 0 for count in counts.values())
-    return usage | counts | {"type": "tokens", "total_tokens": total}
-
-
-def _with_usage(reply: Json, usage: Json | None) -> Json:
-    others = {key: value for key, value in reply.items() if key != "usage"}
-    return others | {"usage": usage} if usage else others
+def _token_usage(reply: Json) -> Json | None:
+    """Adds the names that a transcript's usage has. Without its counts, there is no such usage."""
+    counts = all_counts(usage := as_dict(reply.get("usage")))
+    return usage | dict(zip(_COUNTS, counts, strict=True), type="tokens") if counts else None
 
 
 def raise_if_withheld(reply: Json) -> None:
@@ -217,4 +215,4 @@ def last_event(reply: Json) -> Json:
     choice = {"delta": {"content": ""}, "finish_reason": reason}
     own |= {"object": "transcription.chunk", "choices": [choice]}
     event = own | {key: value for key, value in reply.items() if key not in own}
-    return _with_usage(event, _token_usage(as_dict(reply.get("usage"))))
+    return replace_usage(event, _token_usage(reply))

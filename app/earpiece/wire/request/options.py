@@ -9,7 +9,8 @@ from msgspec import structs
 
 from earpiece.errors import BadRequest, did_you_mean
 from earpiece.records import DEFAULT_RUN
-from earpiece.settings import MIN_CHUNK_SECONDS, Cut, Guard, LongAudio
+from earpiece.settings import Cut, Guard, LongAudio
+from earpiece.settings.model import MIN_CHUNK_SECONDS
 
 MAX_REFERENCE_WORDS, MAX_REFERENCE_CHARACTERS = 100_000, 1_000_000
 
