@@ -3,7 +3,7 @@
 import asyncio
 import io
 import wave
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.resources import files
@@ -15,8 +15,6 @@ import pybase64
 
 from earpiece.errors import GatewayError
 from earpiece.proxy.answers.models import models_of
-from earpiece.proxy.budget import Budget, Lease
-from earpiece.proxy.exchange import Exchange, Identity
 from earpiece.proxy.pipeline import Pipeline
 from earpiece.routes import Route
 from earpiece.routes.chat import CHAT
@@ -26,13 +24,23 @@ from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
 from earpiece.upstream.upstream import Caller, Upstream
-from earpiece.wire.body import Json, as_dict, dicts, dumps, loads
+from earpiece.wire.body import Json, as_dict, dicts, loads
 from earpiece.wire.reply.answers import without_asr_header
 from earpiece.wire.reply.errors import scrub
 from earpiece.wire.reply.stats import ReplyStats
-from earpiece.wire.request.options import UrlOptions
+from earpiece.wire.request import Request
 
 _WAIT_SECONDS = 120
+_RECORDINGS = files("earpiece") / "recordings"
+_PROMPT = "Write down exactly what is said in this audio."
+_SHARE_HEARD = 0.6  # a model that heard nothing guesses "the" and "is" at most
+# The check is of the model, so the gateway must send the clip whole and leave the answer alone.
+_AS_IT_IS = {"long_audio": "whole", "vad": False, "guard": "off", "strict": False}
+_NOT_REACHED = ("upstream_unreachable", "upstream_timeout")
+# Windows in seconds. The usual ones are tried first, and then those between two of them.
+_USUAL = (10, 30, 60, 120, 300, 600, 1200, 1800)
+_ALL = (*range(3, 120), *range(120, 600, 5), *range(600, 1801, 30))
+_TOO_LONG = (400, 413, 422)  # the statuses with which backends refuse a clip
 
 
 class ProbeResult(NamedTuple):
@@ -56,18 +64,26 @@ class ProbeResult(NamedTuple):
 
 
 class Probe:
-    """A client of a pipeline in this process, which needs no server."""
+    """Sends requests through a pipeline in this process, which needs no server."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self.router = pipeline, pipeline.router
 
     async def send(self, route: Route, body: Json) -> ProbeResult:
-        client = _BufferClient(dumps(body))
-        exchange = Exchange(route, {}, Identity(), client, Lease(Budget(0)))
-        await self._pipeline.handle(exchange, UrlOptions())
-        return ProbeResult(
-            client.status, as_dict(loads(client.reply)), any(c.tries for c in exchange.callers)
-        )
+        exchange, reply, error = await self._pipeline.run(Request(body), route=route)
+        was_sent = any(caller.tries for caller in exchange.callers)
+        return ProbeResult(error.status if error else 200, as_dict(loads(reply.data)), was_sent)
+
+    async def chat(self, model: str, seconds: int = 0) -> ProbeResult:
+        """Sends the sentence at the end of a clip of this length, after silence."""
+        content = [{"type": "input_audio", **_audio(seconds)}, {"type": "text", "text": _PROMPT}]
+        messages = [{"role": "user", "content": content}]
+        return await self.send(CHAT, {"model": model, "messages": messages, "earpiece": _AS_IT_IS})
+
+    async def upload(self, model: str, seconds: int = 0) -> ProbeResult:
+        """Sends the same clip as `chat`, to be transcribed."""
+        body = {"model": model, **_audio(seconds), "earpiece": _AS_IT_IS}
+        return await self.send(TRANSCRIPTIONS, body)
 
     async def models(self, upstream: Upstream) -> ProbeResult:
         try:
@@ -103,46 +119,6 @@ async def open_probe(settings: Settings) -> AsyncIterator[Probe]:
             await store.close()
 
 
-class _BufferClient:
-    """A `Client` that is a pair of buffers."""
-
-    is_streaming = has_left = False
-
-    def __init__(self, request: bytes) -> None:
-        self._request, self.status, self.reply = request, 0, b""
-
-    async def read_body(self, lease: Lease) -> bytes:
-        return self._request
-
-    def stop_watching(self) -> None:
-        pass
-
-    async def start(self, status: int, headers: dict[str, str], length: int | None) -> None:
-        self.status = status
-
-    async def send(self, data: bytes, *, more: bool = True) -> None:
-        self.reply += data
-
-
-# The recorded sentence that `earpiece check` sends, and how much of it comes back.
-
-_RECORDINGS = files("earpiece") / "recordings"
-_PROMPT = "Write down exactly what is said in this audio."
-_SHARE_HEARD = 0.6  # a model that heard nothing guesses "the" and "is" at most
-# The check is of the model, so the gateway must send the clip whole and leave the answer alone.
-_AS_IT_IS = {"long_audio": "whole", "vad": False, "guard": "off", "strict": False}
-
-
-async def send_sentence(probe: Probe, route: Route, model: str, seconds: int = 0) -> ProbeResult:
-    """Sends the sentence at the end of a clip of this length, after silence."""
-    audio = {"data": pybase64.b64encode_as_string(_clip(seconds)), "format": "wav"}
-    body: Json = {"input_audio": audio}
-    if not route.is_form:
-        content = [{"type": "input_audio", **body}, {"type": "text", "text": _PROMPT}]
-        body = {"messages": [{"role": "user", "content": content}]}
-    return await probe.send(route, body | {"model": model, "earpiece": _AS_IT_IS})
-
-
 def words_heard(said: str) -> list[str]:
     """Returns the sentence's words that are in `said`, or none if they are few enough to guess."""
     known = normalise((_RECORDINGS / "check.txt").read_text("utf-8")).split()
@@ -151,7 +127,7 @@ def words_heard(said: str) -> list[str]:
     return heard if len(heard) >= _SHARE_HEARD * len(known) else []
 
 
-def _clip(seconds: int) -> bytes:
+def _audio(seconds: int) -> Json:
     out = io.BytesIO()
     with (
         wave.open(io.BytesIO((_RECORDINGS / "check.wav").read_bytes())) as sentence,
@@ -160,12 +136,7 @@ def _clip(seconds: int) -> bytes:
         clip.setparams(sentence.getparams())
         speech = sentence.readframes(sentence.getnframes())
         clip.writeframes(speech.rjust(seconds * clip.getframerate() * clip.getsampwidth(), b"\0"))
-    return out.getvalue()
-
-
-# Asks each model to write down a clip of known words, and judges what comes back.
-
-_NOT_REACHED = ("upstream_unreachable", "upstream_timeout")
+    return {"input_audio": {"data": pybase64.b64encode_as_string(out.getvalue()), "format": "wav"}}
 
 
 @dataclass
@@ -178,7 +149,7 @@ class Verdict:
     heard: bool | None = None
     detail: str = ""
     said: str = ""
-    route: Route = CHAT  # on which it answered
+    send: Callable[[Probe, str, int], Awaitable[ProbeResult]] = Probe.chat  # how it answered
 
 
 async def check_models(probe: Probe, chosen: list[str]) -> list[Verdict]:
@@ -206,12 +177,11 @@ async def _served_by(probe: Probe, upstream: Upstream) -> tuple[list[str], Verdi
 
 
 async def _check(probe: Probe, model: str) -> Verdict:
-    route: Route = CHAT
-    outcome, note = await send_sentence(probe, route, model), ""
+    outcome, send, note = await probe.chat(model), Probe.chat, ""
     if outcome.status == 404 or not outcome.was_sent:  # it may be a model that only transcribes
-        upload = await send_sentence(probe, TRANSCRIPTIONS, model)
+        upload = await probe.upload(model)
         if upload.status == 200:
-            outcome, route = upload, TRANSCRIPTIONS
+            outcome, send = upload, Probe.upload
             note = " (By upload only. For chat, set 'audio_via: transcriptions'.)"
     if not outcome.was_sent:
         hello = {"role": "user", "content": [{"type": "text", "text": "Say hello."}]}
@@ -220,7 +190,7 @@ async def _check(probe: Probe, model: str) -> Verdict:
         return verdict
     verdict = _judge_call(model, outcome)
     if outcome.status == 200:
-        verdict.said, verdict.route = outcome.text, route
+        verdict.said, verdict.send = outcome.text, send
         verdict.heard = bool(words_heard(verdict.said))
         verdict.detail = f'"{verdict.said[:200]}"{note}'
     elif verdict.key_accepted:
@@ -239,14 +209,6 @@ def _judge_call(model: str, outcome: ProbeResult) -> Verdict:
     return verdict
 
 
-# Finds how many seconds a model hears, by putting a known sentence ever later in a clip.
-
-# Lengths in seconds. The usual windows are tried first, and then those between two of them.
-_USUAL = (10, 30, 60, 120, 300, 600, 1200, 1800)
-_ALL = (*range(3, 120), *range(120, 600, 5), *range(600, 1801, 30))
-_TOO_LONG = (400, 413, 422)  # the statuses with which backends refuse a clip
-
-
 @dataclass
 class HearingWindow:
     """The longest clip whose end a model heard, and what happened to a longer one."""
@@ -257,11 +219,11 @@ class HearingWindow:
 
 
 async def find_window(probe: Probe, verdict: Verdict) -> HearingWindow:
-    """Takes the verdict on a model that heard the sentence alone."""
+    """Puts the sentence ever later in a clip, for a model that heard it alone."""
     window, missed_at = HearingWindow(), _ALL[-1] + 1
     while untried := [length for length in _ALL if window.seconds < length < missed_at]:
         length = _next_length(untried, window.seconds)
-        result = await send_sentence(probe, verdict.route, verdict.model, length)
+        result = await verdict.send(probe, verdict.model, length)
         # A model that hears only the sentence's start still gets most of its words.
         if words_heard(result.text)[-1:] == words_heard(verdict.said)[-1:]:
             window.seconds = length

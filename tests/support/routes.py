@@ -22,21 +22,25 @@ def own_routes():
     return sorted((method, re.sub(r":\w+}", "}", path)) for method, path in found)
 
 
+def is_upload(route):
+    return "multipart/form-data" in route.body.content_types
+
+
 def takes_audio(route):
-    return route.is_form or (route.schema and "messages" in route.schema["properties"])
+    return is_upload(route) or "messages" in route.body.schema["properties"]
 
 
 def can_stream(route):
-    return route.schema and not route.dry_run_of and "stream" in route.schema["properties"]
+    return not route.dry_run_of and "stream" in route.body.schema["properties"]
 
 
 def request_for(route, text="Hello", clip=None, format="wav", **fields):
     """httpx's arguments for a proxied route. The text and the clip go wherever it takes them."""
     request = {"method": route.method, "url": route.public_path}
-    if route.schema is None:
+    if route.method == "GET":
         return request
     fields = {"model": "m", **fields}
-    if route.is_form:
+    if is_upload(route):
         return request | {"data": fields, "files": {"file": (f"clip.{format}", clip)}}
     messages = user(with_audio(clip, format) if clip else text)
     body = {

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 
 from earpiece.errors import UsageError, did_you_mean
 from earpiece.providers import urls
-from earpiece.providers.files import FOLDER, read_yaml
+from earpiece.providers.fields import FOLDER, read_yaml
 from earpiece.providers.model import Provider
 from earpiece.providers.schema import Entry
-from earpiece.settings import describe_invalid
+from earpiece.settings.load import describe_invalid
 
 LOCAL_DEFAULT, DEFAULT = "vllm", "openai-compatible"
 

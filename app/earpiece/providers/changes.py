@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from earpiece.errors import BadRequest
-from earpiece.providers.fields import UNKNOWN, Kind, from_form, kinds
+from earpiece.providers.fields import UNKNOWN, Kind, kinds
 from earpiece.providers.model import Rules
 
 # Clients choose the field names that end up in a header and a record, so these are bounded.
@@ -29,8 +29,8 @@ class Changes:
         return self._kinds.get(name, UNKNOWN)
 
     def is_neutral(self, name: str, value: Any) -> bool:
-        kind, is_form = self.kind(name), self.rules.route.is_form
-        return kind.is_neutral(value) or (is_form and kind.is_neutral(from_form(value)))
+        kind = self.kind(name)
+        return kind.is_neutral(value) or kind.is_neutral(self.rules.route.body.value(value))
 
     def note(self, verb: str, *names: str) -> None:
         self._noted[f"{verb}:{'>'.join(map(label, names))}"] = None

@@ -4,7 +4,8 @@ from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.providers.changes import Changes, conflict
-from earpiece.providers.fields import from_json_text, same
+from earpiece.providers.fields import same
+from earpiece.wire.request.forms import from_json_text
 
 LEGACY = {
     "guided_json": "json",
@@ -22,8 +23,7 @@ def translate(fields: dict[str, Any], changes: Changes) -> None:
     rules = changes.rules
     if rules.constraints == "structured_outputs":
         _to_structured_outputs(fields, changes)
-    # In an upload, response_format names the transcript's format, so it cannot hold a schema.
-    elif rules.constraints == "response_format" and not rules.route.is_form:
+    elif rules.constraints == "response_format":
         _to_response_format(fields, changes)
 
 
@@ -61,7 +61,7 @@ def _check_alone(
 def _to_response_format(fields: dict[str, Any], changes: Changes) -> None:
     """A constraint that `response_format` cannot express is left in place, and refused later."""
     rules = changes.rules
-    if not rules.allows("response_format"):
+    if not rules.allows("response_format") or "response_format" in rules.route.body.settled:
         return
     for name in ("guided_json", "structured_outputs"):
         if fields.get(name) is None or rules.allows(name) or name in rules.renames:

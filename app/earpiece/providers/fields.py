@@ -1,14 +1,16 @@
 """What each request field does, and which of its values are neutral: see `fields.yaml`."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import msgspec
+import yaml
 
-from earpiece.providers.files import FOLDER, read_yaml
-from earpiece.routes.chat import CHAT
+FOLDER = Path(__file__).parent
+
+# The loader in C is ten times as fast, which shows in the gateway's start-up time.
+_Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
 class Kind(NamedTuple):
@@ -28,28 +30,12 @@ def same(one: Any, other: Any) -> bool:
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
 
-def from_json_text(value: Any) -> Any:
-    """Parses a string that holds JSON, and returns any other value unchanged."""
-    if isinstance(value, str):
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
-            return msgspec.json.decode(value)
-    return value
-
-
-def from_form(value: Any) -> Any:
-    """Parses a form's string: "0.5" is a number, and "False" a boolean."""
-    if isinstance(value, str) and len(value) <= 32:
-        with suppress(msgspec.DecodeError, UnicodeError):
-            return msgspec.json.decode(value.lower(), type=bool | float) if value else None
-    return value
-
-
 @cache
 def kinds(route: str) -> Mapping[str, Kind]:
     """A field that the route does not define is treated as it would be in chat."""
     return {
         name: Kind(effect, tuple(neutral), origin == "vllm")
-        for source in (CHAT.name, route)
+        for source in ("chat", route)
         for origin, groups in _table()["routes"].get(source, {}).items()
         for effect, fields in groups.items()
         for name, neutral in fields.items()
@@ -70,3 +56,7 @@ def openai_message_keys() -> Mapping[str, frozenset[str]]:
 @cache
 def _table() -> Any:
     return read_yaml(FOLDER / "fields.yaml")
+
+
+def read_yaml(path: Path) -> Any:
+    return yaml.load(path.read_bytes(), _Loader)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlsplit
 
 from earpiece.providers import urls
@@ -20,10 +20,12 @@ from earpiece.providers.schema import (
     ValueRule,
 )
 from earpiece.routes import ROUTES, Route
+from earpiece.routes.base import Dialect
 
 # A layer adds to these. Any other key that it sets replaces the value from the layers before it.
 _MERGED = {"fields", "allow", "deny", "renames", "values", "message_keys", "audio"}
 _REPLACED = RuleSet.model_fields.keys() - _MERGED
+_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,12 @@ class AudioRules:
     sample_rate: int | None = None  # set if the backend needs mono PCM16 at just this rate
 
 
-@dataclass(frozen=True)
-class Rules:
-    """What a provider takes on one route, for one model."""
+@dataclass(frozen=True, kw_only=True)
+class Rules(Dialect):
+    """What a provider takes on one route, for one model. `schema.RuleSet` explains each key."""
 
     provider: str
     route: Route
-    fields: frozenset[str]
-    takes_all: bool = False  # any field goes, unless it is denied
-    denied: frozenset[str] = frozenset()
     ignores: frozenset[str] = frozenset()
     renames: Mapping[str, str] = field(default_factory=dict)
     values: Mapping[str, ValueRule] = field(default_factory=dict)
@@ -61,33 +60,18 @@ class Rules:
     constraints: Constraints = "response_format"
     nulls: bool = True
     audio: AudioRules | None = None
-    stream_only: bool = False
-    upload: Literal["multipart", "json"] = "multipart"
     json_fields: frozenset[str] = frozenset()
-    list_brackets: bool = True
-    response_formats: frozenset[str] = frozenset({"json"})
-    streamed_formats: frozenset[str] = frozenset({"json", "text", "diarized_json"})
-    max_reply_tokens: int | None = None
     drops_untimed_text: bool = True
     known_speakers: int = 0
     float_pcm: bool = False
-    running_usage: bool = False
     upload_prompt: str | None = None
     query: Mapping[str, str] | None = None
-
-    def allows(self, field: str) -> bool:
-        """Does the provider take this field under this name?"""
-        return field not in self.denied if self.takes_all else field in self.fields
-
-    @property
-    def stream_usage(self) -> bool:
-        """May it be sent `stream_options.include_usage`?"""
-        return self.route.has_stream_options and self.allows("stream_options")
 
 
 def fold(provider: str, route: Route, layers: Iterable[RuleSet]) -> Rules:
     """Starts from OpenAI's fields and no audio. Each layer changes only what it names."""
-    rules = Rules(provider, route, openai_fields(route.name), message_keys=openai_message_keys())
+    fields, keys = openai_fields(route.name), openai_message_keys()
+    rules = Rules(provider=provider, route=route, fields=fields, message_keys=keys)
     for layer in layers:
         added_keys = {role: frozenset(keys) for role, keys in layer.message_keys.items()}
         rules = replace(
@@ -131,9 +115,6 @@ def _with_audio(audio: AudioRules | None, entry: AudioEntry | None) -> AudioRule
 def _given(section: RuleSet | AudioEntry, names: Iterable[str]) -> dict[str, Any]:
     given = {name: getattr(section, name) for name in names if name in section.model_fields_set}
     return {k: frozenset(v) if isinstance(v, list) else v for k, v in given.items()}
-
-
-_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
 
 
 class Provider:

@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from earpiece.providers import constraints, extra_body, json_upload, nested, values
-from earpiece.providers.changes import Changes
+from earpiece.errors import BadRequest
+from earpiece.providers import constraints, nested, values
+from earpiece.providers.changes import Changes, conflict, label
 from earpiece.providers.fields import same
 from earpiece.providers.model import Rules
 from earpiece.wire.body import as_dict
+from earpiece.wire.request.forms import from_form, from_json_text
 
 # A server that takes any field would silently ignore these.
 _IGNORED = frozenset({"extra_body", *constraints.LEGACY})
+_MAX_DEPTH = 8  # of a form's key, such as a[b][c]
 
 
 def adapt(
@@ -20,7 +23,7 @@ def adapt(
     if _goes_as_it_is(body, rules):
         return dict(body), []
     changes = Changes(rules, strict)
-    fields, lifted = extra_body.lift(body, rules)
+    fields, lifted = _lift(body, rules)
     constraints.translate(fields, changes)
     fields = {name: value for name, value in fields.items() if not _idle(name, value, changes)}
     _rename(fields, changes)
@@ -32,14 +35,56 @@ def adapt(
         if name in fields:
             changes.note("renamed", f"extra_body.{name}", name)
     if rules.upload == "json":
-        fields = json_upload.typed(fields, rules)
+        fields = _as_json(fields, rules)
     return fields, changes.listed()
 
 
 def _goes_as_it_is(body: Mapping[str, Any], rules: Rules) -> bool:
     unruled = rules.takes_all and rules.nulls and not (rules.denied or rules.values)
-    is_ignored = not (_IGNORED.isdisjoint(body) and rules.ignores.isdisjoint(body))
-    return unruled and not (rules.route.is_form or is_ignored)
+    names = rules.route.body.names(body)
+    is_ignored = not (_IGNORED.isdisjoint(names) and rules.ignores.isdisjoint(names))
+    return unruled and not (is_ignored or rules.upload == "json")
+
+
+def lift_extra_body(body: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
+    """For a translation, which must see every field before the request is adapted."""
+    fields, lifted = _lift(body, changes.rules)
+    for name in lifted:
+        changes.note("renamed", f"extra_body.{name}", name)
+    return fields
+
+
+def _lift(body: Mapping[str, Any], rules: Rules) -> tuple[dict[str, Any], list[str]]:
+    """Moves the members of `extra_body` to the top level, as OpenAI's SDK does and others don't.
+
+    Returns the new body and their names.
+    """
+    fields, kept, moved = dict(body), {}, []
+    for name, value in _take_extra_body(fields, rules).items():
+        if name in rules.extra_body_keys:
+            kept[name] = value
+        elif value is None or same(fields.get(name), value):
+            continue
+        elif fields.get(name) is not None:
+            raise conflict(f"extra_body.{name}", name)
+        elif name in rules.route.body.settled:
+            place = label(f"extra_body.{name}")
+            raise BadRequest(f"Move '{place}' to the top level of the request.", param=place)
+        else:
+            fields[name] = value
+            moved.append(name)
+    if kept:
+        fields["extra_body"] = kept
+    return fields, moved
+
+
+def _take_extra_body(fields: dict[str, Any], rules: Rules) -> dict[str, Any]:
+    extra = from_json_text(fields.pop("extra_body", None) or None)
+    if not isinstance(extra, dict | None):
+        raise BadRequest("'extra_body' must be a JSON object.", param="extra_body")
+    spelled = [n for n in fields if rules.route.body.field_of(n) == "extra_body"]
+    members = {n.removeprefix("extra_body[").replace("]", "", 1): fields.pop(n) for n in spelled}
+    return {**(extra or {}), **members}
 
 
 def _idle(name: str, value: Any, changes: Changes) -> bool:
@@ -85,11 +130,32 @@ def _take(fields: dict[str, Any], name: str) -> Any:
 def _keep_allowed(fields: dict[str, Any], changes: Changes) -> None:
     rules = changes.rules
     for name in list(fields):
-        # A form spells an object's members as chunking_strategy[type].
-        field = name.partition("[")[0] if rules.route.is_form else name
+        field = rules.route.body.field_of(name)
         if field in rules.ignores:
             if not changes.is_neutral(field, fields.pop(name)):
                 changes.lose("dropped", field)
         # An extra_body that is still here holds only the keys that the provider reads in it.
         elif not rules.allows(field) and name != "extra_body":
             changes.leave_out(field, fields.pop(name))
+
+
+def _as_json(fields: dict[str, Any], rules: Rules) -> dict[str, Any]:
+    """For an upload in JSON: `provider[zdr]=true` becomes `{"provider": {"zdr": true}}`."""
+    body: dict[str, Any] = {}
+    for name, value in fields.items():
+        path = name.replace("]", "").split("[", _MAX_DEPTH)
+        is_json = path[0] in rules.json_fields
+        _put(body, path, from_form(from_json_text(value)) if is_json else value, name)
+    return body
+
+
+def _put(body: dict[str, Any], path: list[str], value: Any, name: str) -> None:
+    key, *rest = path
+    if key in body and not (rest and isinstance(body[key], dict)):
+        message = f"'{label(name)}' is given both whole and in parts. Send it in one way."
+        raise BadRequest(message, param=label(name))
+    if rest:
+        body[key] = dict(body.get(key, {}))
+        _put(body[key], rest, value, name)
+    else:
+        body[key] = value

@@ -1,4 +1,4 @@
-"""Reads upstream URLs: whose host it is, and where the API starts."""
+"""Reads upstream URLs: whose host it is, where the API starts, and which HTTP proxy leads there."""
 
 import ipaddress
 import logging
@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
+
+log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?:/|$)")
@@ -80,13 +82,11 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
-# Chooses the HTTP proxy for a URL from `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
-
-log = logging.getLogger(__name__)
-
-
 def proxy_for(url: str) -> str | None:
-    """Returns the proxy's URL, or None. Loopback, private and cluster hosts get none."""
+    """Chooses from `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+
+    Loopback, private and cluster hosts get none.
+    """
     parts, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or is_local(host_of(url)):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeGuard
 
 from earpiece.providers.changes import Changes
-from earpiece.providers.fields import from_form, same
+from earpiece.providers.fields import same
 from earpiece.providers.schema import ValueRule
 from earpiece.wire.body import as_dict
 
@@ -19,9 +19,7 @@ def apply(fields: dict[str, Any], changes: Changes, seconds: float | None = None
             changes.note("added", name)
         if fields.get(name) is None or not changes.rules.allows(name):
             continue
-        read = (
-            {k: from_form(v) for k, v in fields.items()} if changes.rules.route.is_form else fields
-        )
+        read = {key: changes.rules.route.body.value(given) for key, given in fields.items()}
         if why := _objection(rule, read[name], read):
             changes.leave_out(name, fields.pop(name), why)
         elif rule.not_with and fields.get(rule.not_with):

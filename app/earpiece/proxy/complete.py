@@ -9,15 +9,17 @@ from typing import TypeVar
 
 from earpiece.audio.decoders import Chunk
 from earpiece.audio.headers import read_wav
-from earpiece.errors import BadRequest, GatewayError
+from earpiece.errors import BadReply, BadRequest, GatewayError
 from earpiece.proxy.call import BufferedReply, send_once
 from earpiece.proxy.plan import Plan
 from earpiece.settings import Cut
 from earpiece.upstream.upstream import Caller
-from earpiece.wire.body import Json, dumps, text_of
-from earpiece.wire.reply.answers import answer_text, answers, move_reasoning
+from earpiece.wire.body import Json, as_dict, dumps, text_of
+from earpiece.wire.reply.answers import answer_text, answers, move_reasoning, without_asr_header
+from earpiece.wire.reply.chat import reasoning_of
 from earpiece.wire.reply.joining import sum_usage
 from earpiece.wire.reply.loops import has_loop
+from earpiece.wire.reply.reasoning import said_text, split_reasoning
 from earpiece.wire.reply.segments import length_of, timed_parts, untimed_text, with_untimed_text
 from earpiece.wire.reply.stats import gravest
 from earpiece.wire.reply.subtitles import are_usable
@@ -29,13 +31,14 @@ from earpiece.wire.reply.transcripts import (
     asks_for_speakers,
     has_segments,
     raise_if_withheld,
-    response_format,
     wants_words_only,
 )
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.shapes import AudioPart
 
 T = TypeVar("T")
+
+EMPTY_CHUNK = "empty_chunk"  # the flag for a chunk that has sound and got no text
 
 # vLLM gives times for only some models, and fails a clip in which it finds no speaker's turn.
 _NO_SEGMENTS = re.compile("not support verbose_json|not contain a valid diarized transcript")
@@ -47,7 +50,7 @@ def send_complete(
     plan: Plan, caller: Caller, seconds: float | None, chunk: AudioPart | None = None
 ) -> Awaitable[BufferedReply]:
     """Returns the reply to the plan's request, or to one chunk. `seconds` is the audio's length."""
-    if plan.route.is_form or plan.audio.long:
+    if plan.audio.long or plan.route.reply.transcript_format(plan.request.body):
         return _Transcription(plan, caller, seconds, chunk).reply()
     return send_once(plan, caller, chunk)
 
@@ -64,14 +67,12 @@ class _Transcription:
         self, plan: Plan, caller: Caller, seconds: float | None, chunk: AudioPart | None
     ) -> None:
         self._plan, self._caller, self._seconds, self._chunk = plan, caller, seconds, chunk
-        self._wanted = response_format(plan.request.body) if plan.route.is_form else "json"
+        self._wanted = plan.route.reply.transcript_format(plan.request.body) or ""  # none in chat
         self._known_sound: Sound | None = None
 
     async def reply(self) -> BufferedReply:
-        plan, sent = self._plan, response_format(self._plan.body)
-        has_times = plan.rules.route.is_form and sent in ("verbose_json", DIARIZED)
-        reply = await (self._with_times() if has_times else self._ask(plan))
-        if plan.route.is_form and _is_cut_off(reply.parsed):
+        plan, reply = self._plan, await self._written()
+        if self._wanted and _is_cut_off(reply.parsed):
             reply = await self._in_pieces(reply)
         if not has_segments(self._wanted):
             return reply
@@ -80,6 +81,44 @@ class _Transcription:
         if reply.changes or not await off_loop(reply, lambda: self._is_usable(reply)):
             return await self._rebuilt(reply)
         return reply
+
+    async def _written(self) -> BufferedReply:
+        """Sees to it that sound which got no text leaves no unmarked hole.
+
+        An empty text can be right, for music or noise. A null, or only reasoning, is no transcript.
+        """
+        reply = await self._try()
+        if not self._blanks(reply) or await self._is_silent():
+            return reply
+        if any(map(_is_missing, self._blanks(reply))):
+            reply = self._counting(await self._try(), reply)
+        if any(map(_is_missing, self._blanks(reply))):
+            raise BadReply(
+                "The model was asked twice, and wrote no text or only reasoning, so the transcript "
+                "would have a gap. Turn its reasoning off, or use another model for this clip.",
+                code="no_transcript",
+            )
+        return (
+            replace(reply, flags=(EMPTY_CHUNK,)) if self._chunk and self._blanks(reply) else reply
+        )
+
+    def _blanks(self, reply: BufferedReply) -> list[Json]:
+        return list(filter(_is_blank, self._plan.rules.route.reply.as_choices(reply.parsed)))
+
+    async def _is_silent(self) -> bool:
+        """Silence reaches a model that is being measured, and a short clip is sent as it is."""
+        is_silent = False
+        with suppress(GatewayError):
+            async with aclosing(self._cut(30, "fixed")) as pieces:
+                async for piece in pieces:
+                    if not (is_silent := piece.silent):
+                        break
+            return is_silent
+        return False
+
+    def _try(self) -> Awaitable[BufferedReply]:
+        sent = self._plan.rules.route.reply.transcript_format(self._plan.body)
+        return self._with_times() if sent in ("verbose_json", DIARIZED) else self._ask(self._plan)
 
     async def _ask(self, plan: Plan) -> BufferedReply:
         reply = await send_once(plan, self._caller, self._chunk)
@@ -134,28 +173,32 @@ class _Transcription:
                 "Raise max_completion_tokens, or lower the model's reasoning effort.",
                 code="transcript_cut_off",
             )
-        joiner = plan.rules.route.joiner(plan.body, "", plan.target.name)
-        changes, resent = ["recut:length"], cut_off.resent_seconds
+        joiner = plan.rules.route.reply.joiner(plan.body, "", plan.target.name)
+        changes, flags, resent = ["recut:length"], list[str](), cut_off.resent_seconds
         # A cut falls in the last 5 s before its limit, so this makes two halves.
         async with aclosing(self._cut(min(seconds / 2 + 5, _LONGEST_PIECE), "pause")) as pieces:
             async for piece in pieces:
                 if not piece.silent:
-                    reply = await self._for_piece(piece).reply()
-                    changes += [
-                        *reply.changes,
-                        *(["moved:reasoning"] if move_reasoning(reply.parsed) else []),
-                    ]
+                    reply = await self._for_piece(piece)
+                    changes += reply.changes
+                    flags += reply.flags
+                    if move_reasoning(reply.parsed):
+                        changes.append("moved:reasoning")
                     joiner.add(reply.parsed, piece.start, piece.end)
                     resent += reply.resent_seconds
         parsed = joiner.reply(seconds)
         whole = replace(cut_off, raw=dumps(parsed), parsed=parsed, changes=tuple(changes))
-        return self._counting(replace(whole, resent_seconds=resent), cut_off)
+        return self._counting(replace(whole, flags=tuple(flags), resent_seconds=resent), cut_off)
 
-    def _for_piece(self, piece: Chunk) -> "_Transcription":
+    async def _for_piece(self, piece: Chunk) -> BufferedReply:
         plan, part = self._plan, AudioPart(AudioBytes.of(piece.wav), "wav")
         audio = replace(plan.audio, long=None, parts={plan.request.slots[0]: [part]})
         alone = replace(plan, audio=audio, is_joined=True)
-        return _Transcription(alone, self._caller, piece.end - piece.start, part)
+        try:
+            return await _Transcription(alone, self._caller, piece.end - piece.start, part).reply()
+        except GatewayError as error:
+            error.message += f" (in the piece from {piece.start:.1f} s to {piece.end:.1f} s)"
+            raise
 
     def _counting(self, reply: BufferedReply, other: BufferedReply) -> BufferedReply:
         """Adds what another call for the same audio has cost."""
@@ -174,10 +217,8 @@ class _Transcription:
         return not untimed_text(reply.parsed, self._seconds or length_of(reply.parsed))
 
     async def _rebuilt(self, reply: BufferedReply) -> BufferedReply:
-        joiner, sound = (
-            self._plan.route.joiner(self._plan.request.body, "", None),
-            await self._sound(),
-        )
+        joiner = self._plan.route.reply.joiner(self._plan.request.body, "", None)
+        sound = await self._sound()
         added = await off_loop(reply, lambda: joiner.add(reply.parsed, 0, self._seconds, sound))
         parsed = joiner.reply(self._seconds)
         raw, content_type = joiner.write(parsed)
@@ -215,3 +256,16 @@ class _Transcription:
 
 def _is_cut_off(reply: Json) -> bool:
     return any(gravest(None, one.get("finish_reason")) == "length" for one in answers(reply))
+
+
+def _is_blank(choice: Json) -> bool:
+    said = as_dict(choice.get("message"))
+    text, _ = split_reasoning(said_text(said.get("content")))
+    return not (without_asr_header(text).strip() or said.get("audio") or said.get("tool_calls"))
+
+
+def _is_missing(blank: Json) -> bool:
+    """Did the model not answer at all? A reply that was cut off has its finish reason to say so."""
+    said = as_dict(blank.get("message"))
+    thought = reasoning_of(said) or split_reasoning(said_text(said.get("content")))[1]
+    return (said.get("content") is None or bool(thought.strip())) and not _is_cut_off(blank)

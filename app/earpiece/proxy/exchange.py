@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
+from earpiece.errors import GatewayError
 from earpiece.proxy.audio.read import Clips
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.routing import Target
@@ -18,6 +19,7 @@ from earpiece.wire.conversation import Conversation
 from earpiece.wire.reply.stats import ReplyStats
 from earpiece.wire.request import Request
 from earpiece.wire.request.options import Options
+from earpiece.wire.request.shapes import Slot
 
 EVENT_STREAM = "text/event-stream; charset=utf-8"
 
@@ -58,7 +60,6 @@ Answer = AsyncGenerator[Findings | bytes | FinalBody, None]
 class Client(Protocol):
     """The connection that a request came on."""
 
-    is_streaming: bool
     has_left: bool
 
     async def read_body(self, lease: Lease) -> bytes | bytearray:
@@ -103,10 +104,10 @@ class Exchange:
     """The state of one request. Any step may read it, and only the pipeline writes to it."""
 
     def __init__(
-        self, route: Route, headers: Mapping[str, str], who: Identity, client: Client, lease: Lease
+        self, route: Route, headers: Mapping[str, str], who: Identity, lease: Lease
     ) -> None:
-        self.route, self.headers, self.who = route, headers, who
-        self.client, self.lease = client, lease
+        self.route, self.headers, self.who, self.lease = route, headers, who, lease
+        self.recorded_as = route.name
         self.arrived, self.started = time.time(), time.monotonic()
         self.passed_headers = {
             name: value
@@ -126,7 +127,10 @@ class Exchange:
         self.loglikelihood = False
         self.captured: tuple[Request, Clips] | None = None  # set only if its content is to be kept
         self.callers: list[Caller] = []  # of every attempt
-        self.uploads: list[Exchange] = []  # what a transcriber has answered for this request
+        self.parts: list[Exchange] = []  # the requests that were answered on this one's behalf
+        self.transcribed: dict[tuple[str, Slot], Attempt] = {}  # by transcriber and clip
+        self.is_streaming = False  # bytes have left, so no fallback or error status can follow
+        self.last_numbered = b""  # the last of them that held `Reply.number_key`
         self.begin_attempt()
         self._id = ""
 
@@ -182,6 +186,14 @@ class Exchange:
             if name.lower().startswith(_PASSED_DOWN) and value.isascii():
                 headers[name.lower()] = value
         return headers
+
+
+class Outcome(NamedTuple):
+    """How a request ended. If it failed, `body` holds the error as a client would get it."""
+
+    exchange: Exchange
+    body: FinalBody
+    error: GatewayError | None = None
 
 
 def _header_text(text: str) -> str:

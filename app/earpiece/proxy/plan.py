@@ -1,26 +1,26 @@
 """Works out what one backend is sent for a request: its route, its audio, then its parameters."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
-from earpiece.errors import BadRequest
+from earpiece.errors import BadRequest, TooLarge
 from earpiece.providers.model import Rules
 from earpiece.providers.parameters import adapt
 from earpiece.proxy.answers.transform import ReplyTransform
-from earpiece.proxy.audio.limits import audio_limits, cannot_join
+from earpiece.proxy.audio.limits import AudioLimits, audio_limits, cannot_join
 from earpiece.proxy.audio.prepare import AudioPreparer, PreparedAudio
 from earpiece.proxy.audio.read import Clips
 from earpiece.proxy.audio.references import add_references, without_stored_files
 from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.loops.guard import guard_for
 from earpiece.proxy.routing import Target
-from earpiece.proxy.translations import Translation, translation_for
-from earpiece.proxy.translations.responses import as_chat
-from earpiece.proxy.translations.upload_formats import fields_for_backend, limits_for_upload
+from earpiece.proxy.translations import translation_for
 from earpiece.routes import Route
 from earpiece.settings import Guard
-from earpiece.wire.body import Json, as_dict
-from earpiece.wire.reply.transcripts import has_segments, response_format
+from earpiece.wire.body import Json, as_dict, write_body
 from earpiece.wire.request import Request
+
+_LEAST_FILE_BYTES = 1_000_000
 
 
 @dataclass(slots=True)
@@ -32,7 +32,7 @@ class Plan:
     target: Target
     rules: Rules
     body: Json  # adapted to the backend, with slots where the audio goes
-    translation: Translation | None = None
+    translate_reply: Callable[[Json], Json] | None = None  # from `rules.route` to `route`
     audio: PreparedAudio = field(default_factory=PreparedAudio)
     changes: list[str] = field(default_factory=list)
     transform: ReplyTransform | None = None
@@ -51,73 +51,82 @@ async def make_plan(
 ) -> Plan:
     route, options = exchange.route.dry_run_of or exchange.route, exchange.options
     strict = bool(target.settings.strict if options.strict is None else options.strict)
-    stand_in = as_chat(route, request, target, strict=strict)
-    route, request, body, changes = stand_in or (route, request, request.body, [])
-    translation = translation_for(route, target.settings)
-    rules = _rules(target, translation.to if translation else route)
-    body = body if target.name is None else {**body, "model": target.name}
-    plan = Plan(request, route, target, rules, body, translation, changes=changes)
-
-    if translation:
-        plan.edit(*translation.request(request, body, rules, strict))
+    plan = _translated(route, request, target, strict)
+    route, request, rules = plan.route, plan.request, plan.rules
     if request.slots:
         limits = audio_limits(request.slots, rules, target, options, exchange.intent)
-        limits = limits_for_upload(limits, request.body, rules) if route.is_form else limits
+        limits = _for_request(limits, plan)
         slots = without_stored_files(request.slots, rules, limits)
-        can_join = not rules.route.unjoinable(as_dict(plan.body.get("extra_body")) | plan.body)
+        fields = as_dict(plan.body.get("extra_body")) | plan.body
+        can_join = not rules.route.reply.unjoinable(fields)
         plan.audio = await preparer.prepare(slots, clips, limits, exchange.lease, can_join=can_join)
         add_references(plan.audio, request.slots, rules)
         plan.changes += plan.audio.changes
     is_cut = plan.audio.long is not None
     plan.guard = guard_for(request, route, target, options, exchange.intent, is_cut=is_cut)
-    # From the upstream's complete replies. An upload is relayed until it loops.
-    is_built = is_cut or (plan.guard == "repair" and not route.is_form)
-    if route.is_form and not translation:
-        plan.edit(*fields_for_backend(plan.body, rules, is_cut=is_built))
+    if not plan.translate_reply:
+        plan.edit(*route.reply.fields_for(plan.body, rules, is_cut=is_cut))
     plan.edit(*adapt(plan.body, rules, strict=strict, seconds=exchange.audio_seconds))
 
-    if plan.audio.long and (obstacle := rules.route.unjoinable(plan.body)):
+    if plan.audio.long and (obstacle := rules.route.reply.unjoinable(plan.body)):
         raise cannot_join(obstacle, plan.audio.long.clip.slot.place)
-    plan.is_joined = is_built or translation is not None or (route.is_form and _is_rebuilt(plan))
+    plan.is_joined = (
+        is_cut
+        or plan.translate_reply is not None
+        or route.reply.is_rebuilt(request, plan.body, plan.guard)
+    )
     _choose_streaming(plan)
     return plan
 
 
-def _is_rebuilt(plan: Plan) -> bool:
-    """Is an upload's backend asked for another format, or for segments that it cannot stream?"""
-    wanted = response_format(plan.request.body)
-    builds_stream = plan.request.stream and "stream" not in plan.body
-    return response_format(plan.body) != wanted or (builds_stream and has_segments(wanted))
+def _translated(route: Route, request: Request, target: Target, strict: bool) -> Plan:
+    """Starts a plan, on the route that the backend is to be called on."""
+    body = request.body if target.name is None else {**request.body, "model": target.name}
+    changes: list[str] = []
+    while translation := translation_for(route, request, target):
+        rules = _rules(target, translation.to)
+        body, made = translation.request(route, request, body, rules, strict)
+        changes += made
+        if not translation.stand_in:
+            return Plan(request, route, target, rules, body, translation.reply, changes=changes)
+        route, request = translation.to, translation.stand_in(request, body)
+    return Plan(request, route, target, _rules(target, route), body, changes=changes)
 
 
 def _rules(target: Target, route: Route) -> Rules:
-    upstream = target.upstream
-    rules = upstream.provider.rules(route.name, target.name or "", upstream.address.bases[0])
-    if rules is None:
+    if (rules := target.rules(route)) is None:
+        provider, advice = target.upstream.provider.name, route.reply.absent_advice
         raise BadRequest(
-            f"Provider '{upstream.provider.name}' has no route {route.path}. {route.absent_advice}",
+            f"Provider '{provider}' has no route {route.path}. {advice}",
             param="model",
             code="route_not_supported",
         )
     return rules
 
 
+def _for_request(limits: AudioLimits, plan: Plan) -> AudioLimits:
+    """Shortens the chunks of a model whose times are estimated, and leaves room for voices."""
+    asked, rules = plan.request.body, plan.rules
+    longest = plan.route.reply.longest_chunk(asked, has_times=rules.route.reply.gives_times(rules))
+    if limits.mode == "join" and longest < limits.seconds:
+        limits = replace(limits, seconds=longest)
+    samples = plan.route.body.voice_samples(asked, rules)
+    if not (samples and limits.rules.max_bytes):
+        return limits
+    size = sum(map(len, write_body(samples)))
+    if (room := limits.rules.max_bytes - size) < _LEAST_FILE_BYTES:
+        raise TooLarge(
+            f"The speakers' samples have {size:,} bytes, which leaves no room for the clip in the "
+            f"{limits.rules.max_bytes:,} that '{rules.provider}' takes. Send shorter samples.",
+            param=next(iter(samples)),
+        )
+    return replace(limits, rules=replace(limits.rules, max_bytes=room))
+
+
 def _choose_streaming(plan: Plan) -> None:
-    """Chunks are not streamed, so that one which breaks off can be retried on its own."""
-    body, rules, request = plan.body, plan.rules, plan.request
-    if rules.route.is_form:
-        if request.stream and "stream" in body and rules.allows("stream_include_usage"):
-            body["stream_include_usage"] = "true"
-            plan.hides_usage = not plan.route.wants_usage(request.body)
-        return
-    streams = request.stream and not plan.is_joined
-    if rules.stream_only:
-        if not request.stream:
-            plan.changes.append("changed:stream")
-        streams = body["stream"] = True
-    if streams and rules.stream_usage:
-        body["stream_options"] = {**as_dict(body.get("stream_options")), "include_usage": True}
-        plan.hides_usage = not plan.route.wants_usage(request.body)
-    elif plan.is_joined and not streams:
-        body.pop("stream", None)
-        body.pop("stream_options", None)
+    rules, reply = plan.rules, plan.rules.route.reply
+    reply.set_stream(plan.body, rules, is_joined=plan.is_joined)
+    if rules.stream_only and not plan.request.stream and plan.body.get("stream") is True:
+        plan.changes.append("changed:stream")
+    if reply.ask_for_usage(plan.body, rules):
+        plan.hides_usage = not plan.route.reply.wants_usage(plan.request.body)

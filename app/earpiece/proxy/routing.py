@@ -5,6 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 from earpiece.errors import NotFound, UsageError
+from earpiece.providers.model import Rules
+from earpiece.routes import Route
 from earpiece.settings import AudioPolicy, ModelSettings, Settings
 from earpiece.upstream.address import resolve_addresses
 from earpiece.upstream.upstream import Upstream
@@ -20,6 +22,11 @@ class Target:
     upstream: Upstream
     name: str | None  # the upstream's name for it
     settings: ModelSettings  # with what it inherits from its upstream and from the top
+
+    def rules(self, route: Route) -> Rules | None:
+        """None if its provider has no such route."""
+        upstream = self.upstream
+        return upstream.provider.rules(route.name, self.name or "", upstream.address.bases[0])
 
 
 class Router:

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from earpiece.errors import GatewayError
 from earpiece.proxy.audio.read import Clips
-from earpiece.proxy.exchange import Exchange, Findings
+from earpiece.proxy.exchange import Attempt, Exchange, Findings, Outcome
 from earpiece.routes.transcription import TRANSCRIPTIONS
 from earpiece.wire.body import Json
 from earpiece.wire.languages import language_code
@@ -18,12 +17,11 @@ from earpiece.wire.request.shapes import Slot, fill
 
 NO_SPEECH = "[no speech]"  # some providers refuse an empty text part
 
-# Serves an upload that the gateway makes for itself, and adds it to `exchange.uploads`.
-ServeUpload = Callable[[Exchange, Request, Clips], Awaitable[None]]
+Run = Callable[..., Awaitable[Outcome]]  # `Pipeline.run`
 
 
 async def transcribe_clips(
-    exchange: Exchange, request: Request, clips: Clips, model: str, serve: ServeUpload
+    run: Run, exchange: Exchange, request: Request, clips: Clips, model: str
 ) -> tuple[Request, Findings]:
     """Returns the request with `model`'s transcript in place of each clip."""
     texts: dict[Slot, str] = {}
@@ -33,7 +31,10 @@ async def transcribe_clips(
         if exchange.route.dry_run_of:
             texts[slot] = f"[the transcript by {model}]"
             continue
-        attempt = (await _upload(exchange, slot, clips, model, serve)).attempt
+        # A fallback with the same transcriber need not ask again.
+        if (model, slot) not in exchange.transcribed:
+            exchange.transcribed[model, slot] = await _upload(run, exchange, slot, clips, model)
+        attempt = exchange.transcribed[model, slot]
         said = without_reasoning("".join(attempt.stats.texts))
         texts[slot] = without_asr_header(said).strip() or NO_SPEECH
         changes += attempt.changes
@@ -47,30 +48,20 @@ async def transcribe_clips(
     return replace(request, body=body, slots=[]), findings
 
 
-async def _upload(
-    exchange: Exchange, slot: Slot, clips: Clips, model: str, serve: ServeUpload
-) -> Exchange:
-    """Sends one clip as a client's upload would go: cut, guarded, retried, with fallbacks."""
-    for earlier in exchange.uploads:  # a fallback with the same transcriber need not ask again
-        if (earlier.model, earlier.task) == (model, slot.place):
-            return earlier
-    upload = Exchange(
-        TRANSCRIPTIONS, exchange.headers, exchange.who, exchange.client, exchange.lease
-    )
-    upload.model, upload.task = model, slot.place
-    long_audio = "join" if exchange.options.long_audio == "parts" else exchange.options.long_audio
-    upload.options = structs.replace(exchange.options, task_type="asr", long_audio=long_audio)
-    upload.audio_seconds = clips[slot].info.seconds if slot in clips else None
-    upload.intent, fields = "transcript", {"model": model}
+async def _upload(run: Run, exchange: Exchange, slot: Slot, clips: Clips, model: str) -> Attempt:
+    """Sends one clip as a client's upload would go."""
+    options, fields = structs.replace(exchange.options, task_type="asr"), {"model": model}
     # For any other intent, the option names the language of the reply, and not of the speech.
-    if exchange.intent == "transcript" and (language := language_code(exchange.options.language)):
+    if exchange.intent == "transcript" and (language := language_code(options.language)):
         fields["language"] = language
-    try:
-        await serve(upload, Request(fields, slots=[slot]), clips)
-    except GatewayError as error:
+    clip = {slot: clips[slot]} if slot in clips else {}
+    outcome = await run(
+        Request(fields, slots=[slot]), clip, route=TRANSCRIPTIONS, options=options, sender=exchange
+    )
+    if error := outcome.error:
         error.message = f"The transcriber '{model}' failed: {error.message}"
-        raise
-    return upload
+        raise error
+    return outcome.exchange.attempt
 
 
 def _text_part(slot: Slot, text: str, messages_key: str) -> Json:

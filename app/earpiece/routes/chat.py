@@ -1,4 +1,4 @@
-"""Chat completions, and `/explain`, their dry run."""
+"""Chat completions, their dry run `/explain`, and the older completions of a prompt."""
 
 import time
 
@@ -6,17 +6,17 @@ from earpiece.routes.base import (
     BOOLEAN,
     INTEGER,
     MESSAGES,
+    TEXT,
+    Body,
+    Dialect,
+    Reply,
     Route,
-    choice_count,
-    object_of,
     wrong_type,
 )
-from earpiece.wire.body import Json, as_dict
+from earpiece.wire.body import Json, as_dict, dicts
+from earpiece.wire.reply.assembly import Assembly
 from earpiece.wire.reply.chat import ChatJoiner
 
-_BODY = object_of(
-    "messages", messages=MESSAGES, metadata={"type": "object"}, n=INTEGER, stream=BOOLEAN
-)
 # Structured replies from separate chunks cannot be concatenated.
 _UNJOINABLE = (
     *("tools", "functions", "structured_outputs", "regex", "ebnf", "grammar"),
@@ -28,58 +28,100 @@ _UNJOINABLE = (
 )
 
 
-class ChatRoute(Route):
-    """A route that takes messages, and whose replies to a long clip's chunks can be joined."""
+class Messages(Body):
+    """A body that must hold a conversation."""
 
-    replies_with_messages = joins_chunks = True
     no_audio_advice = (
         "Use a model that hears audio, or set 'audio_via: transcriptions' on this one."
     )
 
-    def check(self, body: Json) -> None:
-        if not body.get("messages"):
+    def check(self, fields: Json) -> None:
+        if not fields.get("messages"):
             raise wrong_type("messages", "a list of at least one message")
-        super().check(body)
-        for index, message in enumerate(body["messages"]):
+        super().check(fields)
+        for index, message in enumerate(fields["messages"]):
             if not isinstance(message, dict):
                 raise wrong_type(f"messages[{index}]", "an object")
             if not isinstance(message.get("content"), str | list | None):
                 raise wrong_type(f"messages[{index}].content", "text or a list of parts")
 
-    def expected_choices(self, body: Json) -> int | None:
-        return choice_count(body)
 
-    def unjoinable(self, body: Json) -> str | None:
-        if name := next((name for name in _UNJOINABLE if body.get(name)), None):
+class Completion(Reply):
+    """A reply with `choices`."""
+
+    def lacks(self, reply: Json) -> str | None:
+        return None if dicts(reply.get("choices")) else "choices"
+
+    def ask_for_usage(self, sent: Json, dialect: Dialect) -> bool:
+        if not (sent.get("stream") and dialect.allows("stream_options")):
+            return False
+        sent["stream_options"] = {**as_dict(sent.get("stream_options")), "include_usage": True}
+        return True
+
+    def expected_choices(self, sent: Json) -> int | None:
+        return _choice_count(sent) if isinstance(sent.get("prompt"), str) else None
+
+
+class Chat(Completion):
+    """A reply whose choices are messages."""
+
+    edited_by = ("audio_output_dir", "extract_debug_info")
+
+    def expected_choices(self, sent: Json) -> int | None:
+        return _choice_count(sent)
+
+    def assembly(self) -> Assembly:
+        return Assembly()
+
+    def unjoinable(self, fields: Json) -> str | None:
+        if name := next((name for name in _UNJOINABLE if fields.get(name)), None):
             return f"'{name}'"
-        if body.get("prompt_logprobs") is not None and body["prompt_logprobs"] is not False:
+        if fields.get("prompt_logprobs") is not None and fields["prompt_logprobs"] is not False:
             return "'prompt_logprobs'"  # 0 asks for those of the prompt's own tokens
-        if as_dict(body.get("response_format")).get("type", "text") != "text":
+        if as_dict(fields.get("response_format")).get("type", "text") != "text":
             return "a JSON response format"
-        if isinstance(body.get("modalities"), list) and "audio" in body["modalities"]:
+        if isinstance(fields.get("modalities"), list) and "audio" in fields["modalities"]:
             return "spoken output"
         return None
 
-    def joiner(self, body: Json, request_id: str, model: str | None) -> ChatJoiner:
+    def joiner(self, asked: Json, request_id: str, model: str | None) -> ChatJoiner:
         head = {"id": f"chatcmpl-{request_id}", "created": int(time.time()), "model": model}
-        choices = min(choice_count(body) or 1, 128)
-        return ChatJoiner(head, choices, with_usage=self.wants_usage(body))
+        choices = min(_choice_count(asked) or 1, 128)
+        return ChatJoiner(head, choices, with_usage=self.wants_usage(asked))
 
 
-CHAT = ChatRoute(
+class Explanation(Reply):
+    """What a request would become."""
+
+    source = "plan"
+
+
+def _choice_count(fields: Json) -> int | None:
+    return count if isinstance(count := fields.get("n") or 1, int) else None
+
+
+CHAT = Route(
     "chat",
     "/chat/completions",
-    "Create a chat completion",
-    _BODY,
-    answer_key="choices",
-    has_stream_options=True,
+    Messages("messages", messages=MESSAGES, metadata={"type": "object"}, n=INTEGER, stream=BOOLEAN),
+    Chat(),
+    summary="Create a chat completion",
 )
-EXPLAIN = ChatRoute(
+EXPLAIN = Route(
     "explain",
     "/explain",
-    "Show what a chat request would become",
-    _BODY,
+    CHAT.body,
+    Explanation(),
+    summary="Show what a chat request would become",
     under_v1=False,
     is_recorded=False,
     dry_run_of=CHAT,
+)
+COMPLETIONS = Route(
+    "completions",
+    "/completions",
+    Body("prompt", prompt=TEXT, stream=BOOLEAN),
+    Completion(),
+    summary="Complete a prompt",
+    operation="text_completion",
 )

@@ -5,7 +5,17 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from earpiece.routes.base import BOOLEAN, INTEGER, MESSAGES, TEXT, Route, either, list_of, object_of
+from earpiece.routes.base import (
+    INTEGER,
+    MESSAGES,
+    TEXT,
+    Body,
+    NoBody,
+    Reply,
+    Route,
+    either,
+    list_of,
+)
 from earpiece.wire.body import Json, loads
 
 
@@ -14,54 +24,57 @@ class _WithoutVectors(TypedDict, total=False):
     usage: Any
 
 
-class EmbeddingsRoute(Route):
-    """A route whose reply can hold millions of numbers, none of which the gateway needs to read."""
+class Embeddings(Reply):
+    """A reply that can hold millions of numbers, none of which the gateway needs to read."""
 
-    def parse_reply(self, raw: bytes, content_type: str, sent: Json) -> Any:
+    generates = False
+
+    def parse(self, raw: bytes, content_type: str, sent: Json) -> Any:
         with suppress(ValueError):
             return msgspec.json.decode(raw, type=_WithoutVectors)
         return loads(raw)
 
 
-COMPLETIONS = Route(
-    "completions",
-    "/completions",
-    "Complete a prompt",
-    object_of("prompt", prompt=TEXT, stream=BOOLEAN),
-    answer_key="choices",
-    has_stream_options=True,
-)
-EMBEDDINGS = EmbeddingsRoute(
+EMBEDDINGS = Route(
     "embeddings",
     "/embeddings",
-    "Embed texts",
-    object_of("input", input=either(TEXT, list_of(TEXT))),
-    generates=False,
+    Body("input", input=either(TEXT, list_of(TEXT))),
+    Embeddings(),
+    summary="Embed texts",
 )
 TOKENIZE = Route(
     "tokenize",
     "/tokenize",
-    "Count a prompt's tokens",
-    object_of(prompt=TEXT, messages=MESSAGES),
+    Body(prompt=TEXT, messages=MESSAGES),
+    Reply(),
+    summary="Count a prompt's tokens",
     under_v1=False,
     is_recorded=False,
 )
 DETOKENIZE = Route(
     "detokenize",
     "/detokenize",
-    "Turn tokens into text",
-    object_of("tokens", tokens=list_of(INTEGER)),
+    Body("tokens", tokens=list_of(INTEGER)),
+    Reply(),
+    summary="Turn tokens into text",
     under_v1=False,
     is_recorded=False,
 )
 TOKENIZER_INFO = Route(
     "tokenizer_info",
     "/tokenizer_info",
-    "Describe the tokenizer",
-    None,
+    NoBody(),
+    Reply(),
+    summary="Describe the tokenizer",
     under_v1=False,
     is_recorded=False,
 )
 MODELS = Route(
-    "models", "/models", "List the models", None, is_recorded=False, asks_every_upstream=True
+    "models",
+    "/models",
+    NoBody(),
+    Reply(),
+    summary="List the models",
+    is_recorded=False,
+    asks_every_upstream=True,
 )

@@ -10,7 +10,7 @@ from openai import omit
 from openai.lib.streaming.responses import ResponseStreamState
 from openai.types import responses as types
 
-from earpiece.proxy.translations.responses.reply import ResponseBuilder
+from earpiece.routes.responses import ResponseBuilder
 from tests.support.upstream import USAGE, chunk, completion
 
 EXCHANGES = Path(__file__).parents[2] / "data/vllm/exchanges"

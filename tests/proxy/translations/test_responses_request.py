@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from earpiece.errors import BadRequest
 from earpiece.providers.catalog import load_providers
 from earpiece.providers.changes import Changes
-from earpiece.proxy.translations.responses.request import to_chat_body
+from earpiece.proxy.translations.responses import to_chat_body
 from earpiece.wire.request.shapes import AudioSource, Slot
 
 PROVIDERS = load_providers({})

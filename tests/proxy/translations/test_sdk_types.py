@@ -111,7 +111,7 @@ def check_uploads(fleet, mocks, route):
         if route.name == "transcriptions" or (own.translates and name == "vllm")
     ]
     models = [*models, "gemini-chat", "my-asr", "openai:gpt-transcribe"]
-    formats = route.schema["properties"]["response_format"]["enum"]
+    formats = route.body.schema["properties"]["response_format"]["enum"]
     by_format = TRANSCRIPTS[route.name] | {"diarized_json": types.TranscriptionDiarized}
     checked = set()
     for model, form, (wav, headers), streams in itertools.product(
@@ -152,10 +152,10 @@ def check_models(fleet, mocks, route):
 
 def check_relayed(fleet, mocks, route):
     """The gateway builds nothing here. The SDK has no types for speech, whose tests are apart."""
-    raw = b"ID3" if route.replies_with_audio else b'{ "own": 1 }'
+    raw = b"ID3" if route.name == "speech" else b'{ "own": 1 }'
     mocks["vllm"].answer = lambda call: web.Response(body=raw)
-    body = {"model": "m", "input": "Hi"} if route.schema else None
-    assert not route.joins_chunks
+    body = {"model": "m", "input": "Hi"} if route.method == "POST" else None
+    assert route.reply.unjoinable({})
     assert fleet.http.request(route.method, route.public_path, json=body).content == raw
 
 

@@ -17,7 +17,7 @@ from earpiece.wire.reply.stats import ReplyStats
 
 
 async def join(exchange: Exchange, plan: Plan) -> Answer:
-    joiner = plan.route.joiner(plan.request.body, exchange.id, plan.target.name)
+    joiner = plan.route.reply.joiner(plan.request.body, exchange.id, plan.target.name)
     stats, long, chunks = ReplyStats(), plan.audio.long, _JoinedChunks(joiner, plan)
     yield Findings(stats=stats, joined=long is not None)
     async with aclosing(run_chunks(exchange, plan)) as results:
@@ -76,6 +76,7 @@ class _JoinedChunks:
             return [], Findings()
         reply, flags, first_answer, resent_seconds = chunk.answer
         parsed, changes = reply.parsed, list(reply.changes)
+        flags += reply.flags
         self._size += len(reply.raw)
         if self._size > (most := plan.target.upstream.address.max_reply_bytes):
             raise ReplyTooLarge(most)
@@ -85,13 +86,13 @@ class _JoinedChunks:
             changes.append("stripped:asr_header")
         if isinstance(language := parsed.get("language"), str) and language:
             self._languages.append((language, entry))
-        if plan.translation:
-            parsed = plan.translation.reply(parsed)
+        if plan.translate_reply:
+            parsed = plan.translate_reply(parsed)
         if plan.transform:
             await plan.transform.edit_complete(parsed)
             changes += plan.transform.changes
         add = partial(self._joiner.add, parsed, chunk.start, chunk.end, reply.sound)
-        added = await off_loop(reply, add) if plan.route.is_form else add()
+        added = await off_loop(reply, add)
         extras = {"flags": list(flags), "first_answer": first_answer, "unmerged": added.unmerged}
         entry |= {"text": added.text} | {key: value for key, value in extras.items() if value}
         changes += added.changes

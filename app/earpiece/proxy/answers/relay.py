@@ -68,7 +68,7 @@ async def open_stream(plan: Plan, reply: Reply, *, read_all: bool) -> BufferedRe
     reader = StreamReader(
         ReplyStats(),
         max_bytes=reply.max_bytes,
-        choices=plan.rules.route.expected_choices(plan.body),
+        choices=plan.rules.route.reply.expected_choices(plan.body),
         hide_usage=plan.hides_usage,
         read_all=read_all,
         edit=plan.transform.edit if plan.transform else None,
@@ -98,11 +98,12 @@ async def _from_buffered(plan: Plan, reply: BufferedReply) -> list[Findings | by
     changes = [*reply.changes, *(transform.changes if transform else ())]
     found = Findings(
         changes,
-        flags_of_reply(plan.guard, reply.parsed),
+        (*flags_of_reply(plan.guard, reply.parsed), *reply.flags),
         stats=stats,
         upstream_headers=reply.headers,
         resent_seconds=reply.resent_seconds,
     )
-    if plan.request.stream and (events := plan.route.as_stream(reply.parsed, plan.request.body)):
+    request = plan.request
+    if request.stream and (events := plan.route.reply.as_stream(reply.parsed, request.body)):
         return [found, b"".join(map(write_event, events)), FinalBody(DONE)]
     return [found, FinalBody(dumps(reply.parsed) if is_edited else reply.raw, reply.content_type)]

@@ -99,9 +99,11 @@ class ReplyTransform:
 def transform_for(
     request_id: str, route: Route, target: Target, folder: Path | None
 ) -> ReplyTransform | None:
-    moves = bool(target.settings.extract_debug_info)
-    is_due = route.replies_with_messages and (folder or moves)
-    return ReplyTransform(request_id, folder, moves_debug_info=moves) if is_due else None
+    moves = (
+        bool(target.settings.extract_debug_info) and "extract_debug_info" in route.reply.edited_by
+    )
+    folder = folder if "audio_output_dir" in route.reply.edited_by else None
+    return ReplyTransform(request_id, folder, moves_debug_info=moves) if folder or moves else None
 
 
 def debug_field(blocks: list[Any]) -> Json:

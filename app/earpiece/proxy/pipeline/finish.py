@@ -9,19 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from earpiece.audio.decoders.pool import Scheduler
 from earpiece.capture.content import Draft, draft_capture
 from earpiece.errors import GatewayError, HungUp, Overloaded
-from earpiece.proxy.exchange import Exchange, FinalBody
+from earpiece.proxy.exchange import Client, Exchange, FinalBody
 from earpiece.proxy.routing import UNNAMED
 from earpiece.records import Choice, Record, reference_digest
 from earpiece.scoring.error_rates import ErrorCounts, check_reference, count_errors
 from earpiece.scoring.writing import writing_of
 from earpiece.store.store import Store
-from earpiece.telemetry.logs import flush_requests, queue_request
+from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.conversation import kept_id
 from earpiece.wire.reply.refusals import is_refusal
 from earpiece.wire.reply.stats import ChoiceStats
-
-# Counts replies' errors outside the event loop. Keys take turns, as they do at the decoders.
 
 # A long text takes seconds to score, so those have a thread of their own.
 _LONG_CHARACTERS = 20_000
@@ -29,7 +27,10 @@ _SHORT_THREAD, _LONG_THREAD = ThreadPoolExecutor(1, "scorer"), ThreadPoolExecuto
 
 
 class ErrorCounter:
-    """The scoring queue. It refuses a request before its model is asked, so no answer is lost."""
+    """Counts replies' errors outside the event loop. Keys take turns, as they do at the decoders.
+
+    A full queue refuses a request before its model is asked, so no answer is lost.
+    """
 
     def __init__(self, max_waiting: int) -> None:
         self._max_waiting = max_waiting
@@ -76,6 +77,7 @@ class ErrorCounter:
 async def finish(
     exchange: Exchange,
     error: GatewayError | None,
+    client: Client | None,
     store: Store,
     metrics: Metrics,
     counter: ErrorCounter,
@@ -89,11 +91,12 @@ async def finish(
                 replies = [choice.text for choice in _choices(exchange)] if is_answered else [""]
                 counts = await counter.count(exchange, replies)
         except asyncio.CancelledError:  # a shutdown costs the counts, and not the answer
-            if is_answered and exchange.client.has_left:
+            if is_answered and client and client.has_left:
                 error = HungUp("The client hung up.")
         finally:
             counter.release(exchange)
-    exchange.client.stop_watching()
+    if client:
+        client.stop_watching()
 
     record = _record(exchange, error)
     if is_answered:
@@ -106,11 +109,10 @@ async def finish(
         error.extra_headers += (("x-earpiece-refused", "true"),)
     if reference is not None:
         _add_reference(record, reference, counts)
-    queue_request(record)
     if exchange.route.is_recorded:
         await store.append(record)
     metrics.count(record, sum(caller.retries for caller in exchange.callers))
-    flush_requests()
+    log_request(record)
     return record
 
 
@@ -141,7 +143,7 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         request_id=exchange.id,
         run=options.run,
         time=exchange.arrived,
-        route=exchange.route.name,
+        route=exchange.recorded_as,
         status=error.status if error else 200,
         outcome="hung_up" if isinstance(error, HungUp) else "failed" if error else "ok",
         model=model,
@@ -194,7 +196,7 @@ def _choices(exchange: Exchange) -> list[ChoiceStats]:
 
 def _add_reply(record: Record, exchange: Exchange, counts: list[ErrorCounts]) -> None:
     """The record's own fields are those of the first choice."""
-    if not exchange.route.generates:
+    if not exchange.route.reply.generates:
         return
     choices = []
     for said in _choices(exchange):
@@ -206,8 +208,8 @@ def _add_reply(record: Record, exchange: Exchange, counts: list[ErrorCounts]) ->
         choice.word_errors, choice.whisper_errors = found.word_errors, found.whisper_errors
         choice.char_errors = found.char_errors
     record.reply_digest, record.conversation = choices[0].reply_digest, choices[0].conversation
-    if choices[0].empty and exchange.route.is_recorded and not exchange.route.replies_with_audio:
-        record.empty = all(said.is_empty() for said in exchange.attempt.stats.choices())
+    if choices[0].empty and exchange.route.is_recorded:
+        record.empty = exchange.route.reply.is_empty(exchange.attempt.stats)
     if len(choices) > 1:
         record.choices = tuple(choices)
 
@@ -222,8 +224,8 @@ def _add_reference(record: Record, reference: str, counts: list[ErrorCounts]) ->
 
 def _cost(exchange: Exchange) -> float | None:
     costs = _costs(exchange)
-    for upload in exchange.uploads:
-        costs += _costs(upload)
+    for part in exchange.parts:
+        costs += _costs(part)
     return sum(filter(None, costs)) if costs and None not in costs else None
 
 
@@ -232,14 +234,12 @@ def _costs(exchange: Exchange) -> list[float | None]:
     attempt, route = exchange.attempt, exchange.route
     if not attempt.target or not (prices := attempt.target.settings.prices):
         return []
-    heard = (
-        0 if attempt.target.settings.transcriber and exchange.uploads else exchange.audio_seconds
-    )
+    heard = 0 if attempt.target.settings.transcriber and exchange.parts else exchange.audio_seconds
     priced = [
         (prices.input_per_million / 1e6, attempt.stats.count("prompt_tokens")),
         (
             prices.output_per_million / 1e6,
-            attempt.stats.count("completion_tokens") if route.generates else 0,
+            attempt.stats.count("completion_tokens") if route.reply.generates else 0,
         ),
         (prices.audio_per_minute / 60, (heard or 0) + attempt.resent_seconds),
     ]

@@ -5,13 +5,13 @@ from earpiece.capture.writer import CaptureWriter
 from earpiece.errors import TooLarge
 from earpiece.proxy.audio.read import ClipReader, Clips
 from earpiece.proxy.budget import Lease, offload
-from earpiece.proxy.exchange import Exchange
-from earpiece.routes import Route
+from earpiece.proxy.exchange import Client, Exchange
+from earpiece.routes.base import Body, Route
 from earpiece.settings import Settings
 from earpiece.wire.body import count_values
 from earpiece.wire.conversation import read_conversation
 from earpiece.wire.request import Request
-from earpiece.wire.request.intent import intent_of_request
+from earpiece.wire.request.intent import intent_of_request, intent_of_type
 from earpiece.wire.request.options import UrlOptions, apply_options, check_label, from_headers
 from earpiece.wire.request.sampling import read_sampling, scores_its_prompt
 
@@ -19,16 +19,14 @@ _BYTES_PER_VALUE = 80  # a parsed `{}` with its place in a list; a number takes 
 _SMALL_BYTES = 1 << 14  # too few values to count against memory
 
 
-async def parse_request(
-    route: Route, raw: bytes | bytearray, content_type: str, lease: Lease, settings: Settings
+async def _parse(
+    body: Body, raw: bytes | bytearray, content_type: str, lease: Lease, settings: Settings
 ) -> Request:
     worth_counting = min(_SMALL_BYTES, settings.max_json_values)
-    is_form = route.is_form and content_type.lower().startswith("multipart/")
-    if len(raw) > worth_counting and not is_form:
-        await _make_room(raw, lease, settings.max_json_values)
-    request = await offload(len(raw), route.parse, raw, content_type, settings.max_json_depth)
-    # These fields may hold JSON as text, which is parsed later.
-    for name in request.body if is_form else ("earpiece", "extra_body"):
+    if len(as_json := body.json_in(raw, content_type)) > worth_counting:
+        await _make_room(as_json, lease, settings.max_json_values)
+    request = await offload(len(raw), body.parse, raw, content_type, settings.max_json_depth)
+    for name in body.json_fields(request.body):
         text = request.body.get(name)
         if isinstance(text, str) and len(text) > worth_counting and text.lstrip()[:1] in "[{":
             await _make_room(text.encode(errors="replace"), lease, settings.max_json_values)
@@ -63,46 +61,59 @@ class RequestReader:
                 apply_options(options, in_headers, max_length)
         exchange.lease.owner = (exchange.who.key or "", options.run)
 
-    async def read_body(self, exchange: Exchange, in_url: UrlOptions) -> Request:
-        """The body's options are applied last, so they win."""
-        settings, options, route = self._settings, exchange.options, exchange.route
-        raw = await exchange.client.read_body(exchange.lease)
+    async def read_body(self, client: Client, exchange: Exchange, in_url: UrlOptions) -> Request:
+        raw, lease = await client.read_body(exchange.lease), exchange.lease
         content_type = exchange.headers.get("content-type", "")
-        request = await parse_request(route, raw, content_type, exchange.lease, settings)
+        request = await _parse(exchange.route.body, raw, content_type, lease, self._settings)
         if in_url.model:
             request.body["model"] = in_url.model
+        await self.read_fields(exchange, request, len(raw))
+        return request
+
+    async def read_fields(self, exchange: Exchange, request: Request, size: int | None) -> None:
+        """The body's options are applied last, so they win.
+
+        `size` is the request's bytes, which a capture needs room for. With None it is not captured.
+        """
+        settings, options, route = self._settings, exchange.options, exchange.route
         if (given := request.take_options()) is not None:
             apply_options(options, given, settings.max_label_length)
             exchange.lease.owner = (exchange.who.key or "", options.run)
         if isinstance(model := request.body.get("model"), str) and model:
             exchange.model = check_label(model, "model", settings.max_label_length)
-        if self._captures.wanted(options.capture) and route.is_recorded:
+        if size is not None and self._captures.wanted(options.capture) and route.is_recorded:
             if options.capture:
-                await self._captures.promise_room(exchange.id, exchange.who.key, len(raw))
+                await self._captures.promise_room(exchange.id, exchange.who.key, size)
             exchange.captured = request, {}
-        await offload(exchange.lease.held, route.check, request.body)
-        exchange.stream, exchange.seed = request.stream or route.replies_with_audio, request.seed
-        return request
+        await offload(exchange.lease.held, route.body.check, request.body)
+        exchange.stream, exchange.seed = route.reply.is_streamed(request), request.seed
 
-    async def read_audio(self, exchange: Exchange, request: Request) -> Clips:
+    async def read_audio(self, exchange: Exchange, request: Request, clips: Clips | None) -> Clips:
+        """Finds and reads the request's clips, unless they are given."""
         route, lease = exchange.route.dry_run_of or exchange.route, exchange.lease
         ablate = exchange.options.ablate
         try:
-            request.slots = await offload(lease.held, route.find_audio, request, sniff)
-            clips = await self._clips.read(request.slots, lease, ablate) if request.slots else {}
+            if clips is None:
+                slots = await offload(lease.held, route.body.find_audio, request, sniff)
+                request.slots = slots
+                clips = await self._clips.read(slots, lease, ablate) if slots else {}
         finally:  # a task whose audio is refused is still a task of its run
-            await offload(lease.held, _identify, exchange, request, route.name)
+            await offload(lease.held, _identify, exchange, request, route)
         if clips:
             exchange.captured = exchange.captured and (request, clips)
             exchange.audio_seconds = round(sum(clip.info.seconds for clip in clips.values()), 3)
         return clips
 
 
-def _identify(exchange: Exchange, request: Request, route_name: str) -> None:
+def _identify(exchange: Exchange, request: Request, route: Route) -> None:
     """Notes what ties the request to its task, to its earlier turns and to a harness's output."""
     options, body = exchange.options, request.body
-    exchange.task = options.task or request.digest(route_name)
-    exchange.intent = intent_of_request(route_name, request, options)
+    exchange.task = options.task or request.digest(route.name)
+    if route.intent is None:
+        exchange.intent = intent_of_request("", request, options)
+    else:  # a model may translate what is uploaded for a transcript
+        is_translation = intent_of_type(options.task_type) == "translation"
+        exchange.intent = "translation" if is_translation else route.intent
     exchange.audio_digest = request.audio_digest
     labels = f"{exchange.model}\0{options.task}\0{options.repeat}"
     exchange.conversation = read_conversation(body, labels)

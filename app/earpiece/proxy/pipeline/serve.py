@@ -1,12 +1,12 @@
-"""A request's whole way through the gateway. Start reading at `Pipeline._serve`."""
+"""A request's whole way through the gateway. Start reading at `Pipeline.serve`."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing
-from types import TracebackType
+from functools import partial
 from typing import TYPE_CHECKING
 
 from earpiece.capture.writer import CaptureWriter
@@ -23,20 +23,31 @@ from earpiece.proxy.answers.explain import explain
 from earpiece.proxy.answers.join import join
 from earpiece.proxy.answers.models import list_models
 from earpiece.proxy.answers.relay import relay
+from earpiece.proxy.answers.rewrite import for_client
 from earpiece.proxy.answers.speech import relay_speech
 from earpiece.proxy.answers.transform import transform_for
 from earpiece.proxy.audio.prepare import AudioPreparer
 from earpiece.proxy.audio.read import ClipReader, Clips
 from earpiece.proxy.audio.videos import check_videos, hears_videos
-from earpiece.proxy.budget import Budget
-from earpiece.proxy.exchange import EVENT_STREAM, Answer, Attempt, Exchange, FinalBody, Findings
+from earpiece.proxy.budget import Budget, Lease
+from earpiece.proxy.exchange import (
+    EVENT_STREAM,
+    Answer,
+    Attempt,
+    Client,
+    Exchange,
+    FinalBody,
+    Findings,
+    Identity,
+    Outcome,
+)
 from earpiece.proxy.loops.relayed import repair_relayed
 from earpiece.proxy.pipeline.finish import ErrorCounter, capture, finish
 from earpiece.proxy.pipeline.reading import RequestReader
 from earpiece.proxy.plan import Plan, make_plan
 from earpiece.proxy.routing import Router, Target
 from earpiece.proxy.transcriber import transcribe_clips
-from earpiece.proxy.translations.replies import for_client
+from earpiece.routes import Route
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
@@ -44,86 +55,7 @@ from earpiece.upstream.upstream import is_transient
 from earpiece.wire.body import dumps
 from earpiece.wire.reply.errors import scrub
 from earpiece.wire.request import Request
-from earpiece.wire.request.options import UrlOptions
-
-
-def deliver(exchange: Exchange, answer: Answer) -> Awaitable[FinalBody]:
-    """Sends all but the final body. After a stream's first bytes, no fallback can take over."""
-    delivery = _deliver(exchange, answer)
-    # In a task of its own, each event of a stream resumes fewer coroutines.
-    return asyncio.create_task(delivery) if exchange.stream else delivery
-
-
-async def _deliver(exchange: Exchange, answer: Answer) -> FinalBody:
-    client = exchange.client
-    async with aclosing(answer):
-        async for item in answer:
-            if isinstance(item, bytes):
-                if not client.is_streaming:
-                    headers = exchange.reply_headers(exchange.attempt.stream_type)
-                    await client.start(200, headers, None)
-                await client.send(item)
-            elif isinstance(item, Findings):
-                exchange.note(item)
-            else:
-                body = item
-    if exchange.attempt.caller.redacted:
-        exchange.note(Findings(["redacted:key"]))
-    return body
-
-
-async def send_final_body(exchange: Exchange, body: FinalBody, error: GatewayError | None) -> None:
-    if not exchange.client.is_streaming:
-        headers = exchange.reply_headers(body.content_type) | (error.headers() if error else {})
-        await exchange.client.start(error.status if error else 200, headers, len(body.data))
-    elif error and exchange.attempt.stream_type != EVENT_STREAM:
-        return  # the server closes the connection, so broken audio is not taken for complete
-    await exchange.client.send(body.data, more=False)
-
-
-# Takes a request from its model to that model's fallbacks, until one answers.
-
-
-class Fallbacks:
-    """The targets of one request, to iterate over. Try each inside `with`, which swallows an
-    error if the next target may still answer."""
-
-    def __init__(self, exchange: Exchange, targets: tuple[Target, ...]) -> None:
-        self._exchange = exchange
-        self._targets = targets[:1] if exchange.options.fallbacks is False else targets
-        self._first_failure: tuple[Attempt, GatewayError] | None = None
-        exchange.attempt.target = targets[0]
-
-    def __iter__(self) -> Iterator[Target]:
-        yield self._targets[0]
-        for target in self._targets[1:]:
-            self._exchange.begin_attempt(target)
-            self._exchange.note(Findings([f"fallback:{target.label}"]))
-            yield target
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
-        attempt = self._exchange.attempt
-        if not isinstance(error, GatewayError) or self._exchange.client.is_streaming:
-            return False
-        if self._first_failure:
-            assert attempt.target
-            log.warning("The fallback '%s' failed with %d.", attempt.target.label, error.status)
-        elif is_transient(error) and not isinstance(error, Unavailable | OutOfMemory):
-            self._first_failure = attempt, error
-        else:  # the request is wrong, or the fault is the gateway's own and would strike again
-            return False
-        release_frames(error)
-        return True
-
-    def first_error(self) -> GatewayError:
-        """If no fallback answers, the request is recorded and refused as its model left it."""
-        assert self._first_failure
-        self._exchange.attempt, error = self._first_failure
-        return error
-
+from earpiece.wire.request.options import Options, UrlOptions
 
 if TYPE_CHECKING:
     from earpiece.telemetry.traces import Traces
@@ -132,9 +64,15 @@ log = logging.getLogger(__name__)
 
 _LAST_RECORDS_SECONDS = 5
 
+Send = Callable[[bytes], Awaitable[None]]
+OpenStream = Callable[[], Awaitable[Send]]  # called before a stream's first bytes
+
 
 class Pipeline:
-    """Takes each proxied request through its phases, and writes down what the steps report."""
+    """Takes each request through its phases, and writes down what the steps report.
+
+    `serve` takes a request from a client's connection, and `run` one with no socket behind it.
+    """
 
     def __init__(
         self, settings: Settings, store: Store, metrics: Metrics, traces: "Traces | None"
@@ -164,56 +102,159 @@ class Pipeline:
         await self.router.close()
         await self._clips.close()
 
-    async def handle(self, exchange: Exchange, in_url: UrlOptions) -> None:
-        """Serves one request. Whatever happens, it is counted once, before its last byte leaves."""
+    async def serve(self, client: Client, exchange: Exchange, in_url: UrlOptions) -> None:
+        """Whatever happens, the request is counted once, before its last byte leaves."""
+        _, body, error = await self._count(exchange, self._serve(client, exchange, in_url), client)
+        if not exchange.is_streaming:
+            headers = exchange.reply_headers(body.content_type) | (error.headers() if error else {})
+            await client.start(error.status if error else 200, headers, len(body.data))
+        # Audio that broke off gets no end. The server closes the connection, so the client knows.
+        if not (error and exchange.is_streaming and exchange.attempt.stream_type != EVENT_STREAM):
+            await client.send(body.data, more=False)
+        if exchange.captured:
+            await self.captures.wait_while_overfull()
+
+    async def run(
+        self,
+        request: Request,
+        clips: Clips | None = None,
+        *,
+        route: Route,
+        options: Options | None = None,
+        sender: Identity | Exchange | None = None,
+        send: Send | None = None,
+        recorded_as: str | None = None,
+    ) -> Outcome:
+        """Serves a request as a client's would be: with aliases, fallbacks, guards and cutting.
+
+        `clips` are those of `request.slots`. Without them, the audio is found in the request.
+        If `sender` is an exchange, this request is a part of that one: it shares its key and its
+        memory, and adds its tries and its cost to that record. Otherwise it is recorded and
+        captured once, under `recorded_as` or its route's name, even if the call is cancelled.
+        `send` gets a stream's bytes as they are ready, up to the outcome's closing `body`.
+        Without it, `body` holds the whole stream.
+        """
+        if isinstance(sender, Exchange):
+            exchange = Exchange(route, sender.passed_headers, sender.who, sender.lease)
+        else:
+            exchange = Exchange(route, {}, sender or Identity(), Lease(self.budget))
+        exchange.options, exchange.recorded_as = options or Options(), recorded_as or route.name
+        streamed = bytearray()
+
+        async def keep(data: bytes) -> None:
+            streamed.extend(data)
+
+        async def open_stream() -> Send:
+            return send or keep
+
+        if isinstance(sender, Exchange):
+            outcome = await self._run_part(sender, exchange, request, clips, open_stream)
+        else:
+            outcome = await self._run_alone(exchange, request, clips, open_stream)
+        if not streamed:
+            return outcome
+        whole = FinalBody(bytes(streamed) + outcome.body.data, exchange.attempt.stream_type)
+        return outcome._replace(body=whole)
+
+    async def _run_part(
+        self,
+        whole: Exchange,
+        exchange: Exchange,
+        request: Request,
+        clips: Clips | None,
+        open_stream: OpenStream,
+    ) -> Outcome:
+        try:
+            await self._reader.read_fields(exchange, request, None)
+            body = await self._answer(exchange, request, clips, open_stream)
+        except GatewayError as error:
+            return self._failure(exchange, error, None)
+        finally:
+            whole.callers += exchange.callers
+        whole.parts.append(exchange)
+        return Outcome(exchange, body)
+
+    async def _run_alone(
+        self, exchange: Exchange, request: Request, clips: Clips | None, open_stream: OpenStream
+    ) -> Outcome:
+        async def answer() -> FinalBody:
+            size = sum(clip.content.size for clip in (clips or {}).values())
+            await self._reader.read_fields(exchange, request, size)
+            await self._admit(exchange)
+            return await self._answer(exchange, request, clips, open_stream)
+
+        exchange.lease.owner = (exchange.who.key or "", exchange.options.run)
+        try:
+            outcome = await self._count(exchange, answer(), None)
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError  # it was held back until the record was written
+            if exchange.captured:
+                await self.captures.wait_while_overfull()
+            return outcome
+        finally:
+            exchange.lease.release()
+
+    async def _count(
+        self, exchange: Exchange, answer: Awaitable[FinalBody], client: Client | None
+    ) -> Outcome:
+        """Awaits the answer. However that ends, there is one record, one capture and one span."""
         span = self._traces and self._traces.start(exchange.route.name, exchange.passed_headers)
-        error = None
         self._unfinished += 1
         try:
-            body = await self._serve(exchange, in_url)
+            outcome = Outcome(exchange, await answer)
         except (Exception, asyncio.CancelledError) as fault:
-            error = self._as_error(fault, exchange)
-            exchange.note(Findings(upstream_headers=error.upstream_headers))
-            release_frames(fault)
-            event = exchange.client.is_streaming and exchange.route.error_event(error)
-            body = FinalBody(event or dumps(error.body()))
+            outcome = self._failure(exchange, fault, client)
         if exchange.captured:
-            run, key = exchange.options.run, exchange.who.key
-            self.captures.add(exchange.id, run, lambda: capture(exchange, body, error), key)
+            draft = partial(capture, *outcome)
+            self.captures.add(exchange.id, exchange.options.run, draft, exchange.who.key)
         try:
-            record = await finish(exchange, error, self._store, self._metrics, self._counter)
+            record = await finish(
+                exchange, outcome.error, client, self._store, self._metrics, self._counter
+            )
         finally:
             self._unfinished -= 1
         if self._traces and span:
             target = exchange.attempt.target
             self._traces.end(span, record, target.upstream.provider.name if target else None)
-        await send_final_body(exchange, body, error)
-        if exchange.captured:
-            await self.captures.wait_while_overfull()
+        return outcome
 
-    async def _serve(self, exchange: Exchange, in_url: UrlOptions) -> FinalBody:
-        """Reads the request and routes it. Then plans and answers, for each model in turn."""
+    async def _serve(self, client: Client, exchange: Exchange, in_url: UrlOptions) -> FinalBody:
+        open_stream = partial(_open_stream, client, exchange)
         self._reader.read_head(exchange, in_url)
         if exchange.route.asks_every_upstream:
-            await exchange.client.read_body(exchange.lease)
-            return await deliver(exchange, list_models(self.router, exchange.attempt.caller))
+            await client.read_body(exchange.lease)
+            models = list_models(self.router, exchange.attempt.caller)
+            return await _deliver(exchange, models, open_stream)
+        request = await self._reader.read_body(client, exchange, in_url)
+        await self._admit(exchange)
+        return await self._answer(exchange, request, None, open_stream)
 
-        request = await self._reader.read_body(exchange, in_url)
-        if limit := exchange.who.requests_per_minute:
-            await self._check_rate(exchange, limit)
+    async def _admit(self, exchange: Exchange) -> None:
+        limit = exchange.who.requests_per_minute
+        if limit and (wait := await self._store.take(exchange.who.bucket, limit)):
+            message = f"This key may send {limit} requests a minute. Wait {math.ceil(wait)} s."
+            raise Overloaded(message, code="rate_limit_exceeded", retry_after=wait)
         if exchange.options.reference is not None:
             await self._counter.admit(exchange)
-        fallbacks = Fallbacks(exchange, self.router.route(exchange.model))
-        clips = await self._reader.read_audio(exchange, request)
+
+    async def _answer(
+        self, exchange: Exchange, request: Request, clips: Clips | None, open_stream: OpenStream
+    ) -> FinalBody:
+        """Routes the request and reads its audio, then tries each model in turn."""
+        fallbacks = _Fallbacks(exchange, self.router.route(exchange.model))
+        clips = await self._reader.read_audio(exchange, request, clips)
         for target in fallbacks:
             with fallbacks:
-                asked = request
-                if target.settings.transcriber and request.slots and not exchange.route.is_form:
-                    asked = await self._transcribe(
-                        exchange, request, clips, target.settings.transcriber
+                asked, transcriber = request, target.settings.transcriber
+                if transcriber and exchange.route.body.slots_in_messages(request):
+                    asked, found = await transcribe_clips(
+                        self.run, exchange, request, clips, transcriber
                     )
+                    exchange.note(found)
                 plan = await self._plan(exchange, asked, clips, target)
-                return await deliver(exchange, _answer(exchange, request, plan))
+                delivery = _deliver(exchange, _answer_for(exchange, request, plan), open_stream)
+                # In a task of its own, each event of a stream resumes fewer coroutines.
+                return await (asyncio.create_task(delivery) if exchange.stream else delivery)
         raise fallbacks.first_error()
 
     async def _plan(
@@ -234,45 +275,30 @@ class Pipeline:
         )
         return plan
 
-    async def _transcribe(
-        self, exchange: Exchange, request: Request, clips: Clips, model: str
-    ) -> Request:
-        """Returns the request with `model`'s transcripts in place of its clips."""
-
-        async def serve(upload: Exchange, form: Request, clips: Clips) -> None:
-            fallbacks = Fallbacks(upload, self.router.route(model))
-            try:
-                for target in fallbacks:
-                    with fallbacks:
-                        plan = await self._plan(upload, form, clips, target)
-                        await deliver(upload, _answer(upload, form, plan))
-                        exchange.uploads.append(upload)
-                        return
-                raise fallbacks.first_error()
-            finally:
-                exchange.callers += upload.callers
-
-        request, findings = await transcribe_clips(exchange, request, clips, model, serve)
-        exchange.note(findings)
-        return request
-
-    async def _check_rate(self, exchange: Exchange, limit: int) -> None:
-        if wait := await self._store.take(exchange.who.bucket, limit):
-            message = f"This key may send {limit} requests a minute. Wait {math.ceil(wait)} s."
-            raise Overloaded(message, code="rate_limit_exceeded", retry_after=wait)
-
     def _show_load(self) -> None:
         budget, decoders = self.budget, self._clips.decoders
         waiting = {"memory": budget.waiting, "decoder": decoders.waiting}
         self._metrics.in_flight.set(self._unfinished)
         self._metrics.show_load(waiting, held=budget.held, spooled=decoders.spool_bytes)
 
-    def _as_error(self, fault: BaseException, exchange: Exchange) -> GatewayError:
+    def _failure(self, exchange: Exchange, fault: BaseException, client: Client | None) -> Outcome:
+        error = self._as_error(fault, exchange, client)
+        exchange.note(Findings(upstream_headers=error.upstream_headers))
+        release_frames(fault)
+        if exchange.is_streaming:
+            data = exchange.route.reply.error_event(error, exchange.last_numbered)
+        else:
+            data = dumps(error.body())
+        return Outcome(exchange, FinalBody(data), error)
+
+    def _as_error(
+        self, fault: BaseException, exchange: Exchange, client: Client | None
+    ) -> GatewayError:
         if isinstance(fault, GatewayError):
             scrub(fault, [*self._secrets, exchange.who.key or ""])
             return fault
         if isinstance(fault, asyncio.CancelledError):
-            if exchange.client.has_left:
+            if client is None or client.has_left:
                 return HungUp("The client hung up.")
             return Unavailable("The gateway is shutting down. Send the request again.")
         if error := out_of_handles(fault):
@@ -281,16 +307,83 @@ class Pipeline:
         return GatewayError(f"The gateway failed. Its log has the cause, under {exchange.id}.")
 
 
-def _answer(exchange: Exchange, request: Request, plan: Plan) -> Answer:
-    answer = for_client(_upstreams_answer(exchange, plan), exchange, request, plan)
+def _from_model(exchange: Exchange, plan: Plan) -> Answer:
+    return join(exchange, plan) if plan.is_joined else relay(exchange, plan)
+
+
+_SOURCES = {"model": _from_model, "speech": relay_speech, "plan": explain}
+
+
+def _answer_for(exchange: Exchange, request: Request, plan: Plan) -> Answer:
+    answer = _SOURCES[exchange.route.reply.source](exchange, plan)
+    answer = for_client(answer, exchange, request, plan)
     if plan.guard == "repair" and not plan.is_joined:
         return repair_relayed(answer, exchange, plan)
     return answer
 
 
-def _upstreams_answer(exchange: Exchange, plan: Plan) -> Answer:
-    if exchange.route.dry_run_of:
-        return explain(exchange, plan)
-    if plan.route.replies_with_audio:
-        return relay_speech(exchange, plan)
-    return join(exchange, plan) if plan.is_joined else relay(exchange, plan)
+async def _deliver(exchange: Exchange, answer: Answer, open_stream: OpenStream) -> FinalBody:
+    """Sends all but the final body."""
+    send, number_key = None, exchange.route.reply.number_key
+    async with aclosing(answer):
+        async for item in answer:
+            if isinstance(item, bytes):
+                if send is None:
+                    exchange.is_streaming = True
+                    send = await open_stream()
+                if number_key and number_key in item:
+                    exchange.last_numbered = item
+                await send(item)
+            elif isinstance(item, Findings):
+                exchange.note(item)
+            else:
+                body = item
+    if exchange.attempt.caller.redacted:
+        exchange.note(Findings(["redacted:key"]))
+    return body
+
+
+async def _open_stream(client: Client, exchange: Exchange) -> Send:
+    await client.start(200, exchange.reply_headers(exchange.attempt.stream_type), None)
+    return client.send
+
+
+class _Fallbacks:
+    """The targets of one request, to iterate over. Try each inside `with`, which swallows an
+    error if the next target may still answer."""
+
+    def __init__(self, exchange: Exchange, targets: tuple[Target, ...]) -> None:
+        self._exchange = exchange
+        self._targets = targets[:1] if exchange.options.fallbacks is False else targets
+        self._first_failure: tuple[Attempt, GatewayError] | None = None
+        exchange.attempt.target = targets[0]
+
+    def __iter__(self) -> Iterator[Target]:
+        yield self._targets[0]
+        for target in self._targets[1:]:
+            self._exchange.begin_attempt(target)
+            self._exchange.note(Findings([f"fallback:{target.label}"]))
+            yield target
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> bool:
+        attempt = self._exchange.attempt
+        if not isinstance(error, GatewayError) or self._exchange.is_streaming:
+            return False
+        if self._first_failure:
+            assert attempt.target
+            log.warning("The fallback '%s' failed with %d.", attempt.target.label, error.status)
+        elif is_transient(error) and not isinstance(error, Unavailable | OutOfMemory):
+            self._first_failure = attempt, error
+        else:  # the request is wrong, or the fault is the gateway's own and would strike again
+            return False
+        release_frames(error)
+        return True
+
+    def first_error(self) -> GatewayError:
+        """If no fallback answers, the request is recorded and refused as its model left it."""
+        assert self._first_failure
+        self._exchange.attempt, error = self._first_failure
+        return error

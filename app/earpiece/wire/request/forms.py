@@ -1,9 +1,11 @@
 """Multipart forms, as the transcription routes take them."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -95,6 +97,22 @@ def _add(fields: Json, name: str, value: str) -> None:
         fields[name].append(value)
     else:
         fields[name] = [fields[name], value]
+
+
+def from_json_text(value: Any) -> Any:
+    """Parses a string that holds JSON, and returns any other value unchanged."""
+    if isinstance(value, str):
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+            return msgspec.json.decode(value)
+    return value
+
+
+def from_form(value: Any) -> Any:
+    """Parses a form's string: "0.5" is a number, and "False" a boolean."""
+    if isinstance(value, str) and len(value) <= 32:
+        with suppress(msgspec.DecodeError, UnicodeError):
+            return msgspec.json.decode(value.lower(), type=bool | float) if value else None
+    return value
 
 
 def write_form(
