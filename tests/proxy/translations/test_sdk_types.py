@@ -9,7 +9,7 @@ import json
 
 import pytest
 from aiohttp import web
-from openai.types import Completion, Model
+from openai.types import Completion, ErrorObject, Model
 from openai.types import audio as types
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
@@ -172,3 +172,30 @@ CHECKS = {
 @pytest.mark.parametrize("name", [name for name, route in ROUTES.items() if not route.dry_run_of])
 def test_what_the_gateway_builds_fits_the_sdks_types(fleet, mocks, name):
     CHECKS.get(name, check_relayed)(fleet, mocks, ROUTES[name])
+
+
+@pytest.mark.parametrize(
+    ("usage", "total"),
+    [
+        ({"prompt_tokens": 7, "total_tokens": 10}, 20),
+        ({"prompt_tokens": None, "completion_tokens": 3, "total_tokens": 10}, 20),
+        ({"prompt_tokens": 7}, None),
+        ({"total_tokens": 10}, None),
+    ],
+)
+def test_partial_token_counts_are_completed_or_left_out(fleet, mocks, usage, total):
+    mocks["vllm"].answer = lambda call: completion(usage=usage)
+    for name, key, kind in (("chat", "messages", ChatCompletion), ("responses", "input", Response)):
+        body = {"model": "m", key: user([audio_part(WAV)])}
+        reply = fleet.http.post(ROUTES[name].public_path, json=body, headers=CUT)
+        counted = kind.model_validate(reply.json(), strict=True).usage
+        assert (counted and counted.total_tokens) == total
+
+
+def test_an_upstreams_numeric_code_becomes_a_string(fleet, mocks):
+    broken = {"error": {"message": "Out of memory.", "code": 400}}
+    mocks["vllm"].answer = lambda call: broken
+    whole = fleet.chat(model="m").json()
+    mocks["vllm"].answer = lambda call: stream(call, [chunk({"content": "Hi"}), 0.02, broken])
+    for body in (whole, events(fleet.chat(model="m", stream=True))[-1]):
+        assert ErrorObject.model_validate(body["error"], strict=True).code == "400"

@@ -79,7 +79,8 @@ class Pipeline:
     ) -> None:
         self._settings, self._store, self._metrics, self._traces = settings, store, metrics, traces
         self.router = Router(settings)
-        self.captures = CaptureWriter(settings, metrics.drop_capture)
+        keys = [k for u in self.router.upstreams.values() for k in u.address.keys_sent_for(None)]
+        self.captures = CaptureWriter(settings, metrics.drop_capture, keys)
         self.budget = Budget(
             int(settings.max_inflight_mb * 2**20 / settings.workers),
             math.ceil(settings.max_waiting / settings.workers),
