@@ -105,6 +105,15 @@ def test_a_rarer_format_is_converted_whole(container, codec):
     assert not info(data).plain or info(data).format == "mp2"
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    body = SPEECH[8:36] + b"LIST\x12\0\0\0INFOINAM\6\0\0\0caf\xe9\0\0" + SPEECH[36:]
+    assert np.array_equal(heard(b"RIFF" + struct.pack("<I", len(body)) + body), SIGNAL)
+
+
+def test_an_mp4_keeps_its_last_packet_whole_with_any_ffmpeg():
+    assert len(heard(encode(to_wav(SIGNAL[:16000]), "m4a"))) == 16 * 1024
+
+
 def test_nist_sphere_is_read():
     fields = f"sample_count -i {len(SIGNAL)}\nsample_rate -i 16000\nchannel_count -i 1\n"
     header = f"NIST_1A\n   1024\n{fields}sample_n_bytes -i 2\nsample_byte_format -s2 01\nend_head\n"

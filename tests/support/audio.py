@@ -56,14 +56,14 @@ def encode(wav, format, *, codec=None, rate=None, channels=None, bit_rate=None, 
     container, usual_codec, needed_rate = ENCODINGS[format]
     out = io.BytesIO()
     with av.open(io.BytesIO(wav)) as source, av.open(out, "w", container, options or {}) as target:
-        heard = source.streams.audio[0]
+        heard = source.streams.audio[0].codec_context
         layout = {1: "mono", 2: "stereo"}.get(channels or heard.channels, heard.layout.name)
         stream = target.add_stream(
             codec or usual_codec, rate=needed_rate or rate or heard.rate, layout=layout
         )
         if bit_rate:
-            stream.bit_rate = bit_rate
-        for frame in source.decode(heard):
+            stream.codec_context.bit_rate = bit_rate
+        for frame in source.decode(audio=0):
             target.mux(stream.encode(frame))
         target.mux(stream.encode(None))
     return out.getvalue()

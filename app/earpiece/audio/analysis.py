@@ -8,15 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earpiece.audio import riff
+from earpiece.wire.body import Buffer
 
 _FRAME = 1600  # 0.1 s
 # A silent telephone line decodes to G.711's smallest step, ±8. Resampling that overshoots.
 _LINE_STEP, _LINE_PEAK, _LINE_RMS = 8, 24, 9
 _SPIKES = 8  # so few samples out of range are glitches, which are clipped
+# A channel, or a stretch of a clip, counts once it is within 30 dB of the loudest.
+_AUDIBLE_POWER = 1e-3
+_CORRELATED = 0.5
+_MAX_WINDOWS, _WINDOW_SAMPLES = 128, 256
+_BLOCK_FRAMES = 1 << 17
 
 
-def is_silent(samples: NDArray[np.int16]) -> bool:
-    """Whether samples are digital silence: zeros, their dither, or an idle telephone line."""
+def is_silent(pcm: Buffer) -> bool:
+    """Whether 16-bit samples are digital silence: zeros, dither, or an idle telephone line."""
+    samples = np.frombuffer(pcm, "<i2")
     for part in (samples[:_FRAME], samples):  # the first frame settles most chunks
         if (peak := max(int(part.max()), -int(part.min()))) > _LINE_PEAK:
             return False
@@ -42,14 +49,6 @@ def full_scale(blocks: Iterable[NDArray[Any]]) -> float:
     peak = min(float(largest.min()), 2.0**127)
     # The usual mistake is to write 16-bit values as floats. Dividing by 32,768 restores them.
     return 32768 if 128 < peak <= 32768 else 2.0 ** math.ceil(math.log2(peak))
-
-
-# Channels in opposite phase: finding them, and mixing to mono without losing them.
-
-# A channel, or a stretch of a clip, counts once it is within 30 dB of the loudest.
-_AUDIBLE_POWER = 1e-3
-_CORRELATED = 0.5
-_MAX_WINDOWS, _WINDOW_SAMPLES = 128, 256
 
 
 class PhaseCheck:
@@ -100,13 +99,8 @@ class Mixer:
         return (self._signs / used).astype(np.float32) @ block
 
 
-# Examines a WAV's samples where they lie, with no decoder.
-
-_BLOCK_FRAMES = 1 << 17
-
-
 def examine_wav(data: memoryview, layout: riff.Layout) -> tuple[bool, float]:
-    """Returns whether the channels cancel, and the `full_scale` of the samples."""
+    """Returns whether the channels cancel, and the `full_scale`. It copies and decodes nothing."""
     width, is_float = layout.bits // 8, layout.encoding == riff.FLOAT
     # Of a wide integer, the top 16 bits are enough.
     dtype = np.dtype(f"<f{width}" if is_float else "u1" if width == 1 else "<i2")

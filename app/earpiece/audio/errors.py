@@ -61,6 +61,12 @@ def several_tracks(count: int) -> BadAudio:
     )
 
 
+def no_channel(channel: int, count: int) -> BadAudio:
+    return BadAudio(
+        f"The audio has no channel {channel}. It has {count}, and they are numbered from 0."
+    )
+
+
 def several_files(format: str) -> BadAudio:
     return BadAudio(
         f"The audio is several {format} files joined end to end, and a model would hear only the "

@@ -18,7 +18,14 @@ from earpiece.audio.headers import repair_wav, sniff
 from earpiece.errors import BadAudio
 
 # Bytes before the first frame or after the last that may be anything: a part of a frame, a tag.
-SLACK = 4096
+_SLACK = 4096
+# These formats are only searched for an appended file. The signatures cannot occur by chance.
+_STARTS = {
+    "flac": rb"fLaC[\0\x80]\0\0\x22",
+    "caf": rb"caff\0\x01\0\0desc",
+    "wma": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11\xa6\xd9",
+    "amr": rb"#!AMR(-WB)?\n",
+}
 
 
 class Framing(NamedTuple):
@@ -28,25 +35,49 @@ class Framing(NamedTuple):
     repaired: bool = False  # stray bytes between frames were left out of the links
 
 
-def damaged_at(at: int) -> BadAudio:
+def read_framing(data: memoryview) -> Framing:
+    """Raises BadAudio for damage anywhere but at the very end."""
+    start = 0
+    while bytes(data[start : start + 3]) == b"ID3" and (size := mpeg.tag_size(data, start)):
+        start += size
+    content = data[start:]
+    format = sniff(content[:16])
+    walks = {
+        "wav": _walk_wav,
+        "aiff": _walk_aiff,
+        "m4a": _walk_mp4,
+        "ogg": _walk_ogg,
+        "webm": _walk_webm,
+    }
+    if format in walks:
+        framing = walks[format](content)
+    elif format in _STARTS:
+        later = [found.start() for found in re.compile(_STARTS[format]).finditer(content, 1)]
+        framing = Framing(format, _split_at(content, [0, *later, len(content)]))
+    else:
+        return _walk_frames(data, start)
+    return framing._replace(regular=False) if start and format != "flac" else framing
+
+
+def _damaged_at(at: int) -> BadAudio:
     return errors.damaged(f"near byte {at:,}")
 
 
-def split_at(data: memoryview, borders: list[int]) -> list[memoryview]:
+def _split_at(data: memoryview, borders: list[int]) -> list[memoryview]:
     return [data[start:end] for start, end in pairwise(borders)]
 
 
-def joined(data: memoryview, parts: list[range]) -> memoryview:
+def _joined(data: memoryview, parts: list[range]) -> memoryview:
     """Returns these parts of a file as one. It is a copy only if there are bytes between them."""
     if parts and all(one.stop == following.start for one, following in pairwise(parts)):
         return data[parts[0].start : parts[-1].stop]
     return memoryview(b"".join(data[part.start : part.stop] for part in parts))
 
 
-def check_tail(data: memoryview, at: int) -> None:
+def _check_tail(data: memoryview, at: int) -> None:
     """Raises if the bytes after the framing's end, at `at`, are enough to be lost audio."""
-    if len(data) - at > SLACK:
-        raise damaged_at(at)
+    if len(data) - at > _SLACK:
+        raise _damaged_at(at)
 
 
 # WebM and Matroska: elements that each state their size, or are left open by a recorder.
@@ -60,7 +91,7 @@ _ELEMENT = re.compile(
 )
 
 
-def walk_webm(data: memoryview) -> Framing:
+def _walk_webm(data: memoryview) -> Framing:
     borders, at = [0], 0
     ends = {_SEGMENT: 0, _CLUSTER: 0}  # as stated by the latest of each; 0 if it was left open
     while (element := _ELEMENT.match(data, at)) and element.end() < len(data):
@@ -70,7 +101,7 @@ def walk_webm(data: memoryview) -> Framing:
         size = int.from_bytes(data[size_at:content]) & left_open
         if name in ends:
             if at < ends[name]:
-                raise damaged_at(at)
+                raise _damaged_at(at)
             ends[name], size = 0 if size == left_open else content + size, 0
         if content + size > len(data) or width > 8:
             break
@@ -80,10 +111,10 @@ def walk_webm(data: memoryview) -> Framing:
     # Stopping early is a cut-off only if nothing shows that the file goes on from there.
     goes_on = any(at < end <= len(data) for end in ends.values())
     if goes_on or re.compile(re.escape(_CLUSTER)).search(data, at + 1):
-        raise damaged_at(at)
+        raise _damaged_at(at)
     if element is None:
-        check_tail(data, at)
-    return Framing("webm", split_at(data, [*borders, at]), regular=at == len(data))
+        _check_tail(data, at)
+    return Framing("webm", _split_at(data, [*borders, at]), regular=at == len(data))
 
 
 # Ogg: numbered pages with checksums. A chain is several streams, one after another.
@@ -93,7 +124,7 @@ _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _FIRST_PAGE, _LAST_PAGE = 2, 4
 
 
-def walk_ogg(data: memoryview) -> Framing:
+def _walk_ogg(data: memoryview) -> Framing:
     links: list[list[range]] = [[]]  # where each link's pages are
     at, opening, cut_off, repaired, ended = 0, True, False, False, False
     next_number: dict[bytes, int] = {}
@@ -107,20 +138,20 @@ def walk_ogg(data: memoryview) -> Framing:
         opens, serial = bool(page[5] & _FIRST_PAGE), page[14:18]
         number = int.from_bytes(page[18:22], "little")
         if not _checksum_holds(page) or not (opens or next_number.get(serial) == number):
-            raise damaged_at(at)
+            raise _damaged_at(at)
         # Within a stream, the page numbers prove that stray bytes took no page's place.
-        if start > at and opens and not (ended and start - at <= SLACK):
-            raise damaged_at(at)
+        if start > at and opens and not (ended and start - at <= _SLACK):
+            raise _damaged_at(at)
         if opens and not opening:
             links.append([])
         links[-1].append(range(start, end))
         repaired, ended = repaired or start > at, bool(page[5] & _LAST_PAGE)
         next_number[serial], opening, at = number + 1, opens, end
     if _PAGE.search(data, at + 1):
-        raise damaged_at(at)
+        raise _damaged_at(at)
     if not cut_off:
-        check_tail(data, at)
-    whole = [joined(data, pages) for pages in links]
+        _check_tail(data, at)
+    whole = [_joined(data, pages) for pages in links]
     return Framing("ogg", whole, regular=not (cut_off or repaired), repaired=repaired)
 
 
@@ -131,14 +162,108 @@ def _checksum_holds(page: bytes) -> bool:
     return crc.to_bytes(4).translate(_REVERSED_BITS) == page[22:26]
 
 
-# Tells foreign bytes between MP3 or AAC frames from the remains of frames that were lost.
+# MP3 and bare AAC: frames back to back, with tags around them.
 
-# Such as a line of an HTTP reply. LAME fills unused space in frames with its name and "UUUU".
+_LONGEST_FRAME = 1441
+_ZEROS = re.compile(rb"\0*")
+_SYNC = re.compile(rb"\xff(?=[\xe2-\xfd])")
+
+
+def _walk_frames(data: memoryview, tags_end: int) -> Framing:
+    content = _skip_zeros(data, tags_end)
+    first = _next_run(data, content)
+    if first is None and tags_end:
+        raise errors.unreadable("mp3")
+    if first is None or (first and not tags_end and not _mostly_frames(data, first)):
+        return Framing(None, [data], regular=False)
+    if first > content and (mpeg.frame_at(data, content) or first - content > _LONGEST_FRAME):
+        raise _damaged_at(content)
+    streams, at, format = [], first, None
+    while (frame := mpeg.frame_at(data, at)) and format in (None, frame.format):
+        format = frame.format
+        streams.append(_read_stream(data, at, frame))
+        at = _skip_tags(data, streams[-1].parts[-1].stop)
+    if len(data) - _skip_zeros(data, at) > _SLACK or _next_run(data, at) is not None:
+        raise _damaged_at(at)
+    links = [_joined(data, stream.parts) for stream in streams]
+    repaired = any(len(stream.parts) > 1 for stream in streams)
+    whole = first == (content if tags_end else 0) and streams[-1].parts[-1].stop <= len(data)
+    evident = format != "mp3" or _length_is_evident(links[0], streams[0].frames)
+    return Framing(format, links, whole and evident and not repaired, repaired)
+
+
+class _Stream(NamedTuple):
+    parts: list[range]  # runs of frames, with stray bytes between them
+    frames: int
+
+
+def _read_stream(data: memoryview, start: int, first: mpeg.Frame) -> _Stream:
+    """Follows one recording's frames, and steps over stray bytes if no frame was lost there."""
+    parts, count, stated = [], 0, _stated_count(data[start:])
+    while True:
+        last, end, frames = mpeg.follow(data, start, first)
+        parts.append(range(start, end))
+        count += frames
+        following = None if mpeg.tag_size(data, end) else _next_run(data, end)
+        frame = mpeg.frame_at(data, following) if following else None
+        if following is None or following == end or not frame or frame.stream != first.stream:
+            break
+        if stated is None and not _lost_nothing(data, parts[-1], last, following):
+            raise _damaged_at(end)
+        start, first = following, frame
+    if len(parts) > 1 and stated not in (None, count - 1):
+        raise _damaged_at(parts[0].stop)
+    return _Stream(parts, count)
+
+
+def _stated_count(mp3: memoryview) -> int | None:
+    """The number of frames that a Xing header states, not counting its own."""
+    xing = re.search(rb"(?:Xing|Info)\0\0\0.(....)", mp3[:50], re.DOTALL)
+    return int.from_bytes(xing[1]) if xing else None
+
+
+def _next_run(data: memoryview, at: int) -> int | None:
+    """Returns where frames start, if that is within `_SLACK` bytes of `at`."""
+    for sync in _SYNC.finditer(data, at, at + _SLACK):
+        frame = mpeg.run_at(data, sync.start())
+        if frame and sync.start() + 2 * frame.size <= len(data):
+            return sync.start()
+    return None
+
+
+def _mostly_frames(data: memoryview, at: int) -> bool:
+    """Tells a capture that starts in mid-frame from another container with such frames in it."""
+    frame = mpeg.frame_at(data, at)
+    return frame is not None and 2 * mpeg.follow(data, at, frame)[1] > len(data) + at
+
+
+def _length_is_evident(mp3: memoryview, count: int) -> bool:
+    """libsndfile stops at the length that a Xing header states, or the first frame suggests."""
+    if (stated := _stated_count(mp3)) is not None:
+        return abs(stated - count) <= 2
+    first = mpeg.frame_at(mp3, 0)
+    return first is not None and (first.size - 1) * count <= len(mp3)
+
+
+def _skip_tags(data: memoryview, at: int) -> int:
+    while size := mpeg.tag_size(data, at):
+        at = _skip_zeros(data, at + size)
+    return at
+
+
+def _skip_zeros(data: memoryview, at: int) -> int:
+    zeros = _ZEROS.match(data, at)
+    return zeros.end() if zeros else at
+
+
+# Stray bytes between MP3 or AAC frames: harmless, unless they are the remains of lost frames.
+
+# Text, such as a line of HTTP. LAME fills unused space in frames with its name and "UUUU".
 _TEXT = re.compile(rb"(?!.*(?:UU|LAME))([\t\r\n -~]{16,}\0*|[\r\n -~]*\r\n)", re.DOTALL)
 _FRAMES_BEFORE, _FRAMES_AFTER = 32, 8  # enough to fill the bit reservoir, and to use it up
 
 
-def lost_nothing(data: memoryview, run: range, last: int, following: int) -> bool:
+def _lost_nothing(data: memoryview, run: range, last: int, following: int) -> bool:
     """Judges the bytes between a `run` of frames, whose last starts at `last`, and `following`."""
     end = run.stop
     # If bytes were lost from the last frame, it seems to reach into the frame after it.
@@ -201,106 +326,12 @@ def _frames(data: memoryview, at: int) -> Iterator[bytes]:
         at += frame.size
 
 
-# MP3 and bare AAC: frames back to back, with tags around them.
-
-_LONGEST_FRAME = 1441
-_ZEROS = re.compile(rb"\0*")
-_SYNC = re.compile(rb"\xff(?=[\xe2-\xfd])")
-
-
-def walk_frames(data: memoryview, tags_end: int) -> Framing:
-    content = _skip_zeros(data, tags_end)
-    first = _next_run(data, content)
-    if first is None and tags_end:
-        raise errors.unreadable("mp3")
-    if first is None or (first and not tags_end and not _mostly_frames(data, first)):
-        return Framing(None, [data], regular=False)
-    if first > content and (mpeg.frame_at(data, content) or first - content > _LONGEST_FRAME):
-        raise damaged_at(content)
-    streams, at, format = [], first, None
-    while (frame := mpeg.frame_at(data, at)) and format in (None, frame.format):
-        format = frame.format
-        streams.append(_read_stream(data, at, frame))
-        at = _skip_tags(data, streams[-1].parts[-1].stop)
-    if len(data) - _skip_zeros(data, at) > SLACK or _next_run(data, at) is not None:
-        raise damaged_at(at)
-    links = [joined(data, stream.parts) for stream in streams]
-    repaired = any(len(stream.parts) > 1 for stream in streams)
-    whole = first == (content if tags_end else 0) and streams[-1].parts[-1].stop <= len(data)
-    evident = format != "mp3" or _length_is_evident(links[0], streams[0].frames)
-    return Framing(format, links, whole and evident and not repaired, repaired)
-
-
-class _Stream(NamedTuple):
-    parts: list[range]  # runs of frames, with stray bytes between them
-    frames: int
-
-
-def _read_stream(data: memoryview, start: int, first: mpeg.Frame) -> _Stream:
-    """Follows one recording's frames, and steps over stray bytes if no frame was lost there."""
-    parts, count, stated = [], 0, _stated_count(data[start:])
-    while True:
-        last, end, frames = mpeg.follow(data, start, first)
-        parts.append(range(start, end))
-        count += frames
-        following = None if mpeg.tag_size(data, end) else _next_run(data, end)
-        frame = mpeg.frame_at(data, following) if following else None
-        if following is None or following == end or not frame or frame.stream != first.stream:
-            break
-        if stated is None and not lost_nothing(data, parts[-1], last, following):
-            raise damaged_at(end)
-        start, first = following, frame
-    if len(parts) > 1 and stated not in (None, count - 1):
-        raise damaged_at(parts[0].stop)
-    return _Stream(parts, count)
-
-
-def _stated_count(mp3: memoryview) -> int | None:
-    """The number of frames that a Xing header states, not counting its own."""
-    xing = re.search(rb"(?:Xing|Info)\0\0\0.(....)", mp3[:50], re.DOTALL)
-    return int.from_bytes(xing[1]) if xing else None
-
-
-def _next_run(data: memoryview, at: int) -> int | None:
-    """Returns where frames start, if that is within `SLACK` bytes of `at`."""
-    for sync in _SYNC.finditer(data, at, at + SLACK):
-        frame = mpeg.run_at(data, sync.start())
-        if frame and sync.start() + 2 * frame.size <= len(data):
-            return sync.start()
-    return None
-
-
-def _mostly_frames(data: memoryview, at: int) -> bool:
-    """Tells a capture that starts in mid-frame from another container with such frames in it."""
-    frame = mpeg.frame_at(data, at)
-    return frame is not None and 2 * mpeg.follow(data, at, frame)[1] > len(data) + at
-
-
-def _length_is_evident(mp3: memoryview, count: int) -> bool:
-    """libsndfile stops at the length that a Xing header states, or the first frame suggests."""
-    if (stated := _stated_count(mp3)) is not None:
-        return abs(stated - count) <= 2
-    first = mpeg.frame_at(mp3, 0)
-    return first is not None and (first.size - 1) * count <= len(mp3)
-
-
-def _skip_tags(data: memoryview, at: int) -> int:
-    while size := mpeg.tag_size(data, at):
-        at = _skip_zeros(data, at + size)
-    return at
-
-
-def _skip_zeros(data: memoryview, at: int) -> int:
-    zeros = _ZEROS.match(data, at)
-    return zeros.end() if zeros else at
-
-
 # WAV, AIFF and MP4: named chunks that each state their size.
 
 _NAME = re.compile(rb"[ -~\xa9]{4}")
 
 
-def walk_wav(data: memoryview) -> Framing:
+def _walk_wav(data: memoryview) -> Framing:
     layout = riff.read_layout(data, len(data))
     if layout is None:
         return Framing("wav", [data], regular=False)
@@ -313,7 +344,7 @@ def walk_wav(data: memoryview) -> Framing:
     return Framing("wav", [data], regular=layout.linear)
 
 
-def walk_aiff(data: memoryview) -> Framing:
+def _walk_aiff(data: memoryview) -> Framing:
     at = 12
     while _NAME.match(data, at):
         name, size = bytes(data[at : at + 4]), int.from_bytes(data[at + 4 : at + 8])
@@ -324,11 +355,11 @@ def walk_aiff(data: memoryview) -> Framing:
         if at + 8 + size > len(data):
             break
         at += 8 + size + size % 2
-    check_tail(data, at)
+    _check_tail(data, at)
     return Framing("aiff", [data])
 
 
-def walk_mp4(data: memoryview) -> Framing:
+def _walk_mp4(data: memoryview) -> Framing:
     at, indexed = 0, False
     while _NAME.match(data, at + 4):
         name = bytes(data[at + 4 : at + 8])
@@ -342,41 +373,8 @@ def walk_mp4(data: memoryview) -> Framing:
         at, indexed = at + size, indexed or name == b"moov"
     # A sample table finds the audio wherever it lies, but fragments are found only by this walk.
     if re.compile(rb"moof\0\0\0\x10mfhd").search(data, at + 8):
-        raise damaged_at(at)
+        raise _damaged_at(at)
     return Framing("m4a", [data], regular=at <= len(data))
-
-
-_WALKS = {
-    "wav": walk_wav,
-    "aiff": walk_aiff,
-    "m4a": walk_mp4,
-    "ogg": walk_ogg,
-    "webm": walk_webm,
-}
-# These formats are only searched for an appended file. The signatures cannot occur by chance.
-_STARTS = {
-    "flac": rb"fLaC[\0\x80]\0\0\x22",
-    "caf": rb"caff\0\x01\0\0desc",
-    "wma": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11\xa6\xd9",
-    "amr": rb"#!AMR(-WB)?\n",
-}
-
-
-def read_framing(data: memoryview) -> Framing:
-    """Raises BadAudio for damage anywhere but at the very end."""
-    start = 0
-    while bytes(data[start : start + 3]) == b"ID3" and (size := mpeg.tag_size(data, start)):
-        start += size
-    content = data[start:]
-    format = sniff(content[:16])
-    if format in _WALKS:
-        framing = _WALKS[format](content)
-    elif format in _STARTS:
-        later = [found.start() for found in re.compile(_STARTS[format]).finditer(content, 1)]
-        framing = Framing(format, split_at(content, [0, *later, len(content)]))
-    else:
-        return walk_frames(data, start)
-    return framing._replace(regular=False) if start and format != "flac" else framing
 
 
 # MPEG-TS: packets of one size, each with a counter that shows whether one is missing.

@@ -105,7 +105,8 @@ def _describe(data: memoryview, layout: riff.Layout) -> AudioInfo | None:
 
 def sample_repairs(cancels: bool, scale: float) -> tuple[tuple[str, ...], bool]:
     """The changes that converting such samples makes, and whether a backend can do without them."""
-    repairs = ("repaired:phase",) * cancels + ("scaled:floats",) * (scale > 1)
+    made = {"repaired:phase": cancels, "scaled:floats": scale > 1}
+    repairs = tuple(change for change, is_made in made.items() if is_made)
     return repairs, not cancels and scale <= 2  # mixing often takes floats a little past ±1
 
 

@@ -131,7 +131,10 @@ def measure(
     if not found.seconds or format is None:
         raise errors.no_samples()
     repairs, usable = sample_repairs(found.phase.cancels(), found.scale)
-    repairs += ("repaired:stray_bytes",) * framing.repaired + ("repaired:gap",) * found.has_gaps
+    if framing.repaired:
+        repairs += ("repaired:stray_bytes",)
+    if found.has_gaps:
+        repairs += ("repaired:gap",)
     uniform = len(framing.links) == len(found.kinds) == 1 and not found.has_gaps
     plain = found.plain and framing.regular and uniform and usable
     rate, channels = next(iter(found.kinds))

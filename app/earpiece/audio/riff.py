@@ -55,19 +55,8 @@ def read_layout(head: memoryview, size: int) -> Layout | None:
     length = size - start if end > size or rest == "samples" else stated
     misstated = length != stated or stated_file < end
     length -= length % frame_bytes if encoding in (PCM, FLOAT) else 0
-    followed = rest == "wav"
-    return Layout(
-        encoding,
-        channels,
-        rate,
-        frame_bytes,
-        bits,
-        format_chunk,
-        start,
-        length,
-        misstated,
-        followed,
-    )
+    described = (encoding, channels, rate, frame_bytes, bits, format_chunk)
+    return Layout(*described, start, length, misstated, followed=rest == "wav")
 
 
 def header(format_chunk: bytes, length: int) -> bytes:

@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 from earpiece.audio.analysis import is_silent
 from earpiece.audio.headers import RATE
 
-# Chooses where to cut a stream of 16 kHz samples. No I/O, and only a few seconds are kept.
+with warnings.catch_warnings():
+    # pydub warns that there is no ffmpeg program, which slicing PCM and writing WAV do not need.
+    warnings.simplefilter("ignore")
+    from pydub import AudioSegment
 
 SHORTEST = RATE
 _SEARCHED = 5 * RATE
@@ -50,10 +53,10 @@ class Splitter:
         """Returns one more cut if the last chunk would otherwise pass the limit."""
         return list(self._cuts(self._read_recent, ended=True))
 
-    def split_whole(self, total: int, read: Reader) -> Iterator[int]:
-        """Yields the same cuts for `total` samples, of which `read(start, end)` returns some."""
+    def split_whole(self, total: int, read: Callable[[int, int], memoryview]) -> Iterator[int]:
+        """Yields the same cuts for `total` samples, whose bytes `read(start, end)` returns."""
         self._total = total
-        return self._cuts(read, ended=True)
+        return self._cuts(lambda start, end: np.frombuffer(read(start, end), "<i2"), ended=True)
 
     def _cuts(self, read: Reader, *, ended: bool) -> Iterator[int]:
         while self._total - self._start >= self._limit + SHORTEST:
@@ -89,14 +92,6 @@ def longest_pause(samples: Samples) -> int:
     return int(starts[longest] + ends[longest]) * _FRAME // 2
 
 
-# Turns a stream of samples into WAV chunks.
-
-with warnings.catch_warnings():
-    # pydub warns that there is no ffmpeg program, which slicing PCM and writing WAV do not need.
-    warnings.simplefilter("ignore")
-    from pydub import AudioSegment
-
-
 class WavChunk(NamedTuple):
     """A chunk inside the decoder. `start` and `end` count samples."""
 
@@ -129,4 +124,4 @@ def _first_samples(pcm: bytearray, count: int) -> tuple[memoryview, bool]:
     """Returns the first `count` samples as a WAV, and whether they are all silent."""
     audio = AudioSegment(memoryview(pcm), sample_width=2, frame_rate=RATE, channels=1)
     wav: io.BytesIO = audio.get_sample_slice(0, count).export(io.BytesIO(), format="wav")
-    return wav.getbuffer(), is_silent(np.frombuffer(pcm, np.int16, count))
+    return wav.getbuffer(), is_silent(memoryview(pcm)[: 2 * count])

@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeAlias
 
 import av
@@ -70,6 +71,7 @@ class Track:
     def packets(self) -> Iterator[Packet]:
         """Yields each packet, and then an empty one that flushes the decoder."""
         checks_times, reached = self._jump_is_loss or self._must_reach_end, None
+        is_mp4 = self._demuxer.startswith("mov")
         try:
             for packet in self.container.demux(self.stream):
                 if self.cut_off and packet.size:
@@ -79,6 +81,8 @@ class Track:
                     if jumped and self._jump_is_loss:
                         raise self._damaged()
                     reached = time + packet.duration
+                if is_mp4 and packet.has_sidedata("skip_samples"):
+                    _keep_end_padding(packet)
                 yield packet
         except av.FFmpegError:
             raise self._damaged() from None
@@ -103,8 +107,7 @@ class Track:
                     raise errors.unusual(rate, channels)
                 self._rate, self.channels, self.kinds[rate, channels] = rate, channels, None
             self.seconds += (step := frame.samples / rate)
-            if step > self._usual_step:
-                self._usual_step = step
+            self._usual_step = max(self._usual_step, step)
         return frames
 
     def is_on_time(self, packet: Packet) -> bool:
@@ -140,6 +143,13 @@ class Track:
         return errors.damaged(f"after {self.seconds:.1f} s")
 
 
+def _keep_end_padding(packet: Packet) -> None:
+    """FFmpeg 9 trims an MP4's last packet, and 8 does not. A file must sound the same on both."""
+    trim = packet.get_sidedata("skip_samples")
+    trim.update(bytes(trim)[:4].ljust(trim.buffer_size, b"\0"))  # only the count at the start stays
+    packet.set_sidedata(trim)
+
+
 def float_scale(data: memoryview, framing: Framing) -> float:
     """Reads a track of stored floats to its end, and returns their `full_scale`."""
     with open_track(data, framing) as track:
@@ -153,10 +163,12 @@ def open_track(data: memoryview, framing: Framing) -> Iterator[Track]:
     format = framing.format
     demuxer = _DEMUXERS.get(format, format) if format else None
     options = {"format_whitelist": demuxer or _OTHER_DEMUXERS, "protocol_whitelist": "none"}
+    open_file = partial(av.open, mode="r", format=demuxer, container_options=options)
     try:
-        container = av.open(
-            _Reader(data), "r", demuxer, container_options=options, metadata_errors="ignore"
-        )
+        try:
+            container = open_file(_Reader(data))
+        except UnicodeDecodeError:  # a tag that is not UTF-8; from PyAV 19 on, that is no error
+            container = open_file(_Reader(data), metadata_errors="ignore")
     except av.FFmpegError:
         raise (errors.unreadable(format) if format else errors.not_audio(data)) from None
     with container:

@@ -8,8 +8,8 @@ import numpy as np
 from earpiece.audio import errors
 from earpiece.audio.decode import decode
 from earpiece.audio.headers import RATE, WAV_HEADER_BYTES
+from earpiece.audio.jobs import ChunkEnd, CutJob, Done, Job, JobReply, MeasureJob, Output
 from earpiece.audio.measure import measure
-from earpiece.audio.messages import ChunkEnd, CutJob, Done, Job, JobReply, MeasureJob, Output
 from earpiece.audio.split import Samples, Splitter, cut_up
 from earpiece.audio.track import TOLERANCE_SECONDS
 from earpiece.errors import GatewayError

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from earpiece.audio.decoders.pool import Scheduler
+from earpiece.audio.fairness import Scheduler
 from earpiece.errors import Overloaded
 
 

@@ -5,13 +5,13 @@ from collections import OrderedDict
 from contextlib import aclosing
 
 from earpiece.audio import errors
-from earpiece.audio.decoders.cutting import Chunk, Cutting, DecodedCutting
+from earpiece.audio.decoders.cutting import Chunk, Cutting, DecodedCutting, DirectCutting
 from earpiece.audio.decoders.pool import DecoderPool
 from earpiece.audio.decoders.spool import Spool
 from earpiece.audio.decoders.vad_model import find_vad_model
 from earpiece.audio.fairness import Owner
 from earpiece.audio.headers import AudioInfo, describe_wav, read_wav
-from earpiece.audio.messages import CutJob, MeasureJob
+from earpiece.audio.jobs import CutJob, MeasureJob
 from earpiece.settings import Cut, Settings
 from earpiece.wire.body import Buffer
 from earpiece.wire.request.content import AudioBytes
@@ -62,7 +62,7 @@ class Decoders:
             self._measured.move_to_end(name)
             if len(self._measured) > REMEMBERED_CLIPS:
                 self._measured.popitem(last=False)
-        if info.format == "wav" and info.seconds > self._settings.max_audio_seconds:
+        if info.seconds > self._settings.max_audio_seconds:
             raise errors.too_long(self._settings.max_audio_seconds)
         return info
 
@@ -82,8 +82,6 @@ class Decoders:
         """
         content, at_pauses = _content(clip), cut == "pause"
         if info and info.samples_at and limit and not vad:
-            from earpiece.audio.decoders.cutting import DirectCutting  # NumPy is slow to import
-
             return DirectCutting(content, range(*info.samples_at), limit, at_pauses=at_pauses)
 
         async def make_job() -> CutJob:
@@ -99,7 +97,7 @@ class Decoders:
         """Whether voice activity detection finds speech anywhere in a clip."""
         cutting = self.cut(clip, limit=30, cut="fixed", owner=owner, info=info, vad=True)
         async with aclosing(cutting):
-            return True in {chunk.speech async for chunk in cutting}
+            return any([chunk.speech async for chunk in cutting])
 
     async def vad_model(self) -> str:
         """Returns the path of the VAD model, or raises an error that says how to get it."""

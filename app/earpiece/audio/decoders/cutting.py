@@ -9,20 +9,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 from msgspec.structs import replace
 
-from earpiece.audio.analysis import is_silent
 from earpiece.audio.decoders.pool import DecoderPool
-from earpiece.audio.decoders.ranges import read_range
 from earpiece.audio.decoders.spool import Spool, SpoolFile
 from earpiece.audio.fairness import Owner
 from earpiece.audio.headers import RATE, WAV_HEADER_BYTES, wav_header
-from earpiece.audio.messages import ChunkEnd, CutJob, Output
-from earpiece.audio.split import Samples, Splitter
+from earpiece.audio.jobs import ChunkEnd, CutJob, Output
 from earpiece.errors import release_frames
 from earpiece.wire.body import Buffer
 from earpiece.wire.request.content import AudioBytes
+
+_INLINE_SAMPLES = 120 * RATE  # a longer chunk is copied in a thread
+_SHORT_SECONDS = 120  # decoding this much takes a few tenths of a second
+_POLL_SECONDS = 0.1
+_MIN_PAUSE_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +97,11 @@ def _forget_traceback(work: asyncio.Task[None]) -> None:
         release_frames(work.exception())
 
 
-# Cuts a 16 kHz mono 16-bit WAV in the gateway itself, since it needs no decoding.
-
-_INLINE_SAMPLES = 120 * RATE  # a longer chunk is copied in a thread
-
-
 class DirectCutting(Cutting):
-    """Reads only the seconds around each cut, and copies each chunk once, when it is taken."""
+    """Cuts a 16 kHz mono 16-bit WAV in the gateway itself, since it needs no decoding.
+
+    It reads only the seconds around each cut, and copies each chunk once, when it is taken.
+    """
 
     def __init__(
         self, content: AudioBytes, samples_at: range, limit: float, *, at_pauses: bool
@@ -110,10 +109,12 @@ class DirectCutting(Cutting):
         self._content, self._offset = content, samples_at.start
         self._total = len(samples_at) // 2
         self._borders = [0]
-        super().__init__(self._find_cuts(Splitter(limit, at_pauses=at_pauses)))
+        super().__init__(self._find_cuts(limit, at_pauses))
 
-    async def _find_cuts(self, splitter: Splitter) -> None:
-        for cut in splitter.split_whole(self._total, self._samples):
+    async def _find_cuts(self, limit: float, at_pauses: bool) -> None:
+        from earpiece.audio.split import Splitter  # NumPy is slow to import
+
+        for cut in Splitter(limit, at_pauses=at_pauses).split_whole(self._total, self._pcm):
             self._borders.append(cut)
             self._announce()
             await asyncio.sleep(0)
@@ -129,23 +130,16 @@ class DirectCutting(Cutting):
         return self._chunk(start, end)
 
     def _chunk(self, start: int, end: int) -> Chunk:
+        from earpiece.audio.analysis import is_silent
+
         # The bytes before the samples are read too, and become the chunk's header.
-        first = self._offset + 2 * start - WAV_HEADER_BYTES
-        wav = read_range(self._content, first, self._offset + 2 * end)
+        wav = self._pcm(start - WAV_HEADER_BYTES // 2, end)
         wav[:WAV_HEADER_BYTES] = wav_header(2 * (end - start), RATE)
-        silent = is_silent(np.frombuffer(wav[WAV_HEADER_BYTES:], "<i2"))
+        silent = is_silent(wav[WAV_HEADER_BYTES:])
         return Chunk(start / RATE, end / RATE, wav, silent, last=end == self._total)
 
-    def _samples(self, start: int, end: int) -> Samples:
-        data = read_range(self._content, self._offset + 2 * start, self._offset + 2 * end)
-        return np.frombuffer(data, "<i2")
-
-
-# Cuts a clip in a decoder process, which runs ahead of the model for as long as there is room.
-
-SHORT_SECONDS = 120  # decoding this much takes a few tenths of a second
-_POLL_SECONDS = 0.1
-_MIN_PAUSE_SECONDS = 0.5
+    def _pcm(self, start: int, end: int) -> memoryview:
+        return self._content.read(self._offset + 2 * start, self._offset + 2 * end)
 
 
 class _Preempted(Exception):
@@ -153,9 +147,10 @@ class _Preempted(Exception):
 
 
 class DecodedCutting(Cutting):
-    """Keeps the next chunk in memory, and those after it in the spool.
+    """Cuts a clip in a decoder process, which runs ahead of the model while there is room.
 
-    With a full spool, decoding pauses. The next chunk needs no spool, so a reader always gets on.
+    The next chunk waits in memory, and later ones in the spool. A full spool pauses decoding, but
+    never keeps the reader from its next chunk.
     """
 
     def __init__(
@@ -192,7 +187,7 @@ class DecodedCutting(Cutting):
         while True:
             with suppress(_Preempted):
                 async with self._pool.scheduler.slot(
-                    owner, 1 + seconds, long=seconds > SHORT_SECONDS
+                    owner, 1 + seconds, long=seconds > _SHORT_SECONDS
                 ):
                     self._started, self._paused_seconds = time.monotonic(), 0
                     await self._pool.run(job, content, self._receive)

@@ -60,6 +60,15 @@ class AudioBytes:
     def raw(self) -> Buffer:
         return pybase64.b64decode(self.data, validate=True) if self.is_base64 else self.data
 
+    def read(self, start: int, end: int) -> memoryview:
+        """Returns a writable copy of the bytes from `start` to `end`, and decodes no others."""
+        view = memoryview(self.data)
+        if not self.is_base64:
+            return memoryview(bytearray(view[start:end]))
+        groups = view[start // 3 * 4 : (end + 2) // 3 * 4]  # four characters hold three bytes
+        data = pybase64.b64decode_as_bytearray(groups, validate=True)
+        return memoryview(data)[start % 3 :][: end - start]
+
     def as_base64(self) -> "AudioBytes":
         return replace(self, data=self.base64(), is_base64=True)
 
