@@ -1,4 +1,4 @@
-"""Audio that the gateway cannot cut or measure: by URL, by `uuid`, or in a video."""
+"""Audio that the gateway cannot cut or measure: by URL or id, as embeddings, or in a video."""
 
 import io
 
@@ -13,6 +13,11 @@ WHOLE = {"long_audio": "whole"}
 HEARD = {"mm_processor_kwargs": {"use_audio_in_video": True}}
 BY_URL = {"type": "audio_url", "audio_url": {"url": "https://audio.example/a.wav"}}
 VIDEO_BY_URL = {"type": "video_url", "video_url": {"url": "https://audio.example/a.mp4"}}
+EMBEDS = {"type": "audio_embeds", "audio_embeds": "AAAA"}
+
+
+def file(**fields):
+    return {"type": "file", "file": fields}
 
 
 def video(sound_seconds):
@@ -37,6 +42,14 @@ def video(sound_seconds):
         (BY_URL, "audio_hosts", "unchecked:audio_url"),
         (VIDEO_BY_URL, "audio_hosts", "unchecked:video"),
         ({"type": "audio_url", "audio_url": None, "uuid": "clip-1"}, "base64", "unchecked:uuid"),
+        ({"type": "video_url", "video_url": None, "uuid": "clip-1"}, "base64", "unchecked:video"),
+        (EMBEDS, "base64", "unchecked:audio_embeds"),
+        ({"audio_embeds": {"features": "A" * 100_000}}, "base64", "unchecked:audio_embeds"),
+        (EMBEDS | {"audio_embeds": None, "uuid": "clip-1"}, "base64", "unchecked:uuid"),
+        (file(file_id="file-1", filename="a.MP3"), "base64", "unchecked:file_id"),
+        (file(file_id="file-1", format="audio/wav"), "base64", "unchecked:file_id"),
+        (file(file_id="file-1", format="flac"), "base64", "unchecked:file_id"),
+        (file(file_id="file-1", filename="a.mp4"), "base64", "unchecked:video"),
     ],
 )
 def test_it_is_refused_unless_the_user_says_whole(gateway, backend, part, fix, change):
@@ -45,8 +58,48 @@ def test_it_is_refused_unless_the_user_says_whole(gateway, backend, part, fix, c
         assert (error["code"], error["param"]) == ("audio_not_measured", "messages[0].content[0]")
         assert fix in error["message"]
         assert "'whole'" in error["message"]
+    ablated = gateway.chat([part], earpiece=WHOLE | {"ablate": "silence"})
+    assert "`ablate`" in ablated.json()["error"]["message"]
     assert not backend.calls
     assert changes(gateway.chat([part], earpiece=WHOLE, **HEARD)) == [change]
+    assert backend.calls[0].json["messages"][0]["content"] == [part]
+
+
+@pytest.mark.parametrize("key", ["file_data", "file_url", "file_id"])
+def test_an_audio_url_in_a_file_part_is_a_url_like_any_other(gateway, backend, key):
+    part = file(**{key: BY_URL["audio_url"]["url"]})
+    assert gateway.chat([part]).json()["error"]["code"] == "audio_not_measured"
+    assert changes(gateway.chat([part], earpiece=WHOLE)) == ["unchecked:audio_url"]
+    assert [call.json["messages"][0]["content"] for call in backend.calls] == [[BY_URL]]
+
+
+def test_a_document_by_id_or_url_is_not_audio(gateway, backend):
+    parts = [file(file_id="file-1", filename="a.pdf"), file(file_data="https://a.example/a.pdf")]
+    assert not changes(gateway.chat(parts))
+    assert backend.calls[0].json["messages"][0]["content"] == parts
+
+
+@pytest.mark.parametrize(
+    ("model", "part"),
+    [("openai:m", EMBEDS), ("whisper", EMBEDS), ("whisper", file(file_id="f", filename="a.wav"))],
+)
+def test_it_never_goes_to_a_backend_that_cannot_read_it(gateway, backend, model, part):
+    reply = gateway.chat([part], model=model, earpiece=WHOLE)
+    assert (reply.status_code, backend.calls) == (400, [])
+    assert reply.json()["error"]["param"].startswith("messages[0].content[0]")
+
+
+@pytest.mark.parametrize(
+    ("part", "fields"),
+    [
+        (video(3), HEARD),
+        (video(0), {"earpiece": {"ablate": "silence"}}),
+        (VIDEO_BY_URL, HEARD | {"earpiece": WHOLE}),
+        (EMBEDS, {"earpiece": WHOLE}),
+    ],
+)
+def test_a_video_or_embeddings_lose_their_uuid_too(gateway, backend, part, fields):
+    assert "dropped:uuid" in changes(gateway.chat([part | {"uuid": "clip-1"}], **fields))
     assert backend.calls[0].json["messages"][0]["content"] == [part]
 
 

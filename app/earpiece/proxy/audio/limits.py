@@ -4,17 +4,19 @@ import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from earpiece.audio.headers import PADDING_SECONDS, RATE, AudioInfo
+from earpiece.audio.headers import PADDING_SECONDS, RATE, WAV_HEADER_BYTES, AudioInfo
 from earpiece.errors import BadAudio, BadRequest
 from earpiece.providers.model import AudioRules, Rules
 from earpiece.proxy.routing import Target
 from earpiece.records import DEFAULT_RUN, Intent
-from earpiece.settings import MIN_CHUNK_SECONDS, Cut, LongAudio
+from earpiece.settings import Cut, LongAudio
+from earpiece.settings.model import MIN_CHUNK_SECONDS
+from earpiece.wire.body import as_dict
 from earpiece.wire.request.intent import is_listed
 from earpiece.wire.request.options import Options
 from earpiece.wire.request.shapes import AudioSource, Slot
 
-_WAV_HEADER_BYTES, _WAV_BYTES_PER_SECOND = 44, 2 * RATE  # converted audio is mono PCM16
+_WAV_BYTES_PER_SECOND = 2 * RATE  # converted audio is mono PCM16
 
 
 class Action(Enum):
@@ -26,7 +28,7 @@ class Action(Enum):
 
 
 def wav_bytes(seconds: float) -> int:
-    return _WAV_HEADER_BYTES + math.ceil(seconds * _WAV_BYTES_PER_SECOND)
+    return WAV_HEADER_BYTES + math.ceil(seconds * _WAV_BYTES_PER_SECOND)
 
 
 @dataclass(slots=True)
@@ -42,10 +44,11 @@ class AudioLimits:
     is_mode_set: bool = False  # by the user, and not by what the request wants
     is_measured: bool = False
     as_base64: bool = True
+    has_parts: bool = True  # the audio goes in a message, and not as an upload
 
     @property
     def sends_silence(self) -> bool:
-        """What a model invents for silence counts, and a pause is part of what a question asks."""
+        """An evaluation must see what a model invents for silence. A question may be about it."""
         return not self.vad and (self.is_measured or self.mode == "parts")
 
     @property
@@ -70,9 +73,7 @@ class AudioLimits:
         uncut = Action.KEEP if self.takes(info) else Action.CONVERT
         converted_size = wav_bytes(info.seconds)
         size = size if uncut is Action.KEEP else converted_size
-        if not self.is_over(info.seconds, size):
-            return uncut
-        if self.mode == "whole":
+        if self.mode == "whole" or not self.is_over(info.seconds, size):
             return uncut
         if self.mode == "refuse":
             raise self._refusal(info.seconds, size)
@@ -81,7 +82,7 @@ class AudioLimits:
 
     def chunk_seconds(self, others_bytes: int, most_bytes: float) -> float:
         room = min(self.room(others_bytes), most_bytes)
-        fitting = (room - _WAV_HEADER_BYTES) / _WAV_BYTES_PER_SECOND
+        fitting = (room - WAV_HEADER_BYTES) / _WAV_BYTES_PER_SECOND
         fitting = min(fitting, self.rules.max_seconds or math.inf)
         tail = 1 if self.cut == "fixed" else 0  # a fixed last chunk may be a second longer
         return max(MIN_CHUNK_SECONDS, min(self.seconds, fitting - tail))
@@ -98,6 +99,27 @@ class AudioLimits:
                 else "Send fewer clips."
             )
             raise _not_taken(slots[most], f"{why} {fix}")
+
+    def check_served(self, slot: Slot) -> None:
+        """Refuses audio that the gateway cannot get, if the backend cannot get it either."""
+        kind, rules = slot.source.kind, self.rules
+        if kind == "url" and not rules.takes_urls:
+            raise BadAudio(
+                "This backend takes no audio by URL. Add the URL's host to audio_hosts, so that "
+                "the gateway fetches it, or send the audio as base64.",
+                code="invalid_audio_url",
+            )
+        if kind in ("uuid", "audio_embeds") and not rules.keeps_uuid:
+            what = "a uuid" if kind == "uuid" else "embeddings"
+            raise BadAudio(f"The part has {what} and no audio. Only vLLM can serve that.")
+        is_chat_file = self.has_parts and as_dict(slot.source.part).get("type") == "file"
+        if kind == "file_id" and not (is_chat_file or rules.shape == "input_audio_url"):
+            raise BadAudio(
+                f"{slot.place}: Provider '{self.provider}' takes no audio by file_id on this "
+                "route. Send the audio as base64.",
+                param=f"{slot.place}.file_id",
+                code="audio_not_supported",
+            )
 
     def check_unmeasured(self, source: AudioSource) -> None:
         """Refuses audio that only the backend can get: a model may hear only its start."""
@@ -148,19 +170,16 @@ def audio_limits(
         audio, mode = replace(audio, keeps_uuid=False), "join" if mode == "parts" else mode
     elif target.upstream.settings.audio_format == "audio_url":
         audio = replace(audio, takes_urls=True)
-    cut, vad = (
-        options.cut or policy.cut or "pause",
-        policy.vad if options.vad is None else options.vad,
-    )
     return AudioLimits(
         rules.provider,
         audio,
         seconds,
         mode,
-        cut,
-        vad=bool(vad),
+        cut=options.cut or policy.cut or "pause",
+        vad=bool(policy.vad if options.vad is None else options.vad),
         is_mode_set=bool(options.long_audio or policy.long_audio),
         is_measured=is_measured(options),
+        has_parts=not route.is_form,
         as_base64=not (route.is_form and rules.upload == "multipart"),
     )
 

@@ -6,18 +6,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from earpiece.audio.decoders import Chunk, Cutting, Decoders
-from earpiece.audio.fairness import Owner
 from earpiece.audio.headers import RATE
 from earpiece.errors import BadAudio
 from earpiece.proxy.audio.limits import Action, AudioLimits, cannot_join, wav_bytes
 from earpiece.proxy.audio.read import BASE64_GROWTH, Clip, Clips, check_decoded, decoded_room
 from earpiece.proxy.budget import Lease, offload
-from earpiece.settings import MIN_CHUNK_SECONDS
+from earpiece.settings.model import MIN_CHUNK_SECONDS
 from earpiece.wire.body import Json
 from earpiece.wire.request.content import AudioBytes
-from earpiece.wire.request.shapes import AudioPart, Slot, format_of_url, naming
+from earpiece.wire.request.shapes import CACHE_BREAKPOINT, AudioPart, Slot, format_of_url, naming
 
-_WITH_BASE64 = 1 + BASE64_GROWTH
 _LEAST_CHUNK_BYTES = wav_bytes(60)
 
 
@@ -28,19 +26,14 @@ class LongClip:
     clip: Clip
     chunk_seconds: float
     limits: AudioLimits
-    decoders: Decoders
-    owner: Owner
+    cutter: Callable[..., Cutting]  # `Decoders.cut`, on the request's account
     most_in_flight: int = 1  # the chunks that fit in the request's memory at once
 
     async def cut(self) -> Cutting:
         clip, limits = self.clip, self.limits
-        return self.decoders.cut(
-            clip.content,
-            limit=self.chunk_seconds,
-            cut=limits.cut,
-            owner=self.owner,
-            info=clip.info,
-            vad=limits.vad and not clip.is_ablated,
+        vad = limits.vad and not clip.is_ablated
+        return self.cutter(
+            clip.content, limit=self.chunk_seconds, cut=limits.cut, info=clip.info, vad=vad
         )
 
     def part_for(self, chunk: Chunk) -> tuple[AudioPart | None, list[str]]:
@@ -50,7 +43,8 @@ class LongClip:
         if not chunk.speech:
             return None, ["skipped:no_speech"]
         is_over = self.limits.is_over(chunk.end - chunk.start, len(chunk.wav))
-        return AudioPart(AudioBytes.of(chunk.wav), "wav"), ["unchecked:over_limit"] * is_over
+        changes = ["unchecked:over_limit"] if is_over else []
+        return AudioPart(AudioBytes.of(chunk.wav), "wav"), changes
 
 
 @dataclass(slots=True)
@@ -70,13 +64,13 @@ class PreparedAudio:
         """The bytes of all the parts."""
         return sum(p.content.size for some in self.parts.values() for p in some if p.content)
 
-    def add(self, slot: Slot, part: AudioPart, *, keeps_uuid: bool) -> None:
+    def add(self, slot: Slot, part: AudioPart) -> None:
         """Fills a slot. The part keeps the other keys of the client's part.
 
         Given a `uuid` that it has seen, vLLM answers about the audio that it cached under it.
         """
-        extras = dict(slot.extras)
-        if not keeps_uuid and extras.pop("uuid", None):
+        extras = {name: value for name, value in slot.extras.items() if name != CACHE_BREAKPOINT}
+        if slot.source.kind != "uuid" and extras.pop("uuid", None):
             self.changes.append("dropped:uuid")
         part.extras, self.parts[slot] = extras, [part]
 
@@ -96,12 +90,14 @@ class AudioPreparer:
         can_join: bool = True,
     ) -> PreparedAudio:
         """`can_join`: the gateway could build this request's reply from the replies to chunks."""
-        audio, to_cut = PreparedAudio(clips, cut=partial(self._decoders.cut, owner=lease.owner)), []
+        cut = partial(self._decoders.cut, owner=lease.owner)
+        audio = PreparedAudio(clips, cut=cut)
         if limits.vad:
             await self._decoders.vad_model()  # if that is missing, say so whatever the clips are
         can_skip = limits.vad and limits.mode == "join" and can_join and len(slots) == 1
         actions = {slot: _action_for(clips[slot], limits) for slot in slots if slot in clips}
-        has_later_clip = Action.CUT in actions.values() and actions.get(slots[-1]) is not Action.CUT
+        to_cut = [clips[slot] for slot, action in actions.items() if action is Action.CUT]
+        has_later_clip = to_cut and to_cut[-1].slot is not slots[-1]
         if has_later_clip and limits.mode == "join" and not limits.is_mode_set:
             limits = replace(limits, mode="parts")  # or every chunk's answer would hold that clip
         held = sum(_held_bytes(clips[slot], action, limits) for slot, action in actions.items())
@@ -112,67 +108,74 @@ class AudioPreparer:
                     _leave_to_backend(audio, slot, limits)
                     continue
                 audio.changes += clip.changes
-                if (action := actions[slot]) is Action.CUT:
-                    to_cut.append(clip)
-                elif can_skip and await self._lacks_speech(clip, lease):
+                if actions[slot] is Action.CUT:
+                    continue
+                if can_skip and await self._lacks_speech(clip, lease):
                     # As a long clip of one chunk, it is skipped, and gets an empty reply.
                     seconds = max(MIN_CHUNK_SECONDS, clip.info.seconds + 1)
-                    audio.long = LongClip(clip, seconds, limits, self._decoders, lease.owner)
-                    return audio
+                    audio.long = LongClip(clip, seconds, limits, cut)
                 else:
-                    await self._add_whole(audio, clip, action, limits, lease)
-
-        # A little more than the room is taken, where less would make chunks too short to hear.
-        room = max((decoded_room(lease) - held) / _WITH_BASE64, _LEAST_CHUNK_BYTES)
-        long = [self._long_clip(clip, limits, audio.size, room, lease) for clip in to_cut]
-        for clip in to_cut:
-            audio.changes += [*_conversion(clip), f"cut:{limits.cut}"]
-            if "uuid" in clip.slot.extras:  # vLLM would answer every chunk from the first's audio
-                audio.changes.append("dropped:uuid")
-        if not long or limits.mode != "join":
-            audio.chunks = sum([await _add_as_parts(audio, one, slots, lease) for one in long]) or 1
-        elif len(long) > 1:
-            raise cannot_join("two long clips", long[1].clip.slot.place)
-        else:
-            audio.long = long[0]
-
+                    await _add_whole(audio, clip, actions[slot], limits, lease)
+        # Where the room left would make chunks too short to hear, a little more is taken.
+        room = max((decoded_room(lease) - held) / (1 + BASE64_GROWTH), _LEAST_CHUNK_BYTES)
+        await _add_long(audio, to_cut, slots, limits, room, lease)
+        for slot in slots:
+            if CACHE_BREAKPOINT in slot.extras:
+                _place_breakpoint(audio, slot, limits)
         if limits.rules.max_request_bytes and audio.size > limits.rules.max_request_bytes:
             audio.changes.append("unchecked:over_limit")
         filled = [slot for slot, parts in audio.parts.items() for _ in parts]
         limits.check_clip_count(filled + ([audio.long.clip.slot] if audio.long else []))
         return audio
 
-    def _long_clip(
-        self, clip: Clip, limits: AudioLimits, others_bytes: int, room: float, lease: Lease
-    ) -> LongClip:
-        """`room` is the bytes that its chunks in flight may have together."""
-        seconds = limits.chunk_seconds(others_bytes, room)
-        in_flight = max(1, int(room / wav_bytes(seconds)))
-        return LongClip(clip, seconds, limits, self._decoders, lease.owner, in_flight)
-
-    async def _add_whole(
-        self, audio: PreparedAudio, clip: Clip, action: Action, limits: AudioLimits, lease: Lease
-    ) -> None:
-        content, format = clip.content, clip.info.format
-        if action is Action.CONVERT:
-            await lease.grow(wav_bytes(clip.info.seconds))
-            whole = self._decoders.cut(
-                content, limit=None, cut=limits.cut, owner=lease.owner, info=clip.info
-            )
-            async with aclosing(whole) as chunks:
-                content, format = AudioBytes.of((await anext(chunks)).wav), "wav"
-            audio.changes += _conversion(clip) or ["converted:wav>wav"]
-        if limits.is_over(clip.info.seconds, content.size):
-            audio.changes.append("unchecked:over_limit")
-        if limits.as_base64 and not content.is_base64:  # once, and not for each chunk or retry
-            await lease.grow(round(content.size * BASE64_GROWTH))
-            content = await offload(content.size, content.as_base64)
-        audio.add(clip.slot, AudioPart(content, format), keeps_uuid=False)
-
     async def _lacks_speech(self, clip: Clip, lease: Lease) -> bool:
         if clip.is_ablated:
             return False
         return not await self._decoders.has_speech(clip.content, owner=lease.owner, info=clip.info)
+
+
+async def _add_whole(
+    audio: PreparedAudio, clip: Clip, action: Action, limits: AudioLimits, lease: Lease
+) -> None:
+    content, format = clip.content, clip.info.format
+    if action is Action.CONVERT:
+        await lease.grow(wav_bytes(clip.info.seconds))
+        assert audio.cut
+        async with aclosing(audio.cut(content, limit=None, cut=limits.cut, info=clip.info)) as one:
+            content, format = AudioBytes.of((await anext(one)).wav), "wav"
+        audio.changes += _conversion(clip) or ["converted:wav>wav"]
+    if limits.is_over(clip.info.seconds, content.size):
+        audio.changes.append("unchecked:over_limit")
+    if limits.as_base64 and not content.is_base64:  # once, and not for each chunk or retry
+        await lease.grow(round(content.size * BASE64_GROWTH))
+        content = await offload(content.size, content.as_base64)
+    audio.add(clip.slot, AudioPart(content, format))
+
+
+async def _add_long(
+    audio: PreparedAudio,
+    clips: list[Clip],
+    slots: list[Slot],
+    limits: AudioLimits,
+    room: float,
+    lease: Lease,
+) -> None:
+    """`room` is the bytes that the chunks in flight may have together."""
+    if limits.mode == "join" and len(clips) > 1:
+        raise cannot_join("two long clips", clips[1].slot.place)
+    seconds, count = limits.chunk_seconds(audio.size, room), 0
+    for clip in clips:
+        audio.changes += [*_conversion(clip), f"cut:{limits.cut}"]
+        if "uuid" in clip.slot.extras:  # vLLM would answer every chunk from the first's audio
+            audio.changes.append("dropped:uuid")
+        assert audio.cut
+        long = LongClip(clip, seconds, limits, audio.cut, max(1, int(room / wav_bytes(seconds))))
+        if limits.mode == "join":
+            audio.long = long
+        else:
+            count += await _add_as_parts(audio, long, slots, lease)
+    if not audio.long:
+        audio.chunks = count or 1
 
 
 def _action_for(clip: Clip, limits: AudioLimits) -> Action:
@@ -192,23 +195,25 @@ def _held_bytes(clip: Clip, action: Action, limits: AudioLimits) -> float:
 
 
 def _leave_to_backend(audio: PreparedAudio, slot: Slot, limits: AudioLimits) -> None:
-    """Passes on a part whose audio only the backend can get: from its cache, or by a URL."""
-    if slot.source.kind == "cached":
-        if not limits.rules.keeps_uuid:
-            raise BadAudio("The part has a uuid and no audio. Only vLLM can serve that.")
-        audio.changes.append("unchecked:uuid")
-        part = AudioPart(None, "wav")
-    elif limits.rules.takes_urls:
+    """Passes on a part whose audio only the backend can get, if the user allows that."""
+    source = slot.source
+    limits.check_served(slot)
+    limits.check_unmeasured(source)
+    if source.kind == "url":
         audio.changes.append("unchecked:audio_url")
-        part = AudioPart(None, format_of_url(slot.source.address), slot.source.address)
+        part = AudioPart(None, format_of_url(source.address), source.address)
     else:
-        raise BadAudio(
-            "This backend takes no audio by URL. Add the URL's host to audio_hosts, so that "
-            "the gateway fetches it, or send the audio as base64.",
-            code="invalid_audio_url",
-        )
-    limits.check_unmeasured(slot.source)
-    audio.add(slot, part, keeps_uuid=slot.source.kind == "cached")
+        audio.changes.append(f"unchecked:{source.kind}")
+        part = AudioPart(None, "wav", as_sent=source.part)
+    audio.add(slot, part)
+
+
+def _place_breakpoint(audio: PreparedAudio, slot: Slot, limits: AudioLimits) -> None:
+    """A cache breakpoint marks the end of a prompt's prefix, so it goes on a clip's last part."""
+    if slot in audio.parts and limits.rules.keeps_cache_breakpoint:
+        audio.parts[slot][-1].extras[CACHE_BREAKPOINT] = slot.extras[CACHE_BREAKPOINT]
+    else:
+        audio.changes.append(f"dropped:{CACHE_BREAKPOINT}")
 
 
 async def _add_as_parts(

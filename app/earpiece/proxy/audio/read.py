@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from earpiece.audio import errors
 from earpiece.audio.ablation import Ablation, replacement_clip
 from earpiece.audio.decoders import Decoders
 from earpiece.audio.headers import AudioInfo, repair_wav
@@ -16,10 +15,13 @@ from earpiece.settings import Settings
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.shapes import AudioSource, RawFormat, Slot, naming
 
-# Of a worker's pool. With the pool, its reserve and its overdraft, it makes docs/limits.md's 2.5.
+# One request's decoded audio may take this share of a worker's memory pool; see docs/limits.md.
 _SHARE = 3 / 4
 _LEAST_BYTES = 8 << 20  # so that a small pool still serves short clips
 BASE64_GROWTH = 4 / 3
+# Clips up to this length are measured by decoding all of them; longer ones by counting packets.
+_EXACT_SECONDS = 35
+_FETCH_SLACK = 1 << 16  # a download reserves a little more than has arrived
 
 
 def decoded_room(lease: Lease) -> float:
@@ -35,11 +37,6 @@ def check_decoded(size: float, lease: Lease) -> None:
             f"request may take {room / 2**20:,.0f}. Send fewer or shorter clips, or raise "
             "`max_inflight_mb`."
         )
-
-
-# Clips up to this length are measured by decoding all of them; longer ones by counting packets.
-_EXACT_SECONDS = 35
-_FETCH_SLACK = 1 << 16  # a download reserves a little more than has arrived
 
 
 @dataclass(slots=True)
@@ -69,7 +66,7 @@ class ClipReader:
         await self.decoders.close()
 
     async def read(self, slots: list[Slot], lease: Lease, ablate: Ablation | None = None) -> Clips:
-        """A slot is left out if only a backend can get its audio: by a URL, or from its cache."""
+        """A slot is left out if only a backend can get its audio: by a URL, or by a reference."""
         if len(slots) > self._settings.max_clips:
             raise BadRequest(
                 f"The request has {len(slots)} clips, and max_clips is {self._settings.max_clips}. "
@@ -86,7 +83,7 @@ class ClipReader:
                 if ablate and slot not in clips:
                     raise BadAudio(
                         "`ablate` needs each clip's length, and the gateway cannot read this clip. "
-                        "Send it as base64, or add its URL's host to audio_hosts."
+                        "Send the audio as base64, or add its URL's host to audio_hosts."
                     )
         if not ablate:
             return clips
@@ -115,7 +112,7 @@ class ClipReader:
             return await offload(len(source.data), AudioBytes.of, source.data)
         if source.kind == "path":
             data = await read_file(source.address, self._settings, reserve)
-        elif self._fetcher.allows(source.address):
+        elif source.kind == "url" and self._fetcher.allows(source.address):
             data = await self._fetcher.fetch(source.address, reserve)
         else:
             return None
@@ -133,8 +130,6 @@ class ClipReader:
             content = await offload(content.size, _repair, content)
             info = await self._inspect(content, lease)
             changes.append("repaired:wav")
-        if info.seconds > self._settings.max_audio_seconds:
-            raise errors.too_long(self._settings.max_audio_seconds)
         return Clip(slot, content, info, changes)
 
     async def _replace(self, clip: Clip, kind: Ablation, lease: Lease) -> Clip:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from earpiece.audio.errors import NO_SOUND
 from earpiece.errors import BadAudio, BadRequest
@@ -12,7 +13,7 @@ from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.plan import Plan
 from earpiece.wire.body import Blob, Json, as_dict, dicts
 from earpiece.wire.request import Request
-from earpiece.wire.request.shapes import Slot, locate, media_type, naming
+from earpiece.wire.request.shapes import AudioSource, Slot, locate, media_type, naming
 
 _VIDEO_PARTS = ("video_url", "video", "input_video")
 _HOLDERS = (*_VIDEO_PARTS, "file", "image_url", "source")
@@ -37,11 +38,12 @@ async def check_videos(exchange: Exchange, plan: Plan, reader: ClipReader) -> li
                     "still hear it. Send the video inline with no sound, and the sound as a clip.",
                     param=video.place,
                 )
+    changes = _drop_uuids(plan)
     if options.ablate or not videos:
-        return []
+        return changes
     limits = audio_limits(videos, plan.rules, plan.target, options, exchange.intent)
     if limits.mode == "whole":
-        return ["unchecked:video"]
+        return [*changes, "unchecked:video"]
     for video in videos:
         with naming(video.place):
             if (seconds := await _sound_seconds(video, reader, lease)) is None:
@@ -54,7 +56,30 @@ async def check_videos(exchange: Exchange, plan: Plan, reader: ClipReader) -> li
                     "'whole'.",
                     code="audio_too_long",
                 )
-    return []
+    return changes
+
+
+def _drop_uuids(plan: Plan) -> list[str]:
+    """Given a `uuid` that it has seen, vLLM answers about the video that it cached under it."""
+
+    def without_uuid(part: Any) -> Any:
+        if not (as_dict(part).get("uuid") and _video_in(part)):
+            return part
+        return {name: value for name, value in part.items() if name != "uuid"}
+
+    key = plan.request.messages_key
+    if not isinstance(plan.body.get(key), list):
+        return []
+    messages = [
+        message | {"content": list(map(without_uuid, message["content"]))}
+        if isinstance(as_dict(message).get("content"), list)
+        else message
+        for message in plan.body[key]
+    ]
+    if messages == plan.body[key]:
+        return []
+    plan.body = plan.body | {key: messages}
+    return ["dropped:uuid"]
 
 
 def _find_videos(request: Request) -> Iterator[Slot]:
@@ -65,21 +90,41 @@ def _find_videos(request: Request) -> Iterator[Slot]:
         for index, part in enumerate(parts if isinstance(parts, list) else ()):
             place = f"{key}[{number}].content[{index}]"
             with naming(place):
-                source = locate({"url": _video_in(as_dict(part))})
+                source = _source_of(as_dict(part))
             if source:
                 yield Slot(place, source)
 
 
-def _video_in(part: Json) -> str | Blob | None:
-    flat = part | {k: v for name in _HOLDERS for k, v in as_dict(part.get(name)).items()}
-    value = next((v for v in map(flat.get, _SOURCES) if v and isinstance(v, str | Blob)), None)
-    label = str(media_type(value) or flat.get("mime_type") or flat.get("format"))
-    if label.startswith("video/jpeg"):  # vLLM's list of frames
+def _source_of(part: Json) -> AudioSource | None:
+    if value := _video_in(part):
+        is_frames = (media_type(value) or "").startswith("video/jpeg")  # vLLM's list of pictures
+        return None if is_frames else locate({"url": value})
+    flat = _flattened(part)
+    if not _is_video(part, None):
         return None
-    name = flat.get("filename") or value
-    is_named = isinstance(name, str) and _VIDEO_NAME.search(name)
+    if flat.get("file_id"):
+        return AudioSource("file_id")
+    return AudioSource("uuid") if flat.get("uuid") else None
+
+
+def _video_in(part: Json) -> str | Blob | None:
+    """Returns the data, the URL or the path of a part's video."""
+    values = map(_flattened(part).get, _SOURCES)
+    value = next((one for one in values if one and isinstance(one, str | Blob)), None)
+    return value if _is_video(part, value) else None
+
+
+def _is_video(part: Json, value: str | Blob | None) -> bool:
+    flat = _flattened(part)
+    label = str(media_type(value) or flat.get("mime_type") or flat.get("format"))
+    name = flat.get("filename") or value or flat.get("file_id")
+    is_named = isinstance(name, str) and _VIDEO_NAME.search(name) is not None
     is_typed = any(part.get("type") == kind or kind in part for kind in _VIDEO_PARTS)
-    return value if is_typed or is_named or label.startswith("video/") else None
+    return is_typed or is_named or label.startswith("video/")
+
+
+def _flattened(part: Json) -> Json:
+    return part | {k: v for name in _HOLDERS for k, v in as_dict(part.get(name)).items()}
 
 
 async def _sound_seconds(video: Slot, reader: ClipReader, lease: Lease) -> float | None:

@@ -1,4 +1,4 @@
-"""Finds the audio in a request, in whatever shape it came."""
+"""Finds the audio in a request, in whatever shape it came, and writes it in a backend's shape."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -6,8 +6,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from xxhash import xxh3_128_hexdigest
+
 from earpiece.errors import BadAudio, BadRequest, GatewayError
-from earpiece.wire.body import Blob, Buffer, Json, as_dict, dicts
+from earpiece.wire.body import Blob, Buffer, Json, as_dict, dicts, dumps
 from earpiece.wire.request.content import AudioBytes
 
 LABEL_KEYS = ("format", "mime_type", "media_type")
@@ -24,6 +26,21 @@ _LABELS: dict[str, tuple[RawEncoding, int | None]] = {
 }
 _RATE = re.compile(r';\s*(?:sample_?)?rate\s*=\s*"?([^;"\s]*)')
 _CHANNELS = re.compile(r';\s*channels\s*=\s*"?([^;"\s]*)')
+_DATA_URI = re.compile(rb"\s*data:([^,]{0,300}),", re.IGNORECASE)
+_SCHEME = re.compile(rb"\s*([a-z][a-z0-9+.-]{1,15})://", re.IGNORECASE)
+_DATA_KEYS = ("data", "base64", "file_data", "audio_data", "input_audio")
+_PLACE_KEYS = ("audio_url", "audio", "url", "file_url", "path", "audio_path", "source", "file")
+_MEDIA_TYPES = {"mp3": "audio/mpeg", "m4a": "audio/mp4", "wma": "audio/x-ms-wma"}
+
+Sniff = Callable[[bytes], str | None]
+
+CACHE_BREAKPOINT = "prompt_cache_breakpoint"
+
+_KEPT_KEYS = ("uuid", "cache_control", CACHE_BREAKPOINT)
+_AUDIO_PARTS = ("input_audio", "audio_url", "audio", "audio_embeds")
+AUDIO_NAME = re.compile(r"\.(wav|mp3|flac|og[ga]|opus|m4a|aac|aiff?|caf|wma|amr)(\?|#|$)", re.I)
+_GYM_KEYS = ("audio_data", "audio_path", "audio_paths", "audio_url")
+_AUDIO_KEYS = ("audio", "audios", "input_audio", "audio_url", "audio_data", "audio_path")
 
 
 class RawFormat(NamedTuple):
@@ -34,100 +51,22 @@ class RawFormat(NamedTuple):
     channels: int = 1
 
 
-def raw_format(holder: Json, stated_type: str | None = None) -> RawFormat | None:
-    """Reads a label such as `g711_ulaw` or `audio/L16;rate=16000`, in a media type or `holder`."""
-    labels = (stated_type, *map(holder.get, LABEL_KEYS))
-    for label in (label.lower() for label in labels if isinstance(label, str)):
-        name = label.split(";")[0].split("/")[-1].strip().removeprefix("x-").replace("-", "_")
-        if name not in _LABELS:
-            continue
-        (encoding, usual_rate), in_label = _LABELS[name], _RATE.search(label)
-        rate = holder.get("sample_rate") or (in_label[1] if in_label else usual_rate)
-        if rate is not None and not re.fullmatch(r"[1-9][0-9]{3,5}(\.0)?", str(rate)):
-            raise BadAudio("sample_rate must be a whole number of hertz, such as 16000.")
-        channels = found[1] if (found := _CHANNELS.search(label)) else "1"
-        if not re.fullmatch(r"[1-8]", channels):
-            raise BadAudio("channels must be a whole number from 1 to 8.")
-        return RawFormat(encoding, None if rate is None else int(float(rate)), int(channels))
-    return None
-
-
-# What a string that stands for audio holds: base64, a URL or a path.
-
-_DATA_URI = re.compile(rb"\s*data:([^,]{0,300}),", re.IGNORECASE)
-_SCHEME = re.compile(rb"\s*([a-z][a-z0-9+.-]{1,15})://", re.IGNORECASE)
-_DATA_KEYS = ("data", "base64", "file_data", "audio_data", "input_audio")
-_PLACE_KEYS = ("audio_url", "audio", "url", "file_url", "path", "audio_path", "source", "file")
-
-
 @dataclass(slots=True)
 class AudioSource:
-    """`data` is base64 or raw bytes; `address` is a URL or path, or the cache key of a clip."""
+    """Where a clip is. Only a backend can get one that is a `uuid`, `file_id` or `audio_embeds`."""
 
-    kind: Literal["base64", "bytes", "url", "path", "cached"]
-    data: Buffer = b""
-    address: str = ""
+    kind: Literal["base64", "bytes", "url", "path", "uuid", "file_id", "audio_embeds"]
+    data: Buffer = b""  # base64, or raw bytes
+    address: str = ""  # a URL, a path, or what names the clip at the backend
     raw: RawFormat | None = None  # set if it is labelled as samples with no header
-
-
-def text_bytes(value: str | Blob) -> Buffer:
-    return value.text if isinstance(value, Blob) else value.encode()
-
-
-def media_type(value: Any) -> str | None:
-    """The type, with its parameters, that a data URI states; None for anything else."""
-    head = value[:400] if isinstance(value, str) else value
-    if isinstance(head, str | Blob) and (match := _DATA_URI.match(text_bytes(head))):
-        return match[1].decode("latin-1").lower()
-    return None
-
-
-def locate(holder: Json) -> AudioSource | None:
-    """Finds the audio in an object of any known shape, or in an object inside it."""
-    for key in (*_DATA_KEYS, *_PLACE_KEYS):
-        value = holder.get(key)
-        if isinstance(value, dict):
-            outer = {name: holder[name] for name in (*LABEL_KEYS, "sample_rate") if name in holder}
-            if source := locate({**outer, **value}):
-                return source
-        elif value and isinstance(value, str | Blob):
-            source = _read(text_bytes(value), is_data=key in _DATA_KEYS)
-            source.raw = raw_format(holder, media_type(value))
-            return source
-    return None
-
-
-def _read(text: Buffer, *, is_data: bool) -> AudioSource:
-    if match := _DATA_URI.match(text):
-        if not match[1].lower().rstrip().endswith(b";base64"):
-            raise BadAudio("The data URI lacks ';base64'. Write data:audio/wav;base64,DATA.")
-        return AudioSource("base64", data=memoryview(text)[match.end() :])
-    scheme = match[1].lower() if (match := _SCHEME.match(text)) else None
-    if scheme is None and (is_data or len(text) > 4096 or _is_bare_base64(bytes(text))):
-        return AudioSource("base64", data=text)
-    if scheme not in (None, b"file", b"http", b"https"):
-        raise BadAudio("Audio must be base64, a data URI, a path, or a file or http(s) URL.")
-    address = bytes(text).decode(errors="replace").strip()
-    return AudioSource("path" if scheme in (None, b"file") else "url", address=address)
-
-
-def _is_bare_base64(text: bytes) -> bool:
-    return len(text) > 255 and b"." not in text
-
-
-Sniff = Callable[[bytes], str | None]
-
-CACHE_BREAKPOINT = "prompt_cache_breakpoint"
-
-_KEPT_KEYS = ("uuid", "cache_control", CACHE_BREAKPOINT)
-_AUDIO_PARTS = ("input_audio", "audio_url", "audio")
-AUDIO_NAME = re.compile(r"\.(wav|mp3|flac|og[ga]|opus|m4a|aac|aiff?|caf|wma|amr)(\?|#|$)", re.I)
-_GYM_KEYS = ("audio_data", "audio_path", "audio_paths", "audio_url")
-_AUDIO_KEYS = ("audio", "audios", "input_audio", "audio_url", "audio_data", "audio_path")
+    part: Json | None = None  # set if the client's part can only be sent on as it is
 
 
 class Slot:
-    """Stands in a message's content where a clip was."""
+    """Stands in a message's content where a clip was.
+
+    It is no dataclass, so that a JSON encoder hands it to its hook.
+    """
 
     __slots__ = ("digest", "extras", "place", "role", "source")
 
@@ -139,6 +78,21 @@ class Slot:
         self.role = role if isinstance(role, str) else "user"
         self.extras = extras or {}  # other keys of its part, such as `uuid`
         self.digest: str | None = None  # of the audio, once it has been read
+
+
+@dataclass(slots=True)
+class AudioPart:
+    """Audio that is ready for a backend: a clip, a chunk of one, or a URL left to the backend."""
+
+    content: AudioBytes | None
+    format: str
+    url: str = ""
+    extras: Json = field(default_factory=dict)
+    as_sent: Json | None = None  # the client's own part, if it has no other shape
+
+    @property
+    def media_type(self) -> str:
+        return _MEDIA_TYPES.get(self.format, f"audio/{self.format}")
 
 
 @contextmanager
@@ -200,20 +154,24 @@ def _in_part(part: Json | list[Any], place: str, role: Any, sniff: Sniff) -> Slo
     if isinstance(part, list):
         raise BadRequest(f"'{place}' must be one part, not a list of them.", param=place)
     with naming(place):
-        holder = _holder(part, sniff)
-    if not holder:
-        return None
-    extras = {name: part[name] for name in _KEPT_KEYS if part.get(name)}
-    with naming(place):
-        source = locate(_with_pcm_label(holder))
-        if source is None and isinstance(part.get("file_id"), str) and part["file_id"]:
-            extras |= {name: part[name] for name in ("file_id", "format") if name in part}
-            return Slot(
-                place, AudioSource("cached", address=f"file_id {part['file_id']}"), role, extras
-            )
-        if source is None and "uuid" not in extras:
-            raise BadAudio("The part holds no audio. Give base64, a data URI, a URL or a path.")
-    return Slot(place, source or AudioSource("cached", address=str(extras["uuid"])), role, extras)
+        if not (holder := _holder(part, sniff)):
+            return None
+        source = locate(_with_pcm_label(holder)) or _reference(part, holder)
+    return Slot(place, source, role, {name: part[name] for name in _KEPT_KEYS if part.get(name)})
+
+
+def _reference(part: Json, holder: Json) -> AudioSource:
+    """Reads an audio part that has no audio file, but something that a backend can use for one."""
+    bare = {name: value for name, value in part.items() if name not in _KEPT_KEYS}
+    if embeds := holder.get("audio_embeds"):
+        digest = xxh3_128_hexdigest(dumps(embeds, lambda blob: xxh3_128_hexdigest(blob.text)))
+        return AudioSource("audio_embeds", address=f"audio_embeds {digest}", part=bare)
+    if (file_id := holder.get("file_id")) and isinstance(file_id, str):
+        return AudioSource("file_id", address=f"file_id {file_id}", part=bare)
+    if uuid := part.get("uuid"):
+        is_embeds = part.get("type") == "audio_embeds"
+        return AudioSource("uuid", address=str(uuid), part=bare if is_embeds else None)
+    raise BadAudio("The part holds no audio. Give base64, a data URI, a URL or a path.")
 
 
 def _with_pcm_label(holder: Json) -> Json:
@@ -246,18 +204,22 @@ def _disguised_audio(part: Json, sniff: Sniff) -> Json:
     key = next((k for k in keys if flat.get(k) and isinstance(flat[k], str | Blob)), None)
     if key is None:
         return {}
-    value, is_data = flat[key], key in keys[:3]
-    stated = media_type(value)
-    label = str(stated or flat.get("format") or flat.get("mime_type") or "")
-    name = flat.get("filename") or (None if is_data or stated is not None else value)
+    value, stated = flat[key], media_type(flat[key])
+    is_url = isinstance(value, str) and _SCHEME.match(value[:400].encode(errors="replace"))
+    is_inline = stated is not None or (key in keys[:3] and not is_url)
+    label = str(stated or next(filter(None, map(flat.get, LABEL_KEYS)), ""))
+    name = flat.get("filename") or (None if is_inline else value)
     is_audio = (
-        label.startswith("audio/")
+        label.lower().startswith("audio/")
+        or AUDIO_NAME.match(f".{label}")
         or (isinstance(name, str) and AUDIO_NAME.search(name))
-        or ((is_data or stated is not None) and _sounds_like_audio(value, label, sniff))
+        or (is_inline and _sounds_like_audio(value, label, sniff))
     )
-    if not is_audio or (key == "file_id" and "://" not in str(value)):
+    if not is_audio:
         return {}
-    return {"data" if is_data else "url": value, "format": label}
+    if key == "file_id" and not (is_url or is_inline):
+        return {"file_id": value}
+    return {"data" if is_inline else "url": value, "format": label}
 
 
 def _sounds_like_audio(value: str | Blob, label: str, sniff: Sniff) -> bool:
@@ -320,23 +282,67 @@ def _prepend(message: Json, slots: list[Slot], key: str) -> None:
         message["content"] = [*slots, *(content if isinstance(content, list) else [text])]
 
 
-# Writes audio into a request, in a backend's shape.
+def text_bytes(value: str | Blob) -> Buffer:
+    return value.text if isinstance(value, Blob) else value.encode()
 
-_MEDIA_TYPES = {"mp3": "audio/mpeg", "m4a": "audio/mp4", "wma": "audio/x-ms-wma"}
+
+def media_type(value: Any) -> str | None:
+    """The type, with its parameters, that a data URI states; None for anything else."""
+    head = value[:400] if isinstance(value, str) else value
+    if isinstance(head, str | Blob) and (match := _DATA_URI.match(text_bytes(head))):
+        return match[1].decode("latin-1").lower()
+    return None
 
 
-@dataclass(slots=True)
-class AudioPart:
-    """Audio that is ready for a backend: a clip, a chunk of one, or a URL left to the backend."""
+def locate(holder: Json) -> AudioSource | None:
+    """Finds the audio in an object of any known shape, or in an object inside it."""
+    for key in (*_DATA_KEYS, *_PLACE_KEYS):
+        value = holder.get(key)
+        if isinstance(value, dict):
+            outer = {name: holder[name] for name in (*LABEL_KEYS, "sample_rate") if name in holder}
+            if source := locate({**outer, **value}):
+                return source
+        elif value and isinstance(value, str | Blob):
+            source = _read(text_bytes(value), is_data=key in _DATA_KEYS)
+            source.raw = raw_format(holder, media_type(value))
+            return source
+    return None
 
-    content: AudioBytes | None
-    format: str
-    url: str = ""
-    extras: Json = field(default_factory=dict)
 
-    @property
-    def media_type(self) -> str:
-        return _MEDIA_TYPES.get(self.format, f"audio/{self.format}")
+def _read(text: Buffer, *, is_data: bool) -> AudioSource:
+    if match := _DATA_URI.match(text):
+        if not match[1].lower().rstrip().endswith(b";base64"):
+            raise BadAudio("The data URI lacks ';base64'. Write data:audio/wav;base64,DATA.")
+        return AudioSource("base64", data=memoryview(text)[match.end() :])
+    scheme = match[1].lower() if (match := _SCHEME.match(text)) else None
+    if scheme is None and (is_data or len(text) > 4096 or _is_bare_base64(bytes(text))):
+        return AudioSource("base64", data=text)
+    if scheme not in (None, b"file", b"http", b"https"):
+        raise BadAudio("Audio must be base64, a data URI, a path, or a file or http(s) URL.")
+    address = bytes(text).decode(errors="replace").strip()
+    return AudioSource("path" if scheme in (None, b"file") else "url", address=address)
+
+
+def _is_bare_base64(text: bytes) -> bool:
+    return len(text) > 255 and b"." not in text
+
+
+def raw_format(holder: Json, stated_type: str | None = None) -> RawFormat | None:
+    """Reads a label such as `g711_ulaw` or `audio/L16;rate=16000`, in a media type or `holder`."""
+    labels = (stated_type, *map(holder.get, LABEL_KEYS))
+    for label in (label.lower() for label in labels if isinstance(label, str)):
+        name = label.split(";")[0].split("/")[-1].strip().removeprefix("x-").replace("-", "_")
+        if name not in _LABELS:
+            continue
+        (encoding, usual_rate), in_label = _LABELS[name], _RATE.search(label)
+        rate = holder.get("sample_rate") or (in_label[1] if in_label else usual_rate)
+        if rate is not None and not re.fullmatch(r"[1-9][0-9]{3,5}(\.0)?", str(rate)):
+            raise BadAudio("sample_rate must be a whole number of hertz, such as 16000.")
+        channels = found[1] if (found := _CHANNELS.search(label)) else "1"
+        if not re.fullmatch(r"[1-8]", channels):
+            raise BadAudio("channels must be a whole number from 1 to 8.")
+        return RawFormat(encoding, None if rate is None else int(float(rate)), int(channels))
+    return None
 
 
 def fill(messages: list[Any], parts: Mapping[Slot, list[Json]]) -> list[Any]:
@@ -355,6 +361,8 @@ def fill(messages: list[Any], parts: Mapping[Slot, list[Json]]) -> list[Any]:
 
 def audio_part(piece: AudioPart, shape: str) -> Json:
     """The content part that carries `piece` in one of the providers' shapes."""
+    if piece.as_sent:
+        return piece.as_sent | piece.extras
     data: Blob | str | None = piece.url or None
     if piece.content:
         typed = f"data:{piece.media_type};base64,"
