@@ -48,11 +48,13 @@ _CELL = _object(
     ci_low_95=_END,
     ci_high_95=_END,
 )
-_COLUMN = _object({"name": TEXT, "field": TEXT, "lower_is_better": BOOLEAN, "average": BOOLEAN})
+_DIRECTION: Json = {"type": ["boolean", "null"], "description": "Null if it is unknown."}
+_COLUMN = _object({"name": TEXT, "field": TEXT, "average": BOOLEAN}, lower_is_better=_DIRECTION)
+_WARNINGS = dict.fromkeys(("warnings", "warning_codes"), list_of(TEXT))
 _RANKED = _object({"model": TEXT, "cells": list_of(either(_CELL, {"type": "null"}))})
 _TABLE = _object(
     {"run": TEXT, "columns": list_of(_COLUMN), "rows": list_of(_RANKED)}
-    | {"incomplete": list_of(TEXT), "warnings": list_of(TEXT)}
+    | {"incomplete": list_of(TEXT), "unranked": list_of(TEXT), **_WARNINGS}
 )
 TABLE: Responses = {200: _reply("The ranking. A row's `cells` follow `columns`.", _TABLE)}
 _FIELD = _object({"name": TEXT}, description=TEXT, lower_is_better=BOOLEAN, leads=BOOLEAN)
@@ -73,8 +75,7 @@ _SUMMARY = {
     ),
     "agent_metrics": _metrics(**_SIZES),
     "group_level_metrics": _metrics(task=TEXT, num_rollouts=_COUNT),
-    "warnings": list_of(TEXT),
-    "warning_codes": list_of(TEXT),
+    **_WARNINGS,
     "warning_filters": list_of({"type": "object", "description": "A query of /samples."}),
 }
 _STATS = _object(
@@ -88,9 +89,9 @@ STATS: Responses = {200: _reply("The summary. Keys have the form `mean/<field>`.
 _SIDES = dict.fromkeys(("run", "model", "other_run", "other_model", "field", "verdict"), TEXT)
 _TEST = ("difference", "mean", "other_mean", "se", "ci_low_95", "ci_high_95", "p_value")
 _ABLATED = dict.fromkeys(("ablated", "other_ablated"), list_of(TEXT))
-_SENTENCES = dict.fromkeys(("caveats", "warnings"), list_of(TEXT))
 _COMPARISON = _object(
-    _SIDES | _ABLATED | _SENTENCES | {"tasks": _COUNT, "lower_is_better": BOOLEAN},
+    _SIDES | _ABLATED | _WARNINGS | {"tasks": _COUNT, "caveats": list_of(TEXT)},
+    lower_is_better=BOOLEAN,
     subset=TEXT,
     groups=_COUNT,
     **dict.fromkeys(_TEST, _NUMBER),

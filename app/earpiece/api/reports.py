@@ -5,16 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from earpiece.api import report_schemas as schemas
 from earpiece.records import DEFAULT_RUN
-from earpiece.reports.bodies.comparison import CompareQuery
-from earpiece.reports.bodies.runs import RecordsQuery, RunsQuery
-from earpiece.reports.bodies.summary import StatsQuery
-from earpiece.reports.bodies.table import TableQuery
+from earpiece.reports.queries import CompareQuery, RecordsQuery, RunsQuery, StatsQuery, TableQuery
 from earpiece.reports.service import Pieces, Reports
 from earpiece.store.gaps.causes import Gap, gap_headers
 
@@ -23,6 +20,20 @@ _WHOLE_BYTES = 1 << 20
 
 RunName = Annotated[str, Query(description="The run's name.")]
 DifferentAudio = Annotated[bool, Query(description="Pair tasks even if their audio differs.")]
+
+
+_Fields = list[str] | None
+
+
+async def _directions(
+    lower_is_better: Annotated[_Fields, Query(description="A score to rank lowest first.")] = None,
+    higher_is_better: Annotated[_Fields, Query(description="One to rank highest first.")] = None,
+) -> dict[str, list[str]]:
+    given = {"lower_is_better": lower_is_better, "higher_is_better": higher_is_better}
+    return {name: list(filter(None, fields or [])) for name, fields in given.items()}
+
+
+Stated = Annotated[dict[str, list[str]], Depends(_directions)]
 
 
 class _RunNameConvertor(PathConvertor):
@@ -37,6 +48,7 @@ def router(reports: Reports) -> APIRouter:
 
     @routes.get("/stats", summary="Summarise a run", responses=schemas.STATS)
     async def stats(
+        stated: Stated,
         run: RunName = DEFAULT_RUN,
         model: Annotated[str, Query(description="Only this model, as clients name it.")] = "",
         tasks: Annotated[bool, Query(description="Fill `group_level_metrics` too.")] = False,
@@ -49,22 +61,27 @@ def router(reports: Reports) -> APIRouter:
     ) -> Response:
         """Means and 95% intervals per repeat and per model, under NeMo Gym's keys, with warnings.
         A statistic that is undefined has no key."""
-        query = StatsQuery(run or DEFAULT_RUN, model or None, tasks, by == "subset", shared)
+        query = StatsQuery(
+            run or DEFAULT_RUN, model or None, tasks, by == "subset", shared, **stated
+        )
         return await json_response(reports.ask(query))
 
     @routes.get("/stats/table", summary="Rank a run's models", responses=schemas.TABLE)
     async def table(
+        stated: Stated,
         run: RunName = DEFAULT_RUN,
         field: Annotated[str, Query(description="By default each column's own headline.")] = "",
         different_audio: DifferentAudio = False,
     ) -> Response:
-        """A row for each model, the best first. A column for each subset, and then an average for
-        each field that several share. A column's figures rest on the same tasks."""
-        query = TableQuery(run or DEFAULT_RUN, field or None, different_audio)
+        """A row for each model, the best first. A column for each subset and scorer, and then an
+        average for each field that several subsets share.
+        A column's figures rest on the same tasks."""
+        query = TableQuery(run or DEFAULT_RUN, field or None, different_audio, **stated)
         return await json_response(reports.ask(query))
 
     @routes.get("/stats/compare", summary="Compare two models or runs", responses=schemas.COMPARE)
     async def compare(
+        stated: Stated,
         run: RunName = DEFAULT_RUN,
         model: Annotated[str, Query(description="Side A. Needed if the run has several.")] = "",
         other_run: Annotated[str, Query(description="Side B's run, if it is another.")] = "",
@@ -76,7 +93,9 @@ def router(reports: Reports) -> APIRouter:
         """A minus B, paired by task, over the tasks that both have. With fewer than two such
         tasks there is no interval and no p-value. `field=corpus_F` compares corpus figures."""
         sides = (model or None, other_run or None, other_model or None)
-        query = CompareQuery(run or DEFAULT_RUN, *sides, field, subset or None, different_audio)
+        query = CompareQuery(
+            run or DEFAULT_RUN, *sides, field, subset or None, different_audio, **stated
+        )
         return await json_response(reports.ask(query))
 
     @routes.get("/runs", summary="List the runs", responses=schemas.RUNS)

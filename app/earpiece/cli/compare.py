@@ -3,10 +3,16 @@
 import argparse
 
 from earpiece.cli.support.sources import Source, add_run_argument, add_source_arguments, open_run
-from earpiece.cli.support.summary import Report, add_format_argument, print_report
+from earpiece.cli.support.summary import (
+    Report,
+    add_direction_arguments,
+    add_format_argument,
+    directions,
+    print_report,
+)
 from earpiece.cli.support.tables import HIGH, LOW, FigureTable
 from earpiece.errors import UsageError
-from earpiece.reports.bodies.comparison import side_names
+from earpiece.reports.comparison import side_names
 
 FIGURES = ["tasks", "mean", "other_mean", "difference", "se", LOW, HIGH, "p_value", "groups"]
 SIDES = ["run", "model", "other_run", "other_model", "field"]
@@ -26,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="pair tasks even if their audio differs, as with clean and noisy copies",
     )
+    add_direction_arguments(parser)
     add_format_argument(parser)
     add_source_arguments(parser)
 
@@ -39,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.other_run and not (model and other):
             model, other = _the_two(source, name, model, other)
         sides = {"model": model, "other_model": other, "other_run": arguments.other_run}
-        choices = {"field": arguments.field, "subset": arguments.subset}
+        choices = {"field": arguments.field, "subset": arguments.subset, **directions(arguments)}
         found = source.compare(name, **sides, **choices, different_audio=arguments.different_audio)
     ablated = {key: ", ".join(found[key]) for key in ("ablated", "other_ablated")}
     columns = [*SIDES, *FIGURES, *ablated] if arguments.format == "csv" else FIGURES

@@ -3,7 +3,13 @@
 import argparse
 
 from earpiece.cli.support.sources import add_run_argument, add_source_arguments, open_run
-from earpiece.cli.support.summary import add_format_argument, print_report, summary_report
+from earpiece.cli.support.summary import (
+    add_direction_arguments,
+    add_format_argument,
+    directions,
+    print_report,
+    summary_report,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="model",
         help="what a row stands for (default: %(default)s)",
     )
+    add_direction_arguments(parser)
     add_format_argument(parser)
     add_source_arguments(parser)
 
@@ -23,6 +30,6 @@ def run(arguments: argparse.Namespace) -> int:
     with open_run(arguments) as (source, name):
         by = "subset" if arguments.by == "subset" else None
         tasks, shared = arguments.by == "task", arguments.format != "json"
-        stats = source.stats(name, arguments.model, tasks, by, shared)
+        stats = source.stats(name, arguments.model, tasks, by, shared, **directions(arguments))
     print_report(summary_report(stats, arguments.by, arguments.format), arguments.format)
     return 0

@@ -9,7 +9,6 @@ import msgspec
 from earpiece.errors import BadRequest, TooLarge
 from earpiece.records import Fate, Planned, Score
 from earpiece.reports.columns.fields import BUILT_IN_FIELDS
-from earpiece.stats.corpus import BLEU, CHRF, RATIO
 
 # The gateway checks a batch in its event loop, so a batch must be quick.
 BATCH_BYTES = 1 << 20
@@ -69,6 +68,8 @@ def read_imported(body: bytes, longest_label: int) -> list[Score]:
 
 
 def _fault(score: Score, longest_label: int) -> str | None:
+    from earpiece.stats.corpus import BLEU, CHRF, RATIO  # here, since it loads NumPy
+
     if not (score.run and score.model and score.task and score.imported):
         return "'run', 'model', 'task' and 'imported' must be given."
     if score.repeat is None or not 0 <= score.repeat < 2**31:

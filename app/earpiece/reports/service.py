@@ -12,9 +12,14 @@ from typing import Any, Literal, NamedTuple
 from earpiece.errors import BadRequest, Overloaded, Unavailable
 from earpiece.processes.pipes import ChildProcess, Failure
 from earpiece.processes.turns import Shares, Turns, client_key
-from earpiece.reports.bodies.runs import ForgetQuery, RecordsQuery
-from earpiece.reports.cache import Query
-from earpiece.reports.scores.batch import ScoreBlock, ScoresQuery, decode_block
+from earpiece.reports.queries import (
+    ForgetQuery,
+    Query,
+    RecordsQuery,
+    ScoreBlock,
+    ScoresQuery,
+    decode_block,
+)
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 

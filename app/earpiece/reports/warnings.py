@@ -3,31 +3,22 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from earpiece.records import Intent
-from earpiece.reports.bodies.counts import ProfileCounts, ablations
-from earpiece.reports.bodies.headline import all_signatures
 from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.identity import shown
 from earpiece.reports.columns.requests import Profile
 from earpiece.reports.columns.samples import Samples
-from earpiece.reports.wording import counted, have, number
+from earpiece.reports.counts import ProfileCounts, ablations
+from earpiece.reports.metrics import all_signatures
+from earpiece.reports.wording import RunWarning, counted, have, number
 from earpiece.routes import ROUTES
 from earpiece.stats.arrays import Mask
 from earpiece.stats.corpus import RATIO
 from earpiece.wire.request.intent import intent_of_type
-
-
-class RunWarning(NamedTuple):
-    """A warning's code, its sentence, and the query of /samples that lists what it is about."""
-
-    code: str
-    text: str
-    samples: Mapping[str, str | list[str]] = {}
 
 
 def about_storage(unreadable: int, lost_scores: int) -> Iterator[RunWarning]:
@@ -88,7 +79,10 @@ def about_signatures(models: Collection[Samples]) -> Iterator[RunWarning]:
 # Warnings about one model's requests and samples.
 
 _TRANSCRIPT_SCORE = re.compile(r"(?<![a-z])(?:[wc]er|bleu|chrf)(?![a-z])", re.IGNORECASE)
-_FLAG_ADVICE = {"loop": "; a loop can hold most of a run's errors (guard: repair mends it)"}
+_FLAG_ADVICE = {
+    "loop": "; a loop can hold most of a run's errors (guard: repair mends it)",
+    "empty_chunk": ": a chunk with sound came back with no text",
+}
 _VALUES_SHOWN = 4
 
 
@@ -104,7 +98,7 @@ def about_model(samples: Samples) -> Iterator[RunWarning]:
         yield RunWarning("unplaced_scores", f"{text}, and no part in any mean")
 
 
-def joined_blindly(samples: Samples) -> Mask:
+def joined_without_intent(samples: Samples) -> Mask:
     """The samples whose reply was joined from chunks, though it may answer a question."""
     unknown = samples.where(lambda p: _joins_chat(p) and not (_intent(p) or p.has_reference))
     for name, values in samples.scores.items():
@@ -152,7 +146,7 @@ def _about_replies(samples: Samples) -> Iterator[tuple[str, str]]:
             f"(finish_reason: {', '.join(reasons)})",
         ),
         "joined_blindly": (
-            joined_blindly(samples),
+            joined_without_intent(samples),
             "a reply joined from chunks, but no sign of asking for a transcript or a translation; "
             "a question gets one answer per chunk, so use long_audio: parts for it",
         ),
@@ -277,3 +271,6 @@ def _about_corpus(samples: Samples, field: str, names: NameIndex) -> Iterator[Ru
             f"{number((total - held) / rest)} for the other tasks; its interval may be too narrow",
             {"model": samples.model, "task": named, "sort": f"-{field}"},
         )
+
+
+joined_blindly = joined_without_intent

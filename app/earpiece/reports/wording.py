@@ -1,4 +1,7 @@
-"""How figures and counts are written in sentences and tables."""
+"""How figures, counts and warnings are written in sentences and tables."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from earpiece.store.gaps.causes import Gap
 
@@ -25,3 +28,20 @@ def have(count: int, noun: str, model: str | None = None) -> str:
     """The start of a sentence, such as "3 samples of qwen have"."""
     owner = "" if model is None else f" of {model}"
     return f"{counted(count, noun)}{owner} {'has' if count == 1 else 'have'}"
+
+
+class RunWarning(NamedTuple):
+    """A warning's code, its sentence, and the query of /samples that lists what it is about."""
+
+    code: str
+    text: str
+    samples: Mapping[str, str | list[str]] = {}
+
+
+def about_gaps(gaps: Iterable[Gap]) -> list[RunWarning]:
+    return [RunWarning("partial", partial_view(gap)) for gap in dict.fromkeys(gaps)]
+
+
+def listed(warnings: list[RunWarning]) -> dict[str, list[str]]:
+    """The keys of a reply that hold its warnings."""
+    return {"warnings": [w.text for w in warnings], "warning_codes": [w.code for w in warnings]}

@@ -15,11 +15,9 @@ from earpiece.cli.support import terminal
 from earpiece.errors import GatewayError, UsageError
 from earpiece.evaluation.gateway import GatewayClient, Refused
 from earpiece.evaluation.plan import judge_run
-from earpiece.reports.bodies.comparison import CompareQuery
-from earpiece.reports.bodies.runs import RecordsQuery, RunsQuery
-from earpiece.reports.bodies.summary import StatsQuery
-from earpiece.reports.cache import Query, RunCache
+from earpiece.reports.cache import RunCache
 from earpiece.reports.imports import read_imported
+from earpiece.reports.queries import CompareQuery, Query, RecordsQuery, RunsQuery, StatsQuery
 from earpiece.settings import Settings, load_settings
 from earpiece.store.database import FILE_NAME, JOURNAL_ERRORS
 from earpiece.store.gaps.causes import REDIS_DOWN, Gap, read_gap_headers
@@ -67,8 +65,9 @@ class StoredRecords(RunCache):
         tasks: bool = False,
         by: str | None = None,
         shared: bool = False,
+        **directions: Any,
     ) -> dict[str, Any]:
-        return self.ask(StatsQuery(run, model, tasks, by == "subset", shared))
+        return self.ask(StatsQuery(run, model, tasks, by == "subset", shared, **directions))
 
     def compare(self, run: str, **choices: Any) -> dict[str, Any]:
         return self.ask(CompareQuery(run, **choices))

@@ -21,8 +21,7 @@ from earpiece.cli.support.tables import (
     markdown_text,
     write_csv,
 )
-from earpiece.reports.bodies.headline import RATES
-from earpiece.reports.columns.fields import CORPUS, MEASURES
+from earpiece.reports.columns.fields import CORPUS, MEASURES, RATES
 
 FOR_PEOPLE = ("table", "markdown")  # the other formats are read by programs
 
@@ -41,6 +40,21 @@ class Report:
 def add_format_argument(parser: argparse.ArgumentParser) -> None:
     choices = ("table", "json", "csv", "markdown")
     parser.add_argument("--format", choices=choices, default="table", help="default: %(default)s")
+
+
+def add_direction_arguments(parser: argparse.ArgumentParser) -> None:
+    for way in ("lower", "higher"):
+        parser.add_argument(
+            f"--{way}-is-better",
+            action="append",
+            default=[],
+            metavar="SCORE",
+            help=f"{way} is better in this score, whatever its name says; may be repeated",
+        )
+
+
+def directions(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("lower_is_better", "higher_is_better")}
 
 
 def print_report(report: Report, form: str) -> None:
@@ -132,32 +146,34 @@ def summary_report(stats: Metrics, by: str = "model", form: str = "table") -> Re
             _totals(models),
         ]
     tables += [_ranking(stats["table"], by)] if by in ("model", "subset") else []
-    return Report(stats, _heading(stats), tables, list(_remarks(stats, by)), list(_findings(stats)))
+    warnings = zip(stats["table"]["warnings"], stats["table"]["warning_codes"], strict=True)
+    findings = [f"In the ranking, {text}." for text, code in warnings if code != "partial"]
+    return Report(stats, _heading(stats), tables, list(_remarks(stats, by)), findings)
 
 
 def _ranking(table: Metrics, by: str) -> FigureTable:
     """The body of /stats/table, one cell to a line. A single cell would only repeat the means."""
     columns, rows = table["columns"], []
     is_brief = by != "subset" and len(columns) > MOST_SUBSETS_SHOWN
+    has_subsets = len({column["name"] for column in columns}) > 1
     for at, column in enumerate(columns if len(columns) * len(table["rows"]) > 1 else []):
-        if column["average"] or not is_brief:
-            labels = {"field": column["field"]}
-            labels |= {"subset": column["name"]} if len(columns) > 1 else {}
-            rows += [
-                labels | _standing(table, row["model"], row["cells"][at]) for row in table["rows"]
-            ]
+        for row in table["rows"] if column["average"] or not is_brief else []:
+            model, cell = row["model"], row["cells"][at] or {}
+            line = {"field": column["field"], "model": model, **cell}
+            if has_subsets:
+                line["subset"] = column["name"]
+            if line.pop("top", None) is not None and "lower_is_better" in column:
+                line["top"] = "yes" if cell["top"] else "no"
+            if notes := [note for note in ("incomplete", "unranked") if model in table[note]]:
+                line["note"] = ", ".join(notes)
+            rows.append(line)
     names = ["field", "subset", "model", "value", LOW, HIGH, "tasks", "failed", "top", "note"]
-    return FigureTable("Ranking, best first", names, rows, split_by=None)
+    title = "Ranking, best first" if _is_ranked(table) else "Models, not ranked"
+    return FigureTable(title, names, rows, split_by=None)
 
 
-def _standing(table: Metrics, model: str, cell: Metrics | None) -> Metrics:
-    note = {"note": "incomplete"} if model in table["incomplete"] else {}
-    figures = {**cell, "top": "yes" if cell["top"] else "no"} if cell else {}
-    return {"model": model, **figures, **note}
-
-
-def _findings(stats: Metrics) -> Iterator[str]:
-    return (f"In the ranking, {text}." for text in stats["table"]["warnings"])
+def _is_ranked(table: Metrics) -> bool:
+    return any("lower_is_better" in column for column in table["columns"])
 
 
 def _without_rates(fields: list[str]) -> list[str]:
@@ -190,9 +206,12 @@ def _remarks(stats: Metrics, by: str) -> Iterator[str]:
             is_papers = name == stats.get("headline") and name in IN_PAPERS
             lead = ", the figure that papers report" if is_papers else ""
             yield f"{name}: {entry['description']}{lead}{f' ({signature})' if signature else ''}."
-    if len(stats["table"]["rows"]) > 1 and stats["table"]["columns"] and by in ("model", "subset"):
+    table = stats["table"]
+    if len(table["rows"]) > 1 and _is_ranked(table) and by in ("model", "subset"):
         yield "top: not clearly worse than the best, by a paired test with Holm's correction."
-    if by == "model" and any(column["average"] for column in stats["table"]["columns"]):
+        if sum(bool(entry.get("leads")) for entry in stats["fields"]) > 1:
+            yield "The order rests on all the scores. Each counts in proportion to its tasks."
+    if by == "model" and any(column["average"] for column in table["columns"]):
         yield "The means pool all tasks. The ranking's average gives each subset the same weight."
     for kind, title in (("changes", "Changes to requests"), ("flags", "Flagged replies")):
         if counts := stats["requests"][kind]:

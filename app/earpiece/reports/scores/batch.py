@@ -5,16 +5,18 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 import msgspec
 
 from earpiece.errors import BadRequest, TooLarge
 from earpiece.records import DEFAULT_RUN, Score
-from earpiece.reports.cache import Query, RunCache
+from earpiece.reports.cache import RunCache
 from earpiece.reports.columns.arrays import label_key
 from earpiece.reports.columns.fields import ERROR_RATES
+from earpiece.reports.queries import ScoreBlock
+from earpiece.reports.queries import ScoresQuery as ScoresQuery
+from earpiece.reports.queries import decode_block as decode_block
 from earpiece.reports.scores.request_ids import RequestFinder, scored_twice
 from earpiece.reports.scores.rows import ScoreRow, ScoreValues, bad_row, summary_cell
 from earpiece.tables.rows import Row, iter_rows
@@ -25,57 +27,35 @@ _MOST_LEFT_OUT = 1000
 _BLOCK = 2000
 
 
-class ScoreBlock(msgspec.Struct):
-    """Some checked rows. They stay compressed until they are stored, at a twentieth of the size."""
-
-    packed: bytes
-    per_run: dict[str, int]
-    ignored: list[str]  # the columns that were left out so far
-    left_out: list[str]  # likewise the rows
-
-    def scores(self) -> list[Score]:
-        return msgspec.json.decode(zlib.decompress(self.packed), type=list[Score])
-
-
-decode_block = msgspec.msgpack.Decoder(ScoreBlock).decode
-
-
-@dataclass
-class ScoresQuery(Query):
-    """Yields the body's rows as `ScoreBlock`s. A later row may still refuse them all."""
-
-    run: str | None
-
-    def answer(self, runs: RunCache) -> Iterator[bytes]:
-        longest = runs.settings.max_label_length
-        if self.run and len(self.run) > longest:
-            raise BadRequest(f"run is longer than max_label_length ({longest}).", param="run")
-        _check_size(_rows_at_a_glance(self.body))
-        batch, finder = _ScoreBatch(runs, self.run), RequestFinder(runs)
-        rows, may_be_empty = iter_rows(self.body), b"[" in self.body
-        self.body = b""  # the rows are read from a decoded copy
-        while block := list(islice(rows, _BLOCK)):
-            placed = []
-            for row in block:
-                summary = summary_cell(row)
-                if summary and not (yield from finder.has_label(batch.run_of(row), *summary)):
-                    batch.leave_out(row, summary[1])
-                elif score := batch.read(row):
-                    placed.append((row.place, score))
-            if by_id := [pair for pair in placed if pair[1].request_id]:
-                yield from finder.set_runs(by_id)
-            yield from finder.check_labels([pair for pair in placed if not pair[1].request_id])
-            scores = [score for _, score in placed]
-            packed = zlib.compress(msgspec.json.encode(scores), 1)
-            per_run = Counter(score.run for score in scores)
-            ignored = list(batch.values.ignored)
-            yield msgspec.msgpack.encode(ScoreBlock(packed, per_run, ignored, batch.left_out))
-        if not (batch.rows or may_be_empty):
-            raise BadRequest(
-                "There are no rows. Send a JSON list, JSON Lines, or CSV with a header."
-            )
-        if batch.rows and not batch.names:
-            raise BadRequest("No row has a score. Add a column of numbers, such as 'reward'.")
+def read_batch(runs: RunCache, run: str | None, body: bytes) -> Iterator[bytes]:
+    """Yields the rows as `ScoreBlock`s."""
+    longest = runs.settings.max_label_length
+    if run and len(run) > longest:
+        raise BadRequest(f"run is longer than max_label_length ({longest}).", param="run")
+    _check_size(_rows_at_a_glance(body))
+    batch, finder = _ScoreBatch(runs, run), RequestFinder(runs)
+    rows, may_be_empty = iter_rows(body), b"[" in body
+    del body  # the rows are read from a decoded copy
+    while block := list(islice(rows, _BLOCK)):
+        placed = []
+        for row in block:
+            summary = summary_cell(row)
+            if summary and not (yield from finder.has_label(batch.run_of(row), *summary)):
+                batch.leave_out(row, summary[1])
+            elif score := batch.read(row):
+                placed.append((row.place, score))
+        if by_id := [pair for pair in placed if pair[1].request_id]:
+            yield from finder.set_runs(by_id)
+        yield from finder.check_labels([pair for pair in placed if not pair[1].request_id])
+        scores = [score for _, score in placed]
+        packed = zlib.compress(msgspec.json.encode(scores), 1)
+        per_run = Counter(score.run for score in scores)
+        ignored = list(batch.values.ignored)
+        yield msgspec.msgpack.encode(ScoreBlock(packed, per_run, ignored, batch.left_out))
+    if not (batch.rows or may_be_empty):
+        raise BadRequest("There are no rows. Send a JSON list, JSON Lines, or CSV with a header.")
+    if batch.rows and not batch.names:
+        raise BadRequest("No row has a score. Add a column of numbers, such as 'reward'.")
 
 
 class _ScoreBatch:

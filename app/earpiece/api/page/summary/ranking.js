@@ -17,10 +17,15 @@ const columnsOf = ({ run, table }) => table.columns.map((column, place) => ({
   cells: new Map(table.rows.map(({ model, cells }) => [model, cells[place]])),
 }));
 
-function row({ run, table, sides }, { name, field, subset, cells }, model, label) {
+// A score with no known direction names no winner.
+const isRanked = (column) => typeof column.lower_is_better === "boolean";
+
+function row({ run, table, sides }, column, model, label) {
+  const { name, field, subset, cells } = column;
   const [cell, filters] = [cells.get(model), { model, subset }];
   const agent = run.agent(model);
-  const unscored = !subset && agent ? agent.task_count - field.tasksOf(agent) : 0;
+  const isOnlyScore = table.columns.every((other) => other.field === field.name);
+  const unscored = !subset && agent && isOnlyScore ? agent.task_count - field.tasksOf(agent) : 0;
   const remarks = [
     cell ? counted(cell.tasks, "task") : "not ranked",
     cell?.failed > 0 && html("a", { class: "bad", href: samplesLink({ ...filters, flag: ["refused", "failed"] }) }, `${count(cell.failed)} failed`),
@@ -32,7 +37,7 @@ function row({ run, table, sides }, { name, field, subset, cells }, model, label
     side: sides.indexOf(model),
     label: link(samplesLink({ ...filters, sort: field.worstFirst }), label ?? run.label(model)),
     estimate: { value: cell?.value, low: cell?.ci_low_95 ?? undefined, high: cell?.ci_high_95 ?? undefined, tasks: cell?.tasks },
-    behind: !cell?.top,
+    behind: !(cell?.top && isRanked(column)),
     basis: remarks.flatMap((remark, place) => (place ? [", ", remark] : remark)),
   };
 }
@@ -43,7 +48,7 @@ export function ranking(choice) {
   const all = columnsOf(choice);
   const shown = all.filter((column) => column.average || !all.some((other) => other.average && other.field === column.field));
   const about = ({ name, field, average }) =>
-    `${field.title}${average ? ", averaged over subsets" : all.length > 1 ? ` in ${name}` : ""}`;
+    `${field.title}${average ? ", averaged over subsets" : all.some((other) => other.name !== name) ? ` in ${name}` : ""}`;
   const draw = (column) => {
     const { field } = column;
     const signature = run.stats.signatures?.[field.perSample];
@@ -53,12 +58,16 @@ export function ranking(choice) {
       intervalRows(table.rows.map(({ model }) => row(choice, column, model))));
   };
   const [first] = shown;
-  return first && card("models", shown.length > 1 ? "Models, best first" : `Models by ${about(first)}, ${first.lower_is_better ? "lowest" : "highest"} first`,
+  if (!first) return null;
+  const title = !shown.some(isRanked) ? `Models, not ranked: ${shown.map(about).join(", ")}`
+    : shown.length > 1 ? "Models, best first"
+    : `Models by ${about(first)}, ${first.lower_is_better ? "lowest" : "highest"} first`;
+  return card("models", title,
     shown.map(draw),
     table.warnings.length > 0 && notice(table.warnings.map((words) => `In this ranking, ${words}. `)),
     note(first.field.isCorpus ? "A corpus figure is taken over all samples. " : "Each task counts the same, however many repeats it has. ",
       "The 95% interval says where a figure would fall on other tasks like these.",
-      table.rows.length > 1 && " A figure in bold is not clearly worse than the best."));
+      table.rows.length > 1 && shown.some(isRanked) && " A figure in bold is not clearly worse than the best."));
 }
 
 export function bySubset(choice) {
