@@ -240,3 +240,14 @@ def test_copies_with_other_audio_are_compared_only_if_asked(report, gateway):
         gateway.http.delete(f"/runs/{run}").raise_for_status()
     assert (refused[0], "--different-audio" in refused[2]) == (2, True)
     assert json.loads(asked[1])["tasks"] == 1
+
+
+def test_a_flag_states_which_way_is_better(report, gateway):
+    rows = (f"{model},t{n},{x}\n" for model, x in {"a": 0.6, "b": 0.1}.items() for n in range(9))
+    gateway.http.post("/scores?run=drift", content="model,task,drift\n" + "".join(rows))
+    unknown, stated = (report("stats", "drift", *w)[1] for w in ([], ["--lower-is-better=drift"]))
+    compared = report("compare", "drift", "--lower-is-better=drift", "--format=json")[1]
+    gateway.http.delete("/runs/drift").raise_for_status()
+    assert ("Models, not ranked" in unknown, "yes" in unknown) == (True, False)
+    assert re.search(r"best first\n.*\n +drift +b .* yes\n +drift +a .* no\n", stated)
+    assert json.loads(compared)["lower_is_better"] is True

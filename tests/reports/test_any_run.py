@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from earpiece.errors import BadRequest
 from earpiece.records import Choice, Planned, Score, encode_entry
-from earpiece.reports.bodies.comparison import comparison
-from earpiece.reports.bodies.summary import summary
 from earpiece.reports.cache import CachedRun
+from earpiece.reports.comparison import comparison
 from earpiece.reports.listing.rows import FATES, ListRows
+from earpiece.reports.summary import summary
 from tests.reports.desk import request, strict_json
 
 models, tasks, small = st.sampled_from("ab"), st.sampled_from("xyz"), st.integers(0, 2)

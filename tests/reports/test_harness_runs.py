@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from earpiece.records import Score
-from earpiece.reports.bodies.runs import RunsQuery
+from earpiece.reports.queries import RunsQuery
 from tests.reports.desk import request, scored, strict_json
 
 _times = itertools.count()

@@ -174,7 +174,11 @@ async def test_a_new_answer_is_unscored(desk, names_request, outcome):
 
 
 @pytest.mark.parametrize(
-    "row", ["m,Total,2", "m,average,0.67", "Total,,2", ",Summe:,2", "m,合计,2", "m Total,,2", ",,%"]
+    "row",
+    [
+        *("m,Total,2", "m,average,0.67", "Total,,2", ",Summe:,2", "m,合计,2", "m Total,,2", ",,%"),
+        *("m,All,2", "All,,2", "m,Overall,0.67", "m,all tasks,2", "m,Insgesamt,2"),
+    ],
 )
 async def test_a_row_of_totals_or_units_is_left_out_and_named(desk, row):
     table = f"model,task,reward\nm,q1,1\nm,q2,0\nm,q3,1\n{row}\n".encode()

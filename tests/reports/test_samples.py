@@ -6,9 +6,9 @@ import pytest
 
 from earpiece.errors import NotFound
 from earpiece.records import Planned, Record, Score, encode_entry
-from earpiece.reports.bodies.summary import summary
 from earpiece.reports.cache import CachedRun
 from earpiece.reports.columns.entries import StoredPlan, StoredRecord, StoredScore
+from earpiece.reports.summary import summary
 from tests.reports.desk import request, scored, strict_json
 
 LATENCY = "mean/latency_s"

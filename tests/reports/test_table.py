@@ -8,9 +8,8 @@ import pytest
 
 from earpiece.errors import BadRequest
 from earpiece.records import reference_digest
-from earpiece.reports.bodies.comparison import CompareQuery, read_together
-from earpiece.reports.bodies.summary import StatsQuery
-from earpiece.reports.bodies.table import TableQuery
+from earpiece.reports.comparison import read_together
+from earpiece.reports.queries import CompareQuery, StatsQuery, TableQuery
 from earpiece.scoring.error_rates import count_errors
 from earpiece.scoring.writing import writing_of
 from tests.reports.desk import request, scored

@@ -289,7 +289,9 @@ def _digests(names: NameIndex, numbers: Ints) -> Ints:
 def _keys(run: CachedRun, a: Samples, other: CachedRun, b: Samples) -> list[Ints]:
     """A task's subset and name. The name is enough beside a side with no subsets, if unique."""
     sides = (run.columns, a), (other.columns, b)
-    names = [_digests(columns.tasks, side.task_numbers) for columns, side in sides]
+    names = [
+        _digests(columns.tasks, side.task_numbers) + side.task_variants for columns, side in sides
+    ]
     if any((side.task_subsets < 0).all() for side in (a, b)) and all(
         (side.task_subsets < 0).all() or len(np.unique(own)) == len(own)
         for side, own in zip((a, b), names, strict=True)

@@ -98,7 +98,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _entries(models: list[Samples], unranked: list[str] | None) -> Iterable[metrics.Metrics]:
-    """Each model's figures. Given the table's `unranked` models, scores rest on the shared tasks."""
+    """Each model's figures. Given the table's `unranked`, its scores rest on the shared tasks."""
     if unranked is None or len(models) < 2:
         return map(metrics.agent_metrics, models)
     entries, lineup = list(map(metrics.agent_metrics, models)), Lineup(models)

@@ -113,7 +113,7 @@ def _intent(profile: Profile) -> Intent | None:
 
 def _joins_chat(profile: Profile) -> bool:
     routes = (ROUTES.get(name or "") for name in (profile.route, profile.upstream_route))
-    return profile.joined and not any(route and route.is_form for route in routes)
+    return profile.joined and not any(route and route.intent for route in routes)
 
 
 def _about_fates(samples: Samples) -> Iterator[tuple[str, str]]:
@@ -177,6 +177,12 @@ def _about_counting(samples: Samples) -> Iterator[tuple[str, str]]:
         span = f"{fewest} to {most}" if fewest < most else f"only {most}"
         text = f"{model} has unequal repeats: they hold {span} of its {tasks} tasks"
         yield "incomplete", f"{text}, so their means cover different tasks"
+    if shared := _task_count(samples, samples.shares_label):
+        text = f"{have(shared, 'task', model)} a label that was sent with several clips or"
+        yield "shared_label", f"{text} references; each counts as a task of its own"
+    if reworded := _task_count(samples, samples.reworded):
+        text = f"{have(reworded, 'task', model)} been asked with several prompts"
+        yield "reworded", f"{text}, whose answers count as its repeats"
     if (unused := len(samples.unused_answers)) and samples.imported:
         yield (
             "unjoined",

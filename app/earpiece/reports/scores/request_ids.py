@@ -71,9 +71,9 @@ class RequestFinder:
                 names = (label_key(name or "") for name in (score.model, score.subset, score.task))
                 if (*names, score.repeat) in unclear:
                     cause = (
-                        f"{score.model!r} answered the task {score.task!r} in several subsets or "
-                        "under several settings. Give the subset, the model as /stats names it, "
-                        "or a request_id."
+                        f"{score.model!r} answered the task {score.task!r} in several subsets, "
+                        "under several settings, or for several clips or references. Give the "
+                        "subset, the model as /stats names it, or a request_id."
                     )
                     raise bad_row(place, cause, "task")
 
@@ -176,7 +176,9 @@ def _unclear_labels(run: CachedRun) -> set[_Labels]:
     requests, found = columns.requests, Counter[_Labels]()
     has_settings = requests.sampling.used and np.ptp(requests.sampling.values) > 0
     has_subsets = len(requests) and len(columns.subsets) > 1
-    if not (has_settings or has_subsets or len({one.ablate for one in requests.profiles}) > 1):
+    has_ablations = len({one.ablate for one in requests.profiles}) > 1
+    has_digests = requests.audio_digest.used or requests.reference_digest.used
+    if not (has_settings or has_subsets or has_ablations or has_digests):
         return set()
     entries = run.samples().by_model.values()
     sizes = Counter(one.base_model for one in entries)
@@ -184,7 +186,7 @@ def _unclear_labels(run: CachedRun) -> set[_Labels]:
         is_shared = samples.tasks.lacks_subset[samples.task_numbers] | (
             sizes[samples.base_model] > 1
         )
-        waiting = samples.replied & is_shared[samples.task]
+        waiting = samples.replied & (is_shared[samples.task] | samples.shares_label)
         for values in samples.scores.values():
             waiting &= np.isnan(values)
         tasks, repeats = samples.task[waiting], samples.repeat_labels[samples.repeat[waiting]]
