@@ -154,7 +154,7 @@ def audio_limits(
     """Returns the limits for a request, or refuses it if the backend takes no such audio."""
     audio, route, policy = rules.audio, rules.route, target.settings
     if audio is None:
-        why = f"'{rules.provider}' takes no audio on {route.path}. {route.no_audio_advice}"
+        why = f"'{rules.provider}' takes no audio on {route.path}. {route.body.no_audio_advice}"
         raise _not_taken(slots[0], why)
     for slot in slots:
         if audio.roles is not None and slot.role not in audio.roles:
@@ -166,21 +166,18 @@ def audio_limits(
     is_exempt = is_unlisted and not options.long_audio
     usual: LongAudio = "parts" if intent == "answer" else "join"
     mode = "whole" if is_exempt else options.long_audio or policy.long_audio or usual
-    if route.is_form:  # a form holds only one file, and transcripts can always be joined
-        audio, mode = replace(audio, keeps_uuid=False), "join" if mode == "parts" else mode
-    elif target.upstream.settings.audio_format == "audio_url":
-        audio = replace(audio, takes_urls=True)
+    audio = replace(audio, **route.body.audio_overrides(target.upstream.settings.audio_format))
     return AudioLimits(
         rules.provider,
         audio,
         seconds,
-        mode,
+        route.body.long_audio(mode),
         cut=options.cut or policy.cut or "pause",
         vad=bool(policy.vad if options.vad is None else options.vad),
         is_mode_set=bool(options.long_audio or policy.long_audio),
         is_measured=is_measured(options),
-        has_parts=not route.is_form,
-        as_base64=not (route.is_form and rules.upload == "multipart"),
+        has_parts=route.body.long_audio("parts") == "parts",
+        as_base64=route.body.as_base64(rules),
     )
 
 

@@ -30,15 +30,15 @@ def guard_for(
     """Returns `off` for an answer that may rightly repeat itself, such as one to a question."""
     if not request.slots:
         return "off"
-    # In chat, and wherever a model is measured, a loop is the model's own answer.
-    usual: Guard = "repair" if route.is_form and not is_measured(options) else "flag"
+    # Wherever a model is measured, a loop is its own answer.
+    usual: Guard = "flag" if is_measured(options) else route.reply.guard
     guard = options.guard or target.settings.guard or usual
     is_asked = options.guard is not None and options.task_type is None
     only_transcribes = target.settings.audio_via == "transcriptions"
     if intent == "answer" and not (is_cut or is_asked or only_transcribes):
         return "off"
     # A repaired reply is built like a joined one, which tool calls or JSON would not survive.
-    return "flag" if guard == "repair" and route.unjoinable(request.body) else guard
+    return "flag" if guard == "repair" and route.reply.unjoinable(request.body) else guard
 
 
 def flags_of_reply(guard: Guard, reply: Json) -> tuple[str, ...]:

@@ -9,7 +9,6 @@ from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
 from earpiece.proxy.loops.guard import LOOP
 from earpiece.proxy.loops.repair import send_guarded
 from earpiece.proxy.plan import Plan
-from earpiece.proxy.translations.upload_formats import fields_for_backend
 from earpiece.wire.reply.answers import answer_text
 from earpiece.wire.reply.joining import join_texts
 from earpiece.wire.reply.loops import has_loop, outside_loops, repeats_itself
@@ -44,11 +43,11 @@ async def repair_relayed(answer: Answer, exchange: Exchange, plan: Plan) -> Answ
         yield final
         return
 
-    body, _ = fields_for_backend(plan.body, plan.rules, is_cut=True)
+    body, _ = plan.route.reply.fields_for(plan.body, plan.rules, is_cut=True)
     if plan.request.stream:
         first = {"text": stats.choices()[0].text, "usage": stats.usage or None}
     else:
-        first = plan.route.parse_reply(final.data, final.content_type, plan.body)
+        first = plan.route.reply.parse(final.data, final.content_type, plan.body)
     plan = replace(plan, body=body, first_reply=first, is_joined=True)
     rest = _end_stream(exchange, plan, "".join(sent)) if sent else join(exchange, plan)
     async with aclosing(rest):
@@ -65,7 +64,7 @@ async def _end_stream(exchange: Exchange, plan: Plan, sent: str) -> Answer:
     if not text.startswith(sent.lstrip()):
         kept = (first[max(start, len(sent)) : end] for start, end in outside_loops(first, seconds))
         text, flags = reduce(join_texts, kept, sent).lstrip(), (LOOP,)
-    joiner = plan.route.joiner(plan.request.body, exchange.id, plan.target.name)
+    joiner = plan.route.reply.joiner(plan.request.body, exchange.id, plan.target.name)
     joiner.add(repaired.reply.parsed | {"text": text}, 0, seconds or 0)
     reply, stats = joiner.reply(seconds), ReplyStats()
     stats.add(reply)
