@@ -1,4 +1,4 @@
-"""A language's code as speech models take it, from the ways in which data sets write it."""
+"""Languages' codes, from the ways in which data sets write them, and scripts without spaces."""
 
 import re
 
@@ -26,6 +26,7 @@ uz uzb uzbek, vi vie vietnamese, yi yid yiddish, yo yor yoruba, yue cantonese,
 zh zho chi cmn chinese mandarin
 """
 _CODES = {name: names[0] for names in map(str.split, _LANGUAGES.split(",")) for name in names}
+LANGUAGE_NAMES = [name for name in _CODES if len(name) > 3]
 
 
 def language_code(language: str | None) -> str | None:
@@ -35,7 +36,6 @@ def language_code(language: str | None) -> str | None:
 
 
 # The letters of scripts that are written without spaces, as a regular expression class.
-
 HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 UNSPACED = HAN + (
     "\u0e00-\u0fff"  # Thai, Lao, Tibetan

@@ -94,6 +94,56 @@ PROMPTS = {
         حوّل الكلام إلى نص
         Hãy chép lại đoạn âm thanh này.
         Chuyển giọng nói thành văn bản.
+        Transcribe this lecture on sentiment analysis.
+        Transcribe this sentiment analysis lecture.
+        Transcribe the talk about how to translate poems.
+        Transcribe this. It is a talk on the key points of tax law.
+        Transcribe this interview, including every question and answer.
+        Transcribe the call with each name, date and score.
+        Transcribe the audio and identify each speaker as Speaker 1, Speaker 2.
+        Transcribe. Write numbers as digits. Provide timestamps.
+        Here is my meeting. What I need is a full transcript.
+        I need a transcript of this meeting so that I can summarise it later.
+        I'd like an accurate, complete transcript.
+        Please provide a clean and accurate transcription of the audio.
+        Full transcript, please.
+        No summary, just the transcript.
+        Reply with only the transcript.
+        You are a transcription engine.
+        Generate subtitles for this clip.
+        Please write down the spoken words.
+        Speech to text.
+        Perform speech recognition on this clip.
+        Transcribe. Make no changes. Use digits, i.e. write 1.7 and not one point seven.
+        ASR
+        请转写这段关于情感分析的讲座
+        把这段关于情感分析的讲座转成文字
+        写下你听到的内容
+        感情分析についての講義を文字起こししてください。
+        Transcribe esta clase sobre el resumen de textos.
+        Dame la transcripción completa.
+        Écris mot pour mot ce qui est dit.
+        Fais-moi une transcription de cet appel.
+        Faça a degravação deste áudio.
+        Sbobina questa registrazione.
+        Kannst du das bitte abtippen?
+        Kannst du ein Transkript der Aufnahme erstellen?
+        Erstelle ein vollständiges Transkript.
+        Сделай расшифровку звонка.
+        Переведи аудио в текст.
+        इस ऑडियो को लिखित रूप में बदलें।
+        Transcribeer deze opname.
+        Kun je dit uittypen?
+        Maak een transcriptie van dit gesprek, geen samenvatting.
+        Zrób transkrypcję tego nagrania.
+        Zapisz, co zostało powiedziane.
+        Czy możesz przepisać to nagranie?
+        Bu kaydı yazıya dök.
+        Bu sesi metne çevirir misin?
+        Özetlemeden deşifre et.
+        Tolong transkripsikan rekaman ini.
+        Buatkan transkrip dari audio ini, jangan diringkas.
+        Ubah suara ini menjadi teks.
     """,
     "translation": """
         Translate the speech into German.
@@ -112,6 +162,17 @@ PROMPTS = {
         इसका अंग्रेज़ी में अनुवाद करें।
         ترجم هذا إلى الإنجليزية
         Dịch đoạn này sang tiếng Anh.
+        Put this into English.
+        Render the speech in Swedish.
+        How do you say this in French?
+        Give me the English version of this speech.
+        Provide a French translation.
+        Translate this talk on sentiment analysis into Dutch.
+        Pásalo al inglés.
+        Vertaal dit naar het Engels.
+        Przetłumacz to na angielski.
+        Bunu İngilizceye çevir.
+        Terjemahkan ke bahasa Inggris.
     """,
     "answer": """
         Summarise this recording in one sentence.
@@ -161,6 +222,47 @@ PROMPTS = {
         لخص النص بعد التفريغ
         Tóm tắt bản dịch.
         Dịch vụ nào được nhắc đến
+        Write a tweet about this talk on machine translation.
+        Write a tweet about how to translate poems.
+        Write a translation exercise for this clip.
+        Using the transcript, draft a follow-up email.
+        Turn this transcript into meeting minutes.
+        The transcript has gaps. Fill them.
+        This is a lecture about DNA transcription. Make five flashcards.
+        Transcribe this. Make five flashcards.
+        Transcribe this with a short summary.
+        Transcribe this talk on birds and summarise.
+        Transcribe this talk on birds and list the species.
+        Transcribe and answer.
+        Give me a transcript and a summary.
+        Translate the gist of this call into one English sentence.
+        Convert this recording into a written report.
+        Turn this speech into a text message.
+        Write down every name.
+        Write down the words that rhyme.
+        写下来电者的电话号码
+        给这段关于机器翻译的讲座起个标题
+        转写这段录音并总结
+        この翻訳を採点してください。
+        文字起こしから議事録を作ってください。
+        Escribe un correo a partir de la transcripción.
+        Corrige la traducción.
+        Rédige un compte rendu à partir de la transcription.
+        Dá um título a esta transcrição.
+        Scrivi una mail basata sulla trascrizione.
+        Erstelle ein Protokoll aus dem Transkript.
+        Kannst du das Transkript korrigieren?
+        Schreib die Telefonnummer auf.
+        Составь протокол по расшифровке.
+        Проверь перевод.
+        Maak notulen van het transcript.
+        Transcribeer dit en vat het samen.
+        Napisz e-mail na podstawie transkrypcji.
+        Zrób transkrypcję i podsumuj rozmowę.
+        Transkriptten bir e-posta yaz.
+        Yazıya dök ve özetle.
+        Buat notulen dari transkrip ini.
+        Transkripsikan dan ringkas rekaman ini.
     """,
 }
 
@@ -202,6 +304,11 @@ REPLY = {"role": "assistant", "content": "A story."}
         ([user("Summarise."), REPLY, user("Translate the audio.", clip=False)], "translation"),
         ([user("Summarise."), REPLY, user("Now transcribe it.", clip=False)], "transcript"),
         ([user("Transcribe."), REPLY, user("And this one.")], "transcript"),
+        ([user("Transcribe."), REPLY, user("Und noch eine Aufnahme.")], "transcript"),
+        ([user("Transcribe."), REPLY, user("Make meeting minutes for this one.")], "answer"),
+        ([user("Transcribe."), REPLY, user("Proofread my pronunciation.")], "answer"),
+        ([user("Transcribe."), REPLY, user("Tee tästä muistio.")], "answer"),
+        ([system("Transcribe."), user("The audio is in German. Names: Ute, Jens")], "transcript"),
         ([user("Summarise."), REPLY, user()], "answer"),
         ([user(), user("Translate.", clip=False)], "translation"),
         ([user("Notes: " + "word " * 9000 + ". Transcribe.")], "transcript"),

@@ -8,7 +8,7 @@ whatever is in doubt is an answer.
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from earpiece.records import Intent
@@ -35,9 +35,14 @@ _ACCENTS = re.compile("[\u0300-\u036f\u064b-\u0655\u093c]")
 
 
 def intent_of_request(route_name: str, request: Request, options: Options) -> Intent | None:
-    """An upload goes by its route. A request with no audio goes only by its type, if it has one."""
+    """An upload goes by its route."""
     if of_route := _ROUTES.get(route_name):
         return "translation" if intent_of_type(options.task_type) == "translation" else of_route
+    return intent_of(request, options)
+
+
+def intent_of(request: Request, options: Options) -> Intent | None:
+    """A request with no audio goes only by its type, if it has one."""
     if not request.slots:
         return intent_of_type(options.task_type)
     instructions = {"role": "system", "content": request.body.get("instructions")}
@@ -48,7 +53,7 @@ def intent_of_request(route_name: str, request: Request, options: Options) -> In
 def decide_intent(
     task_type: str | None, messages: Sequence[Json], *, has_reference: bool = False
 ) -> Intent:
-    """Goes by the type, then by the last prompt, then by the instructions before that.
+    """Goes by the type, or else by the last prompt that does more than hand over a clip.
 
     If none names a task, a clip that comes alone or with a reference is to be transcribed.
     """
@@ -64,8 +69,12 @@ def decide_intent(
         return "answer" if is_about_reply else intent
     asked = [*systems[-_MOST_PROMPTS:], *users[-_MOST_PROMPTS:]]
     prompts = [prompt for prompt in map(_prompt, reversed(asked)) if prompt]
-    unstated: Intent = "transcript" if has_reference or not prompts else "answer"
-    return next(filter(None, map(intent_of_prompt, prompts)), unstated)
+    for prompt in prompts:
+        if stated := intent_of_prompt(prompt):
+            return stated
+        if not (has_reference or _only_hands_over(prompt)):
+            break
+    return "transcript" if has_reference or not prompts else "answer"
 
 
 def _is_follow_up(last: Json, messages: Sequence[Json]) -> bool:
@@ -124,30 +133,72 @@ def _intent_of_text(prompt: str) -> Intent | None:
         return "answer"
     text = _MATERIAL.sub(" ", text)
     found = {_intent_of_sentence(s.strip(), end) for s, end in _SENTENCE.findall(text)}
-    by_rank: tuple[Intent, ...] = ("answer", "translation", "transcript")
     # Where a transcript is spoken of but not asked for, something else is wanted.
-    unstated: Intent | None = "answer" if _TRANSCRIPT.search(text) else None
-    return next((intent for intent in by_rank if intent in found), unstated)
+    return _strongest(found) or ("answer" if _MENTION.search(text) else None)
+
+
+def _strongest(found: Container[Intent | None]) -> Intent | None:
+    by_rank: tuple[Intent, ...] = ("answer", "translation", "transcript")
+    return next((intent for intent in by_rank if intent in found), None)
 
 
 def _intent_of_sentence(sentence: str, end: str) -> Intent | None:
     if _WHAT_IS_SAID.fullmatch(sentence):
         return None
     first, *later = (_NOT_ASKED.sub(" ", step).strip() for step in _THEN.split(sentence))
-    wanted = _written_form(" ".join([first, *later]))
+    found = set(map(_intent_of_clause, _clauses(first)))
+    for step in filter(None, later):  # a further step is a task, even one that we do not know
+        found.add(_strongest(set(map(_intent_of_clause, _clauses(step)))) or "answer")
     if "?" in end or "\u061f" in end:
-        if not (wanted and _POLITE.search(sentence)):
-            return "answer"
-    elif _CONDITION.match(sentence):
-        return wanted
-    has_other_step = any(step and not _written_form(step) for step in later)
-    return "answer" if has_other_step or any(map(_ANSWER.search, [first, *later])) else wanted
+        return (_POLITE.search(sentence) and _strongest(found)) or "answer"
+    return _strongest(found - {"answer"} if _CONDITION.match(sentence) else found)
 
 
-def _written_form(text: str) -> Intent | None:
-    if _TRANSLATION.search(text):
-        return "translation"
-    return "transcript" if _TRANSCRIPT.search(text) else None
+def _clauses(text: str) -> Iterator[str]:
+    """Leaves out a list's lone words, such as the last of "with every question and answer"."""
+    in_list = False
+    for clause in filter(None, map(str.strip, _NEW_CLAUSE.split(text))):
+        if not (in_list and _LIST_ITEM.fullmatch(clause)):
+            in_list = bool(_PREPOSITION.search(clause))
+            yield clause
+
+
+def _intent_of_clause(clause: str) -> Intent | None:
+    """The first task that it names decides, since what follows only describes the clip."""
+    asked = [(found, intent) for intent in _VERBS if (found := _request_for(intent, clause))]
+    head, intent = min(asked, key=lambda one: one[0].start(), default=(None, None))
+    topic = _TOPIC.search(clause)
+    if (
+        topic
+        and head
+        and topic.start() < head.start()
+        and _OTHER_WORK.match(clause, 0, topic.end())
+    ):
+        return "answer"  # "Write a tweet about how to translate"
+    description = _DESCRIPTION.search(clause, head.end()) if head else topic
+    other = _ANSWER.search(clause)
+    if other and not (description and description.start() < other.start()):
+        return "answer"
+    return intent or ("answer" if _OTHER_WORK.match(clause) else None)
+
+
+def _request_for(intent: Intent, clause: str) -> re.Match[str] | None:
+    """A verb asks for its task. A noun does so only as what is to be given, or on its own."""
+    noun = _NOUNS[intent].search(clause)
+    if noun and (_AS_OBJECT.search(clause, 0, noun.start()) or _stands_alone(noun)):
+        return noun
+    return _VERBS[intent].search(clause)
+
+
+def _stands_alone(noun: re.Match[str]) -> bool:
+    before, after = noun.string[: noun.start()], noun.string[noun.end() :]
+    return bool(_BEFORE_LONE_NOUN.fullmatch(before) and _AFTER_LONE_NOUN.match(after))
+
+
+def _only_hands_over(prompt: str) -> bool:
+    """As "And this one." and "The audio is in German." do. Earlier instructions then stand."""
+    sentences = _SENTENCE.findall(_MATERIAL.sub(" ", _plain(prompt)))
+    return all(_HANDS_OVER.fullmatch(sentence.strip()) for sentence, _ in sentences)
 
 
 def _plain(text: str) -> str:
@@ -166,10 +217,41 @@ def _any_of(entries: Iterable[str]) -> str:
     return f"(?:(?<!{letter})|(?!{letter}))(?:{_without_accents('|'.join(entries))})"
 
 
+def _word_of(listed: str) -> str:
+    """Matches one whole word of a list that spaces separate."""
+    return rf"\b(?:{_without_accents('|'.join(listed.split()))})\b"
+
+
 _RECORDING = re.compile(_any_of(words.RECORDING))
-_TRANSCRIPT = re.compile(_any_of(words.TRANSCRIPT))
-_TRANSLATION = re.compile(_any_of(words.TRANSLATION))
+_VERBS: dict[Intent, re.Pattern[str]] = {
+    "transcript": re.compile(_any_of(words.TRANSCRIBE)),
+    "translation": re.compile(_any_of(words.TRANSLATE)),
+}
+_NOUNS: dict[Intent, re.Pattern[str]] = {
+    "transcript": re.compile(_any_of(words.TRANSCRIPT)),
+    "translation": re.compile(_any_of(words.TRANSLATION)),
+}
+_MENTION = re.compile(_any_of(words.MENTION))
 _ANSWER = re.compile(_any_of(words.ANSWER))
+_PREPOSITION = re.compile(_word_of(words.PREPOSITIONS))
+_DETERMINER = _word_of(words.DETERMINERS)
+_MODIFIER = _word_of(words.MODIFIERS)
+# In "write a note on the transcript", a preposition or a second article shows another object.
+_AS_OBJECT = re.compile(
+    rf"{_any_of(words.GIVE)}[ ,:-]+(?:{_MODIFIER}[ ,]+){{0,4}}(?:{_DETERMINER}[ ']+)?"
+    rf"(?:(?!{_PREPOSITION.pattern}|{_DETERMINER})[\w'-]+,? ){{0,3}}$"
+)
+_BEFORE_LONE_NOUN = re.compile(rf"\W*(?:(?:{_DETERMINER}|{_MODIFIER})\W+){{0,6}}")
+_AFTER_LONE_NOUN = re.compile(rf"\W*$| (?:{_PREPOSITION.pattern}|{_MODIFIER}|{_RECORDING.pattern})")
+_OTHER_WORK = re.compile(rf"\W*(?:{_word_of(words.LEAD_INS)} ){{0,4}}{_any_of(words.OTHER_WORK)}")
+_TOPIC = re.compile(_any_of(words.TOPIC))
+_DESCRIPTION = re.compile(_any_of([*words.TOPIC, *words.THIS]))
+# German, Russian and Polish put a comma before an object, as in "Schreib auf, was gesagt wird".
+# Nor does the comma of "a clean, accurate transcript" end a clause.
+_NEW_CLAUSE = re.compile(
+    f"(?=[,\u3001\u060c](?! (?:was|что|co|accurate|complete|verbatim) )|{_any_of(words.ALSO)})"
+)
+_LIST_ITEM = re.compile(r"(?:,|and) (?!summar)\w+")
 _POLITE = re.compile(_any_of(words.POLITE))
 _THEN = re.compile(_any_of(words.THEN))
 _CONDITION = re.compile(_any_of(words.CONDITION))
@@ -179,15 +261,21 @@ _NOT_ASKED = re.compile(
     f"(?:^|(?<=[,\u3001]))[^,\u3001]*{_any_of(words.NEGATION_AFTER)}"
     f"|{_any_of(words.NEGATION_BEFORE)}{_CLAUSE}"
     f"(?:(?:,[^,]{{1,40}}){{0,8}}?,[^,]{{0,40}}?{_any_of(words.OR)}{_CLAUSE})?"
-    f"|{_any_of(words.MENTION)}"
+    f"|{_any_of(words.ASIDE)}"
 )
-_SENTENCE = re.compile(r"(\w[^.!?;\n\u3002\u0964\u061b\u061f]*)([!?\u061f]*)")
+_SENTENCE = re.compile(
+    r"(\w(?:\b(?:i\.e|e\.g)\.|\d\.\d|[^.!?;\n\u3002\u0964\u061b\u061f])*+)([!?\u061f]*)"
+)
 _PLACEHOLDER = re.compile(r"<\|?/?(?:audio|sound|speech)\w*\|?>|/no_think", re.IGNORECASE)
 _CHOICES = re.compile(r"(?:^|\s)\(?a[.)] .{1,300}\s\(?b[.)] ", re.DOTALL)
 # Quoted words and lists of hints are what a task works on, whatever they say.
 _MATERIAL = re.compile(
     r'(?<=\s)["\u201c][^"\u201d\n]{0,500}["\u201d]|\u300c[^\u300d\n]{0,500}\u300d'
-    r"|\b(?:context|hot ?words|key ?words|vocabulary|glossary):.*"
+    r"|\b(?:context|hot ?words|key ?words|vocabulary|glossary|language|speakers|names|topic):.*"
 )
 # This question may want the words, or their sense.
 _WHAT_IS_SAID = re.compile(r"what(?:'s| is| was) (?:being )?(?:said|spoken)(?: in th\w+ \w+)?")
+_HANDS_OVER = re.compile(
+    rf"(?:(?:{_word_of(words.HAND_OVER_WORDS)}|{_DETERMINER}|{_RECORDING.pattern}|\d)\W*+)++"
+    rf"|{_any_of(words.STATEMENT)}[^,:]*|{_WHAT_IS_SAID.pattern}"
+)
