@@ -176,6 +176,37 @@ Non è {2}, ma {0}.
 ليس {2}، بل {0}.
 Đáp án là {0}, không phải {2}.
 Không phải {2}. Tôi chọn {0}.
+The answer is {0}, although some would choose {2}.
+The answer is {0}. A common mistake is to answer {2}.
+The answer is {0}. A careless listener might pick {2}.
+The answer is {0}. Beginners often choose {2}.
+Answer: {0}\nMany people would say the answer is {2}.
+Answer: {0}. It would be wrong to choose {2}.
+One might guess that the answer is {2}, but it is {1}.
+If the answer is {2}, there would be barking. There is none. It is {1}.
+If it were deeper, the answer would be {2}. It is {1}.
+If I am not mistaken, it is {1}.
+{2} is tempting, but I too would choose {0}.
+{0} is more likely than {2}.
+{0} fits better than {2}.
+{2} is less likely than {0}.
+I guess {0}
+Sounds like {0} to me
+The answer is {0}, even though {2} is a popular answer.
+The answer is {0}. Option {2} would be the answer for a hoot.
+{0}\n\n{2} is the right answer only for hoots.
+Suppose the answer is {2}. Then it would be loud. It is {1}.
+Het antwoord is {0}, niet {2}.
+Niet {2}, maar {0}.
+Odpowiedź to {0}, a nie {2}.
+Nie {2}, tylko {0}.
+Cevap {0}, {2} değil.
+{2} değil, doğru cevap {0}'dir.
+Jawabannya adalah {0}, bukan {2}.
+Bukan {2}, melainkan {0}.
+Svaret är {0}, inte {2}.
+Inte {2}, utan {0}.
+A megoldás: {0}
 """
 NOT_CHOOSING = r"""
 It is not {1}.
@@ -247,6 +278,29 @@ Non è {0}.
 {0} أو {2}
 Đáp án không phải là {0}.
 {0} hoặc {2}
+One might guess that the answer is {0}.
+{0} is a common mistake.
+It might seem that the answer is {0}, but it is a dog.
+Assuming the answer is {0}, we would hear more.
+If the answer is {0}, there would be barking.
+If it barked, the answer would be {0}.
+None of the above; {1} would bark.
+The answer is {0}, but it is {3}.
+The answer is {0} or something else.
+{0} is no more likely than {2}.
+{0}. I cannot hear any audio.
+Het is niet {0}.
+Het antwoord is {0} of {2}.
+To nie jest {0}.
+Odpowiedź to {0} lub {2}.
+{0} değil.
+Cevap {0} değil.
+Jawabannya bukan {0}.
+Det är inte {0}.
+Svaret är {0} eller {2}.
+Ei ole {0}.
+Nije {0}.
+Tai nėra {0}.
 """
 
 
@@ -296,6 +350,12 @@ def test_ruling_out_and_hedging_earn_nothing(template):
         ("The sound of a car passing by.", "Train|Car", "B"),
         ("It is hip hop", "Jazz|Hip-hop", "B"),
         ("I hear three speakers.", "1|2|3", "C"),
+        ("Es sind drei Sprecher.", "1|2|3", "C"),
+        ("1/2", "0.25|0.5", "B"),
+        ("6/8", "3/4|6/8", "B"),
+        ("It is an elf.", "Elf|Dwarf", "A"),
+        ("No, I cannot hear any audio.", "Yes|No", ""),
+        ("No, I cannot hear any dog in the audio.", "Yes|No", "B"),
         ("It is 1000 Hz.", "100 Hz|1,000 Hz", "B"),
         ("The second option.", "Rain|Wind", "B"),
         ("Speaker A is angry, so B.", "Calm|Rude", "B"),

@@ -69,6 +69,13 @@ def test_only_whispers_rate_forgives_spellings_and_numbers():
     assert compared("cer", "A b!", "").expected == "ab"
 
 
+@pytest.mark.parametrize("language", ["tr", "Turkish", "az", None])
+def test_turkish_has_two_letters_i(language):
+    found = count_errors("IŞIK YANDI İYİ", "ışık yandı iyi", language)
+    assert (found.word_errors, found.char_errors) == (0, 0)
+    assert count_errors("ışık yandı", "işik yandı", language).word_errors == 1
+
+
 def test_only_openais_own_rules_forgive_a_word():
     assert count_errors("the cause of it", "the because of it").whisper_errors == 1
     assert count_errors("kinda sorta", "kind of sort of").whisper_errors == 4

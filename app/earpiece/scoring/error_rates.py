@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from earpiece.wire.languages import UNSPACED
+from earpiece.wire.languages import UNSPACED, language_code
 from earpiece.wire.reply.reasoning import without_reasoning
 from earpiece.wire.request.options import (
     MAX_REFERENCE_CHARACTERS,
@@ -48,8 +48,6 @@ def spoken_text(text: str) -> str:
     return _NOTES.sub(" ", unwrapped(strip_markup(text)))
 
 
-# Word errors between a reference and a transcript, after one stated normaliser.
-
 # In a script without spaces, each character counts as a word.
 _LETTER = f"[^ '.,{UNSPACED}]"
 _WORD = re.compile(rf"[{UNSPACED}]|{_LETTER}+(?:(?:'|(?<=\d)[.,](?=\d)){_LETTER}+)*")
@@ -69,6 +67,11 @@ def normalise(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")
     text = text.translate({ord(character): _replacement(character) for character in set(text)})
     return " ".join(_WORD.findall(unicodedata.normalize("NFKC", text)))
+
+
+def turkish_case(text: str) -> str:
+    """Lowers the two capitals that Turkish and Azerbaijani lower in their own way."""
+    return unicodedata.normalize("NFC", text).replace("İ", "i").replace("I", "ı")
 
 
 def _replacement(character: str) -> str:
@@ -95,8 +98,7 @@ def edit_distance(expected: Sequence[str], heard: Sequence[str], guess: int = 64
     return int(found[0])
 
 
-# Whisper's text normalisers, which most papers apply before they count word errors.
-
+# For Whisper's text normalisers, which most papers apply before they count word errors.
 _ENGLISH = re.compile(r"\s*(?:en|eng|english)?\s*(?:[-_(].*)?", re.IGNORECASE)
 _BRACKETS = [("<[", ">]", re.compile(r"[<\[][^>\]]*[>\]]")), ("(", ")", re.compile(r"\([^)]+\)"))]
 _LONG_PAUSE = re.compile(r"(?:\s|\b(?:hmm|mm|mhm|mmm|uh|um)\b){20,}+")
@@ -177,7 +179,7 @@ class Texts(NamedTuple):
 
 
 def count_errors(reference: str, reply: str, language: str | None = None) -> ErrorCounts:
-    words = compared("wer", reference, reply)
+    words = compared("wer", reference, reply, language)
     whisper = compared("wer_whisper", reference, reply, language)
     characters = _in_characters(words)
     word_errors = whisper_errors = char_errors = words.errors()
@@ -194,16 +196,22 @@ def count_errors(reference: str, reply: str, language: str | None = None) -> Err
 
 
 def compared(rate: str, reference: str, reply: str, language: str | None = None) -> Texts:
-    expected, heard = (_words(rate, text, language) for text in (reference, reply))
+    texts = [spoken_text(text)[:_READ_CHARACTERS] for text in (reference, reply)]
+    if rate == "wer_whisper":
+        expected, heard = (whisper_words(text, language) for text in texts)
+    else:
+        if _has_turkish_case(texts, language):
+            texts = [turkish_case(text) for text in texts]
+        expected, heard = (normalise(text)[:_READ_CHARACTERS].split() for text in texts)
     words = Texts(expected, heard[:_ALIGNED_WORDS], heard[_ALIGNED_WORDS:])
     return _in_characters(words) if rate == "cer" else words
 
 
-def _words(rate: str, text: str, language: str | None) -> list[str]:
-    text = spoken_text(text)[:_READ_CHARACTERS]
-    if rate == "wer_whisper":
-        return whisper_words(text, language)
-    return normalise(text)[:_READ_CHARACTERS].split()
+def _has_turkish_case(texts: list[str], language: str | None) -> bool:
+    """With no language, a dotless i shows it, unless the reference may be English."""
+    if language:
+        return language_code(language) in ("tr", "az")
+    return not texts[0].isascii() and any("ı" in text for text in texts)
 
 
 def _in_characters(words: Texts) -> Texts:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from earpiece.scoring import phrases
-from earpiece.scoring.shape import Phrase, shape_of
+from earpiece.scoring.shape import Phrase, is_known_language, shape_of
 from earpiece.scoring.words import Word, split_words
 
 _MARKED = re.compile(
@@ -20,9 +20,11 @@ _MARKED = re.compile(
 # Answers that stand together: "A or B", "A, B and C", "A. Or maybe B", "A, B." but not "not A, B."
 _LIST = re.compile(
     r"(?<![np])[LW](?:,[LW]){1,25}(?=[.?])"
-    r"|[LW](?:(?:,[LW]){0,25}[,.?]?o[h=]{0,4}[LW]|(?:,[LW]){1,25},?&[LW]|&[LW]|,&[LW](?=\.)|[LW])*"
+    r"|[LW](?:(?:,[LW]){0,25}[,.?]?o[h=]{0,4}[LW]|(?:,[LW]){1,25},?&[LW]|&[LW]|,&[LW](?=\.)|[LW]"
+    r"|(?<=L)wL(?=\.))*"  # an unknown word between two letters may well be "or"
 )
 _REACH = 40
+_SOMETHING_ELSE = "?"  # the name of the other answer in "B or something else"
 
 
 def _before(pattern: str) -> re.Pattern[str]:
@@ -40,20 +42,30 @@ _NEGATED_AFTER = re.compile(r"[=dwh]{0,2}n(?![w=hd]{0,8}[LW])")  # "B does not f
 _ASSERTED = _before(r"=|[ar]:|c")
 # "B is wrong", "B, but that is wrong", "B? No.", "B is not the answer"
 _CALLED_WRONG = re.compile(
-    r"[=:,dh]{0,2}x|[=dh]*[war]{1,2}=*x|[.,s]{1,2}=*x[.,]|[:?][pn][.,]|=n[ar]"
+    r"[=:,dh]{0,2}x|[=dh]*[war]{1,2}=*x|[.,s]{1,2}=*(?:x|n[ar])[.,]|[:?][pn][.,]|=n[ar]"
 )
 
 _STATED = _before(f"{CUE}o?")
 _STATED_IF_ALONE = _before(rf"(?<![LW])(?<![LW][=:])[ar]\.?|{CORRECTION}|u[w,]{{1,6}},=+")
 _STATED_IF_LETTER = _before(r"(?<!&)s(?:[w,]{0,6},)?=*")  # "but on listening again, it is B"
-_STATED_AFTER = re.compile(r"d?[=:,]{0,2}w?[rac]{1,2}[=w]{0,3}[.,:bs]")
+_STATED_AFTER = re.compile(r"(?:d[=:,]{0,2}w?[rac]{1,2}|[=:,]{0,2}w?[rac]{1,2}[=w]{0,3})[.,:bs]")
+_IN_SIDE_CLAUSE = _before(r",b[^.,?]*")  # "…, although A is a popular answer"
 _CONCLUDED = _before(r"s[,:]?d?=*")  # "so it is a fox"
 _PLAINLY_SAID = _before(r"(?<![LWhd=])=+")
 
+REPORTED = r"t[^.,?bs]*"  # "some would choose B"
+_REPORTED = _before(REPORTED)
+_REPORTED_AFTER = re.compile(r"=+w?t")  # "B is a common mistake"
+_OPEN_ENDED = re.compile(r"o[ws]|p\.")  # "12 or more", "12 at least"
+
 _SUPPOSED = _before(r"i[^.?]*")
+_IN_CONDITION = _before(r"i[^.,?]*")
+_COUNTERFACTUAL = _before(r"[ar]d=")  # "…the answer would be B"
 _ASKED = re.compile(r"[^.,:?bs]{0,8}\?")
 _GIVEN_UP = re.compile(r"[.,]u[p,.]*k")  # "B. Actually no, I cannot tell"
+_CANNOT_TELL_AFTER = re.compile(r",[up,]*k")  # "No, I cannot tell"
 _OFFERED = _before(r"h[h=]*")
+_CONTRADICTS = _before(r"[LW][,.]?s,?=+")  # "B, but it is a cat"
 _OFFERED_AFTER = re.compile(r"=*h[h=r]*[.,](?!s)")
 _JUST_AFTER_ANOTHER = _before(r"[LW][.,:]")
 _OTHERS_ARE_WRONG = re.compile(r"[^LW]*[xn][w=]{0,3}:")  # "Why the others are wrong:"
@@ -83,6 +95,13 @@ class Mention(NamedTuple):
         return bool(_NEGATED_AFTER.match(self.after)) and not _ASSERTED.search(self.before)
 
     @property
+    def is_own_view(self) -> bool:
+        """It is not what others think, nor the condition in "if it is B, it barks"."""
+        if _REPORTED.search(self.before) or _REPORTED_AFTER.match(self.after):
+            return False
+        return self.after[0] == "." or not _IN_CONDITION.search(self.before)
+
+    @property
     def is_stated(self) -> bool:
         """As in "the answer is B", "I choose B", "B is correct" and "wait, it is B"."""
         if _STATED.search(self.before):
@@ -98,9 +117,16 @@ class Mention(NamedTuple):
         """As in "it could also be B" and "B is possible too", or bare after another answer."""
         if self.ends_clause and _OFFERED.search(self.before):
             return not self.after.startswith(("s", ",s"))
+        if self.after[0] == "." and _CONTRADICTS.search(self.before):
+            return True
         if _JUST_AFTER_ANOTHER.search(self.before) and self.after[0] == ".":
             return self.after[1:2] != "W"
         return bool(_OFFERED_AFTER.match(self.after))
+
+    @property
+    def may_be_negated(self) -> bool:
+        """In a language that we do not know, any word beside a letter could be "not"."""
+        return self.is_letter and "w" in (self.before[-1], self.after[0])
 
     @property
     def heads_sentence(self) -> bool:
@@ -127,33 +153,46 @@ class Reading:
 
     def __init__(self, words: list[Word], answers: Mapping[Phrase, str], letters: str = "") -> None:
         self.shape, names = shape_of(words, answers, letters)
+        self._has_no_audio = bool(phrases.NO_AUDIO.search(" ".join(word.key for word in words)))
+        self._is_known_language = phrases.IS in self.shape or is_known_language(words)
         self.mentions: list[Mention] = []
         for found in _LIST.finditer(self.shape):
             start, end = found.span()
             listed = frozenset(names[at] for at in range(start, end) if at in names)
+            if _OPEN_ENDED.match(self.shape, end):
+                listed |= {_SOMETHING_ELSE}
             around = self.shape[max(start - _REACH, 0) : start], self.shape[end : end + _REACH]
             self.mentions.append(Mention(listed, "L" in found[0], *around))
 
     def settled(self) -> frozenset[str]:
         """The names that the reply settles on: one, or several if it hedges, or none."""
-        standing = [one for one in self.mentions if not one.is_ruled_out]
+        standing = [one for one in self.mentions if one.is_own_view and not one.is_ruled_out]
         certain = [one for one in standing if one.is_told]
         if stated := [one for one in certain if one.is_stated]:
-            return self._with_afterthoughts(stated[-1])
+            in_main_clause = [one for one in stated if not _IN_SIDE_CLAUSE.search(one.before)]
+            return self._with_afterthoughts((in_main_clause or stated)[-1])
+        if self._has_no_audio:
+            return frozenset()
         if certain and self._leads(certain):
             return self._with_afterthoughts(certain[0])
         if concluded := [m for m in certain if m.ends_clause and _CONCLUDED.search(m.before)]:
             return self._with_afterthoughts(concluded[-1])
-        if supposed := [one for one in standing if one.is_stated]:
-            return _names([*supposed, *(one for one in standing if one.is_conditional)])
+        return self._implied(standing, certain)
+
+    def _implied(self, standing: list[Mention], certain: list[Mention]) -> frozenset[str]:
+        """For a reply that neither states an answer, nor opens or concludes with one."""
+        said = [one for one in certain if one.is_plainly_said]
+        supposed = [m for m in standing if m.is_stated and not _COUNTERFACTUAL.search(m.before)]
+        if supposed and not said:  # "If you listen closely, the answer is B"
+            return _names([*supposed, *(one for one in self.mentions if one.is_conditional)])
         if phrases.CANNOT_TELL in self.shape:
             return frozenset()
-        said = [one for one in certain if one.is_plainly_said]
         if said and phrases.MAYBE not in self.shape:
             return _names(said[:-1]) | self._with_afterthoughts(said[-1])
         meant = [one for one in certain if not one.after.startswith(phrases.WOULD)]
-        wrong = _names(one for one in self.mentions if one.is_called_wrong)
-        return _names(meant or standing) - wrong
+        if not self._is_known_language and any(one.may_be_negated for one in meant):
+            return frozenset()
+        return _names(meant) - _names(one for one in self.mentions if one.is_called_wrong)
 
     def _leads(self, mentions: list[Mention]) -> bool:
         """A reply that goes through the options in turn also starts with one."""
@@ -166,14 +205,15 @@ class Reading:
 
     def _with_afterthoughts(self, chosen: Mention) -> frozenset[str]:
         """What follows an answer may take it back, or offer another beside it."""
-        if _GIVEN_UP.match(chosen.after):
+        is_apology = not chosen.is_letter and _CANNOT_TELL_AFTER.match(chosen.after)
+        if is_apology or _GIVEN_UP.match(chosen.after):
             return frozenset()
         at = next(at for at, one in enumerate(self.mentions) if one is chosen)
         names = set(chosen.names)
         for later in self.mentions[at + 1 :]:
             if later.is_called_wrong and later.is_told:
                 names -= later.names
-            elif not later.is_ruled_out and (later.is_offered or not names):
+            elif later.is_own_view and not later.is_ruled_out and (later.is_offered or not names):
                 names |= later.names
         return frozenset(names)
 

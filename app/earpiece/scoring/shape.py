@@ -29,7 +29,19 @@ _LEXICON = {_keys(text): role for text, role in phrases.ROLES.items()}
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 # Capitals that are also words, as in "A fox" and "E quindi". They are letters before these roles.
 _ALSO_WORDS, _AFTER_A_LETTER = "AEIOUY", "=o&bsnxrdhi"
-_AFTER_A_LETTER_TOO = ("for", "with", "here", "does", "has", "in", "of", "the", "best", "sounds")
+_AFTER_A_LETTER_TOO = (
+    "to",
+    "for",
+    "with",
+    "here",
+    "does",
+    "has",
+    "in",
+    "of",
+    "the",
+    "best",
+    "sounds",
+)
 _NAMED_BY_LETTER = ("speaker", "person", "channel", "vitamin", "plan", "key", "note", "clip")
 # These are answers only where they stand alone: "No", but not "no audio".
 _SMALL_WORDS = {phrase for phrase, role in _LEXICON.items() if role in "pnrx=f"}
@@ -103,12 +115,22 @@ class _Lexer:
         key = self._key(at)
         if key == "(" and self._key(at + 2) == ")" and self._key(at + 1).upper() in self._letters:
             return phrases.OPTION, 1
+        if key in phrases.VERBS_OF_OPINION and self._has_other_subject(at):
+            return phrases.REPORTED, 1
         for length in _LENGTHS.get(key, ()):
             phrase = self._keys[at : at + length]
             # With the options Left and Right, "is right" names one.
             if phrase in _LEXICON and (len(phrase) == 1 or phrase[1:] not in self._answers):
                 return _LEXICON[phrase], len(phrase)
         return _PUNCTUATION.get(key, "w"), 1
+
+    def _has_other_subject(self, verb: int) -> bool:
+        if self._key(verb - 1) not in phrases.MODALS:
+            return False
+        before = [self._key(verb - back) for back in (2, 3)]
+        return (
+            before[0].isalnum() and before[0] not in ("and", "so") and not {"i", "we"} & {*before}
+        )
 
     def _answer(self, at: int, last: str) -> tuple[str, int]:
         for length in self._lengths.get(self._keys[at], ()):
@@ -157,6 +179,12 @@ def _lengths_by_first_word(listed: Iterable[Phrase]) -> dict[str, list[int]]:
 
 
 _LENGTHS = _lengths_by_first_word(_LEXICON)
+
+
+def is_known_language(words: list[Word]) -> bool:
+    """Does the reply have a phrase that we know? Many languages share "a", "to" and "la"."""
+    keys = (word.key for word in words if (word.key,) in _LEXICON)
+    return any(len(key) > 2 or key in ("i", "it", "is", "my") or not key.isascii() for key in keys)
 
 
 def _merged(roles: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
