@@ -2,18 +2,22 @@
 
     python -m benchmarks.samples [--records N] [--store sqlite|redis] [--shape NAME]
 
-"First" is the first page after /stats has read the run. Each other figure is the median of three
-answers, each after one more request to that run, so none comes from a cache. /stats is measured in
-the same way, for scale. Each figure is given as wall time and as the gateway's CPU time.
+One gateway reads the run and is killed. The "first" /stats and page are those of the next one. Each
+other figure is the median of three answers, each after one more request to that run, so none comes
+from a cache. Each figure is given as wall time and as the gateway's CPU time. The exit status is 1
+if a target is missed.
 """
 
 import argparse
 import statistics
+import sys
 import time
 
-from benchmarks.stats import RUN, SHAPES, filled_store
+from benchmarks.stats import RUN, SHAPES, filled_store, report
 from benchmarks.support import chat
 from benchmarks.support.meter import Meter
+
+TARGETS = {"first /stats, CPU s": 3, "first page, CPU s": 1, "peak MiB": 500}
 
 
 def questions(count):
@@ -42,24 +46,35 @@ def show(name, answers):
     print(f"  {name}: {wall:.2f} s, {cpu:.2f} s of CPU", flush=True)
 
 
+def measure(gateway, count):
+    meter = Meter(gateway.process.pid)
+    found = {
+        "first /stats, CPU s": timed(gateway, "/stats", {})[1],
+        "first page, CPU s": timed(gateway, "/samples", {})[1],
+        "peak MiB": meter.peak_mib(),
+    }
+    for name, question in questions(count).items():
+        show(name, [timed(gateway, *question) for _ in range(3)])
+    return found | {"peak MiB after all of these": meter.peak_mib()}
+
+
 def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--store", choices=["sqlite", "redis"], default="sqlite")
     parser.add_argument("--shape", choices=SHAPES, action="append")
     arguments = parser.parse_args(words)
+    status = 0
     for shape in arguments.shape or SHAPES:
         print(f"{arguments.records:,} records, {arguments.store}, {shape}", flush=True)
-        with (
-            filled_store(arguments.store, shape, arguments.records) as start,
-            start(None) as gateway,
-        ):
-            show("first /stats", [timed(gateway, "/stats", {})])
-            show("first page", [timed(gateway, "/samples", {})])
-            for name, question in questions(arguments.records).items():
-                show(name, [timed(gateway, *question) for _ in range(3)])
-            print(f"  peak memory: {Meter(gateway.process.pid).peak_mib():.0f} MiB")
+        with filled_store(arguments.store, shape, arguments.records) as start:
+            with start(None) as gateway:
+                show("/stats with no saved columns", [timed(gateway, "/stats", {})])
+            with start(None, cold=False) as gateway:
+                if report("  after a restart", measure(gateway, arguments.records), TARGETS):
+                    status = 1
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

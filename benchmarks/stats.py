@@ -2,18 +2,21 @@
 
     python -m benchmarks.stats [--records N] [--store sqlite|redis] [--shape NAME] [--against APP]
 
-Each record has every numeric field, with the counts of all three error rates. "Cold" is a fresh
-gateway's first answer; with Redis, its own journal is empty. "Warm" is the median of five answers,
-each after one more request to that run, so none comes from a cache. Memory is the sum of the peaks
-of all the gateway's processes. `--against` names the `app` folder of another checkout, which then
-answers for the same records.
+Each record has every numeric field, with the counts of all three error rates. "Cold" is the first
+answer with no saved columns; with Redis, the gateway's own journal is empty. "Warm" is the median of
+five answers, each after one more request to that run, so none comes from a cache. "Restart" is the
+first answer after that gateway was killed and started again. Memory is the sum of the peaks of all
+the gateway's processes. `--against` names the `app` folder of another checkout, which then answers
+for the same records. The exit status is 1 if this checkout misses a target.
 """
 
 import argparse
 import asyncio
 import json
 import random
+import shutil
 import statistics
+import sys
 import tempfile
 import time
 from collections import namedtuple
@@ -39,7 +42,7 @@ SHAPES = {
     "scored": (2, 8, False, "posted"),
     "imported": (2, 8, False, "imported"),
 }
-TARGETS = {"cold s": 15, "warm s": 0.5, "peak MiB": 500, "p99 ms": 50}
+TARGETS = {"restart CPU s": 3, "restart MiB": 500, "peak MiB": 500, "p99 ms": 50}
 Answer = namedtuple("Answer", "seconds cpu body")
 
 
@@ -156,6 +159,14 @@ async def measure(gateway, count):
     return found
 
 
+async def measure_restart(gateway, count):
+    meter = Meter(gateway.process.pid)
+    async with httpx.AsyncClient(base_url=gateway.url, timeout=600, trust_env=False) as client:
+        first = await timed_stats(client, meter)
+    assert first.body["requests"]["total"] > count, first.body["requests"]
+    return {"restart CPU s": first.cpu, "restart MiB": meter.peak_mib()}
+
+
 async def measure_posting(gateway, count):
     rows = (
         {"model": "m", "task": f"t{n}", "repeat": 0, "scores": {"reward": n % 2}}
@@ -190,9 +201,12 @@ def filled_store(store, shape, count):
         upstream = f"http://127.0.0.1:{stack.enter_context(mock_upstream())}/v1"
 
         @contextmanager
-        def gateway_of(app):
+        def gateway_of(app, cold=True):
             own = Path(tempfile.mkdtemp(dir=folder))
-            chosen = settings | ({"data_dir": own / "empty"} if store == "redis" else {})
+            data_dir = folder / ("empty" if store == "redis" else "filled")
+            if cold:
+                shutil.rmtree(data_dir / "columns", ignore_errors=True)
+            chosen = settings | {"data_dir": data_dir}
             env = {"PYTHONPATH": str(app.resolve())} if app else {}
             gateway = Gateway(own, env=env, upstream=upstream, **chosen).start()
             try:
@@ -203,10 +217,12 @@ def filled_store(store, shape, count):
         yield gateway_of
 
 
-def report(label, app, found):
+def report(label, found, targets):
+    """Prints the figures, and returns the names of those that miss their targets."""
     figures = ", ".join(f"{name} {value:.3g}" for name, value in found.items())
-    missed = [name for name, most in TARGETS.items() if found.get(name, 0) > most]
-    print(f"{label}, {app or 'this checkout'}: {figures}; missed: {', '.join(missed) or 'none'}")
+    missed = [name for name, most in targets.items() if found.get(name, 0) > most]
+    print(f"{label}: {figures}; missed: {', '.join(missed) or 'none'}", flush=True)
+    return missed
 
 
 def main():
@@ -218,6 +234,7 @@ def main():
     arguments = parser.parse_args()
     count, apps = arguments.records, [None, *filter(None, [arguments.against])]
     print(f"{count:,} records, or for 'posting' one batch of as many scores. Targets: {TARGETS}")
+    status = 0
     for store in arguments.store or ["sqlite", "redis"]:
         for shape in arguments.shape or [*SHAPES, "posting"]:
             posting = shape == "posting"
@@ -227,8 +244,14 @@ def main():
                         found = asyncio.run(
                             (measure_posting if posting else measure)(gateway, count)
                         )
-                    report(f"{store}, {shape}", app, found)
+                    if not posting:
+                        with gateway_of(app, cold=False) as gateway:
+                            found |= asyncio.run(measure_restart(gateway, count))
+                    missed = report(f"{store}, {shape}, {app or 'this checkout'}", found, TARGETS)
+                    if missed and not app:
+                        status = 1
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

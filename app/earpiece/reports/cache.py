@@ -1,25 +1,31 @@
-"""Keeps recently used runs in memory, and reads only their new entries from the store."""
+"""Keeps recently used runs in memory and large ones on disk, and reads only their new entries."""
 
-from collections.abc import Generator, Hashable
+from collections.abc import Generator, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from earpiece.errors import BadRequest, NotFound, did_you_mean
-from earpiece.reports.columns.arrays import label_key
+from earpiece.reports.columns.arrays import dump_table, label_key, load_table
 from earpiece.reports.columns.builder import RunSamples, build_samples
 from earpiece.reports.columns.fields import Directions
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
+from earpiece.reports.columns.saved import SavedColumns
 from earpiece.reports.queries import Query as Query
 from earpiece.reports.wording import partial_view
 from earpiece.settings import Settings
 from earpiece.store.gaps.causes import Gap
+from earpiece.store.journal import Span
 from earpiece.store.reader import Cursor, Reader, RunInfo
 
 # Limits on the runs that are kept beside the one in use.
 _KEPT_RUNS = 32
 _KEPT_BYTES = 128 << 20
 _NAMES_SHOWN = 10
+# Columns are saved again when both this many of their rows and this share of them are new.
+_UNSAVED_ROWS = 5000
+_UNSAVED_SHARE = 1 / 40
 
 T = TypeVar("T")
 
@@ -31,6 +37,7 @@ class CachedRun:
     name: str
     columns: RunColumns = field(default_factory=RunColumns)
     cursor: Cursor | None = None
+    saved_rows: int = 0
     gaps: tuple[Gap, ...] = ()  # each reason why it may lack records
     stated: Directions = field(default_factory=dict)  # only in a copy that `directed` made
     last_answer: tuple[Hashable, list[bytes]] | None = None  # kept until the columns change
@@ -45,11 +52,12 @@ class CachedRun:
         attached: int = sum(state.size_bytes for state in self._attached.values())
         return self.columns.size_bytes + sum(map(len, answer)) + derived + attached
 
-    def add(self, entries: list[bytes], *, reset: bool = False) -> None:
+    def add(self, entries: list[bytes], spans: Sequence[Span] = (), *, reset: bool = False) -> None:
         if reset:
-            self.columns, self._attached = RunColumns(), {}
-        self.last_answer = self._samples = None
-        self.columns.add(entries)
+            self.columns, self._attached, self.saved_rows = RunColumns(), {}, 0
+        if reset or entries:
+            self.last_answer = self._samples = None
+        self.columns.add(entries, spans)
 
     def samples(self) -> RunSamples:
         self._samples = self._samples or build_samples(self.columns)
@@ -90,6 +98,7 @@ class RunCache:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.reader = settings, Reader(settings)
+        self._saved = SavedColumns(settings.data_dir, self.reader)
         self.ablated: dict[RunInfo, list[str]] = {}  # what /runs last found out
         self._held: dict[str, CachedRun] = {}  # the least recently used comes first
 
@@ -98,18 +107,32 @@ class RunCache:
 
     def load(self, name: str) -> Generator[bytes, None, CachedRun]:
         """Brings a run up to date. It pauses after each page, so that other queries can run."""
-        run = self._held[name] = self._held.pop(name, CachedRun(name))
+        run = self._held[name] = self._held.pop(name, None) or self._restored(name)
         while True:
             page = self.reader.read(name, run.cursor)
             run.cursor, run.gaps = page.cursor, page.gaps
-            if page.reset or page.entries:
-                run.add(page.entries, reset=page.reset)
+            if page.reset:
+                self._saved.remove(name)
+            run.add(page.entries, page.spans, reset=page.reset)
+            if page.entries:
                 self._make_room(run)
             if not page.more:
                 break
             yield b""
-        if not len(run.columns):
-            self.forget(name)
+        rows = len(run.columns)
+        if not rows:
+            self.unload(name)
+        elif rows - run.saved_rows >= max(_UNSAVED_ROWS, rows * _UNSAVED_SHARE):
+            run.columns.prepare()
+            if self._saved.save(name, page.cursor, page.gaps, dump_table(run.columns)):
+                run.saved_rows = rows
+        return run
+
+    def _restored(self, name: str) -> CachedRun:
+        if not (saved := self._saved.load(name, partial(load_table, RunColumns))):
+            return CachedRun(name)
+        columns, cursor = saved
+        self._make_room(run := CachedRun(name, columns, cursor, saved_rows=len(columns)))
         return run
 
     def require(self, name: str, param: str = "run") -> Generator[bytes, None, CachedRun]:
@@ -118,8 +141,13 @@ class RunCache:
             raise self.not_found(name, param)
         return run
 
-    def forget(self, name: str) -> None:
+    def unload(self, name: str) -> None:
         self._held.pop(name, None)
+
+    def forget(self, name: str) -> None:
+        """Drops the run's columns from the disk too."""
+        self.unload(name)
+        self._saved.remove(name)
 
     def not_found(self, name: str, param: str = "run") -> NotFound:
         known = self.reader.runs()
@@ -136,4 +164,4 @@ class RunCache:
         for count, run in enumerate(others, 1):
             kept += run.size_bytes
             if count > _KEPT_RUNS or kept > _KEPT_BYTES:
-                self.forget(run.name)
+                self.unload(run.name)

@@ -8,6 +8,7 @@ from earpiece.processes.pipes import Failure, Parent, serve
 from earpiece.reports.cache import RunCache
 from earpiece.reports.service import NextPiece, Progress
 from earpiece.store.database import JOURNAL_ERRORS
+from earpiece.tables.rows import allow_long_cells
 
 
 def main(gateway: Parent[NextPiece, Progress]) -> None:
@@ -39,4 +40,5 @@ def _as_gateway_error(fault: Exception) -> GatewayError:
 
 
 if __name__ == "__main__":
+    allow_long_cells()
     serve(main)

@@ -57,6 +57,15 @@ class EntryBatch(NamedTuple):
     lines: bytes
 
 
+class Span(NamedTuple):
+    """Where some consecutive entries of one lane are stored."""
+
+    lane: str  # its token
+    last: int
+    size: int
+    batch: str = ""  # the id of their batch in Redis's stream, if they were read from there
+
+
 def storable(text: str) -> str:
     """`text` without lone surrogates, which UTF-8 cannot hold."""
     return text if text.isascii() else text.encode(errors="replace").decode()

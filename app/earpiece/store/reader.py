@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from earpiece.errors import Unavailable
@@ -14,7 +14,7 @@ from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.gaps import causes
 from earpiece.store.gaps.causes import Gap
 from earpiece.store.gaps.unwritten import WorkerStatus, read_statuses
-from earpiece.store.journal import Journal, Lane, storable
+from earpiece.store.journal import Journal, Lane, Span, storable
 from earpiece.store.store import open_redis
 
 if TYPE_CHECKING:
@@ -52,8 +52,17 @@ class Cursor:
     has_gap: bool = False  # trimmed entries were passed over while Redis was down
 
 
+class Address(NamedTuple):
+    """Where one entry is stored."""
+
+    lane: str
+    number: int
+    batch: str  # as in `Span`
+
+
 class EntryPage(NamedTuple):
     entries: list[bytes]
+    spans: list[Span]  # in the entries' order. One of size 0 names the batch of earlier entries.
     cursor: Cursor
     more: bool
     reset: bool  # forget all that was read before this page
@@ -124,6 +133,42 @@ class Reader:
             found = page.entries
         return found[:count]
 
+    def fetch(self, run: str, addresses: Sequence[Address]) -> list[bytes | None]:
+        """The entries at those addresses, with None for each that is gone or out of reach."""
+        run, found = storable(run), dict[Address, bytes | None]()
+
+        @lru_cache(maxsize=1)
+        def batch(id_: str) -> dict[int, bytes]:
+            return self._ask_redis(lambda redis: redis.batch(run, id_)) or {}
+
+        with self._snapshot():
+            lanes = {lane.token: lane for lane in self._journal.lanes(run)}
+            for address in sorted(set(addresses)):
+                lane, number = lanes.get(address.lane), address.number
+                if lane and number > lane.dropped and (kept := self._journal.read(lane, number - 1, 1)):
+                    found[address] = kept.lines
+                elif address.batch:
+                    found[address] = batch(address.batch).get(number)
+        return [found.get(address) for address in addresses]
+
+    def has_all(self, run: str, cursor: Cursor) -> bool | None:
+        """Whether the store still reaches as far as a cursor. None while Redis is down."""
+        run = storable(run)
+        with self._snapshot():
+            stamp, lanes = self._journal.stamp(run), self._journal.lanes(run)
+        ends = {lane.token: lane.last for lane in lanes}
+        if self._redis:
+            if not (state := self._ask_redis(lambda redis: redis.states([run])[run])):
+                return None
+            stamp = max(stamp, state.stamp)
+            ends |= {lane: max(mark, ends.get(lane, 0)) for lane, mark in state.marks.items()}
+        return stamp == cursor.stamp and all(n <= ends.get(lane, 0) for lane, n in cursor.seen.items())
+
+    def local_lanes(self, most_runs: int) -> dict[str, list[Lane]]:
+        """The lanes of the runs that this journal was last written to."""
+        with self._snapshot():
+            return {run: self._journal.lanes(run) for run in self._journal.recent_runs(0, most_runs)}
+
     def _gaps(self, run: str, statuses: list[WorkerStatus], *, redis_down: bool) -> Iterator[Gap]:
         journal = self._journal
         losses = [loss for loss in causes.local_losses(journal, statuses) if loss.run == run]
@@ -162,9 +207,9 @@ class Reader:
             return self._from_journal(lanes, cursor, redis_down=self._redis is not None)
         cursor = replace(cursor, seen=remote.seen, position=remote.position)
         if remote.more:
-            return EntryPage(remote.entries, cursor, more=True, reset=False)
+            return EntryPage(remote.entries, remote.spans, cursor, more=True, reset=False)
         page = self._from_journal(lanes, cursor, redis_down=False)
-        return page._replace(entries=remote.entries + page.entries)
+        return page._replace(entries=remote.entries + page.entries, spans=remote.spans + page.spans)
 
     def _read_redis(
         self, redis: "RedisStore", run: str, cursor: Cursor, stamp: int, lanes: list[Lane]
@@ -183,17 +228,19 @@ class Reader:
 
     def _from_journal(self, lanes: list[Lane], cursor: Cursor, *, redis_down: bool) -> EntryPage:
         entries: list[bytes] = []
+        spans: list[Span] = []
         seen, local, has_gap = dict(cursor.seen), set(cursor.local), cursor.has_gap
         for lane in lanes:
             after, room = seen.get(lane.token, 0), _PAGE - len(entries)
             if batch := self._journal.read(lane, after, room):
                 entries += batch.lines.split(b"\n")
+                spans.append(Span(lane.token, batch.last, batch.last - batch.first + 1))
                 has_gap |= redis_down and batch.first > after + 1
                 seen[lane.token] = batch.last
                 local.add(lane.token)
         cursor = replace(cursor, seen=seen, local=frozenset(local), has_gap=has_gap)
         gaps = (causes.REDIS_DOWN,) if redis_down else ()
-        return EntryPage(entries, cursor, more=len(entries) == _PAGE, reset=False, gaps=gaps)
+        return EntryPage(entries, spans, cursor, len(entries) == _PAGE, reset=False, gaps=gaps)
 
     def _ask_redis(self, question: Callable[["RedisStore"], T]) -> T | None:
         """Returns None if Redis is unset or down. After a time-out, a thread waits for it."""

@@ -11,7 +11,7 @@ from redis.exceptions import ResponseError
 from earpiece.records import FORMAT
 from earpiece.store.connection import RedisConnection, parse_redis_url
 from earpiece.store.gaps.heartbeats import Heartbeat
-from earpiece.store.journal import EntryBatch, Lane, Loss
+from earpiece.store.journal import EntryBatch, Lane, Loss, Span
 
 _PREFIX = f"earpiece:v{FORMAT}"
 # On a Cluster this set is not on its runs' nodes, so no script can keep it exact. A name is added
@@ -41,6 +41,7 @@ class RedisPage(NamedTuple):
     more: bool
     entries: list[bytes]
     seen: dict[str, int]
+    spans: list[Span]
 
 
 class RedisClock(NamedTuple):
@@ -105,7 +106,7 @@ class RedisStore:
         return int(stamp), mark
 
     def read(self, run: str, position: str, seen: Mapping[str, int], count: int) -> RedisPage:
-        stamp, reached, more, batches, now_seen = self._connection.run(
+        stamp, reached, more, batches, now_seen, spans = self._connection.run(
             "read", _keys(run), position, count, msgspec.json.encode(seen)
         )
         return RedisPage(
@@ -114,7 +115,18 @@ class RedisStore:
             more=bool(more),
             entries=[line for lines in batches for line in lines.split(b"\n")],
             seen=msgspec.json.decode(now_seen) or {},
+            spans=[Span(lane.decode(), last, size, id_.decode()) for lane, last, size, id_ in spans],
         )
+
+    def batch(self, run: str, id_: str) -> dict[int, bytes]:
+        """One batch's entries by their numbers. Empty if it is gone."""
+        with self._connection.client() as client:
+            found = client.xrange(_keys(run)[0], id_, id_)
+        return {
+            number: line
+            for _, fields in found
+            for number, line in enumerate(fields[b"lines"].split(b"\n"), int(fields[b"first"]))
+        }
 
     def clock(self, run: str) -> RedisClock:
         before = time.time()

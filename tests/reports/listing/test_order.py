@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from earpiece.reports.listing.filters import SampleFilter
-from earpiece.reports.listing.samples import SamplesQuery
+from earpiece.reports.listing.queries import SampleFilter, SamplesQuery
 from tests.reports.desk import request, strict_json
 
 

@@ -15,6 +15,7 @@ from earpiece.stats.arrays import Ints, Mask, find
 
 UNKNOWN = 0  # in a column of clues
 NO_REQUEST = -1
+_SIEVE_SIZE = 1 << 23
 
 Clues = Mapping[Clue, Ints]
 
@@ -52,11 +53,12 @@ class KeyRows:
 
 
 class Candidates(NamedTuple):
-    """A run's answered requests."""
+    """Those of a run's answered requests that a sample might be joined to."""
 
     model: Ints  # as the client named it
     ids: Iterable[Ints]  # the gateway's, the reply's and the client's
     clues: Clues
+    seeded: bool  # some request of the run has a seed
 
 
 class Matcher:
@@ -79,7 +81,7 @@ class Matcher:
         """`exact` has, for each sample, the bits of the clues that its request must share."""
         known = np.zeros(len(model), np.uint8)
         for clue, column in self._clues.items():
-            if clue != Clue.SEED or self._candidates.clues[clue].any():  # not all servers get one
+            if clue != Clue.SEED or self._candidates.seeded:  # not all servers get one
                 known[column != UNKNOWN] |= np.uint8(clue)
         for more in _TIE_BREAKERS:
             compared = known & (exact | np.uint8(more))
@@ -113,8 +115,6 @@ class Matcher:
         self.taken[requests[alone]] = True
 
 
-# What an import must know of its run: the answered requests, and the samples imported before.
-
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -133,9 +133,18 @@ def _choice_key(request_id: str | None, choice: int | None) -> int:
 
 
 class StoredRun:
-    """A run's entries, reduced to columns of keys so that millions fit in memory."""
+    """What an import must know of its run: the candidates, and the samples imported before.
 
-    def __init__(self, entries: Iterable[bytes]) -> None:
+    The entries stream past once. Of the requests, only the keys of those that share an id or a
+    reply with the `samples` are kept. Without `samples`, that is every request.
+    """
+
+    def __init__(self, entries: Iterable[bytes], samples: Clues | None = None) -> None:
+        # A key that is not wanted may pass the sieve too, which does no harm.
+        sieve = np.full(_SIEVE_SIZE, samples is None)
+        for keys in (samples[Clue.ID], samples[Clue.REPLY]) if samples else ():
+            sieve[keys[keys != UNKNOWN] % _SIEVE_SIZE] = True
+        self._sieve, self._seeded = sieve.data, False
         self.models: dict[str, set[str | None]] = {}  # as clients name them, and as upstreams do
         self.imported_models: set[str] = set()
         self.benchmarks: dict[str, bool] = {}  # and whether their tasks' names start with theirs
@@ -153,7 +162,7 @@ class StoredRun:
                     self._add_import(entry)
         choice, model, request_id, client_id, *clues = self._requests.columns()
         by_clue = dict(zip(Clue, clues, strict=True))
-        self.candidates = Candidates(model, (request_id, by_clue[Clue.ID], client_id), by_clue)
+        self.candidates = Candidates(model, (request_id, by_clue[Clue.ID], client_id), by_clue, self._seeded)
 
         model, sample, content, named = self._imports.columns()
         request = find(named, choice)
@@ -163,7 +172,7 @@ class StoredRun:
         # For each sample that was imported before: its key, its content's key and its request.
         self.samples, self.contents = keys, content[newest_first[first]]
         self.requests = request[newest_first[first]]
-        del self._imports, self._times
+        del self._imports, self._times, self._sieve
 
     def request_id(self, request: int) -> str:
         return self._ids[self._id_ends[request] : self._id_ends[request + 1]].decode()
@@ -184,15 +193,20 @@ class StoredRun:
             upstream_names.add(record.upstream_model)
         # Each choice can be joined, as a request of its own. Equal ones cannot be told apart.
         replies = [choice.reply_digest for choice in record.choices] or [record.reply_digest]
-        ids = (record.request_id, record.client_request_id, record.reply_id)
+        ids = list(map(text_key, (record.request_id, record.client_request_id, record.reply_id)))
+        self._seeded |= record.seed is not None
+        # A fallback's request also says under which model an earlier import stored its sample.
+        is_wanted = any(self._sieve[key % _SIEVE_SIZE] for key in (*ids, *map(text_key, replies)))
+        if not (is_wanted or record.fallback_from):
+            return
         for reply in dict.fromkeys(replies):
             request, choice = len(self._id_ends) - 1, replies.index(reply)
             if record.choices:
                 self._choices[request] = choice
             if record.fallback_from and record.model:
                 self._fallbacks[request] = record.model
-            self._requests.add((_choice_key(record.request_id, choice),))
-            self._requests.add(map(text_key, (model, *ids, record.prompt_digest, reply)))
+            self._requests.add((_choice_key(record.request_id, choice), text_key(model), *ids))
+            self._requests.add(map(text_key, (record.prompt_digest, reply)))
             self._requests.add((number_key(record.seed), number_key(record.prompt_tokens)))
             self._ids += record.request_id.encode()
             self._id_ends.append(len(self._ids))

@@ -4,8 +4,11 @@ import mmap
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from io import BufferedReader
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from xxhash import xxh3_64_intdigest
@@ -13,6 +16,8 @@ from xxhash import xxh3_64_intdigest
 from earpiece.stats.arrays import Ints
 
 NO_NAME = -1
+
+TableT = TypeVar("TableT", bound="Table")
 
 # Ligatures, full and half widths, and spaces. All of NFKC would also merge x² with x2.
 _VARIANTS = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000\ufb00-\ufb06\uff01-\uffee]+")
@@ -50,6 +55,53 @@ class Column:
             self._room[:start] = self.values
         self._room[start:end] = added
         self.values = self._room[:end]
+
+
+class Table(msgspec.Struct, eq=False):
+    """Part of a run's columns. All its fields are declared, so all of them can be saved."""
+
+
+def column(dtype: DTypeLike, blank: float = 0) -> Column:
+    """Declares a `Table`'s field."""
+    made: Column = msgspec.field(default_factory=partial(Column, dtype, blank))
+    return made
+
+
+def array(dtype: DTypeLike) -> Any:
+    """Declares a `Table`'s field that is replaced as a whole."""
+    return msgspec.field(default_factory=partial(np.empty, 0, dtype))
+
+
+def dump_table(table: Table) -> list[bytes | memoryview]:
+    """The table as buffers: a description in MessagePack, and then each array as it is in memory."""
+    arrays: list[memoryview] = []
+
+    def describe(part: Column | NDArray[Any]) -> tuple[str, int, float | None, bool]:
+        values, is_kept = (part.values, part.used) if isinstance(part, Column) else (part, True)
+        if is_kept:
+            arrays.append(values.data)
+        blank = part._blank.item() if isinstance(part, Column) else None
+        return values.dtype.str, len(values), blank, is_kept
+
+    description = msgspec.msgpack.encode(table, enc_hook=describe)
+    return [len(description).to_bytes(8), description, *arrays]
+
+
+def load_table(kind: type[TableT], file: BufferedReader) -> TableT:
+    """Reads what `dump_table` gave. The arrays go straight into their places."""
+
+    def read(wanted: type, description: tuple[str, int, float | None, bool]) -> object:
+        dtype, length, blank, is_kept = description
+        made = Column(dtype, blank or 0)
+        made.values = np.broadcast_to(made._blank, length)
+        if is_kept:
+            made._room = _allocate(2 * length, np.dtype(dtype))
+            made.values = made._room[:length]
+            file.readinto(made.values.view(np.uint8).data)
+        return made if wanted is Column else made.values
+
+    description = file.read(int.from_bytes(file.read(8)))
+    return msgspec.msgpack.decode(description, type=kind, dec_hook=read)
 
 
 def _allocate(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -94,17 +146,16 @@ def label_key(label: str) -> str:
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", label))
 
 
-class NameIndex:
+class NameIndex(Table):
     """Gives each distinct name a number, in a third of the memory that a dict would take.
 
     Names with the same `label_key` are one name, spelled as it was first read.
     """
 
-    def __init__(self) -> None:
-        self._digests: Ints = np.empty(0, np.uint64)  # in rising order
-        self._numbers: Ints = np.empty(0, np.int32)  # in the order of their digests
-        self._text = bytearray()
-        self._ends = Column(np.int32)
+    _digests: Ints = array(np.uint64)  # in rising order
+    _numbers: Ints = array(np.int32)  # in the order of their digests
+    _text: bytearray = msgspec.field(default_factory=bytearray)
+    _ends: Column = column(np.int32)
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -151,3 +202,8 @@ class NameIndex:
         encoded = list(map(str.encode, names))
         self._ends.extend(len(self._text) + np.cumsum(list(map(len, encoded))))
         self._text += b"".join(encoded)
+
+
+def names() -> NameIndex:
+    """Declares a `Table`'s field."""
+    return msgspec.field(default_factory=NameIndex)

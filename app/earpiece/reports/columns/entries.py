@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from contextlib import suppress
 from math import nan
 
 import msgspec
@@ -13,20 +12,26 @@ from earpiece.reports.columns.arrays import (
     NO_NAME,
     Column,
     NameIndex,
+    Table,
+    array,
+    column,
     digests,
+    names,
     short_digests,
     whole_numbers,
 )
 from earpiece.stats.arrays import Ints
 from earpiece.stats.repeats import NO_REPEAT
 
-# The fields of stored entries that reports read, in the form that is quickest for arrays.
-#
-# An absent number is NaN and an absent id is empty, so that no column needs a loop in Python.
+NO_ROW = -1
+NO_CHOICE = -1
 
 
 class StoredEntry(msgspec.Struct, tag_field="kind", kw_only=True, gc=False):
-    """What records, scores and planned samples share."""
+    """The fields that reports read of any entry, in the form that is quickest for arrays.
+
+    An absent number is NaN and an absent id is empty, so that no column needs a loop in Python.
+    """
 
     time: float
     request_id: str = ""
@@ -113,43 +118,42 @@ _decoder = msgspec.json.Decoder(StoredRecord | StoredScore | StoredPlan)
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
-def decode_entries(encoded: list[bytes]) -> list[StoredRecord | StoredScore | StoredPlan]:
-    """Leaves out those that cannot be read."""
+def decode_entries(encoded: list[bytes]) -> list[StoredEntry | None]:
+    """None stands for one that cannot be read."""
     try:
         return list(map(_decoder.decode, encoded))
     except _UNREADABLE:
-        entries = []
-        for data in encoded:
-            with suppress(*_UNREADABLE):
-                entries.append(_decoder.decode(encode_entry(decode_entry(data))))  # drops any null
-        return entries
+        return list(map(_decode_without_nulls, encoded))
 
 
-NO_ROW = -1
-NO_CHOICE = -1
+def _decode_without_nulls(data: bytes) -> StoredEntry | None:
+    try:
+        entry: StoredEntry = _decoder.decode(encode_entry(decode_entry(data)))
+    except _UNREADABLE:
+        return None
+    return entry
 
 
-class RunLabels:
+class RunLabels(Table):
     """The names that one run uses. Its columns hold their numbers."""
 
-    def __init__(self) -> None:
-        self.models, self.tasks = NameIndex(), NameIndex()
-        self.subsets, self.groups = NameIndex(), NameIndex()
+    models: NameIndex = names()
+    tasks: NameIndex = names()
+    subsets: NameIndex = names()
+    groups: NameIndex = names()
 
 
-class EntryColumns:
+class EntryColumns(Table):
     """One row per stored entry, in the order in which they were read."""
 
-    def __init__(self, labels: RunLabels) -> None:
-        self._labels = labels
-        self.time = Column(np.float64)
-        self.request_id = Column(np.uint64)  # its digest
-        self.model = Column(np.int16, NO_NAME)
-        self.task = Column(np.int32, NO_NAME)
-        self.subset = Column(np.int16, NO_NAME)
-        self.group = Column(np.int16, NO_NAME)
-        self.repeat = Column(np.int16, NO_REPEAT)
-        self._order: Ints = np.empty(0, np.int32)
+    time: Column = column(np.float64)
+    request_id: Column = column(np.uint64)  # its digest
+    model: Column = column(np.int16, NO_NAME)
+    task: Column = column(np.int32, NO_NAME)
+    subset: Column = column(np.int16, NO_NAME)
+    group: Column = column(np.int16, NO_NAME)
+    repeat: Column = column(np.int16, NO_REPEAT)
+    _order: Ints = array(np.int32)
 
     def __len__(self) -> int:
         return len(self.time.values)
@@ -164,28 +168,28 @@ class EntryColumns:
             self._order = np.append(self._order[:settled], rows)
         return self._order
 
-    def _extend(self, entries: Sequence[StoredEntry]) -> None:
+    def _extend(self, entries: Sequence[StoredEntry], labels: RunLabels) -> None:
         self.time.extend(np.array([entry.time for entry in entries]))
         self.request_id.extend(digests([entry.request_id for entry in entries]))
-        self.task.extend(self._labels.tasks.add([entry.task for entry in entries]))
-        self.subset.extend(self._labels.subsets.add([entry.subset for entry in entries]))
-        self.group.extend(self._labels.groups.add([entry.group for entry in entries]))
+        self.task.extend(labels.tasks.add([entry.task for entry in entries]))
+        self.subset.extend(labels.subsets.add([entry.subset for entry in entries]))
+        self.group.extend(labels.groups.add([entry.group for entry in entries]))
         self.repeat.extend(whole_numbers([entry.repeat for entry in entries]))
 
 
 class PlanColumns(EntryColumns):
     """One row per posted row of a plan."""
 
-    def __init__(self, labels: RunLabels) -> None:
-        super().__init__(labels)
-        self.failed, self.refused = Column(np.bool_), Column(np.bool_)
-        self.replaces = Column(np.bool_)
-        self.cause, self.causes = Column(np.int16, NO_NAME), NameIndex()
-        self.reference_digest = Column(np.uint32)
+    failed: Column = column(np.bool_)
+    refused: Column = column(np.bool_)
+    replaces: Column = column(np.bool_)
+    cause: Column = column(np.int16, NO_NAME)
+    causes: NameIndex = names()
+    reference_digest: Column = column(np.uint32)
 
-    def add(self, rows: list[StoredPlan]) -> None:
-        self._extend(rows)
-        self.model.extend(self._labels.models.add([row.model for row in rows]))
+    def add(self, rows: list[StoredPlan], labels: RunLabels) -> None:
+        self._extend(rows, labels)
+        self.model.extend(labels.models.add([row.model for row in rows]))
         self.failed.extend(np.array([row.fate == "failed" for row in rows]))
         self.refused.extend(np.array([row.fate == "refused" for row in rows]))
         self.replaces.extend(np.array([row.replaces for row in rows]))

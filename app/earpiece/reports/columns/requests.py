@@ -1,6 +1,5 @@
 """A run's records as columns."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import chain, starmap
 from math import nan
@@ -8,6 +7,7 @@ from operator import attrgetter
 from struct import Struct
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -17,7 +17,9 @@ from earpiece.reports.columns.arrays import (
     NO_NAME,
     Column,
     NameIndex,
+    column,
     digests,
+    names,
     short_digests,
     whole_numbers,
 )
@@ -118,27 +120,32 @@ _stored_part = attrgetter(*Profile._fields[:-_DERIVED])
 class RequestColumns(EntryColumns):
     """One row per request, or for a reply with several choices, consecutive rows for them."""
 
-    def __init__(self, labels: RunLabels) -> None:
-        super().__init__(labels)
-        self.profile = Column(np.int16)  # a place in `profiles`
-        self.profiles: list[Profile] = []
-        self.profile_counts: Counter[int] = Counter()  # of whole requests
-        self._profile_numbers: dict[Profile, int] = {}
-        self.sampling, self.samplings = Column(np.int16, NO_NAME), NameIndex()  # as JSON
-        self.seed, self.client_retry = Column(np.int16), Column(np.int8)
-        self.reply_id = Column(np.uint64)
-        self.conversation, self.continues = Column(np.uint64), Column(np.uint64)
-        self.audio_digest, self.prompt_digest = Column(np.uint32), Column(np.uint32)
-        self.reference_digest = Column(np.uint32)
-        self.choice, self.choices = Column(np.int16, NO_CHOICE), Column(np.int16, 1)
-        self.reply_profile = Column(np.int16, NO_NAME)  # the whole reply's, in a choice's row
-        self.numbers = {name: Column(np.float32, np.nan) for name in _NUMBERS}
+    address: Column = column(np.int64)  # of its record, as `Addresses` numbers them
+    profile: Column = column(np.int16)  # a place in `profiles`
+    profiles: list[Profile] = msgspec.field(default_factory=list)
+    profile_counts: dict[int, int] = msgspec.field(default_factory=dict)  # of whole requests
+    _profile_numbers: dict[Profile, int] = msgspec.field(default_factory=dict)
+    sampling: Column = column(np.int16, NO_NAME)
+    samplings: NameIndex = names()  # as JSON
+    seed: Column = column(np.int16)
+    client_retry: Column = column(np.int8)
+    reply_id: Column = column(np.uint64)
+    conversation: Column = column(np.uint64)
+    continues: Column = column(np.uint64)
+    audio_digest: Column = column(np.uint32)
+    prompt_digest: Column = column(np.uint32)
+    reference_digest: Column = column(np.uint32)
+    choice: Column = column(np.int16, NO_CHOICE)
+    choices: Column = column(np.int16, 1)
+    reply_profile: Column = column(np.int16, NO_NAME)  # the whole reply's, in a choice's row
+    numbers: dict[str, Column] = msgspec.field(default_factory=lambda: {name: Column(np.float32, np.nan) for name in _NUMBERS})
 
-    def add(self, records: list[StoredRecord]) -> None:
+    def add(self, records: list[StoredRecord], addresses: Ints, labels: RunLabels) -> None:
         numbers = _numbers(records)
         profiles = whole = self._profiles_of(records, numbers)
         places, counts = np.unique(whole, return_counts=True)
-        self.profile_counts.update(dict(zip(places.tolist(), counts.tolist(), strict=True)))
+        for place, count in zip(places.tolist(), counts.tolist(), strict=True):
+            self.profile_counts[place] = self.profile_counts.get(place, 0) + count
         sizes: Ints = np.ones(len(records), np.int64)
         if any(map(_choices_of, records)):
             sizes = np.array([len(record.choices) or 1 for record in records])
@@ -147,14 +154,15 @@ class RequestColumns(EntryColumns):
         several = sizes.repeat(sizes) > 1
         choice = np.arange(len(records)) - starts(sizes).repeat(sizes)
         self.choice.extend(np.where(several, choice, NO_CHOICE))
+        self.address.extend(addresses.repeat(sizes))
         self.choices.extend(sizes.repeat(sizes))
         self.reply_profile.extend(np.where(several, whole.repeat(sizes), NO_NAME))
         self.profile.extend(profiles)
         places, which = ranks(profiles)
-        self.model.extend(self._labels.models.add([self.profiles[p].model for p in places])[which])
-        self._extend(records)
-        for name, column in self.numbers.items():
-            column.extend(numbers[name])
+        self.model.extend(labels.models.add([self.profiles[p].model for p in places])[which])
+        self._extend(records, labels)
+        for name, values in numbers.items():
+            self.numbers[name].extend(values)
         self.seed.extend(whole_numbers([record.seed or 0 for record in records]))
         self.audio_digest.extend(short_digests([record.audio_digest for record in records]))
         self.prompt_digest.extend(short_digests([record.prompt_digest for record in records]))
@@ -180,11 +188,11 @@ class RequestColumns(EntryColumns):
         seen: dict[object, int] = {}
         alike = map(seen.setdefault, map(_stored_part, records), range(len(records)))
         keys: Ints = np.fromiter(alike, np.int64, len(records))
-        for column in derived:
-            keys = 2 * keys + column
+        for flags in derived:
+            keys = 2 * keys + flags
         _, examples, which = np.unique(keys, return_index=True, return_inverse=True)
         profiles = [
-            Profile._make([*_stored_part(records[row]), *(bool(column[row]) for column in derived)])
+            Profile._make([*_stored_part(records[row]), *(bool(flags[row]) for flags in derived)])
             for row in examples.tolist()
         ]
         return np.array(list(map(self._place_of, profiles))).take(which)

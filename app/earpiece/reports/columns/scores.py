@@ -4,9 +4,10 @@ from collections import defaultdict
 from itertools import chain
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from earpiece.reports.columns.arrays import Column, NameIndex, whole_numbers
+from earpiece.reports.columns.arrays import Column, NameIndex, column, names, whole_numbers
 from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW, EntryColumns, RunLabels, StoredScore
 from earpiece.reports.columns.requests import RequestColumns
 from earpiece.stats.arrays import Floats, Ints, find
@@ -26,16 +27,14 @@ class ScoreForm(NamedTuple):
 class ScoreColumns(EntryColumns):
     """One row per posted or imported row of scores."""
 
-    def __init__(self, labels: RunLabels) -> None:
-        super().__init__(labels)
-        self.imported = Column(np.bool_)
-        self.choice = Column(np.int16, NO_CHOICE)
-        self.request_row = Column(np.int32)  # of the choice that the score names, once read
-        # The rows that have the score, their values, and each of their counts.
-        self.by_form: dict[ScoreForm, list[Column]] = {}
-        self._names = NameIndex()
+    imported: Column = column(np.bool_)
+    choice: Column = column(np.int16, NO_CHOICE)
+    request_row: Column = column(np.int32)  # of the choice that the score names, once read
+    # The rows that have the score, their values, and each of their counts.
+    by_form: dict[ScoreForm, list[Column]] = msgspec.field(default_factory=dict)
+    _names: NameIndex = names()
 
-    def add(self, scores: list[StoredScore]) -> None:
+    def add(self, scores: list[StoredScore], labels: RunLabels) -> None:
         rows, plain = np.arange(len(scores)) + len(self), [score.scores for score in scores]
         values = {
             name: np.array([given.get(name, np.nan) for given in plain])
@@ -56,8 +55,8 @@ class ScoreColumns(EntryColumns):
         for name, own in values.items():
             if (given := ~np.isnan(own)).any():
                 self._add_form(name, "", rows[given], own[given])
-        self._extend(scores)
-        self.model.extend(self._labels.models.add([score.model for score in scores]))
+        self._extend(scores, labels)
+        self.model.extend(labels.models.add([score.model for score in scores]))
         self.imported.extend(np.array([score.imported is not None for score in scores]))
         self.choice.extend(whole_numbers([score.choice for score in scores]))
         self.request_row.extend(np.full(len(scores), NO_ROW))
@@ -66,8 +65,8 @@ class ScoreColumns(EntryColumns):
         form = ScoreForm(self._names[self._names.add([name])[0]], len(numbers) - 1, signature)
         if form not in self.by_form:
             self.by_form[form] = [Column(np.int32), *(Column(np.float32, np.nan) for _ in numbers)]
-        for column, values in zip(self.by_form[form], (rows, *numbers), strict=True):
-            column.extend(values)
+        for kept, values in zip(self.by_form[form], (rows, *numbers), strict=True):
+            kept.extend(values)
 
     def link(self, requests: RequestColumns) -> None:
         """Finds the request that each score names, by the gateway's id or by the reply's own."""

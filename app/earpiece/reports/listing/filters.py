@@ -3,7 +3,6 @@
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
+from earpiece.reports.listing.queries import SampleFilter as SampleFilter
 from earpiece.reports.listing.rows import FATES, ListRows
 from earpiece.reports.warnings import joined_blindly
 from earpiece.stats.arrays import Ints, Mask
@@ -71,69 +71,54 @@ FLAGS: dict[str, Callable[[ListRows], Mask]] = {
 }
 
 
-@dataclass
-class SampleFilter:
-    """Which rows to list. A row must have one of each filter's values, and meet every `where`."""
+def matching(wanted: SampleFilter, rows: ListRows) -> Mask:
+    chosen = np.ones(len(rows), bool)
+    for passes in _conditions(wanted, rows):
+        chosen &= passes
+    return chosen
 
-    model: Sequence[str] = ()
-    task: Sequence[str] = ()
-    subset: Sequence[str] = ()
-    repeat: Sequence[int] = ()
-    outcome: Sequence[str] = ()
-    error: Sequence[str] = ()
-    change: Sequence[str] = ()
-    fallback_from: Sequence[str] = ()
-    flag: Sequence[str] = ()
-    field: str = ""  # the one that `flag=unscored` is about
-    where: Sequence[str] = ()
 
-    def mask(self, rows: ListRows) -> Mask:
-        chosen = np.ones(len(rows), bool)
-        for passes in (*self._by_label(rows), *self._by_record(rows)):
-            chosen &= passes
-        return chosen
+def _conditions(wanted: SampleFilter, rows: ListRows) -> Iterator[Mask]:
+    columns = rows.run.columns
+    if wanted.model:
+        yield np.logical_or.reduce([rows.of_model(name) for name in wanted.model])
+    if wanted.task:
+        yield _named(rows.task, columns.tasks, wanted.task)
+    if wanted.subset:
+        yield _named(rows.subset, columns.subsets, wanted.subset)
+    if wanted.repeat:
+        yield np.isin(rows.repeat, wanted.repeat)
+    if wanted.outcome:
+        yield rows.where(lambda p: p.outcome in wanted.outcome)
+    if wanted.error:
+        yield rows.where(lambda p: {p.cause, p.error, str(p.status)} & set(wanted.error))
+    if wanted.change:
+        yield rows.where(lambda p: any(_is_among(change, wanted.change) for change in p.changes))
+    if wanted.fallback_from:
+        yield rows.where(lambda p: p.fallback_from in wanted.fallback_from)
+    if wanted.flag:
+        yield np.logical_or.reduce([_flagged(rows, flag, wanted.field) for flag in wanted.flag])
+    yield from (_meets(rows, condition) for condition in wanted.where)
 
-    def _by_label(self, rows: ListRows) -> Iterator[Mask]:
-        columns = rows.run.columns
-        if self.model:
-            yield np.logical_or.reduce([rows.of_model(name) for name in self.model])
-        if self.task:
-            yield _named(rows.task, columns.tasks, self.task)
-        if self.subset:
-            yield _named(rows.subset, columns.subsets, self.subset)
-        if self.repeat:
-            yield np.isin(rows.repeat, self.repeat)
 
-    def _by_record(self, rows: ListRows) -> Iterator[Mask]:
-        if self.outcome:
-            yield rows.where(lambda p: p.outcome in self.outcome)
-        if self.error:
-            yield rows.where(lambda p: {p.cause, p.error, str(p.status)} & set(self.error))
-        if self.change:
-            yield rows.where(lambda p: any(map(self._is_wanted_change, p.changes)))
-        if self.fallback_from:
-            yield rows.where(lambda p: p.fallback_from in self.fallback_from)
-        if self.flag:
-            yield np.logical_or.reduce([self._flagged(rows, flag) for flag in self.flag])
-        yield from (_meets(rows, condition) for condition in self.where)
+def _is_among(change: str, wanted: Sequence[str]) -> bool:
+    kind = change.partition(":")[0]
+    return not {change, kind, f"{kind}:"}.isdisjoint(wanted)
 
-    def _is_wanted_change(self, change: str) -> bool:
-        kind = change.partition(":")[0]
-        return any(wanted in (change, kind, f"{kind}:") for wanted in self.change)
 
-    def _flagged(self, rows: ListRows, flag: str) -> Mask:
-        if flag in FLAGS:
-            return FLAGS[flag](rows)
-        if flag == "unscored":
-            if not self.field:
-                raise BadRequest("flag=unscored needs the score's name in field.", param="field")
-            return _unscored(rows, self.field)
-        profiles = rows.run.columns.requests.profiles
-        known = {*_ANSWER_FLAGS, *(name for profile in profiles for name in profile.flags)}
-        if flag not in known:
-            hint = did_you_mean(flag, [*known, *FLAGS, "unscored"])
-            raise BadRequest(f"There is no flag {flag!r}.{hint}", param="flag")
-        return rows.where(lambda p: flag in p.flags)
+def _flagged(rows: ListRows, flag: str, field: str) -> Mask:
+    if flag in FLAGS:
+        return FLAGS[flag](rows)
+    if flag == "unscored":
+        if not field:
+            raise BadRequest("flag=unscored needs the score's name in field.", param="field")
+        return _unscored(rows, field)
+    profiles = rows.run.columns.requests.profiles
+    known = {*_ANSWER_FLAGS, *(name for profile in profiles for name in profile.flags)}
+    if flag not in known:
+        hint = did_you_mean(flag, [*known, *FLAGS, "unscored"])
+        raise BadRequest(f"There is no flag {flag!r}.{hint}", param="flag")
+    return rows.where(lambda p: flag in p.flags)
 
 
 def _named(numbers: Ints, index: NameIndex, names: Sequence[str]) -> Mask:

@@ -1,27 +1,27 @@
-"""The queries behind /samples and /samples/{request_id}."""
+"""A page of a run's samples, or one of them. Their whole records are fetched from the store."""
 
 from bisect import bisect_left
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from msgspec.json import encode
-from rapidfuzz.distance import Levenshtein
+from msgspec.json import decode, encode
 
-from earpiece.errors import NotFound
+from earpiece.errors import NotFound, Unavailable
 from earpiece.records import as_choice, request_id_prefix
-from earpiece.reports.cache import CachedRun, Query, RunCache
+from earpiece.reports.cache import CachedRun, RunCache
 from earpiece.reports.columns.arrays import NameIndex, digests
 from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW
-from earpiece.reports.columns.measures import suited_rate
-from earpiece.reports.listing.filters import SampleFilter
-from earpiece.reports.listing.records import PackedRecords
+from earpiece.reports.listing.filters import matching
+from earpiece.reports.listing.queries import DiffQuery, SamplesQuery
+from earpiece.reports.listing.queries import SampleQuery as SampleQuery
 from earpiece.reports.listing.rows import ListRows
-from earpiece.scoring.error_rates import compared
-from earpiece.scoring.writing import writing_of
 from earpiece.stats.arrays import Floats, Ints, Mask
+from earpiece.store.gaps.causes import REDIS_DOWN
+
+
+__all__ = ["SampleQuery", "SamplesQuery", "word_diff"]
+word_diff = DiffQuery
 
 
 class NameOrders:
@@ -75,57 +75,64 @@ def _keys(rows: ListRows, field: str) -> Floats:
     return rows.values("status" if field == "outcome" else field, "sort")
 
 
-@dataclass
-class SamplesQuery(Query):
-    """One page of a run's samples."""
+class _RecordsGone(Unavailable):
+    """The store cannot give a record that the columns have."""
 
-    run: str
-    filter: SampleFilter
-    sort: str = "time"
-    offset: int = 0
-    limit: int = 50
 
-    def answer(self, runs: RunCache) -> Iterator[bytes]:
-        run = yield from runs.require(self.run)
-        rows, records = yield from _rows_and_records(runs, run)
-        chosen = self.filter.mask(rows)
-        page = page_of(rows, chosen, self.sort, self.offset, self.limit)
-        samples = _describe(rows, records, page)
+def list_samples(query: SamplesQuery, runs: RunCache) -> Iterator[bytes]:
+    def answer() -> Iterator[bytes]:
+        rows = ListRows(run := (yield from runs.require(query.run)))
+        chosen = matching(query.filter, rows)
+        page = page_of(rows, chosen, query.sort, query.offset, query.limit)
+        samples = _describe(rows, runs, page)
         yield encode({"total": int(chosen.sum()), "samples": samples, "partial": bool(run.gaps)})
 
+    return _retried(answer)
 
-@dataclass
-class SampleQuery(Query):
-    """One request's entry in the list. The start of its id leads to its run."""
 
-    request_id: str
+def find_sample(request_id: str, runs: RunCache) -> Iterator[bytes]:
+    """The start of a request's id leads to its run."""
 
-    def answer(self, runs: RunCache) -> Iterator[bytes]:
-        known, wanted = runs.reader.runs(), digests([self.request_id])[0]
+    def answer() -> Iterator[bytes]:
+        known, wanted = runs.reader.runs(), digests([request_id])[0]
         for name, _ in known.runs:
-            if self.request_id.startswith(request_id_prefix(name)):
+            if request_id.startswith(request_id_prefix(name)):
                 run = yield from runs.load(name)
-                rows, records = yield from _rows_and_records(runs, run)
                 if len(found := np.flatnonzero(run.columns.requests.request_id.values == wanted)):
-                    yield encode(_describe(rows, records, found[:1])[0])
+                    yield encode(_describe(ListRows(run), runs, found[:1])[0])
                     return
         hint = "Some records cannot be read now." if known.partial else "Was its run deleted?"
-        message = f"There is no request with the id {self.request_id!r}. {hint}"
+        message = f"There is no request with the id {request_id!r}. {hint}"
         raise NotFound(message, param="request_id", code="sample_not_found")
 
-
-def _rows_and_records(
-    runs: RunCache, run: CachedRun
-) -> Generator[bytes, None, tuple[ListRows, PackedRecords]]:
-    """The records are read last, so that they hold every request that the rows have."""
-    records = run.attached(PackedRecords)
-    yield from records.catch_up(runs.reader, run.name)
-    return ListRows(run), records
+    return _retried(answer)
 
 
-def _describe(rows: ListRows, records: PackedRecords, page: Ints) -> list[dict[str, Any]]:
+def _retried(answer: Callable[[], Iterator[bytes]]) -> Iterator[bytes]:
+    """The second try reads the run afresh, and so lists what the store has now."""
+    try:
+        yield from answer()
+    except _RecordsGone:
+        yield from answer()
+
+
+def _records(run: CachedRun, runs: RunCache, requests: Ints) -> list[dict[str, Any]]:
+    columns = run.columns.requests
+    addresses = run.columns.addresses.unpack(columns.address.values[requests])
+    records = [decode(line or b"{}") for line in runs.reader.fetch(run.name, addresses)]
+    found = digests([record.get("request_id", "") for record in records])
+    if (found != columns.request_id.values[requests]).any():
+        if REDIS_DOWN in run.gaps:  # the saved columns may well hold when it is back
+            runs.unload(run.name)
+        else:
+            runs.forget(run.name)
+        raise _RecordsGone("The run was deleted, or Redis was lost, while it was read.")
+    return records
+
+
+def _describe(rows: ListRows, runs: RunCache, page: Ints) -> list[dict[str, Any]]:
     columns, requests = rows.run.columns.requests, rows.request[page]
-    stored = iter(records.read(columns.request_id.values[requests[requests != NO_ROW]]))
+    stored = iter(_records(rows.run, runs, requests[requests != NO_ROW]))
     turns, entries = rows.turns(requests), []
     for row, request, scores in zip(page, requests.tolist(), rows.scores(page), strict=True):
         entry: dict[str, Any] = {"run": rows.run.name}
@@ -139,49 +146,3 @@ def _describe(rows: ListRows, records: PackedRecords, page: Ints) -> list[dict[s
             {**entry, **rows.labels(row), "counted": bool(rows.counted[row]), "scores": scores}
         )
     return entries
-
-
-# The word diff between a sample's reference and its reply.
-
-_LONG_CHARACTERS = 20_000
-
-
-@dataclass
-class DiffQuery(Query):
-    """Aligns the words that an error rate counts, so the diff shows the very errors in its figure.
-
-    It reads no run. It is a query because a long reference takes too long for the event loop.
-    """
-
-    field: str
-    reference: str
-    reply: str
-    language: str | None
-
-    @property
-    def is_long(self) -> bool:
-        """Then it can take seconds, in one step, and must not share a process with the reports."""
-        return len(self.reference) + len(self.reply) > _LONG_CHARACTERS
-
-    def answer(self, runs: RunCache) -> Iterator[bytes]:
-        expected, heard, excess = compared(self.field, self.reference, self.reply, self.language)
-        gap = "" if self.field == "cer" else " "
-        edits = Levenshtein.editops(expected, heard, score_hint=64)
-        pieces = []
-        for _, alike in groupby(edits.as_opcodes(), lambda op: op.tag == "equal"):
-            first, last = (ops := list(alike))[0], ops[-1]
-            sides = (
-                expected[first.src_start : last.src_end],
-                heard[first.dest_start : last.dest_end],
-            )
-            pieces.append([gap.join(words) for words in sides])
-        if excess:
-            pieces.append(["", gap.join(excess)])
-        counts = {"errors": len(edits) + len(excess), "words": len(expected)}
-        yield encode({"field": self.field, **counts, "pieces": pieces})
-
-
-def word_diff(reference: str, reply: str, language: str | None) -> DiffQuery:
-    """The diff by the rate that suits this sample."""
-    field = suited_rate(language, writing_of(reference))
-    return DiffQuery(field, reference, reply, language)
