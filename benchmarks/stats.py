@@ -3,11 +3,11 @@
     python -m benchmarks.stats [--records N] [--store sqlite|redis] [--shape NAME] [--against APP]
 
 Each record has every numeric field, with the counts of all three error rates. "Cold" is the first
-answer with no saved columns; with Redis, the gateway's own journal is empty. "Warm" is the median of
-five answers, each after one more request to that run, so none comes from a cache. "Restart" is the
-first answer after that gateway was killed and started again. Memory is the sum of the peaks of all
-the gateway's processes. `--against` names the `app` folder of another checkout, which then answers
-for the same records. The exit status is 1 if this checkout misses a target.
+answer with no saved columns; with Redis, the gateway's own journal is empty. "Warm" is the median
+of five answers, each after one more request to that run, so none comes from a cache. "Restart" is
+the first answer after that gateway was killed and started again. Memory is the sum of the peaks of
+all the gateway's processes. `--against` names the `app` folder of another checkout, which then
+answers for the same records. The exit status is 1 if this checkout misses a target.
 """
 
 import argparse

@@ -107,7 +107,8 @@ class RunCache:
 
     def load(self, name: str) -> Generator[bytes, None, CachedRun]:
         """Brings a run up to date. It pauses after each page, so that other queries can run."""
-        run = self._held[name] = self._held.pop(name, None) or self._restored(name)
+        run = self._held.pop(name) if name in self._held else self._restored(name)
+        self._held[name] = run
         while True:
             page = self.reader.read(name, run.cursor)
             run.cursor, run.gaps = page.cursor, page.gaps

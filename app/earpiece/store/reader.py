@@ -145,7 +145,11 @@ class Reader:
             lanes = {lane.token: lane for lane in self._journal.lanes(run)}
             for address in sorted(set(addresses)):
                 lane, number = lanes.get(address.lane), address.number
-                if lane and number > lane.dropped and (kept := self._journal.read(lane, number - 1, 1)):
+                if (
+                    lane
+                    and number > lane.dropped
+                    and (kept := self._journal.read(lane, number - 1, 1))
+                ):
                     found[address] = kept.lines
                 elif address.batch:
                     found[address] = batch(address.batch).get(number)
@@ -162,12 +166,16 @@ class Reader:
                 return None
             stamp = max(stamp, state.stamp)
             ends |= {lane: max(mark, ends.get(lane, 0)) for lane, mark in state.marks.items()}
-        return stamp == cursor.stamp and all(n <= ends.get(lane, 0) for lane, n in cursor.seen.items())
+        return stamp == cursor.stamp and all(
+            n <= ends.get(lane, 0) for lane, n in cursor.seen.items()
+        )
 
     def local_lanes(self, most_runs: int) -> dict[str, list[Lane]]:
         """The lanes of the runs that this journal was last written to."""
         with self._snapshot():
-            return {run: self._journal.lanes(run) for run in self._journal.recent_runs(0, most_runs)}
+            return {
+                run: self._journal.lanes(run) for run in self._journal.recent_runs(0, most_runs)
+            }
 
     def _gaps(self, run: str, statuses: list[WorkerStatus], *, redis_down: bool) -> Iterator[Gap]:
         journal = self._journal

@@ -115,7 +115,9 @@ class RedisStore:
             more=bool(more),
             entries=[line for lines in batches for line in lines.split(b"\n")],
             seen=msgspec.json.decode(now_seen) or {},
-            spans=[Span(lane.decode(), last, size, id_.decode()) for lane, last, size, id_ in spans],
+            spans=[
+                Span(lane.decode(), last, size, id_.decode()) for lane, last, size, id_ in spans
+            ],
         )
 
     def batch(self, run: str, id_: str) -> dict[int, bytes]:

@@ -162,7 +162,9 @@ class StoredRun:
                     self._add_import(entry)
         choice, model, request_id, client_id, *clues = self._requests.columns()
         by_clue = dict(zip(Clue, clues, strict=True))
-        self.candidates = Candidates(model, (request_id, by_clue[Clue.ID], client_id), by_clue, self._seeded)
+        self.candidates = Candidates(
+            model, (request_id, by_clue[Clue.ID], client_id), by_clue, self._seeded
+        )
 
         model, sample, content, named = self._imports.columns()
         request = find(named, choice)

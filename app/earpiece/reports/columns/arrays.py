@@ -73,7 +73,7 @@ def array(dtype: DTypeLike) -> Any:
 
 
 def dump_table(table: Table) -> list[bytes | memoryview]:
-    """The table as buffers: a description in MessagePack, and then each array as it is in memory."""
+    """The table as buffers: a description in MessagePack, then each array as it is in memory."""
     arrays: list[memoryview] = []
 
     def describe(part: Column | NDArray[Any]) -> tuple[str, int, float | None, bool]:

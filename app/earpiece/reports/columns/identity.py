@@ -153,8 +153,8 @@ class Tasks:
                 is_split[task[rows[varies(per_model, column.values[rows])]]] = True
         if not is_split.any():
             return task[:0]
-        rows = requests.in_time_order()
-        return rows[(first_turns & is_split[task])[rows]]
+        order = requests.in_time_order()
+        return np.compress((first_turns & is_split[task])[order], order)
 
     def _by_content(self, rows: Ints) -> None:
         requests, label, count = self._columns.requests, self.of_requests[rows], len(self)

@@ -138,7 +138,9 @@ class RequestColumns(EntryColumns):
     choice: Column = column(np.int16, NO_CHOICE)
     choices: Column = column(np.int16, 1)
     reply_profile: Column = column(np.int16, NO_NAME)  # the whole reply's, in a choice's row
-    numbers: dict[str, Column] = msgspec.field(default_factory=lambda: {name: Column(np.float32, np.nan) for name in _NUMBERS})
+    numbers: dict[str, Column] = msgspec.field(
+        default_factory=lambda: {name: Column(np.float32, np.nan) for name in _NUMBERS}
+    )
 
     def add(self, records: list[StoredRecord], addresses: Ints, labels: RunLabels) -> None:
         numbers = _numbers(records)

@@ -8,6 +8,7 @@ gateway itself tidies the files.
 import asyncio
 import fcntl
 import hashlib
+import inspect
 import logging
 import os
 import sys
@@ -22,12 +23,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import msgspec
 import xxhash
 
-from earpiece import records
 from earpiece.errors import GatewayError
 from earpiece.processes.disk import has_room
+from earpiece.records import Record
 from earpiece.reports.queries import Query
 from earpiece.settings import Settings
-from earpiece.store import reader as reader_module
 from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.gaps.causes import REDIS_DOWN, Gap
 from earpiece.store.reader import Cursor, Reader
@@ -61,8 +61,9 @@ class _Header(NamedTuple):
 @cache
 def layout() -> str:
     """A digest of the code that makes the columns, so that any change to it outdates the files."""
-    paths = [*sorted(Path(__file__).parent.glob("*.py")), records.__file__, reader_module.__file__]
-    code = b"".join(Path(path).read_bytes() for path in paths)
+    paths = sorted(Path(__file__).parent.glob("*.py"))
+    paths += [Path(inspect.getfile(used)) for used in (Record, Reader)]
+    code = b"".join(path.read_bytes() for path in paths)
     return xxhash.xxh3_64_hexdigest(code + sys.version.encode())  # Unicode's tables go with Python
 
 
@@ -109,7 +110,7 @@ class SavedColumns:
             self._path(run).unlink()
 
     def tidy(self) -> dict[str, Cursor]:
-        """Removes the files that are outdated, or whose room the journal needs. Returns the rest."""
+        """Removes the files that are outdated, or in the journal's way. Returns the rest."""
         kept = {}
         for path in self._files():
             with suppress(OSError), path.open("rb") as file:

@@ -27,10 +27,10 @@ class Turns:
 
     def is_first(self, requests: RequestColumns) -> Mask:
         """For each row, whether it is neither a further turn nor another choice of one."""
-        found = np.ones(self._count, bool)
+        found: Mask = np.ones(self._count, bool)
         found[self.rows] = False
         if len(self.rows) and requests.choice.used:
-            return found[np.arange(self._count) - requests.choice.values.clip(min=0)]
+            found = found[np.arange(self._count) - requests.choice.values.clip(min=0)]
         return found
 
     def last(self) -> Ints:

@@ -57,9 +57,7 @@ def differences(query: DifferencesQuery, runs: RunCache) -> Iterator[bytes]:
 def by_length(name: str, field: str, runs: RunCache) -> Iterator[bytes]:
     run = yield from runs.require(name)
     models = run.samples().by_model.values()
-    fields = {
-        one.model: [*one.fields, *(CORPUS + f for f in one.corpus_fields)] for one in models
-    }
+    fields = {one.model: [*one.fields, *(CORPUS + f for f in one.corpus_fields)] for one in models}
     if not (having := [one for one in models if field in fields[one.model]]):
         hint = did_you_mean(field, [one for own in fields.values() for one in own])
         raise BadRequest(f"The run has no field {field!r}.{hint}", param="field")

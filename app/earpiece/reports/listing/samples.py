@@ -19,7 +19,6 @@ from earpiece.reports.listing.rows import ListRows
 from earpiece.stats.arrays import Floats, Ints, Mask
 from earpiece.store.gaps.causes import REDIS_DOWN
 
-
 __all__ = ["SampleQuery", "SamplesQuery", "word_diff"]
 word_diff = DiffQuery
 
