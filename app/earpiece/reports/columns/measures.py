@@ -7,12 +7,14 @@ import numpy as np
 from earpiece.records import Writing
 from earpiece.reports.columns.fields import ERROR_RATES
 from earpiece.reports.columns.requests import RequestColumns
-from earpiece.stats.arrays import Floats, Ints
+from earpiece.stats.arrays import Floats, Ints, Mask
 from earpiece.wire.languages import language_code
 
 _UNSPACED_LANGUAGES = {"zh", "yue", "ja", "th", "lo", "km", "my", "bo"}
 _WRITINGS: tuple[Writing, ...] = get_args(Writing)
-_ASCII, _SPACED, _UNSPACED = map(_WRITINGS.index, ("ascii", "spaced", "unspaced"))
+_ENGLISH, _ASCII, _SPACED, _UNSPACED = map(
+    _WRITINGS.index, ("english", "ascii", "spaced", "unspaced")
+)
 _LENGTHS = ("reference_words", "whisper_words", "reference_chars")
 _RATES = list(ERROR_RATES)
 # In a large English corpus, a few references look foreign, such as a lone name with an accent.
@@ -38,7 +40,9 @@ def suited_rates(requests: RequestColumns) -> Floats:
         writing = np.where(old, _writing_from_counts(requests), writing)
     unlabelled = counted & requests.where(lambda one: not one.language)
     subset = requests.subset.values[unlabelled].astype(np.int32) + 1
-    writing[unlabelled] = _in_context(writing[unlabelled], subset)
+    whisper, plain = (requests.numbers[name].values for name in ("whisper_errors", "word_errors"))
+    forgiven = (whisper < plain) & ~old
+    writing[unlabelled] = _in_context(writing[unlabelled], subset, forgiven[unlabelled])
     rates = [[_RATES.index(suited_rate(one.language, w)) for w in _WRITINGS] for one in profiles]
     found: Floats = np.array(rates, np.float32)[profile, writing]
     found[np.isnan(requests.numbers["whisper_words"].values)] = _RATES.index("wer")
@@ -46,14 +50,19 @@ def suited_rates(requests: RequestColumns) -> Floats:
     return found
 
 
-def _in_context(writing: Ints, subset: Ints) -> Ints:
-    """A reference with no sign of its language, or a stray one, follows those of its subset."""
+def _in_context(writing: Ints, subset: Ints, forgiven: Mask) -> Ints:
+    """A reference with no sign of its language, or a stray one, follows those of its subset.
+
+    In a subset with no sign of English, Whisper's normaliser must not have `forgiven` an error.
+    """
     kinds = len(_WRITINGS)
     size = (int(subset.max(initial=0)) + 1) * kinds
     counts = np.bincount(subset * kinds + writing, minlength=size).reshape(-1, kinds)
     is_stray = counts < _STRAY_SHARE * counts.sum(axis=1, keepdims=True)
     read_as = np.where(is_stray, counts.argmax(axis=1, keepdims=True), np.arange(kinds))
-    read_as[(read_as == _ASCII) & ~is_stray[:, [_SPACED]]] = _SPACED
+    hides_errors = np.bincount(subset[forgiven], minlength=len(counts)) > 0
+    is_foreign = ~is_stray[:, _SPACED] | (is_stray[:, _ENGLISH] & hides_errors)
+    read_as[(read_as == _ASCII) & is_foreign[:, np.newaxis]] = _SPACED
     found: Ints = read_as[subset, writing]
     return found
 
