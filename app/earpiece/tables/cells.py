@@ -9,8 +9,30 @@ from typing import Any
 
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-
 _DECIMAL_COMMA = re.compile(r"[-+\u2212]?(?:\d+|\d{1,3}(?:[. \xa0\u202f]\d{3})+),\d+")
+
+# What spreadsheets and data frames put in a table that is not data: totals, units and gaps.
+_TOTALS = (
+    r"(?:grand |sub-? ?|overall |macro[ -]|micro[ -]|weighted )?(?:totals?|averages?|avg|mean)"
+    r"|sum|overall|median|std ?dev|stdev|std|standard deviation"
+    r"|gesamt(?:ergebnis|summe)?|(?:zwischen)?summe|ergebnis|mittelwert|durchschnitt"
+    r"|total g[eé]n[eé]ral|sous-total|somme|moyenne|suma|soma|somma|promedio|m[eé]dia"
+    r"|total geral|totale(?: complessivo)?|(?:eind)?totaal|gemiddelde|summa|totalt|i alt|yhteensä"
+    r"|razem|średnia|celkem|průměr|összesen|(?:genel )?toplam|ortalama|jumlah|rata-rata|tổng"
+    r"|(?:общий )?итого?|всего|сумма|среднее|المجموع|الإجمالي|कुल|औसत"
+    r"|[合总總小][计計]|平均值?|합계|총계|평균"
+)
+_TOTAL = re.compile(rf"\W*(?:{_TOTALS})(?: ?\(.*\))?\W*|[σ∑]")
+# Excel's Subtotal command and pivot tables name the group first, and always use a capital.
+_SUBTOTAL = re.compile(r"\S.* (?:Total|Average|Ergebnis|Mittelwert)")
+_UNIT = re.compile(
+    r"[(\[]?(?:in )?(?:m?s|m?secs?|(?:milli)?seconds?|sek(?:unden)?|min(?:ute)?s?|h|hours"
+    r"|(?:hh?:)?mm?:ss(?:\.\w+)?|k?hz|db|%|percent|words|samples|tokens|points|usd|[$€]"
+    r"|0 ?[-–] ?10*|-+|–|—)[)\]]?"
+)
+_SPREADSHEET_ERRORS = ("#N/A", "#NV", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!")
+_NAN = frozenset(("nan", "NaN", "<NA>", "NaT", r"\N", *_SPREADSHEET_ERRORS))
+_NONE = frozenset(("None", "null", "NULL", "NA", "N/A", "n/a"))
 
 
 class AmbiguousNumber(Exception):
@@ -80,31 +102,6 @@ class Numerals:
                 "Use one decimal mark, and none between thousands."
             )
         return number
-
-
-# What spreadsheets and data frames put in a table that is not data: totals, units and gaps.
-
-_TOTALS = (
-    r"(?:grand |sub-? ?|overall |macro[ -]|micro[ -]|weighted )?(?:totals?|averages?|avg|mean)"
-    r"|sum|overall|median|std ?dev|stdev|std|standard deviation"
-    r"|gesamt(?:ergebnis|summe)?|(?:zwischen)?summe|ergebnis|mittelwert|durchschnitt"
-    r"|total g[eé]n[eé]ral|sous-total|somme|moyenne|suma|soma|somma|promedio|m[eé]dia"
-    r"|total geral|totale(?: complessivo)?|(?:eind)?totaal|gemiddelde|summa|totalt|i alt|yhteensä"
-    r"|razem|średnia|celkem|průměr|összesen|(?:genel )?toplam|ortalama|jumlah|rata-rata|tổng"
-    r"|(?:общий )?итого?|всего|сумма|среднее|المجموع|الإجمالي|कुल|औसत"
-    r"|[合总總小][计計]|平均值?|합계|총계|평균"
-)
-_TOTAL = re.compile(rf"\W*(?:{_TOTALS})(?: ?\(.*\))?\W*|[σ∑]")
-# Excel's Subtotal command and pivot tables name the group first, and always use a capital.
-_SUBTOTAL = re.compile(r"\S.* (?:Total|Average|Ergebnis|Mittelwert)")
-_UNIT = re.compile(
-    r"[(\[]?(?:in )?(?:m?s|m?secs?|(?:milli)?seconds?|sek(?:unden)?|min(?:ute)?s?|h|hours"
-    r"|(?:hh?:)?mm?:ss(?:\.\w+)?|k?hz|db|%|percent|words|samples|tokens|points|usd|[$€]"
-    r"|0 ?[-–] ?10*|-+|–|—)[)\]]?"
-)
-_SPREADSHEET_ERRORS = ("#N/A", "#NV", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!")
-_NAN = frozenset(("nan", "NaN", "<NA>", "NaT", r"\N", *_SPREADSHEET_ERRORS))
-_NONE = frozenset(("None", "null", "NULL", "NA", "N/A", "n/a"))
 
 
 def is_total(label: Any) -> bool:

@@ -15,8 +15,10 @@ from earpiece.errors import UsageError
 from earpiece.scoring.translation import translation_scores
 from earpiece.wire.body import Json, as_dict
 
+T = TypeVar("T")
 
-class Clue(IntFlag):
+
+class MatchKey(IntFlag):
     """Something that both a harness and the gateway know of a request."""
 
     ID = 1
@@ -26,8 +28,11 @@ class Clue(IntFlag):
     PROMPT_TOKENS = 16
 
 
+Clue = MatchKey
+
+
 class HarnessSample(msgspec.Struct, array_like=True, gc=False):
-    """One repeat of one task as a harness reports it, with the clues that find its request."""
+    """One repeat of one task as a harness reports it, with the match keys that find its request."""
 
     place: str  # where it stands in its file, such as "line 3"
     task: str
@@ -64,7 +69,7 @@ class Harness:
     name: str
     recognises: Callable[[Json], bool]  # given a file's first JSON object
     read: Callable[[OutputFile], Iterator[HarnessSample]]
-    exact: Clue  # the clues that it logs as they were sent; the others only break ties
+    exact: MatchKey  # the match keys that it logs as they were sent; the others only break ties
 
 
 class BadRow(Exception):
@@ -130,11 +135,6 @@ def recount_bleu(
         sample.scores["recounted_bleu"] = bleu["value"]
         sample.counts["recounted_bleu"] = tuple(bleu["statistics"])
         sample.signatures["recounted_bleu"] = bleu["signature"]
-
-
-# Reads the JSON that harnesses write, and names the place of whatever is wrong in it.
-
-T = TypeVar("T")
 
 
 def bad_file(path: Path, cause: str, place: str = "") -> UsageError:

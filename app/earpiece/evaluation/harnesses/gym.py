@@ -7,9 +7,9 @@ from itertools import takewhile
 
 from earpiece.evaluation.harnesses.base import (
     BadRow,
-    Clue,
     Harness,
     HarnessSample,
+    MatchKey,
     OutputFile,
     optional_int,
     optional_text,
@@ -125,4 +125,4 @@ def _count_word_errors(sample: HarnessSample, row: Json) -> None:
 
 
 # Gym's `vllm_model` server makes up the response's id.
-HARNESS = Harness("gym", _recognises, _read, exact=Clue.PROMPT | Clue.REPLY | Clue.SEED)
+HARNESS = Harness("gym", _recognises, _read, exact=MatchKey.PROMPT | MatchKey.REPLY | MatchKey.SEED)

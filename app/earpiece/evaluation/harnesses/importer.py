@@ -13,7 +13,13 @@ import msgspec
 import numpy as np
 
 from earpiece.errors import UsageError
-from earpiece.evaluation.harnesses.base import Clue, Harness, HarnessSample, OutputFile, bad_file
+from earpiece.evaluation.harnesses.base import (
+    Harness,
+    HarnessSample,
+    MatchKey,
+    OutputFile,
+    bad_file,
+)
 from earpiece.evaluation.harnesses.matching import (
     NO_REQUEST,
     KeyRows,
@@ -28,6 +34,7 @@ from earpiece.evaluation.harnesses.matching import (
 from earpiece.records import Score
 from earpiece.stats.arrays import Ints, Mask, find
 
+UNKNOWN_MODEL = "unknown"
 _BLOCK = 2000
 _decode_block = msgspec.msgpack.Decoder(list[HarnessSample]).decode
 
@@ -60,8 +67,8 @@ class SampleSpool:
         except BaseException:
             self.close()
             raise
-        self.model, self.subset, self.task, self.repeat, self.index, *clues = self._keys.columns()
-        self.clues = dict(zip(Clue, clues, strict=True))
+        self.model, self.subset, self.task, self.repeat, self.index, *keys = self._keys.columns()
+        self.match_keys = dict(zip(MatchKey, keys, strict=True))
         self.exact = np.zeros(self._count, np.uint8)
         for file in self.files:
             self.exact[file.rows] = file.harness.exact
@@ -108,9 +115,6 @@ class SampleSpool:
                 number_key(sample.prompt_tokens),
             )
         )
-
-
-UNKNOWN_MODEL = "unknown"
 
 
 class Import:
@@ -191,9 +195,12 @@ class Import:
             return named
         models = [model for model, upstreams in stored.models.items() if named in upstreams]
         if len(models) != 1:  # a provider may answer under yet another name; its ids tell
-            ids = self._spool.clues[Clue.ID][self._spool.model == np.uint64(text_key(named))]
-            found = find(ids[ids > 0], stored.candidates.clues[Clue.ID])
-            keys = set(np.unique(stored.candidates.model[found[found >= 0]]).tolist())
+            ids = self._spool.match_keys[MatchKey.ID][
+                self._spool.model == np.uint64(text_key(named))
+            ]
+            model_keys, _, match_keys = stored.candidates
+            found = find(ids[ids > 0], match_keys[MatchKey.ID])
+            keys = set(np.unique(model_keys[found[found >= 0]]).tolist())
             models = [model for model in stored.models if text_key(model) in keys]
         return models[0] if len(models) == 1 else named
 
@@ -257,7 +264,7 @@ class Import:
         others = np.delete(stored.requests, reimported)
         taken = np.zeros(len(stored.candidates.model), bool)
         taken[others[others >= 0]] = True
-        matcher = Matcher(self._spool.clues, stored.candidates, taken)
+        matcher = Matcher(self._spool.match_keys, stored.candidates, taken)
         matcher.join_by_id(model)
         matcher.join_by_content(model, self._spool.exact)
         return matcher

@@ -11,9 +11,9 @@ from typing import Any
 
 from earpiece.evaluation.harnesses.base import (
     BadRow,
-    Clue,
     Harness,
     HarnessSample,
+    MatchKey,
     OutputFile,
     bad_file,
     decode,
@@ -92,7 +92,7 @@ def _samples(file: OutputFile, log: Json, rows: Iterable[Json]) -> Iterator[Harn
             )
         except BadRow as fault:
             raise bad_file(file.path, str(fault), place) from None
-        _add_clues(sample, row)
+        _add_match_keys(sample, row)
         yield sample
 
 
@@ -142,7 +142,7 @@ def _as_number(text: str) -> float | None:
     return _GRADES.get(text, _WORDS.get(text.lower()))
 
 
-def _add_clues(sample: HarnessSample, row: Json) -> None:
+def _add_match_keys(sample: HarnessSample, row: Json) -> None:
     output = as_dict(row.get("output"))
     if choices := dicts(output.get("choices")):
         sample.id = optional_text(output.get("response_id"))
@@ -151,4 +151,6 @@ def _add_clues(sample: HarnessSample, row: Json) -> None:
             sample.prompt_digest = prompt_digest(messages)
 
 
-HARNESS = Harness("inspect", _recognises, _read, exact=Clue.ID | Clue.PROMPT | Clue.REPLY)
+HARNESS = Harness(
+    "inspect", _recognises, _read, exact=MatchKey.ID | MatchKey.PROMPT | MatchKey.REPLY
+)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from earpiece.evaluation.harnesses.base import (
     BadRow,
-    Clue,
     Harness,
     HarnessSample,
+    MatchKey,
     OutputFile,
     bad_file,
     optional_text,
@@ -115,4 +115,4 @@ def _generations(row: Json) -> tuple[str | None, list[str]]:
     return None, replies
 
 
-HARNESS = Harness("lm-eval", _recognises, _read, exact=Clue.PROMPT | Clue.REPLY)
+HARNESS = Harness("lm-eval", _recognises, _read, exact=MatchKey.PROMPT | MatchKey.REPLY)

@@ -8,9 +8,9 @@ from typing import Any
 
 from earpiece.evaluation.harnesses.base import (
     BadRow,
-    Clue,
     Harness,
     HarnessSample,
+    MatchKey,
     OutputFile,
     optional_int,
     read_lines,
@@ -57,7 +57,7 @@ def _read(file: OutputFile) -> Iterator[HarnessSample]:
         sample = HarnessSample(place, task, benchmark=benchmark, model=model_in(results))
         names = [name for name in row if name in listed] or filter(_may_be_metric, row)
         _add_scores(sample, {name: row[name] for name in names}, tokeniser_of_file, file)
-        _add_clues(sample, row)
+        _add_match_keys(sample, row)
         yield sample
 
     return read_lines(file.path, convert)
@@ -97,7 +97,7 @@ def _add_scores(
     sample.scores |= read_scores(values, file)
 
 
-def _add_clues(sample: HarnessSample, row: Json) -> None:
+def _add_match_keys(sample: HarnessSample, row: Json) -> None:
     said = row.get("resps", row["filtered_resps"])  # `resps` is left out if no filter changed it
     while isinstance(said, list) and said:
         if len(said) > 1 and not isinstance(said[0], str):
@@ -112,4 +112,4 @@ def _add_clues(sample: HarnessSample, row: Json) -> None:
 
 
 # `input` is the task's text, which a model's adapter may wrap in more.
-HARNESS = Harness("lmms-eval", _recognises, _read, exact=Clue.REPLY)
+HARNESS = Harness("lmms-eval", _recognises, _read, exact=MatchKey.REPLY)

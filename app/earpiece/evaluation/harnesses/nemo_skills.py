@@ -7,9 +7,9 @@ from itertools import count
 
 from earpiece.evaluation.harnesses.base import (
     BadRow,
-    Clue,
     Harness,
     HarnessSample,
+    MatchKey,
     OutputFile,
     optional_int,
     optional_text,
@@ -76,7 +76,7 @@ def _read(file: OutputFile) -> Iterator[HarnessSample]:
                 "Pass ++enable_audio_chunking=false."
             )
         else:
-            _add_clues(sample, row)
+            _add_match_keys(sample, row)
         yield sample
 
     return read_lines(file.path, convert)
@@ -142,7 +142,7 @@ def _graded(judgement: str, file: OutputFile) -> dict[str, float]:
     return {"judge_correct": grades["correctness"] >= _PASS, **scores}
 
 
-def _add_clues(sample: HarnessSample, row: Json) -> None:
+def _add_match_keys(sample: HarnessSample, row: Json) -> None:
     if turns := dicts(row.get("conversation")):  # it used tools
         sample.reply_digest = digest_of_reply_items(turns[-1:])
     elif isinstance(said := row.get("_full_generation") or row["generation"], str):
@@ -152,4 +152,6 @@ def _add_clues(sample: HarnessSample, row: Json) -> None:
     sample.prompt_tokens = optional_int(row.get("num_input_tokens"))
 
 
-HARNESS = Harness("nemo-skills", _recognises, _read, exact=Clue.PROMPT | Clue.REPLY | Clue.SEED)
+HARNESS = Harness(
+    "nemo-skills", _recognises, _read, exact=MatchKey.PROMPT | MatchKey.REPLY | MatchKey.SEED
+)
