@@ -1,9 +1,9 @@
 """`earpiece eval` on large data sets: its memory, its time to the first reply, and their growth.
 
-    python -m benchmarks.datasets [shards] [rows] [segments]
+    python -m benchmarks.datasets [shards] [one_group] [rows] [segments]
 
 Each case runs the real command through a real gateway to a mock model. The figures are those of
-the command's own process. It needs Linux, the extra `data` and 2 GB of disk, and exits with 1 if
+the command's own process. It needs Linux, the extra `data` and 3 GB of disk, and exits with 1 if
 a limit is passed.
 """
 
@@ -25,6 +25,7 @@ from tests.support.audio import encode, speechlike, tone
 from tests.support.gateway import Gateway, clean_environment
 
 SENTENCE = "the quick brown fox jumps over the lazy dog"
+MOST_MIB = 400
 
 
 class Cost(NamedTuple):
@@ -33,10 +34,10 @@ class Cost(NamedTuple):
     peak_mib: float
 
 
-def evaluate(gateway, source, samples, name):
+def evaluate(gateway, source, samples, name, *flags):
     """Runs the command to its end, and checks that every sample was answered."""
     output = source.parent / name
-    words = ["eval", source, "--model=instant", f"--run={name}", "--output", output]
+    words = ["eval", source, "--model=instant", f"--run={name}", "--output", output, *flags]
     command = [sys.executable, "-m", "earpiece", *words, "--gateway", gateway.url]
     replies, started, first, peak = output / "replies.jsonl", time.monotonic(), None, 0
     with tempfile.TemporaryFile("w+") as log:
@@ -68,19 +69,27 @@ def write_shard(path, rows, seconds, rows_per_group):
     pq.write_table(table, path, row_group_size=rows_per_group)
 
 
-def shards(gateway, folder):
-    """2 GB in four shards of 10 s clips: in row groups of 100 as on the Hub, and in one group.
+def shards(gateway, folder, name="2GB-hub", rows_per_group=100):
+    """2 GB in four shards of 10 s clips, in row groups of 100 as on the Hub. Returns the cost."""
+    for number in range(4):
+        write_shard(folder / f"data/test-{number}.parquet", 1600, 10, rows_per_group)
+    cost = evaluate(gateway, folder / "data", 6400, name)
+    yield f"{name}: under {MOST_MIB} MiB", cost.peak_mib < MOST_MIB
+    yield f"{name}: the first reply within 5 s", cost.first_reply_seconds < 5
+    return cost
 
-    In one group, pyarrow writes pages of 1,024 clips. A page can only be read whole, so that case
-    shows what large pages cost, and has no limit on memory.
+
+def one_group(gateway, folder):
+    """The same with one row group per shard, in which pyarrow writes pages of 1,024 clips.
+
+    Then as many samples from one shard, which must cost no more: two models, and two repeats.
     """
-    for name, rows_per_group in (("2GB-hub", 100), ("2GB-one-group", None)):
-        for number in range(4):
-            write_shard(folder / f"data/test-{number}.parquet", 1600, 10, rows_per_group)
-        cost = evaluate(gateway, folder / "data", 6400, name)
-        if rows_per_group:
-            yield f"{name}: under 400 MiB", cost.peak_mib < 400
-        yield f"{name}: the first reply within 5 s", cost.first_reply_seconds < 5
+    once = yield from shards(gateway, folder, "2GB-one-group", None)
+    name, flags = "2-models-2-repeats", ("--model=other", "--repeats=2")
+    cost = evaluate(gateway, folder / "data/test-0.parquet", 6400, name, *flags)
+    yield f"{name}: under {MOST_MIB} MiB", cost.peak_mib < MOST_MIB
+    ratio = cost.cpu_seconds / once.cpu_seconds
+    yield f"{name}: {ratio:.2f} times the CPU of four shards sent once", ratio < 1.25
 
 
 def rows(gateway, folder):
@@ -106,12 +115,13 @@ def segments(gateway, folder):
 
 
 def main(names):
-    cases = {case.__name__: case for case in (shards, rows, segments)}
+    cases = {case.__name__: case for case in (shards, one_group, rows, segments)}
     checks = []
     print(f"{'':<22}{'first reply':>14}{'CPU':>12}{'peak memory':>14}")
     for name in names or cases:
         with mock_upstream() as port, tempfile.TemporaryDirectory() as folder:
-            gateway = Gateway(Path(folder, "gateway"), upstream=f"http://127.0.0.1:{port}/v1")
+            upstream, models = f"http://127.0.0.1:{port}/v1", {"other": {"name": "instant"}}
+            gateway = Gateway(Path(folder, "gateway"), upstream=upstream, models=models)
             try:
                 checks += cases[name](gateway.start(), Path(folder))
             finally:

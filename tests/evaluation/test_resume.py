@@ -100,6 +100,40 @@ def test_a_folder_in_the_first_format_opens_whole_and_resumes(earpiece, upstream
     assert "change of: manifest" in earpiece(*words, "--temperature=0")[2]
 
 
+def test_a_first_format_run_of_several_data_sets_keeps_its_labels(earpiece, gateway, backend):
+    """Commit 68dcee7 gave these digests. It took both splits, and one speaker as a group."""
+    rows = [
+        {"id": "19-198-0000", "audio": "frog.wav", "text": "green frog", "split": "test"},
+        {"id": "x", "audio": "fox.wav", "text": "red fox", "split": "train"},
+    ]
+    write({"b.jsonl": jsonl(*rows), "fox.wav": FOX, "frog.wav": FROG})
+    write({"libri/19/198/19-198-0000.flac": FOX, "libri/19/198/19-198-0001.flac": JAY})
+    write({"libri/19/198/19-198.trans.txt": "19-198-0000 red fox\n19-198-0001 blue jay\n"})
+    plan = {
+        "run": gateway.run,
+        "manifest, audio, prompt or scoring": "7fd878d8770fe1e8f742b9f8e732eb3a",
+        "languages, subsets or groups": "3984d952881b38b230ca83fd339bcc7b",
+        "judge": None,
+        "request parameters": {},
+    }
+    reply = gateway.chat(earpiece={"task": "19-198-0000#2", "repeat": 0})
+    saved = {"model": "m", "task": "19-198-0000#2", "repeat": 0, "text": "", "reply": {}}
+    saved["request_id"] = reply.headers["x-earpiece-request-id"]
+    write({"out/plan.json": json.dumps(plan), "out/replies.jsonl": jsonl(saved)})
+
+    words = ["libri", "b.jsonl", "--model=m", "--output=out", "--run", gateway.run]
+    for done in (1, 4):
+        status, _, errors = earpiece("eval", *words, "--gateway", gateway.url)
+        assert (status, len(backend.calls)) == (0, 4), errors
+        assert f"{done} of 4 samples are done" in errors
+    assert {(r["task"], r.get("subset"), r.get("group")) for r in gateway.records()} == {
+        ("19-198-0000", None, "19"),
+        ("19-198-0001", None, "19"),
+        ("19-198-0000#2", None, None),
+        ("x", None, None),
+    }
+
+
 def test_a_run_begun_by_the_first_release_resumes(earpiece, gateway, backend):
     """The folder holds a manifest, and the plan and task names that release 0.1.0 saved for it."""
     shutil.copytree(ROOT / "tests/data/eval-0.1.0", ".", dirs_exist_ok=True)

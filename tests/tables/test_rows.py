@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -113,3 +115,15 @@ def test_what_the_csv_module_writes_is_read_back(rows, delimiter):
 def test_any_bytes_give_rows_or_a_bad_request(data):
     with suppress(BadRequest):
         assert all("line" in row.place for row in read_rows(data))
+
+
+def test_long_cells_are_read_once_a_program_asks_and_not_on_import():
+    program = """
+import csv
+before = csv.field_size_limit()
+from earpiece.tables.rows import allow_long_cells, read_rows
+assert csv.field_size_limit() == before
+allow_long_cells()
+assert len(read_rows("a,b\\n1," + "x" * 200_000)[0].fields["b"]) == 200_000
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
