@@ -31,7 +31,7 @@ def listening_gains(
             sides = {"model": model, "other_run": twin.run, "other_model": model}
             with suppress(Refused):  # a model with no sample, of which the summary warns
                 found = gateway.compare(plan.run, field=field, **sides)
-                sign = -1 if found["lower_is_better"] else 1
+                sign = -1 if found.get("lower_is_better") else 1
                 ends = sorted(sign * found[end] for end in _ENDS if end in found)
                 if "difference" in found:
                     yield {

@@ -63,9 +63,10 @@ class GatewayClient:
         tasks: bool = False,
         by: str | None = None,
         shared: bool = False,
+        **directions: Any,
     ) -> Json:
         choices = {"model": model, "tasks": tasks or None, "by": by, "shared": shared or None}
-        return self._json("GET", "/stats", run=run, **choices)
+        return self._json("GET", "/stats", run=run, **choices, **directions)
 
     def compare(self, run: str, **choices: Any) -> Json:
         return self._json("GET", "/stats/compare", run=run, **choices)

@@ -14,7 +14,9 @@ _DECIMAL_COMMA = re.compile(r"[-+\u2212]?(?:\d+|\d{1,3}(?:[. \xa0\u202f]\d{3})+)
 # What spreadsheets and data frames put in a table that is not data: totals, units and gaps.
 _TOTALS = (
     r"(?:grand |sub-? ?|overall |macro[ -]|micro[ -]|weighted )?(?:totals?|averages?|avg|mean)"
-    r"|sum|overall|median|std ?dev|stdev|std|standard deviation"
+    r"|(?:all|overall)(?: (?:tasks|samples|items|clips|files|models|score|accuracy|results?))?"
+    r"|alle|insgesamt|tous|toutes|todos|todas|tutti|все|全部|全体|总体|總體|전체"
+    r"|sum|median|std ?dev|stdev|std|standard deviation"
     r"|gesamt(?:ergebnis|summe)?|(?:zwischen)?summe|ergebnis|mittelwert|durchschnitt"
     r"|total g[eé]n[eé]ral|sous-total|somme|moyenne|suma|soma|somma|promedio|m[eé]dia"
     r"|total geral|totale(?: complessivo)?|(?:eind)?totaal|gemiddelde|summa|totalt|i alt|yhteensä"

@@ -17,7 +17,7 @@ from earpiece.evaluation.datasets.read import Dataset
 from earpiece.evaluation.evaluate import Listener
 from earpiece.evaluation.runner import FailedSample, Runner
 from earpiece.evaluation.tasks import Task, files_of
-from earpiece.reports.bodies.comparison import read_together
+from earpiece.reports.comparison import read_together
 from earpiece.reports.wording import number
 from earpiece.scoring.scorers import SCORERS
 
