@@ -100,7 +100,9 @@ COMPARE: Responses = {200: _reply("The paired comparison.", _COMPARISON)}
 
 _UPDATED = _NUMBER | {"description": "In Unix seconds."}
 _RUN = _object({"run": TEXT, "updated": _UPDATED}, ablated=list_of(TEXT))
-_RUNS = _object({"runs": list_of(_RUN), "partial": _PARTIAL, "warnings": list_of(TEXT)})
+_RUNS = _object(
+    {"runs": list_of(_RUN), "partial": _PARTIAL, "warnings": list_of(TEXT)}, gap_codes=list_of(TEXT)
+)
 RUNS: Responses = {200: _reply("The runs.", _RUNS)}
 RECORDS: Responses = {200: _reply("Each line has a `request_id`.", {}, JSON_LINES)}
 _STORED = _object({"stored": _COUNT, "ignored": list_of(TEXT)}, left_out=list_of(TEXT))

@@ -157,7 +157,8 @@ class RunsQuery(Query):
                 yield b""
         runs.ablated = ablated
         warnings = [partial_view(gap) for gap in found.gaps]
-        yield encode({"runs": listed, "partial": found.partial, "warnings": warnings})
+        codes = {"gap_codes": [gap.code for gap in found.gaps]} if found.gaps else {}
+        yield encode({"runs": listed, "partial": found.partial, "warnings": warnings, **codes})
 
 
 def _ablations(entries: list[bytes]) -> list[str]:

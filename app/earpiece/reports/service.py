@@ -34,6 +34,9 @@ _FEWEST_WAITING = 64  # the page asks several questions at once, whatever `max_w
 _STEP_SECONDS = 300  # a step takes well under a second, so this is a process that hangs
 # A summary makes many short-lived arrays. Left alone, glibc would fetch new pages for each one.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+# Another replica's record takes up to 2 s to arrive, and its score may be quicker.
+_REPLICA_WAITS = (0.1, 0.4, 1.5)
+_MOST_DOWNLOADS = 64  # each holds a page of records for as long as its client takes to read
 
 
 class NextPiece(NamedTuple):
@@ -118,11 +121,6 @@ class ReportsProcess:
 
 def _too_many() -> Overloaded:
     return Overloaded("Too many reports are waiting. Ask for fewer at once, or raise max_waiting.")
-
-
-# Another replica's record takes up to 2 s to arrive, and its score may be quicker.
-_REPLICA_WAITS = (0.1, 0.4, 1.5)
-_MOST_DOWNLOADS = 64  # each holds a page of records for as long as its client takes to read
 
 
 class Reports(ReportsProcess):

@@ -16,7 +16,6 @@ from earpiece.reports.columns.samples import Samples
 from earpiece.reports.headline import describe_fields, leading_rate, ordered_fields
 from earpiece.reports.pairs import Lineup
 from earpiece.reports.table import split_by_subset, table
-from earpiece.reports.warnings import about_model, about_scores
 from earpiece.reports.wording import RunWarning, about_gaps, have, listed
 from earpiece.stats.intervals import estimate
 
@@ -69,8 +68,8 @@ def summary(
         *about_gaps(run.gaps),
         *run_warnings.about_ablation(profiles),
         *run_warnings.about_settings(models),
-        *chain(*map(about_model, models)),
-        *chain(*(about_scores(samples, rate, columns.tasks) for samples in sampled)),
+        *chain(*map(run_warnings.about_model, models)),
+        *chain(*(run_warnings.about_scores(samples, rate, columns.tasks) for samples in sampled)),
         *chain(*map(_without_subset, sampled if by_subset else [])),
         *run_warnings.about_signatures(sampled),
         *run_warnings.about_storage(columns.unreadable, built.lost_scores),

@@ -20,6 +20,15 @@ from earpiece.stats.arrays import Mask
 from earpiece.stats.corpus import RATIO
 from earpiece.wire.request.intent import intent_of_type
 
+_TRANSCRIPT_SCORE = re.compile(r"(?<![a-z])(?:[wc]er|bleu|chrf)(?![a-z])", re.IGNORECASE)
+_FLAG_ADVICE = {
+    "loop": "; a loop can hold most of a run's errors (guard: repair mends it)",
+    "empty_chunk": ": a chunk with sound came back with no text",
+}
+_VALUES_SHOWN = 4
+_MOST_NAMED = 10
+_FEWEST_ERRORS = 10  # in a nearly perfect run, any slip is a large share
+
 
 def about_storage(unreadable: int, lost_scores: int) -> Iterator[RunWarning]:
     if unreadable:
@@ -74,16 +83,6 @@ def about_signatures(models: Collection[Samples]) -> Iterator[RunWarning]:
                 f"{field} was scored with different settings, which its figures mix: "
                 f"{'; '.join(signatures)}. Give each its own subset",
             )
-
-
-# Warnings about one model's requests and samples.
-
-_TRANSCRIPT_SCORE = re.compile(r"(?<![a-z])(?:[wc]er|bleu|chrf)(?![a-z])", re.IGNORECASE)
-_FLAG_ADVICE = {
-    "loop": "; a loop can hold most of a run's errors (guard: repair mends it)",
-    "empty_chunk": ": a chunk with sound came back with no text",
-}
-_VALUES_SHOWN = 4
 
 
 def about_model(samples: Samples) -> Iterator[RunWarning]:
@@ -214,12 +213,6 @@ def _mixed_sampling(samples: Samples) -> str:
 
 def _numbers_first(value: float | str) -> tuple[bool, float | str]:
     return isinstance(value, str), value
-
-
-# Warnings about what one model's scores rest on.
-
-_MOST_NAMED = 10
-_FEWEST_ERRORS = 10  # in a nearly perfect run, any slip is a large share
 
 
 def about_scores(samples: Samples, rate: str | None, tasks: NameIndex) -> Iterator[RunWarning]:

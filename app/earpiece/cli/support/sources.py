@@ -25,6 +25,7 @@ from earpiece.store.reader import Reader
 from earpiece.store.store import Store
 
 STORE_FLAGS = ("config", "data_dir", "redis_url")
+_STALLED_SECONDS = 10
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -50,6 +51,11 @@ def named_gateway(arguments: argparse.Namespace, local_flags: tuple[str, ...]) -
         flag = "--" + given[0].replace("_", "-")
         raise UsageError(f"{flag} has no effect on a running gateway. Give it or --gateway.")
     return GatewayClient(arguments.gateway, arguments.api_key or os.environ.get("EARPIECE_API_KEY"))
+
+
+def _settings(arguments: argparse.Namespace) -> Settings:
+    flags = {"data_dir": arguments.data_dir, "redis_url": arguments.redis_url}
+    return load_settings(arguments.config, flags)
 
 
 class StoredRecords(RunCache):
@@ -92,9 +98,7 @@ def open_run(arguments: argparse.Namespace) -> Iterator[tuple[Source, str]]:
         gateway = named_gateway(arguments, STORE_FLAGS)
         yield gateway, _chosen_run(arguments, gateway)
         return
-    flags = {"data_dir": arguments.data_dir, "redis_url": arguments.redis_url}
-    settings = load_settings(arguments.config, flags)
-    advice = " Or name a running one with --gateway."
+    settings, advice = _settings(arguments), " Or name a running one with --gateway."
     with readable_store(settings, advice) as usable, closing(StoredRecords(usable)) as stored:
         try:
             yield stored, _chosen_run(arguments, stored)
@@ -129,13 +133,8 @@ def _chosen_run(arguments: argparse.Namespace, source: Source) -> str:
     return runs[0]
 
 
-# Where `earpiece import` writes: a named gateway, or the data folder and Redis directly.
-
-_STALLED_SECONDS = 10
-
-
 class GatewayDestination:
-    """A running gateway."""
+    """A running gateway, as `earpiece import` writes to it."""
 
     def __init__(self, gateway: GatewayClient) -> None:
         self._gateway = gateway
@@ -151,7 +150,9 @@ class GatewayDestination:
         except Refused as error:
             if error.status != 404:  # else the import starts the run, unless Redis has it
                 raise
-            _check_gaps([REDIS_DOWN] if REDIS_DOWN.text in str(error) else [])
+            with self._gateway.call("GET", "/runs") as reply:
+                if REDIS_DOWN.code in json.loads(reply.read()).get("gap_codes", ()):
+                    _check_gaps([REDIS_DOWN])
 
     def check(self, batch: bytes) -> None:
         with self._gateway.call("POST", "/imports", batch, check=True):
@@ -228,5 +229,4 @@ async def _wait_for_redis(store: Store) -> None:
 def open_destination(arguments: argparse.Namespace) -> GatewayDestination | StoreDestination:
     if arguments.gateway:
         return GatewayDestination(named_gateway(arguments, STORE_FLAGS))
-    flags = {"data_dir": arguments.data_dir, "redis_url": arguments.redis_url}
-    return StoreDestination(load_settings(arguments.config, flags))
+    return StoreDestination(_settings(arguments))

@@ -1,4 +1,4 @@
-"""Lays the body of /stats out as tables."""
+"""Prints a report in the chosen format, and lays the body of /stats out as one."""
 
 import argparse
 import json
@@ -24,6 +24,25 @@ from earpiece.cli.support.tables import (
 from earpiece.reports.columns.fields import CORPUS, MEASURES, RATES
 
 FOR_PEOPLE = ("table", "markdown")  # the other formats are read by programs
+Metrics = dict[str, Any]
+
+INTERVALS = [f"{end}_across_{unit}" for unit in ("repeats", "tasks") for end in (LOW, HIGH)]
+OWN_MEANS = ["mean_across_repeats", "mean_across_tasks"]
+PUBLISHED = ("corpus_wer_whisper", "corpus_cer", "corpus_bleu", "corpus_chrf")
+FATES = ("answered", "refused", "failed", "unsent")
+AT_K = ("pass@k", "best@k", "worst@k")
+TOTALS = {
+    "samples": "sample_count",
+    "tasks": "task_count",
+    "groups": "group_count",
+    "repeats": "repeat_count",
+    "p50 s": "p50/latency_s",
+    "p99 s": "p99/latency_s",
+    "real-time factor": "real_time_factor",
+    "tokens": "total/total_tokens",
+    "cost": "total/cost",
+}
+MOST_REPEATS_SHOWN = MOST_SUBSETS_SHOWN = 40
 
 
 @dataclass(frozen=True)
@@ -92,27 +111,6 @@ def _print_tables(report: Report, out: Console) -> None:
         out.print(terminal.plain(remark))
     for warning in report.body["warnings"]:
         terminal.warn(warning, out)
-
-
-Metrics = dict[str, Any]
-
-INTERVALS = [f"{end}_across_{unit}" for unit in ("repeats", "tasks") for end in (LOW, HIGH)]
-OWN_MEANS = ["mean_across_repeats", "mean_across_tasks"]
-IN_PAPERS = ("corpus_wer_whisper", "corpus_cer", "corpus_bleu", "corpus_chrf")
-FATES = ("answered", "refused", "failed", "unsent")
-AT_K = ("pass@k", "best@k", "worst@k")
-TOTALS = {
-    "samples": "sample_count",
-    "tasks": "task_count",
-    "groups": "group_count",
-    "repeats": "repeat_count",
-    "p50 s": "p50/latency_s",
-    "p99 s": "p99/latency_s",
-    "real-time factor": "real_time_factor",
-    "tokens": "total/total_tokens",
-    "cost": "total/cost",
-}
-MOST_REPEATS_SHOWN = MOST_SUBSETS_SHOWN = 40
 
 
 def summary_report(stats: Metrics, by: str = "model", form: str = "table") -> Report:
@@ -203,8 +201,8 @@ def _remarks(stats: Metrics, by: str) -> Iterator[str]:
     for entry in stats["fields"]:
         name, signature = entry["name"], stats["signatures"].get(entry["name"].removeprefix(CORPUS))
         if name.startswith(CORPUS) and "description" in entry:
-            is_papers = name == stats.get("headline") and name in IN_PAPERS
-            lead = ", the figure that papers report" if is_papers else ""
+            is_published = name == stats.get("headline") and name in PUBLISHED
+            lead = ", the figure that papers report" if is_published else ""
             yield f"{name}: {entry['description']}{lead}{f' ({signature})' if signature else ''}."
     table = stats["table"]
     if len(table["rows"]) > 1 and _is_ranked(table) and by in ("model", "subset"):

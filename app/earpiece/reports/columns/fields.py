@@ -20,14 +20,6 @@ SUITED_RATE = "suited_rate"  # a column with each request's place in ERROR_RATES
 BUILT_IN_FIELDS = (*MEASURES, "wer")
 CORPUS = "corpus_"  # before a field's name, for its figure over all samples
 
-_RATE_NAME = re.compile(r"(?<![a-z])[wc]er(?![a-z])", re.IGNORECASE)
-
-
-def is_error_rate(field: str) -> bool:
-    """Whether a score's name says that it is one, as `harness_wer` does."""
-    return bool(_RATE_NAME.search(field))
-
-
 Directions = Mapping[str, bool]  # what a user stated: by score, whether lower is better
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

@@ -18,6 +18,8 @@ _EXPORTED = frozenset(Record.__struct_fields__) - set(LABELS)
 _MOST_REPEATS = 2**31
 _LARGEST_COUNT = 1e15
 _LONGEST_SIGNATURE = 256
+_MOST_CHOICES = 100_000
+_NUMERAL = re.compile(r"\s*-?[\d.]+\s*$")
 
 
 class BadScore(Exception):
@@ -127,10 +129,6 @@ def shown(value: Any) -> str:
         return "an object" if isinstance(value, dict) else "a list"
     text = json.dumps(value)
     return text if len(text) <= 40 else text[:40] + "..."
-
-
-_MOST_CHOICES = 100_000
-_NUMERAL = re.compile(r"\s*-?[\d.]+\s*$")
 
 
 def bad_row(place: str, cause: str, param: str, code: str | None = None) -> BadRequest:
