@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     with closing(SampleSpool(find_outputs(arguments.paths, arguments.kind))) as spool:
         if not len(spool):
             raise UsageError(" ".join(["The output holds no samples.", *spool.notes]))
-        stored = StoredRun(destination.entries(name))
+        stored = StoredRun(destination.entries(name), spool.match_keys)
         found = Import(spool, stored, name, model, {*MEASURES, *ERROR_RATES})
         destination.check(_largest_row(found, name))  # so that no import is refused halfway
         try:

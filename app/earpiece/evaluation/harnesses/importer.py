@@ -198,7 +198,7 @@ class Import:
             ids = self._spool.match_keys[MatchKey.ID][
                 self._spool.model == np.uint64(text_key(named))
             ]
-            model_keys, _, match_keys = stored.candidates
+            model_keys, _, match_keys, _ = stored.candidates
             found = find(ids[ids > 0], match_keys[MatchKey.ID])
             keys = set(np.unique(model_keys[found[found >= 0]]).tolist())
             models = [model for model in stored.models if text_key(model) in keys]
