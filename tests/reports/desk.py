@@ -5,11 +5,9 @@ import json
 import time
 
 from earpiece.records import Record, new_request_id
-from earpiece.reports.bodies.comparison import CompareQuery
-from earpiece.reports.bodies.summary import StatsQuery
 from earpiece.reports.cache import RunCache
 from earpiece.reports.listing.queries import SampleFilter, SamplesQuery
-from earpiece.reports.scores.batch import ScoresQuery, decode_block
+from earpiece.reports.queries import CompareQuery, ScoresQuery, StatsQuery, decode_block
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 

@@ -10,14 +10,14 @@ from msgspec.json import encode
 from rapidfuzz.distance import Levenshtein
 
 from earpiece.errors import BadRequest, did_you_mean
-from earpiece.reports.bodies.metrics import tally_of
-from earpiece.reports.bodies.pairs import pair_up
 from earpiece.reports.cache import RunCache
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.measures import suited_rate
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.listing.queries import DifferencesQuery as DifferencesQuery
 from earpiece.reports.listing.queries import LengthsQuery as LengthsQuery
+from earpiece.reports.metrics import tally_of
+from earpiece.reports.pairs import pair_up
 from earpiece.scoring.error_rates import compared
 from earpiece.scoring.writing import writing_of
 from earpiece.stats.corpus import corpus_figure

@@ -13,7 +13,6 @@ from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.listing.queries import SampleFilter as SampleFilter
 from earpiece.reports.listing.rows import FATES, ListRows
-from earpiece.reports.warnings import joined_blindly
 from earpiece.stats.arrays import Ints, Mask
 
 _ANSWER_FLAGS = ("loop",)  # known even in a run that has none
@@ -59,7 +58,7 @@ FLAGS: dict[str, Callable[[ListRows], Mask]] = {
     "captured": lambda rows: rows.where(lambda p: p.captured),
     "no_model": lambda rows: rows.where(lambda p: p.model is None),
     "no_request": lambda rows: (rows.request == NO_ROW) & _fate("answered")(rows),
-    "joined_blindly": lambda rows: rows.where_sample(joined_blindly),
+    "joined_blindly": lambda rows: rows.where_sample(joined_without_intent),
     "incomplete": lambda rows: rows.where_sample(_incomplete),
     "shared_label": lambda rows: rows.where_sample(lambda samples: samples.shares_label),
     "reworded": lambda rows: rows.where_sample(lambda samples: samples.reworded),
