@@ -91,7 +91,7 @@ async def test_a_damaged_file_is_ignored(tmp_path):
 
 async def test_a_file_of_another_layout_is_ignored(tmp_path, monkeypatch):
     async with with_saved_run(tmp_path) as desk:
-        monkeypatch.setattr(saved, "layout", lambda: "another")
+        monkeypatch.setattr(saved, "LAYOUT", "another")
         assert restart(desk)[1] == 41
 
 

@@ -1,4 +1,7 @@
-"""Connects to any kind of Redis, and turns all its errors into `Unavailable`."""
+"""Connects to any kind of Redis, and turns all its errors into `Unavailable`.
+
+No message here quotes `redis_url`, since any part of it may be a password.
+"""
 
 import re
 import threading
@@ -18,8 +21,8 @@ from redis.retry import Retry
 
 from earpiece.errors import Unavailable, UsageError, did_you_mean
 
-# Parses `redis_url`. No message here quotes the URL, since any part of it may be a password.
-
+_TIMEOUT_SECONDS = 1.5
+_SCRIPTS = {file.name: file.read_bytes() for file in (files("earpiece.store") / "lua").iterdir()}
 _URL = re.compile(
     r"(?P<scheme>rediss?|unix(?=:))(?:\+(?P<kind>sentinel|cluster))?://"
     r"(?P<login>[^/?#]*@)?(?P<hosts>[^/?#]*)(?P<path>[^?#]*)(?P<query>[^#]*)",
@@ -114,10 +117,6 @@ def _checked(parsed: dict[str, Any], *, secure: bool) -> dict[str, Any]:
 
 def _bad(reason: str) -> UsageError:
     return UsageError(f"redis_url {reason}")
-
-
-_TIMEOUT_SECONDS = 1.5
-_SCRIPTS = {file.name: file.read_bytes() for file in (files("earpiece.store") / "lua").iterdir()}
 
 
 class RedisConnection:

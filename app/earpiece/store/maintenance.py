@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from earpiece.processes.disk import step_bytes
 from earpiece.store.database import LOCK_WAIT_SECONDS
-from earpiece.store.gaps.unwritten import collect_dead_workers
+from earpiece.store.gaps.losses import collect_dead_workers
 from earpiece.store.journal import Journal
 from earpiece.store.periodic import Interval, PeriodicTask, check_interval
 

@@ -13,7 +13,7 @@ from earpiece.settings.model import Settings
 from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.gaps import causes
 from earpiece.store.gaps.causes import Gap
-from earpiece.store.gaps.unwritten import WorkerStatus, read_statuses
+from earpiece.store.gaps.losses import WorkerStatus, read_statuses
 from earpiece.store.journal import Journal, Lane, Span, storable
 from earpiece.store.store import open_redis
 

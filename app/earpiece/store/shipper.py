@@ -15,6 +15,13 @@ from earpiece.store.journal import Journal, Lane
 from earpiece.store.periodic import Interval, PeriodicTask, check_interval
 from earpiece.store.redis_store import RedisMemory, RedisStore
 
+log = logging.getLogger(__name__)
+
+_BATCH = 500
+_BATCHES_PER_TURN = 20  # then other lanes get theirs, so a backlog does not hold up live runs
+_RUNS_PER_CHECK = 50
+_LATE_SECONDS = 60
+_FORGET_REPLICA_SECONDS = 30 * 86400
 _FIRST_PAUSE_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 3600
 # Where Redis refuses INFO, this many losses within a minute are taken for evictions.
@@ -55,15 +62,6 @@ class EvictionGuard:
                 raise Unavailable(f"Redis at {self._redis.url} evicts records. {_FIX}")
             self._paused_until, self._pause = 0, _FIRST_PAUSE_SECONDS
             self._losses.clear()
-
-
-log = logging.getLogger(__name__)
-
-_BATCH = 500
-_BATCHES_PER_TURN = 20  # then other lanes get theirs, so a backlog does not hold up live runs
-_RUNS_PER_CHECK = 50
-_LATE_SECONDS = 60
-_FORGET_REPLICA_SECONDS = 30 * 86400
 
 
 class Shipper(PeriodicTask):
@@ -123,11 +121,11 @@ class Shipper(PeriodicTask):
 
     def _check(self) -> None:
         """Compares some runs with Redis each second, and all of them on any sign of a loss."""
-        doubt = not self.redis_up or self.stopping.is_set()
-        if doubt or self._spot_check.due():
+        check_all = not self.redis_up or self.stopping.is_set()
+        if check_all or self._spot_check.due():
             self._redis.ping()
             self._eviction.warn_of_policy()
-            if doubt or not self._reconcile(self._sample(self.journal.stamps())):
+            if check_all or not self._reconcile(self._sample(self.journal.stamps())):
                 self._reconcile_all()
 
     def _sample(self, stamps: dict[str, int]) -> dict[str, int]:

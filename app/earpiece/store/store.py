@@ -12,7 +12,7 @@ from earpiece.records import Entry
 from earpiece.settings.model import Settings
 from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.gaps.heartbeats import address_for_replicas
-from earpiece.store.gaps.unwritten import collect_dead_workers
+from earpiece.store.gaps.losses import collect_dead_workers
 from earpiece.store.journal import Journal, storable
 from earpiece.store.limits import LocalRateLimiter, RedisRateLimiter
 from earpiece.store.maintenance import Maintenance, sweep

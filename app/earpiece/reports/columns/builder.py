@@ -50,7 +50,7 @@ def build_samples(columns: RunColumns, stated: Directions | None = None) -> RunS
 
 
 class _Asked(NamedTuple):
-    """The requests of one entry of the reports: a model, under one of its settings."""
+    """The requests of one entry in the reports: a model, under one of its settings."""
 
     name: str
     requests: LabelledRows  # each of them once

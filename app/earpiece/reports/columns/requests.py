@@ -186,7 +186,7 @@ class RequestColumns(EntryColumns):
             ~np.isnan(numbers["reference_words"]),
             np.array([record.tries > 0 for record in records]),
         ]
-        # One record stands for all those that agree with it, so that few profiles are built.
+        # A profile is built only for the first of the records that share it.
         seen: dict[object, int] = {}
         alike = map(seen.setdefault, map(_stored_part, records), range(len(records)))
         keys: Ints = np.fromiter(alike, np.int64, len(records))

@@ -28,7 +28,7 @@ from earpiece.wire.request.sampling import DIGEST
 
 
 class Absent(NamedTuple):
-    """The samples that could not be run, or were never sent. They are no mark against a model."""
+    """The samples that could not be run, or were never sent. They do not count as wrong."""
 
     task: Ints  # its id
     repeat: Ints

@@ -15,7 +15,6 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from io import BufferedReader
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -58,13 +57,15 @@ class _Header(NamedTuple):
     missing: list[Gap]
 
 
-@cache
-def layout() -> str:
+def _layout() -> str:
     """A digest of the code that makes the columns, so that any change to it outdates the files."""
     paths = sorted(Path(__file__).parent.glob("*.py"))
     paths += [Path(inspect.getfile(used)) for used in (Record, Reader)]
     code = b"".join(path.read_bytes() for path in paths)
     return xxhash.xxh3_64_hexdigest(code + sys.version.encode())  # Unicode's tables go with Python
+
+
+LAYOUT = _layout()
 
 
 class SavedColumns:
@@ -92,7 +93,7 @@ class SavedColumns:
         """False if it is worth trying again soon."""
         if REDIS_DOWN in gaps:
             return False
-        header = msgspec.json.encode(_Header(layout(), run, cursor, _missing(gaps)))
+        header = msgspec.json.encode(_Header(LAYOUT, run, cursor, _missing(gaps)))
         pieces, checksum = [header + b"\n", *columns], xxhash.xxh3_64()
         size = sum(memoryview(piece).nbytes for piece in pieces)
         with suppress(OSError), self.lock("writing") as is_ours:
@@ -178,7 +179,7 @@ def _read_header(file: BufferedReader) -> _Header | None:
     """None if it is damaged, or of another layout."""
     file.seek(_CHECKSUM_BYTES)
     with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        if (header := msgspec.json.decode(file.readline(), type=_Header)).layout == layout():
+        if (header := msgspec.json.decode(file.readline(), type=_Header)).layout == LAYOUT:
             return header
     return None
 

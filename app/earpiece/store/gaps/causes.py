@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from earpiece.store.gaps.heartbeats import Heartbeat, is_serving
-from earpiece.store.gaps.losses import trimmed_losses
-from earpiece.store.gaps.unwritten import WorkerStatus, losses_of
+from earpiece.store.gaps.losses import WorkerStatus, losses_of, trimmed_losses
 from earpiece.store.journal import Journal, Loss
 
 if TYPE_CHECKING:

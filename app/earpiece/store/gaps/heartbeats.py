@@ -10,7 +10,7 @@ from functools import lru_cache
 import msgspec
 
 from earpiece.providers.urls import is_loopback
-from earpiece.store.gaps.unwritten import read_statuses
+from earpiece.store.gaps.losses import read_statuses
 from earpiece.store.journal import Journal
 
 _LAG_SECONDS = 2  # shipping may always take this long
