@@ -88,19 +88,21 @@ class _Transcription:
         An empty text can be right, for music or noise. A null, or only reasoning, is no transcript.
         """
         reply = await self._try()
-        if not self._blanks(reply) or await self._is_silent():
+        blanks = self._blanks(reply)
+        is_missing = any(map(_is_missing, blanks))
+        if not (is_missing or (blanks and self._chunk)) or await self._is_silent():
             return reply
-        if any(map(_is_missing, self._blanks(reply))):
-            reply = self._counting(await self._try(), reply)
-        if any(map(_is_missing, self._blanks(reply))):
+        if is_missing:
+            again = await self._try()
+            again.resent_seconds += reply.resent_seconds
+            reply, blanks = self._counting(again, reply), self._blanks(again)
+        if any(map(_is_missing, blanks)):
             raise BadReply(
                 "The model was asked twice, and wrote no text or only reasoning, so the transcript "
                 "would have a gap. Turn its reasoning off, or use another model for this clip.",
                 code="no_transcript",
             )
-        return (
-            replace(reply, flags=(EMPTY_CHUNK,)) if self._chunk and self._blanks(reply) else reply
-        )
+        return replace(reply, flags=(EMPTY_CHUNK,)) if blanks and self._chunk else reply
 
     def _blanks(self, reply: BufferedReply) -> list[Json]:
         return list(filter(_is_blank, self._plan.rules.route.reply.as_choices(reply.parsed)))
@@ -259,9 +261,8 @@ def _is_cut_off(reply: Json) -> bool:
 
 
 def _is_blank(choice: Json) -> bool:
-    said = as_dict(choice.get("message"))
-    text, _ = split_reasoning(said_text(said.get("content")))
-    return not (without_asr_header(text).strip() or said.get("audio") or said.get("tool_calls"))
+    said, text = as_dict(choice.get("message")), without_asr_header(answer_text(choice))
+    return not (text.strip() or said.get("audio") or said.get("tool_calls"))
 
 
 def _is_missing(blank: Json) -> bool:

@@ -10,7 +10,6 @@ from earpiece.proxy.answers.transform import ReplyTransform
 from earpiece.proxy.audio.limits import AudioLimits, audio_limits, cannot_join
 from earpiece.proxy.audio.prepare import AudioPreparer, PreparedAudio
 from earpiece.proxy.audio.read import Clips
-from earpiece.proxy.audio.references import add_references, without_stored_files
 from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.loops.guard import guard_for
 from earpiece.proxy.routing import Target
@@ -56,11 +55,11 @@ async def make_plan(
     if request.slots:
         limits = audio_limits(request.slots, rules, target, options, exchange.intent)
         limits = _for_request(limits, plan)
-        slots = without_stored_files(request.slots, rules, limits)
         fields = as_dict(plan.body.get("extra_body")) | plan.body
         can_join = not rules.route.reply.unjoinable(fields)
-        plan.audio = await preparer.prepare(slots, clips, limits, exchange.lease, can_join=can_join)
-        add_references(plan.audio, request.slots, rules)
+        plan.audio = await preparer.prepare(
+            request.slots, clips, limits, exchange.lease, can_join=can_join
+        )
         plan.changes += plan.audio.changes
     is_cut = plan.audio.long is not None
     plan.guard = guard_for(request, route, target, options, exchange.intent, is_cut=is_cut)

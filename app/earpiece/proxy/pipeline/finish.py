@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from earpiece.audio.decoders.pool import Scheduler
+from earpiece.audio.fairness import Scheduler
 from earpiece.capture.content import Draft, draft_capture
 from earpiece.errors import GatewayError, HungUp, Overloaded
 from earpiece.proxy.exchange import Client, Exchange, FinalBody

@@ -11,7 +11,7 @@ from earpiece.settings import Settings
 from earpiece.wire.body import count_values
 from earpiece.wire.conversation import read_conversation
 from earpiece.wire.request import Request
-from earpiece.wire.request.intent import intent_of_request, intent_of_type
+from earpiece.wire.request.intent import intent_of, intent_of_type
 from earpiece.wire.request.options import UrlOptions, apply_options, check_label, from_headers
 from earpiece.wire.request.sampling import read_sampling, scores_its_prompt
 
@@ -110,7 +110,7 @@ def _identify(exchange: Exchange, request: Request, route: Route) -> None:
     options, body = exchange.options, request.body
     exchange.task = options.task or request.digest(route.name)
     if route.intent is None:
-        exchange.intent = intent_of_request("", request, options)
+        exchange.intent = intent_of(request, options)
     else:  # a model may translate what is uploaded for a transcript
         is_translation = intent_of_type(options.task_type) == "translation"
         exchange.intent = "translation" if is_translation else route.intent
