@@ -1,7 +1,6 @@
 """Reports, as the gateway's routes see them."""
 
 import asyncio
-import itertools
 import logging
 import os
 from collections import Counter
@@ -55,7 +54,7 @@ class ReportsProcess:
         self._settings = settings
         self._child: ChildProcess[NextPiece, Progress] | None = None
         self._turn = Turns(max(settings.max_waiting, _FEWEST_WAITING), _too_many)
-        self._job_numbers = itertools.count()
+        self._last_job = 0
         self._jobs: set[int] = set()  # those that the present child holds
         self._finished: list[int] = []
 
@@ -63,7 +62,7 @@ class ReportsProcess:
         """Yields the answer's pieces. If the child dies before the first, a new one is asked."""
         answered = False
         for _ in range(2):
-            job = next(self._job_numbers)
+            job = self._last_job = self._last_job + 1
             try:
                 reply = await self._step(job, query, body)
                 while reply:
@@ -83,11 +82,19 @@ class ReportsProcess:
         message = "The reports process ended, perhaps for want of memory. Try again."
         raise Unavailable(message, retry_after=1)
 
+    async def ask_in_background(self, query: Query) -> None:
+        """Leaves no process behind, unless a client has used it."""
+        was_running, own_job = self._child is not None, self._last_job + 1
+        async for _ in self.ask(query):
+            pass
+        if not was_running and self._last_job == own_job:
+            await self.close()
+
     async def close(self) -> None:
         child, self._child = self._child, None
         self._jobs.clear()
         if child:
-            await child.stop()  # it only reads, so nothing is lost
+            await child.stop()  # it writes only a cache, so nothing is lost
 
     async def _step(
         self, job: int, query: Query | None, body: Sequence[bytes]
