@@ -1,4 +1,4 @@
-"""Joins samples to requests by their clues. A join is made only where it is the one possible."""
+"""Joins samples to requests by their match keys, and only where one join is possible."""
 
 from array import array
 from collections.abc import Iterable, Mapping
@@ -9,18 +9,18 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from earpiece.evaluation.harnesses.base import Clue
+from earpiece.evaluation.harnesses.base import MatchKey
 from earpiece.records import Record, Score, decode_entry
 from earpiece.stats.arrays import Ints, Mask, find
 
-UNKNOWN = 0  # in a column of clues
+UNKNOWN = 0  # in a column of match keys
 NO_REQUEST = -1
 _SIEVE_SIZE = 1 << 23
 
-Clues = Mapping[Clue, Ints]
+MatchKeys = Mapping[MatchKey, Ints]
 
-# After the ids, each pass compares a sample's exact clues and these: the narrowest first.
-_TIE_BREAKERS = (Clue.PROMPT | Clue.PROMPT_TOKENS, Clue.PROMPT, Clue(0))
+# After the ids, each pass compares a sample's exact match keys and these: the narrowest first.
+_TIE_BREAKERS = (MatchKey.PROMPT | MatchKey.PROMPT_TOKENS, MatchKey.PROMPT, MatchKey(0))
 
 
 def text_key(text: str | None) -> int:
@@ -57,41 +57,41 @@ class Candidates(NamedTuple):
 
     model: Ints  # as the client named it
     ids: Iterable[Ints]  # the gateway's, the reply's and the client's
-    clues: Clues
+    keys: MatchKeys
     seeded: bool  # some request of the run has a seed
 
 
 class Matcher:
     """Finds each sample's request. `request` holds the result, as a place among the candidates."""
 
-    def __init__(self, clues: Clues, candidates: Candidates, taken: Mask) -> None:
-        self._clues, self._candidates, self.taken = clues, candidates, taken
-        self.request = np.full(len(clues[Clue.ID]), NO_REQUEST, np.int32)
+    def __init__(self, keys: MatchKeys, candidates: Candidates, taken: Mask) -> None:
+        self._keys, self._candidates, self.taken = keys, candidates, taken
+        self.request = np.full(len(keys[MatchKey.ID]), NO_REQUEST, np.int32)
         self.ambiguous = np.zeros(len(self.request), bool)
 
     def join_by_id(self, model: Ints) -> None:
         for ids in self._candidates.ids:
-            rows = np.flatnonzero((self._clues[Clue.ID] != UNKNOWN) & (self.request < 0))
+            rows = np.flatnonzero((self._keys[MatchKey.ID] != UNKNOWN) & (self.request < 0))
             free = np.flatnonzero(~self.taken)
-            wanted = combined(model[rows], self._clues[Clue.ID][rows])
+            wanted = combined(model[rows], self._keys[MatchKey.ID][rows])
             offered = combined(self._candidates.model[free], ids[free])
             self._accept([self._only_match(rows, wanted, free, offered)])
 
     def join_by_content(self, model: Ints, exact: Ints) -> None:
-        """`exact` has, for each sample, the bits of the clues that its request must share."""
+        """`exact` has, for each sample, the bits of the match keys that its request must share."""
         known = np.zeros(len(model), np.uint8)
-        for clue, column in self._clues.items():
-            if clue != Clue.SEED or self._candidates.seeded:  # not all servers get one
-                known[column != UNKNOWN] |= np.uint8(clue)
+        for key, column in self._keys.items():
+            if key != MatchKey.SEED or self._candidates.seeded:  # not all servers get one
+                known[column != UNKNOWN] |= np.uint8(key)
         for more in _TIE_BREAKERS:
             compared = known & (exact | np.uint8(more))
-            compared[(self.request >= 0) | (compared & np.uint8(Clue.REPLY) == 0)] = 0
+            compared[(self.request >= 0) | (compared & np.uint8(MatchKey.REPLY) == 0)] = 0
             free, found = np.flatnonzero(~self.taken), []
             for bits in np.unique(compared[compared > 0]).tolist():
-                rows, clues = np.flatnonzero(compared == bits), list(Clue(bits))
-                wanted = combined(model[rows], *(self._clues[clue][rows] for clue in clues))
+                rows, keys = np.flatnonzero(compared == bits), list(MatchKey(bits))
+                wanted = combined(model[rows], *(self._keys[key][rows] for key in keys))
                 offered = combined(
-                    self._candidates.model, *(self._candidates.clues[c] for c in clues)
+                    self._candidates.model, *(self._candidates.keys[c] for c in keys)
                 )
                 found.append(self._only_match(rows, wanted, free, offered[free]))
             if found:
@@ -136,13 +136,13 @@ class StoredRun:
     """What an import must know of its run: the candidates, and the samples imported before.
 
     The entries stream past once. Of the requests, only the keys of those that share an id or a
-    reply with the `samples` are kept. Without `samples`, that is every request.
+    reply with the `samples` are kept.
     """
 
-    def __init__(self, entries: Iterable[bytes], samples: Clues | None = None) -> None:
+    def __init__(self, entries: Iterable[bytes], samples: MatchKeys) -> None:
         # A key that is not wanted may pass the sieve too, which does no harm.
-        sieve = np.full(_SIEVE_SIZE, samples is None)
-        for keys in (samples[Clue.ID], samples[Clue.REPLY]) if samples else ():
+        sieve = np.zeros(_SIEVE_SIZE, bool)
+        for keys in (samples[MatchKey.ID], samples[MatchKey.REPLY]):
             sieve[keys[keys != UNKNOWN] % _SIEVE_SIZE] = True
         self._sieve, self._seeded = sieve.data, False
         self.models: dict[str, set[str | None]] = {}  # as clients name them, and as upstreams do
@@ -160,10 +160,10 @@ class StoredRun:
                     self._add_request(entry)
                 elif isinstance(entry, Score) and entry.imported:
                     self._add_import(entry)
-        choice, model, request_id, client_id, *clues = self._requests.columns()
-        by_clue = dict(zip(Clue, clues, strict=True))
+        choice, model, request_id, client_id, *keys = self._requests.columns()
+        by_key = dict(zip(MatchKey, keys, strict=True))
         self.candidates = Candidates(
-            model, (request_id, by_clue[Clue.ID], client_id), by_clue, self._seeded
+            model, (request_id, by_key[MatchKey.ID], client_id), by_key, self._seeded
         )
 
         model, sample, content, named = self._imports.columns()

@@ -18,7 +18,7 @@ from earpiece.reports.listing.queries import DifferencesQuery as DifferencesQuer
 from earpiece.reports.listing.queries import LengthsQuery as LengthsQuery
 from earpiece.reports.metrics import tally_of
 from earpiece.reports.pairs import pair_up
-from earpiece.scoring.error_rates import compared
+from earpiece.scoring.error_rates import compared, count_errors
 from earpiece.scoring.writing import writing_of
 from earpiece.stats.corpus import corpus_figure
 from earpiece.stats.intervals import estimate
@@ -80,7 +80,11 @@ def _bins(samples: Samples, field: str) -> Iterator[dict[str, Any]]:
 
 def word_diff(reference: str, reply: str, language: str | None) -> bytes:
     """Aligns the words that the sample's own error rate counts, to show the very errors in it."""
-    field = suited_rate(language, writing_of(reference))
+    field = suited_rate(language, writing := writing_of(reference))
+    if not language and writing == "ascii":  # it may not be English, so no error may be forgiven
+        counted = count_errors(reference, reply)
+        if counted.whisper_errors < counted.word_errors:
+            field = "wer"
     expected, heard, excess = compared(field, reference, reply, language)
     gap = "" if field == "cer" else " "
     edits = Levenshtein.editops(expected, heard, score_hint=64)
