@@ -29,10 +29,10 @@ from typing import NamedTuple
 import numpy as np
 
 from earpiece.records import Score, encode_entry
-from earpiece.reports.bodies.comparison import CompareQuery
-from earpiece.reports.bodies.metrics import agent_metrics
-from earpiece.reports.bodies.summary import summary
 from earpiece.reports.cache import CachedRun
+from earpiece.reports.metrics import agent_metrics
+from earpiece.reports.queries import CompareQuery
+from earpiece.reports.summary import summary
 from earpiece.stats.corpus import corpus_figure
 from earpiece.stats.distributions import critical_value
 
