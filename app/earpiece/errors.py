@@ -39,7 +39,8 @@ class GatewayError(Exception):
 
     def body(self) -> dict[str, Any]:
         fields = {"message": self.message, "type": self.type, "param": self.param}
-        return {"error": {**fields, "code": self.code}}
+        # Some upstreams give a number, but OpenAI's type of `code` is a string.
+        return {"error": {**fields, "code": None if self.code is None else str(self.code)}}
 
     def headers(self) -> dict[str, str]:
         headers = dict(self.extra_headers)
