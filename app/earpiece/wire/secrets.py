@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import Any, AnyStr, NamedTuple
 from urllib.parse import quote
 
@@ -19,6 +20,7 @@ _MARK = "[key]"
 _OPTIONAL_ESCAPES = (("/", "\\/"), ("+", "\\u002B"), ("=", "\\u003d"))  # PHP, .NET and Gson
 _HEAD = 4  # characters of a key that make events wait; many an ordinary word ends in fewer
 _MAX_HELD_BYTES, _MAX_CHOICES = 1 << 20, 1024
+_RECENT_BLOCKS, _RECENT_BYTES = 32, 8192  # how many blocks of events are remembered, and how much
 _TEXT_NAMES = frozenset(
     ("content", "text", "delta", "reasoning", "reasoning_content", "refusal", "arguments")
 ) | {"transcript"}
@@ -30,6 +32,8 @@ _QUERY = re.compile(r"(://[^\s\"'<>?#]{1,2000})[?#][^\s\"'<>]+")
 _PATHS_QUERY = re.compile(r"(?<=[\w/])\?[\w.%-]{1,64}=[^\s\"'<>]+")  # quoted without its host
 _PARAMETER = re.compile(r"(?<=[?&#])([\w.%-]{1,64})=[^\s&#\"'<>]+")
 _URL_FIELD = re.compile("url|uri|address|data|file|audio|image|video", re.IGNORECASE)
+
+_Search = Callable[[bytes], object]
 
 
 def bare_url(url: str) -> str:
@@ -136,22 +140,31 @@ def _unfinished_key(text: AnyStr, keys: Sequence[AnyStr]) -> AnyStr:
 class _EventFilter:
     """Holds events back while a text ends in at least `_HEAD` characters of a key.
 
-    An event is parsed only if a key may start or go on in it. Only an edited one is written anew.
+    Many words end like a key's first letter, so parsing starts only at an event that has a key's
+    head, or that may carry one on. The events just before it then show whether it does.
     """
 
     def __init__(
         self, keys: tuple[bytes, ...], max_event_bytes: int, redact: Callable[[bytes], bytes]
     ) -> None:
         self._framer, self._texts, self._redact = Framer(max_event_bytes), _Texts(keys), redact
-        self._may_start_key = _key_starts(keys).search
+        self._may_be_in_key, self._may_open_key = _searches(keys)
+        self._skipped: deque[bytes] = deque(maxlen=_RECENT_BLOCKS)
         self._held: list[_Event] = []
         self._held_bytes = 0
         self.has_found = False
 
     def feed(self, piece: bytes) -> bytes:
         block = self._framer.feed(piece) if piece else self._framer.rest()
-        if not (self._texts.tails or self._may_start_key(block)):
+        if not (self._texts.tails or self._may_be_in_key(block)):
+            if block:
+                self._skipped.append(block[-_RECENT_BYTES:])
             return block
+        recent = [one for one in self._skipped if self._may_open_key(one)]
+        for raw in split_events(b"".join(recent)):
+            if self._may_open_key(raw):
+                self._texts.add(_Event(raw))
+        self._skipped.clear()
         ready = []
         for raw in split_events(self._redact(block)):
             self._held.append(event := _Event(raw))
@@ -171,15 +184,18 @@ class _EventFilter:
 
 
 @lru_cache(maxsize=256)
-def _key_starts(keys: tuple[bytes, ...]) -> re.Pattern[bytes]:
-    """Matches a key's first characters, or fewer of them at the end of a JSON value."""
-    patterns = set()
-    for key in keys:
-        pattern = b""
-        for at in range(_HEAD - 1, 0, -1):
-            pattern = rb'(?:%s%s|"(?!:))' % (re.escape(key[at : at + 1]), pattern)
-        patterns.add(re.escape(key[:1]) + pattern)
-    return re.compile(b"|".join(patterns))
+def _searches(keys: tuple[bytes, ...]) -> tuple[_Search, _Search]:
+    """Two searches: for a key's head or a value that carries it on, and for less than the head."""
+    heads = {re.escape(key[:_HEAD]) for key in keys}
+    rests, openings = set(), set()
+    for key, at in product(keys, range(1, _HEAD)):
+        openings.add(re.escape(key[:at]))
+        rests.add(re.escape(key[at : at + _HEAD]))
+        rests |= {re.escape(key[at : at + size]) + b'"' for size in range(1, _HEAD)}
+    return (
+        re.compile(b'%s|: ?"(?:%s)' % (b"|".join(heads), b"|".join(rests))).search,
+        re.compile(b'(?:%s)"(?!:)' % b"|".join(openings)).search,
+    )
 
 
 class _Event:
