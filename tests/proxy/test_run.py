@@ -102,7 +102,7 @@ def test_parts_of_a_request_count_on_it_and_not_apart(tmp_path):
     async def check():
         async with running(tmp_path) as rig:
             whole = Exchange(TRANSCRIPTIONS, {}, Identity(), Lease(rig.pipeline.budget))
-            parts = await asyncio.gather(*(transcribe(rig, "m", sender=whole) for _ in range(2)))
+            parts = await asyncio.gather(*(transcribe(rig, "m", part_of=whole) for _ in range(2)))
             assert [loads(part.body.data)["text"] for part in parts] == ["30 s. 10 s."] * 2
             assert sum(caller.tries for caller in whole.callers) == 4
             assert (rig.records(), rig.capture.call_count) == ([], 0)

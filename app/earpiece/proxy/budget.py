@@ -5,8 +5,8 @@ A request gets memory in one of three ways:
 - From the pool, if it fits and nobody is waiting. Waiters take turns by key, then by run.
 - From the reserve, a further quarter of the pool's size, if it is small. So a short clip does not
   wait behind long ones.
-- By an overdraft. Waiters hold memory too, so they could all wait for each other. One of them at
-  a time may therefore go past the pool's size.
+- By an overdraft. Waiters hold memory too, so they could all wait for each other. One request may
+  therefore exceed the limit so that it can finish. If it stalls for a second, another may.
 """
 
 import asyncio
@@ -22,8 +22,12 @@ from earpiece.errors import OutOfMemory
 
 FREE_BYTES = 1 << 16  # a request this small never waits
 RESERVE_SHARE = 1 / 4
-OVERDRAFT_SHARE = 1 / 2  # up to this, the overdraft moves on each second; past it, it stays
-_PATIENCE = 30  # seconds for which it may stall there, before waiters are turned away
+OVERDRAFT_SHARE = 1 / 2  # once the pool is exceeded by this much, no other request may exceed it
+_STALL_SECONDS = 30  # if the one that does then stalls for this long, waiters are refused
+_INLINE_BYTES = 1 << 22  # about a millisecond of work; below that a thread costs more than it saves
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
@@ -92,7 +96,9 @@ class Budget:
         ceiling = self.capacity * (1 + OVERDRAFT_SHARE)
         # All that blocks the waiters is one stalled request, and what they hold themselves.
         while (
-            self._used > ceiling and self._idle_reviews > _PATIENCE and self._is_held_by_waiters()
+            self._used > ceiling
+            and self._idle_reviews > _STALL_SECONDS
+            and self._is_held_by_waiters()
         ):
             waits = (wait for waits in self._by_key.values() for wait in waits)
             self._turn_away(max(waits, key=lambda wait: wait.lease.pooled).lease)
@@ -265,15 +271,8 @@ class Lease:
         self.budget.release(self)
 
 
-# Keeps work on a large buffer from holding up the other requests.
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-_INLINE_BYTES = 1 << 22  # about a millisecond of work; below that a thread costs more than it saves
-
-
 async def offload(size: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Keeps work on a large buffer from holding up the other requests."""
     if size <= _INLINE_BYTES:
         return work(*args, **kwargs)
     return await asyncio.to_thread(work, *args, **kwargs)

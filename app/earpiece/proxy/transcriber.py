@@ -56,7 +56,7 @@ async def _upload(run: Run, exchange: Exchange, slot: Slot, clips: Clips, model:
         fields["language"] = language
     clip = {slot: clips[slot]} if slot in clips else {}
     outcome = await run(
-        Request(fields, slots=[slot]), clip, route=TRANSCRIPTIONS, options=options, sender=exchange
+        Request(fields, slots=[slot]), clip, route=TRANSCRIPTIONS, options=options, part_of=exchange
     )
     if error := outcome.error:
         error.message = f"The transcriber '{model}' failed: {error.message}"

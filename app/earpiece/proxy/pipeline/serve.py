@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -125,24 +126,26 @@ class Pipeline:
         *,
         route: Route,
         options: Options | None = None,
-        sender: Identity | Exchange | None = None,
+        who: Identity | None = None,
+        part_of: Exchange | None = None,
         send: Send | None = None,
         recorded_as: str | None = None,
     ) -> Outcome:
         """Serves a request as a client's would be: with aliases, fallbacks, guards and cutting.
 
         `clips` are those of `request.slots`. Without them, the audio is found in the request.
-        If `sender` is an exchange, this request is a part of that one: it shares its key and its
-        memory, and adds its tries and its cost to that record. Otherwise it is recorded and
-        captured once, under `recorded_as` or its route's name, even if the call is cancelled.
+        The request is recorded and captured once, under `recorded_as` or its route's name, even if
+        the call is cancelled. A request that is `part_of` another is not: it uses that one's key
+        and memory, and adds its tries and its cost to that one's record.
         `send` gets a stream's bytes as they are ready, up to the outcome's closing `body`.
         Without it, `body` holds the whole stream.
         """
-        if isinstance(sender, Exchange):
-            exchange = Exchange(route, sender.passed_headers, sender.who, sender.lease)
+        if part_of:
+            exchange = Exchange(route, part_of.passed_headers, part_of.who, part_of.lease)
         else:
-            exchange = Exchange(route, {}, sender or Identity(), Lease(self.budget))
-        exchange.options, exchange.recorded_as = options or Options(), recorded_as or route.name
+            exchange = Exchange(route, {}, who or Identity(), Lease(self.budget))
+        exchange.options = copy(options) or Options()  # the request's own are applied to it
+        exchange.recorded_as = recorded_as or route.name
         streamed = bytearray()
 
         async def keep(data: bytes) -> None:
@@ -151,8 +154,8 @@ class Pipeline:
         async def open_stream() -> Send:
             return send or keep
 
-        if isinstance(sender, Exchange):
-            outcome = await self._run_part(sender, exchange, request, clips, open_stream)
+        if part_of:
+            outcome = await self._run_part(part_of, exchange, request, clips, open_stream)
         else:
             outcome = await self._run_alone(exchange, request, clips, open_stream)
         if not streamed:
@@ -183,6 +186,7 @@ class Pipeline:
     ) -> Outcome:
         async def answer() -> FinalBody:
             size = sum(clip.content.size for clip in (clips or {}).values())
+            size += len(request.upload.data) if request.upload else 0
             await self._reader.read_fields(exchange, request, size)
             await self._admit(exchange)
             return await self._answer(exchange, request, clips, open_stream)
