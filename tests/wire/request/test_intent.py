@@ -3,12 +3,13 @@ import pytest
 from earpiece.wire.request import Request
 from earpiece.wire.request.intent import (
     decide_intent,
-    intent_of_request,
+    intent_of,
     intent_of_type,
     is_listed,
 )
 from earpiece.wire.request.options import Options
 from earpiece.wire.request.shapes import find_audio
+from tests.support.audio import speechlike
 
 KNOWN = {
     "transcript": "asr ASR-PC ASR_LEADERBOARD Multilingual-ASR OpenASR CER Hallucination PC-Rate "
@@ -330,16 +331,32 @@ def test_a_reference_settles_only_a_prompt_that_names_no_task():
 
 
 @pytest.mark.parametrize(
-    ("route", "body", "task_type", "intent"),
+    ("body", "intent"),
     [
-        ("transcriptions", {"prompt": "Who speaks?"}, "qa", "transcript"),
-        ("transcriptions", {}, "ast", "translation"),
-        ("translations", {}, "asr", "translation"),
-        ("responses", {"instructions": "Translate.", "input": [user()]}, None, "translation"),
-        ("responses", {"input": [user("Transcribe.", clip=False)]}, None, None),
+        ({"instructions": "Translate.", "input": [user()]}, "translation"),
+        ({"input": [user("Transcribe.", clip=False)]}, None),
     ],
 )
-def test_a_request_goes_by_its_route(route, body, task_type, intent):
+def test_a_request_with_audio_goes_by_its_instructions(body, intent):
     request = Request(body, messages_key="input")
     request.slots = find_audio(body, "input", lambda head: None)
-    assert intent_of_request(route, request, Options(task_type=task_type)) == intent
+    assert intent_of(request, Options()) == intent
+
+
+@pytest.mark.parametrize(
+    ("route", "task_type", "intent"),
+    [
+        ("transcriptions", "qa", "transcript"),
+        ("transcriptions", "ast", "translation"),
+        ("translations", "asr", "translation"),
+    ],
+)
+def test_an_upload_goes_by_its_route(gateway, backend, route, task_type, intent):
+    backend.answer = lambda call: {"text": "red fox"}
+    gateway.http.post(
+        f"/v1/audio/{route}",
+        data={"model": "m", "prompt": "Who speaks?"},
+        files={"file": ("clip.wav", speechlike(1))},
+        headers={"x-earpiece-task-type": task_type},
+    ).raise_for_status()
+    assert gateway.records()[0]["intent"] == intent

@@ -20,7 +20,6 @@ from earpiece.wire.request.options import Options
 _PROMPT_CHARACTERS = 1000  # read at each end of a message
 _MOST_PROMPTS = 4  # read of the user's messages, and of the system's
 
-_ROUTES: dict[str, Intent] = {"transcriptions": "transcript", "translations": "translation"}
 # Each matches whole words of a type, so `ASR-PC`, `asr_leaderboard` and `spoken-QA` are all known.
 _TYPES: dict[Intent, str] = {
     "transcript": "(open)?asr|stt|[cw]er|transcri(be|pts?|ptions?)|speech recognition"
@@ -32,13 +31,6 @@ _TYPES: dict[Intent, str] = {
 _TYPE_PATTERNS = {intent: re.compile(rf"\b({names})\b") for intent, names in _TYPES.items()}
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _ACCENTS = re.compile("[\u0300-\u036f\u064b-\u0655\u093c]")
-
-
-def intent_of_request(route_name: str, request: Request, options: Options) -> Intent | None:
-    """An upload goes by its route."""
-    if of_route := _ROUTES.get(route_name):
-        return "translation" if intent_of_type(options.task_type) == "translation" else of_route
-    return intent_of(request, options)
 
 
 def intent_of(request: Request, options: Options) -> Intent | None:
