@@ -19,19 +19,21 @@ from earpiece.api.openapi import describe_routes
 from earpiece.errors import UsageError
 from earpiece.processes.heap import trim_heap, tune_heap
 from earpiece.proxy.pipeline import Pipeline
+from earpiece.reports.columns.saved import keep_saved
 from earpiece.reports.service import Reports
 from earpiece.settings import Settings
 from earpiece.store.store import Store
-from earpiece.telemetry.logs import configure_logging
 from earpiece.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
     from earpiece.telemetry.traces import Traces
 
 
-def create_app(settings: Settings) -> ASGIApp:
-    """One worker's app. A bad setting is a `UsageError`; nothing is opened before it starts."""
-    configure_logging(settings.log_level)
+def create_app(settings: Settings, *, owns_process: bool = False) -> ASGIApp:
+    """One worker's app. A bad setting is a `UsageError`; nothing is opened before it starts.
+
+    It changes nothing global unless it `owns_process`, whose heap it then tunes and trims.
+    """
     store, access, traces = Store(settings, serves=True), Access(settings), _traces(settings)
     metrics = Metrics(settings.models, has_redis=settings.redis_url is not None)
     metrics.watch(lambda: health.show_store(metrics, store))
@@ -47,9 +49,12 @@ def create_app(settings: Settings) -> ASGIApp:
             pipeline.captures.start()
             for part in (store, pipeline.captures, summaries, pipeline):
                 stack.push_async_callback(part.close)
-            for work in (_refresh_gauges(metrics), trim_heap(pipeline.budget.take_peak)):
-                stack.callback(asyncio.create_task(work).cancel)
-            tune_heap()
+            chores = [_refresh_gauges(metrics), keep_saved(settings, summaries.ask_in_background)]
+            if owns_process:
+                tune_heap()
+                chores.append(trim_heap(pipeline.budget.take_peak))
+            for chore in chores:
+                stack.callback(asyncio.create_task(chore).cancel)
             yield {BUDGET: pipeline.budget}
 
     app = FastAPI(

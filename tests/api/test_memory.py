@@ -24,7 +24,7 @@ from earpiece.wire.request.options import OPTION_SCHEMAS
 from tests.support.audio import RATE, encode, to_wav, tone
 from tests.support.chat import audio_part, user
 from tests.support.gateway import Gateway, wait_for
-from tests.support.routes import can_stream, own_routes, request_for, takes_audio
+from tests.support.routes import can_stream, is_upload, own_routes, request_for, takes_audio
 from tests.support.shared import ROOT
 from tests.support.upstream import Upstream, chunk, completion, event, stream
 
@@ -148,7 +148,7 @@ def statuses(replies):
 @pytest.mark.parametrize("name", ROUTES)
 def test_large_bodies_on_a_proxied_route(rig, name):
     route = ROUTES[name]
-    clip = tone(25, 64000) if route.is_form else None
+    clip = tone(25, 64000) if is_upload(route) else None
     assert statuses(
         rig.burst([request_for(route, TEXT, clip)] * (8 if name == "detokenize" else 30))
     ) == {200}
@@ -157,7 +157,7 @@ def test_large_bodies_on_a_proxied_route(rig, name):
 def long_clips(route, **fields):
     """Small requests for much audio. The last asks for more than any one request may have."""
     requests = [request_for(route, clip=flac(150), format="flac", **fields)] * 10
-    if route.is_form:
+    if is_upload(route):
         return [*requests, request_for(route, clip=flac(2400), format="flac", **fields)]
     many = {"input" if route.name == "responses" else "messages": user([audio_part(flac(600))] * 8)}
     return [*requests, request_for(route, **fields | many)]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from earpiece.errors import Overloaded
 from earpiece.processes.turns import Turns, client_key
-from earpiece.reports.bodies.runs import RecordsQuery
+from earpiece.reports.queries import RecordsQuery
 from earpiece.reports.service import Reports
 from earpiece.settings import load_settings
 from earpiece.store.store import Store

@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx
 import psutil
 import pytest
 
@@ -54,6 +55,24 @@ def test_workers_close_the_port_finish_and_end_with_their_supervisor(serve, upst
     wait_for(lambda: all(map(has_ended, family)), what="the workers to end")
     assert "Traceback" not in gateway.log
     assert gateway.start().stats()["requests"]["ok"] == 1
+
+
+def test_a_worker_that_dies_is_replaced(serve, upstream):
+    gateway = serve(upstream=upstream.url, workers=2)
+
+    def workers():
+        children = psutil.Process(gateway.process.pid).children()
+        with suppress(psutil.NoSuchProcess):
+            return {child for child in children if "spawn_main" in " ".join(child.cmdline())}
+        return set()
+
+    first = workers()
+    assert len(first) == 2
+    for worker in first:
+        worker.kill()
+    wait_for(lambda: len(workers() - first) == 2, what="two new workers")
+    assert httpx.get(f"{gateway.url}/healthz", timeout=60).is_success
+    assert gateway.stop() == 0
 
 
 def test_the_probes_answer_head(gateway):

@@ -4,11 +4,16 @@ import hashlib
 import hmac
 from collections.abc import Mapping
 
+from starlette.types import Scope
+
+from earpiece.api.connection.protocol import connection_of, too_many_connections
 from earpiece.errors import Forbidden, Unauthorized
 from earpiece.proxy.exchange import Identity
-from earpiece.settings import ApiKey, Settings, require_variable
+from earpiece.settings import ApiKey, Settings
+from earpiece.settings.load import require_variable
 from earpiece.wire.origins import check_origin
 
+_MONITORING = ("/healthz", "/readyz", "/metrics")  # answered past `max_connections` too
 _NO_KEY_NEEDED = ("/", "/healthz", "/readyz", "/ui")  # and the page's files, which hold no data
 # For the routes that are not proxied. Going by the method leaves no new route unguarded.
 _RIGHTS = {"GET": "read", "HEAD": "read", "DELETE": "delete"}
@@ -21,10 +26,13 @@ class Access:
         self._keys = [(_digest(_text(key, i)), key) for i, key in enumerate(settings.api_keys)]
         self.origins = [origin.rstrip("/").lower() for origin in settings.cors_origins]
 
-    def authorize(
-        self, headers: Mapping[str, str], method: str, path: str, *, proxied: bool
-    ) -> Identity:
-        """Says who sent a request. Raises 401 for a missing key, and 403 for a missing right."""
+    def admit(self, scope: Scope, headers: Mapping[str, str], *, proxied: bool) -> Identity:
+        """Says who sent a request. Raises 401 for a missing key, 403 for a missing right or a
+        foreign origin, and 429 on a connection past the cap."""
+        method, path, connection = scope["method"], scope["path"], connection_of(scope)
+        if connection and connection.is_excess and path not in _MONITORING:
+            raise too_many_connections()
+        check_origin(headers, self.origins, has_keys=bool(self._keys))
         if not proxied and (path in _NO_KEY_NEEDED or path.startswith("/ui/")):
             return Identity()
         return self._identify(headers, "send" if proxied else _RIGHTS.get(method, "send"))
@@ -48,9 +56,6 @@ class Access:
                 return Identity(text, found[0].name, found[0].requests_per_minute, given.hex())
         fault = "The key is not one of this gateway's api_keys" if presented else "A key is needed"
         raise Unauthorized(f"{fault}. Send it as 'Authorization: Bearer KEY' or 'api-key: KEY'.")
-
-    def check_origin(self, headers: Mapping[str, str]) -> None:
-        check_origin(headers, self.origins, has_keys=bool(self._keys))
 
 
 def _text(key: ApiKey, index: int) -> str:

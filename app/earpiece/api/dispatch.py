@@ -10,9 +10,10 @@ import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from earpiece.api.access import Access
-from earpiece.api.connection.body import BodyLimits, BodyReader
+from earpiece.api.connection.body import BodyReader, UploadThrottle
 from earpiece.api.connection.client import AsgiClient
-from earpiece.api.connection.protocol import CONNECTION
+from earpiece.api.connection.protocol import connection_of
+from earpiece.api.errors import error_response, no_route
 from earpiece.api.leases import LEASE
 from earpiece.errors import GatewayError, WrongMethod
 from earpiece.processes.turns import client_key
@@ -27,9 +28,8 @@ from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.body import JSON, dumps
 from earpiece.wire.request.options import UrlOptions
 
-# The proxied routes, under each of their prefixes. Nothing else is ever forwarded.
-
 _BY_PATH = {route.path: route for route in ROUTES.values()}
+# The proxied routes, under each of their prefixes. Nothing else is ever forwarded.
 _PATTERN = re.compile(
     r"(?:/run/(?P<run>[^/]+)(?:/repeat/(?P<repeat>[^/]+))?)?"
     r"(?:/with/(?P<listed>[^/]+))?"
@@ -60,22 +60,21 @@ class Dispatcher:
     def __init__(
         self, settings: Settings, access: Access, pipeline: Pipeline, metrics: Metrics, app: ASGIApp
     ) -> None:
-        self._limits, self._access, self._pipeline = BodyLimits.of(settings), access, pipeline
-        self._metrics, self._app = metrics, app
+        self._settings, self._access, self._pipeline = settings, access, pipeline
+        self._metrics, self._app, self._throttle = metrics, app, UploadThrottle()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
-        if scope["type"] != "http":  # keys and origins are checked for HTTP only
-            await send({"type": "websocket.close"})
+        if scope["type"] == "websocket":  # a route that accepts one must first call `_admit`
+            await error_response(no_route(scope["path"]))(scope, receive, send)
             return
         headers = _read_headers(scope)
         proxied = match_proxied(scope["raw_path"])
-        lease, is_post = Lease(self._pipeline.budget), scope["method"] == "POST"
-        # It is missing if another ASGI server runs the app.
-        connection = scope.get("state", {}).get(CONNECTION)
-        body = BodyReader(connection, headers, receive, self._limits) if is_post else None
+        lease, connection, body = Lease(self._pipeline.budget), connection_of(scope), None
+        if scope["method"] == "POST":
+            body = BodyReader(connection, headers, receive, self._settings, self._throttle)
         client = AsgiClient(connection, body, receive, send)
         try:
             who = self._admit(scope, headers, proxied)
@@ -85,8 +84,8 @@ class Dispatcher:
         lease.owner = (who.key or "", "")
         try:
             if proxied:
-                exchange = Exchange(proxied.route, headers, who, client, lease)
-                await self._pipeline.handle(exchange, proxied.in_url)
+                exchange = Exchange(proxied.route, headers, who, lease)
+                await self._pipeline.serve(client, exchange, proxied.in_url)
             else:
                 client_key.set(lease.owner[0])
                 scope[LEASE] = lease
@@ -95,8 +94,7 @@ class Dispatcher:
             lease.release()
 
     def _admit(self, scope: Scope, headers: dict[str, str], proxied: Proxied | None) -> Identity:
-        self._access.check_origin(headers)
-        who = self._access.authorize(headers, scope["method"], scope["path"], proxied=bool(proxied))
+        who = self._access.admit(scope, headers, proxied=bool(proxied))
         if proxied and scope["method"] != proxied.route.method:
             raise WrongMethod(proxied.route.method)
         return who

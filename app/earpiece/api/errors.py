@@ -13,9 +13,16 @@ def handle_failures(app: FastAPI) -> None:
         app.add_exception_handler(kind, _respond)
 
 
-async def _respond(request: Request, fault: Exception) -> Response:
-    error = _as_error(fault, request.scope["path"])
+def error_response(error: GatewayError) -> Response:
     return Response(dumps(error.body()), error.status, error.headers(), JSON)
+
+
+def no_route(path: str) -> NotFound:
+    return NotFound(f"There is no route {path[:300]}. Only the routes in /docs are forwarded.")
+
+
+async def _respond(request: Request, fault: Exception) -> Response:
+    return error_response(_as_error(fault, request.scope["path"]))
 
 
 def _as_error(fault: Exception, path: str) -> GatewayError:
@@ -30,5 +37,5 @@ def _as_error(fault: Exception, path: str) -> GatewayError:
     if fault.status_code == 405:
         return WrongMethod((fault.headers or {}).get("Allow", ""))
     if fault.status_code == 404:
-        return NotFound(f"There is no route {path[:300]}. Only the routes in /docs are forwarded.")
+        return no_route(path)
     return BadRequest(fault.detail)

@@ -54,11 +54,8 @@ def describe_routes(app: FastAPI) -> None:
 
 def _operation(route: Route) -> Json:
     operation = {"tags": ["Proxied"], "summary": route.summary, "responses": _RESPONSES}
-    if route.schema is None:
+    if not (content := route.body.describe(model=TEXT, earpiece=object_of(**OPTION_SCHEMAS))):
         return operation
-    fields = {"model": TEXT, **route.schema["properties"], "earpiece": object_of(**OPTION_SCHEMAS)}
-    content_types = ["multipart/form-data", JSON] if route.is_form else [JSON]
-    content = {name: {"schema": route.schema | {"properties": fields}} for name in content_types}
     return operation | {
         "description": _PREFIXES,
         "parameters": [

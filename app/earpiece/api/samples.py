@@ -20,10 +20,15 @@ from earpiece.capture.content import Capture, CapturedClip
 from earpiece.errors import NotFound
 from earpiece.proxy.budget import Lease
 from earpiece.records import DEFAULT_RUN, Outcome, Record
-from earpiece.reports.cache import Query as ReportsQuery
-from earpiece.reports.listing.breakdowns import DifferencesQuery, LengthsQuery
-from earpiece.reports.listing.filters import SampleFilter
-from earpiece.reports.listing.samples import SampleQuery, SamplesQuery, word_diff
+from earpiece.reports.listing.queries import (
+    DifferencesQuery,
+    DiffQuery,
+    LengthsQuery,
+    SampleFilter,
+    SampleQuery,
+    SamplesQuery,
+)
+from earpiece.reports.queries import Query as ReportsQuery
 from earpiece.reports.service import Reports, ReportsProcess
 from earpiece.settings import Settings
 from earpiece.wire.body import JSON, Json, dumps
@@ -89,7 +94,7 @@ class SampleContent:
         content["clips"] = content["audio"]
         content["audio"] = [f"/samples/{request_id}/audio/{n}" for n in range(len(capture.audio))]
         if capture.reference is not None and capture.reply is not None:
-            diff = word_diff(capture.reference, capture.reply, capture.language)
+            diff = DiffQuery(capture.reference, capture.reply, capture.language)
             content["diff"] = await _ask(self._diffs if diff.is_long else self._reports, diff)
         return {**sample, "capture": content}
 

@@ -23,9 +23,7 @@ def create_viewer(settings: Settings, on_start: Callable[[], None]) -> FastAPI:
     budget = Budget(int(settings.max_inflight_mb * 2**20), settings.max_waiting)
 
     async def admit(request: Request) -> AsyncIterator[None]:
-        access.check_origin(request.headers)
-        path = request.scope["path"]
-        who = access.authorize(request.headers, request.method, path, proxied=False)
+        who = access.admit(request.scope, request.headers, proxied=False)
         if request.method != "GET":
             raise WrongMethod("GET")
         request.scope[LEASE] = lease = Lease(budget)

@@ -3,65 +3,30 @@
 import argparse
 import asyncio
 import logging
-import multiprocessing
 import os
 import resource
 import signal
 import socket
+import sys
 import tempfile
-import threading
 from contextlib import suppress
 from functools import partial
-from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.supervisors import Multiprocess
 
-from earpiece.api.connection.protocol import GuardedProtocol
+from earpiece.api.connection.protocol import KEEP_ALIVE_SECONDS, Connections
 from earpiece.errors import UsageError
+from earpiece.processes.supervisor import CANNOT_START, supervise
 from earpiece.providers.urls import is_loopback
 from earpiece.server import create_app
 from earpiece.settings import Settings, load_settings
 from earpiece.store.store import Store, open_redis
+from earpiece.telemetry.logs import configure_logging
 from earpiece.telemetry.metrics import SHARED_FOLDER
 from earpiece.upstream.address import Address, resolve_addresses
-
-
-class Supervisor(Multiprocess):
-    """uvicorn's supervisor, which here closes the port as soon as it is told to stop."""
-
-    def init_processes(self) -> None:
-        # uvicorn would restart the workers on SIGHUP. They inherit an ignored signal as they start.
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        super().init_processes()
-
-    def terminate_all(self) -> None:
-        # While any process holds the listener, the kernel accepts clients that nobody will serve.
-        for listener in self.sockets:
-            listener.close()
-        for worker in self.processes:
-            worker.process.terminate()  # `worker.terminate` would also break its health check
-
-    def failed(self) -> bool:
-        return any(worker.exitcode not in (0, -signal.SIGTERM) for worker in self.processes)
-
-
-def create_worker_app(settings: Settings, listeners: list[socket.socket]) -> ASGIApp:
-    """Runs in a worker. If the supervisor is killed, the worker drains and exits."""
-    for listener in listeners:
-        listener.set_inheritable(False)  # or its decoders would keep the port open
-    if supervisor := multiprocessing.parent_process():
-        threading.Thread(target=_stop_after, args=[supervisor], daemon=True).start()
-    return create_app(settings)
-
-
-def _stop_after(supervisor: BaseProcess) -> None:
-    supervisor.join()
-    os.kill(os.getpid(), signal.SIGTERM)
-
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +35,6 @@ _BACKLOG = 4096
 # a burst of clients waiting for seconds. Each copy of the listener accepts one more.
 _LISTENERS = 32
 _WANTED_FILES, _FEW_FILES = 65536, 8192
-_KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so they close it first
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -93,7 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closed terminal must not drop requests
+    # A closed terminal must not drop requests. Workers inherit this as they start.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     flags = {
         name: value for name, value in vars(arguments).items() if name in Settings.model_fields
     }
@@ -102,28 +67,61 @@ def run(arguments: argparse.Namespace) -> int:
     _check_exposure(settings, addresses)
     if settings.audio_root and not settings.audio_root.is_dir():
         raise UsageError(f"audio_root: {settings.audio_root} is not a folder.")
-    app = create_app(settings)
+    app = _create_gateway(settings)
     asyncio.run(_try_store(settings))
     _announce_upstreams(addresses)
     _raise_file_limit()
-    return serve_app(settings, app)
+    with listen(settings) as listener:
+        if settings.workers == 1:
+            return serve_app(settings, app, listener)
+        with tempfile.TemporaryDirectory(prefix="earpiece-metrics-") as folder:
+            os.environ[SHARED_FOLDER] = folder
+            return supervise(partial(_run_worker, settings), listener, settings.workers)
 
 
-def serve_app(settings: Settings, app: ASGIApp) -> int:
-    """Serves until a signal, and returns the exit status. Several workers each make a gateway."""
-    with _listen(settings) as listener:
-        host, port = listener.getsockname()[:2]
-        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        log.info("Listening on %s. The page is at %s/ui.", url, url)
-        listeners = [listener, *(listener.dup() for _ in range(_LISTENERS - 1))]
-        if settings.workers > 1:
-            return _run_workers(settings, listeners)
-        # Once it has drained, uvicorn raises the signal again. A clean stop is exit status 0.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
-        server = uvicorn.Server(_config(settings, app))
-        server.run(listeners)
-    return 0 if server.started else 1
+def serve_app(settings: Settings, app: ASGIApp, listener: socket.socket) -> int:
+    """Serves in this process until SIGINT or SIGTERM, and returns the exit status."""
+    connections = Connections(settings, app)
+    config = uvicorn.Config(
+        connections.serve,
+        interface="asgi3",
+        http=cast(Any, connections.accept),
+        ws=cast(Any, _websocket_protocol),
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=round(settings.drain_seconds),
+    )
+    server = uvicorn.Server(config)
+
+    def stop(*_: object) -> None:
+        server.should_exit = True
+
+    # Once it has drained, uvicorn raises the signal again. A clean stop is exit status 0.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    server.run([listener, *(listener.dup() for _ in range(_LISTENERS - 1))])
+    return 0 if server.started else CANNOT_START
+
+
+def _websocket_protocol(**arguments: Any) -> asyncio.Protocol:
+    """uvicorn's own, imported with the first WebSocket so that the start does not pay for it."""
+    from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+    return WebSocketsSansIOProtocol(**arguments)
+
+
+def _create_gateway(settings: Settings) -> ASGIApp:
+    configure_logging(settings.log_level)
+    return create_app(settings, owns_process=True)
+
+
+def _run_worker(settings: Settings, listener: socket.socket) -> None:
+    sys.exit(serve_app(settings, _create_gateway(settings), listener))
 
 
 def _check_exposure(settings: Settings, addresses: list[Address]) -> None:
@@ -158,10 +156,10 @@ def _raise_file_limit() -> None:
         )
 
 
-def _listen(settings: Settings) -> socket.socket:
+def listen(settings: Settings) -> socket.socket:
     host, is_v6 = settings.host.strip("[]"), ":" in settings.host
     try:
-        return socket.create_server(
+        listener = socket.create_server(
             (host, settings.port),
             family=socket.AF_INET6 if is_v6 else socket.AF_INET,
             backlog=_BACKLOG,
@@ -173,6 +171,10 @@ def _listen(settings: Settings) -> socket.socket:
             f"Cannot listen on {settings.host}:{settings.port}: {cause}. "
             "Choose another --host or --port."
         ) from None
+    host, port = listener.getsockname()[:2]
+    url = f"http://{f'[{host}]' if is_v6 else host}:{port}"
+    log.info("Listening on %s. The page is at %s/ui.", url, url)
+    return listener
 
 
 def _announce_upstreams(addresses: list[Address]) -> None:
@@ -180,36 +182,3 @@ def _announce_upstreams(addresses: list[Address]) -> None:
         how = "as stated" if address.settings.provider else "guessed from its URL"
         urls = ", ".join(base.partition("?")[0] for base in address.bases)
         log.info("Upstream '%s' at %s is %s (%s).", address.name, urls, address.provider.name, how)
-
-
-def _run_workers(settings: Settings, listeners: list[socket.socket]) -> int:
-    with tempfile.TemporaryDirectory(prefix="earpiece-metrics-") as folder:
-        os.environ[SHARED_FOLDER] = folder
-        config = _config(settings, partial(create_worker_app, settings, listeners), factory=True)
-        supervisor = Supervisor(config, listeners)
-        supervisor.run()
-    return int(supervisor.failed())
-
-
-def _config(settings: Settings, app: Any, *, factory: bool = False) -> uvicorn.Config:
-    protocol: Any = partial(
-        GuardedProtocol,
-        head_seconds=settings.body_timeout_seconds,
-        send_seconds=settings.send_timeout_seconds,
-    )
-    return uvicorn.Config(
-        app,
-        factory=factory,
-        workers=settings.workers,
-        http=protocol,
-        ws="none",
-        lifespan="on",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        backlog=_BACKLOG,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=round(settings.drain_seconds),
-        timeout_worker_healthcheck=60,
-    )

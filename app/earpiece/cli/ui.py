@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from earpiece.api.viewer import create_viewer
-from earpiece.cli.serve import serve_app
+from earpiece.cli.serve import listen, serve_app
 from earpiece.cli.support.sources import StoredRecords, add_run_argument, readable_store
 from earpiece.errors import UsageError
 from earpiece.settings import Settings, load_settings
@@ -50,7 +50,9 @@ def run(arguments: argparse.Namespace) -> int:
             if has_display and sys.stdout.isatty() and not arguments.no_browser:
                 webbrowser.open(url)
 
-        return serve_app(settings, create_viewer(settings, announce))
+        viewer = create_viewer(settings, announce)
+        with listen(settings) as listener:
+            return serve_app(settings, viewer, listener)
 
 
 def _require_run(settings: Settings, name: str) -> None:

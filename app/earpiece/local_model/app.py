@@ -7,10 +7,9 @@ from aiohttp.typedefs import Handler
 
 from earpiece.errors import BadRequest, GatewayError, HungUp
 from earpiece.local_model.chat import chat
-from earpiece.local_model.jobs import WINDOW_SECONDS
-from earpiece.local_model.protocol import WHISPER
+from earpiece.local_model.common import WHISPER
 from earpiece.local_model.transcriptions import transcribe
-from earpiece.local_model.whisper import Whisper
+from earpiece.local_model.whisper import WINDOW_SECONDS, Whisper
 from earpiece.wire.origins import check_origin
 
 MAX_BODY_BYTES = 512 << 20

@@ -13,9 +13,8 @@ from aiohttp import web
 from pydantic import BaseModel, Field, PositiveInt
 
 from earpiece.errors import BadAudio, BadRequest
-from earpiece.local_model.jobs import AudioWindow, Job
-from earpiece.local_model.protocol import WHISPER, CommonFields, read_fields, send_events
-from earpiece.local_model.whisper import Whisper
+from earpiece.local_model.common import WHISPER, CommonFields, read_fields, send_events
+from earpiece.local_model.whisper import AudioWindow, Job, Whisper
 
 
 class StreamOptions(BaseModel):

@@ -9,9 +9,8 @@ from typing import Any, Literal
 from aiohttp import web
 
 from earpiece.errors import BadRequest
-from earpiece.local_model.jobs import AudioWindow, Job, Token, WhisperTask
-from earpiece.local_model.protocol import WHISPER, CommonFields, read_fields, send_events
-from earpiece.local_model.whisper import Whisper
+from earpiece.local_model.common import WHISPER, CommonFields, read_fields, send_events
+from earpiece.local_model.whisper import AudioWindow, Job, Token, Whisper, WhisperTask
 
 
 class FormFields(CommonFields):

@@ -5,15 +5,79 @@ import functools
 import threading
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from earpiece.errors import BadRequest, GatewayError, UsageError
-from earpiece.local_model.jobs import AUDIO_TOKENS_PER_SECOND, RATE, AudioWindow, Job, Token
+from earpiece.audio.decode import decode
+from earpiece.errors import BadAudio, BadRequest, GatewayError, UsageError
+
+RATE = 16000
+WINDOW_SECONDS = 30
+AUDIO_TOKENS_PER_SECOND = 50
+
+WhisperTask = Literal["transcribe", "translate"]
+
+
+@dataclass(frozen=True, eq=False)
+class AudioWindow:
+    """The part of a recording that the model hears: its first 30 seconds."""
+
+    samples: NDArray[np.int16]
+
+    @classmethod
+    def read(cls, data: bytes, param: str) -> Self:
+        blocks, size = [], 0
+        try:
+            for block in decode(data):
+                blocks.append(block)
+                if (size := size + len(block)) >= WINDOW_SECONDS * RATE:
+                    break
+        except BadAudio as error:
+            raise BadAudio(error.message, param=param) from None
+        return cls(np.concatenate(blocks)[: WINDOW_SECONDS * RATE])
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / RATE
+
+    @property
+    def tokens(self) -> int:
+        """The number of the encoder's positions that the audio fills."""
+        return -(-len(self.samples) * AUDIO_TOKENS_PER_SECOND // RATE)
+
+
+@dataclass(frozen=True)
+class Token:
+    """A piece of text, or a timestamp, that the model wrote."""
+
+    id: int
+    text: str = ""  # empty for a timestamp, and until a character's last byte has come
+    logprob: float = 0
+    time: float | None = None
+
+
+@dataclass
+class Job:
+    """One pass of the model over one clip. `Whisper.run` fills in the last four fields."""
+
+    audio: AudioWindow
+    language: str | None  # None: the model detects it
+    temperature: float
+    seed: int | None
+    task: WhisperTask = "transcribe"
+    prompt: str = ""
+    timestamps: bool = False
+    tokens: list[Token] = field(default_factory=list)
+    finish_reason: Literal["stop", "length"] = "length"
+    spoken_language: str = ""
+    no_speech_prob: float = 0  # only with `timestamps`
 
 
 class Whisper:
@@ -47,7 +111,7 @@ class Whisper:
 
     def input_tokens(self, job: Job) -> int:
         """Counts the audio, the prompt, and the tokens that start every transcript."""
-        start = (3 if self._languages else 1) + (not job.timestamps)
+        start = (3 if self._languages else 1) + (0 if job.timestamps else 1)
         return job.audio.tokens + len(self._prompt_ids(job)) + start
 
     async def run(self, job: Job) -> AsyncGenerator[Token]:

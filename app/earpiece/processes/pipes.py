@@ -1,4 +1,9 @@
-"""The pipes between the gateway and a child process: the messages, and both ends."""
+"""The pipes between the gateway and a child process: the messages, and both ends.
+
+A message is two lengths, a typed value, and a payload of raw bytes. Requests are pickled. Replies
+are MessagePack, checked against their type: a child may have read a hostile file, so the gateway
+must not unpickle what it sends.
+"""
 
 import asyncio
 import os
@@ -18,14 +23,11 @@ import msgspec
 from earpiece import errors
 from earpiece.wire.body import Buffer
 
-# The format of a message: two lengths, a typed value, and a payload of raw bytes.
-#
-# Requests are pickled. Replies are MessagePack, checked against their type, because a child may
-# have
-# read a hostile file and the gateway must not unpickle what it sends.
-
 LENGTHS = struct.Struct("<IQ")  # of the encoded value, and of the payload
 BLOCK_BYTES = 1 << 18  # the most that is moved in one step, so that the event loop stays free
+
+RequestT = TypeVar("RequestT")
+ReplyT = TypeVar("ReplyT")
 
 
 class Failure(msgspec.Struct, tag=True):
@@ -49,14 +51,8 @@ class Failure(msgspec.Struct, tag=True):
         return error
 
 
-# The gateway's end of the pipes: starts a child process, talks to it, and stops it.
-
-RequestT = TypeVar("RequestT")
-ReplyT = TypeVar("ReplyT")
-
-
 class ChildProcess(Generic[RequestT, ReplyT]):
-    """A running child. Its methods raise ChildProcessError once it has died.
+    """The gateway's end of the pipes. Its methods raise ChildProcessError once the child has died.
 
     A `send` or `receive` that is cancelled leaves half a message in the pipe, so call `stop`.
     """
@@ -69,7 +65,7 @@ class ChildProcess(Generic[RequestT, ReplyT]):
 
     @classmethod
     async def start(cls, module: str, reply_type: Any, env: Mapping[str, str] = os.environ) -> Self:
-        """Runs `python -m module`, which calls `parent.serve`. Raises OSError if it cannot."""
+        """Runs `python -m module`, which calls `serve`. Raises OSError if it cannot."""
         # Not multiprocessing, which would import the program's __main__ again in each child.
         command, env = (sys.executable, "-P", "-m", module), {**env, "OPENBLAS_NUM_THREADS": "1"}
         # In a session of its own, no signal from the terminal can end it while it starts.
@@ -121,11 +117,8 @@ class ChildProcess(Generic[RequestT, ReplyT]):
             raise ChildProcessError(repr(error)) from None
 
 
-# A child process's end of the pipes.
-
-
 class Parent(Generic[RequestT, ReplyT]):
-    """The gateway, as its child process sees it."""
+    """A child process's end of the pipes."""
 
     def __init__(self) -> None:
         self._replies = open(os.dup(1), "wb")  # noqa: SIM115

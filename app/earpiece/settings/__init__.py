@@ -1,8 +1,7 @@
 """The gateway's settings: their names and defaults, and how they are loaded."""
 
-from earpiece.settings.load import describe_invalid, load_settings, require_variable, variable
+from earpiece.settings.load import load_settings
 from earpiece.settings.model import (
-    MIN_CHUNK_SECONDS,
     ApiKey,
     AudioPolicy,
     Cut,
@@ -15,7 +14,6 @@ from earpiece.settings.model import (
 )
 
 __all__ = [
-    "MIN_CHUNK_SECONDS",
     "ApiKey",
     "AudioPolicy",
     "Cut",
@@ -25,8 +23,5 @@ __all__ = [
     "Prices",
     "Settings",
     "UpstreamSettings",
-    "describe_invalid",
     "load_settings",
-    "require_variable",
-    "variable",
 ]

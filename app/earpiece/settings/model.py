@@ -248,6 +248,8 @@ class Settings(AudioPolicy):
     """The MiB of bodies and audio held at one moment. Further large requests wait."""
     max_waiting: NonNegativeInt = 4096
     """The most requests that wait for memory, and a key's most clips or reports that wait."""
+    max_connections: PositiveInt = 16384
+    """The most client connections that each worker holds. A request on a further one gets 429."""
     max_reply_mb: PositiveFloat = 256
     """The largest reply from an upstream, or event of a stream, in MiB."""
     max_spool_mb: PositiveFloat = 4096

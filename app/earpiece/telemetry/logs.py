@@ -10,8 +10,6 @@ from earpiece.records import Record
 from earpiece.wire.secrets import without_queries
 
 _LOGGER = logging.getLogger("earpiece")
-_ATOMIC_BYTES = 4096  # a longer write to a pipe could mix with another worker's
-_queued = bytearray()
 _encode = msgspec.json.Encoder().encode
 
 
@@ -30,30 +28,22 @@ class _Handler(logging.Handler):
         _write(_encode(line) + b"\n")
 
 
+_HANDLER = _Handler()
+
+
 def configure_logging(level: str) -> None:
-    logging.basicConfig(handlers=[_Handler()], level=logging.WARNING, force=True)
+    """Takes over the process's logging, so only a command may call it."""
+    logging.basicConfig(handlers=[_HANDLER], level=logging.WARNING, force=True)
     _LOGGER.setLevel(level.upper())
 
 
 def log_request(record: Record) -> None:
-    """Writes the record itself. The `logging` module would cost a tenth of a whole request."""
-    queue_request(record)
-    flush_requests()
-
-
-def queue_request(record: Record) -> None:
-    """Keeps the line for `flush_requests`, so that requests which end together share one write."""
-    if _LOGGER.isEnabledFor(logging.INFO):
-        line = b'{"level":"info","message":"request",%s\n' % _encode(record)[1:]
-        if len(_queued) + len(line) > _ATOMIC_BYTES:
-            flush_requests()
-        _queued.extend(line)
-
-
-def flush_requests() -> None:
-    if _queued:
-        _write(bytes(_queued))
-        _queued.clear()
+    if not _LOGGER.isEnabledFor(logging.INFO):
+        return
+    if _HANDLER in logging.root.handlers:  # going through `logging` costs a tenth of a request
+        _write(b'{"level":"info","message":"request",%s\n' % _encode(record)[1:])
+    else:  # the app is part of another program, which has its own handlers
+        _LOGGER.info("request %s", _encode(record).decode())
 
 
 def _write(line: bytes) -> None:

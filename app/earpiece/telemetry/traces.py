@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from earpiece.records import Record
+from earpiece.routes import ROUTES
 
 _ATTRIBUTES = {
     "status": "http.response.status_code",
@@ -22,7 +23,6 @@ _ATTRIBUTES = {
     },
 }
 # OpenTelemetry's names, where they differ from ours.
-_OPERATIONS = {"responses": "chat", "completions": "text_completion"}
 _PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "mistral": "mistral_ai"}
 
 
@@ -39,7 +39,7 @@ class Traces:
         """Continues the client's trace, and makes the new span the upstream's parent."""
         parent = propagate.extract(passed_headers)
         span = self._tracer.start_span(route, parent, trace.SpanKind.SERVER)
-        span.set_attribute("gen_ai.operation.name", _OPERATIONS.get(route, route))
+        span.set_attribute("gen_ai.operation.name", ROUTES[route].operation or route)
         propagate.inject(passed_headers, trace.set_span_in_context(span))
         return span
 

@@ -10,7 +10,8 @@ from earpiece.errors import UsageError, did_you_mean
 from earpiece.providers.catalog import guess_provider, load_providers
 from earpiece.providers.model import Provider
 from earpiece.providers.urls import proxy_for
-from earpiece.settings import Settings, UpstreamSettings, require_variable, variable
+from earpiece.settings import Settings, UpstreamSettings
+from earpiece.settings.load import require_variable, variable
 from earpiece.wire.secrets import SECRET_NAME, spellings
 
 SIDECAR_URL = "http://127.0.0.1:8000/v1"

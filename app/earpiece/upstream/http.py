@@ -13,7 +13,6 @@ from yarl import URL
 from earpiece import __version__
 from earpiece.errors import BadReply, ReplyTooLarge, TimedOut, Unreachable, out_of_handles
 from earpiece.upstream.address import Address
-from earpiece.upstream.deadlines import Deadlines
 from earpiece.wire.body import Buffer
 from earpiece.wire.secrets import Redactor
 
@@ -47,6 +46,8 @@ class Reply:
     def hide_keys(self, redactor: Redactor) -> None:
         """Keeps keys out of the headers and of all that is read, so no later step can leak one."""
         self._redactor = redactor
+        if self.status < 300 and "text/event-stream" in self.headers.get("content-type", ""):
+            redactor.expect_events(self.max_bytes)
         values = "\n".join(self.headers.values()).encode(errors="replace")
         if redactor.redact(values) != values:
             self.headers = {
@@ -58,14 +59,13 @@ class Reply:
         """Returns the whole body, unless it is over `max_reply_mb`."""
         if self._content.is_eof() and not self._content.exception():  # as a usual reply is by now
             data = self._content.read_nowait()
-            data = self._redactor.redact(data) if self._redactor else data
         elif (self._response.content_length or 0) > self.max_bytes:
             raise ReplyTooLarge(self.max_bytes)
         else:
             data = await self.read_up_to(self.max_bytes + 1)
         if len(data) > self.max_bytes:
             raise ReplyTooLarge(self.max_bytes)
-        return data
+        return self._redactor.redact_reply(data) if self._redactor else data
 
     async def read_up_to(self, size: int) -> bytes:
         """Returns the body's start. It may go a little past `size`."""
@@ -123,7 +123,7 @@ class Connections:
         session = self._session or self._open()
         data = _Pieces(body) if len(body) > 1 else aiohttp.BytesPayload(body[0]) if body else None
         try:
-            with self._deadlines:
+            async with asyncio.timeout(self._address.settings.timeout_seconds):
                 response = await session.request(
                     "POST" if body else "GET",
                     url,
@@ -144,7 +144,6 @@ class Connections:
             await self._session.close()
 
     def _open(self) -> aiohttp.ClientSession:
-        self._deadlines = Deadlines(self._address.settings.timeout_seconds)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -169,16 +168,22 @@ def _timed_out(address: Address) -> TimedOut:
 class _Pieces(aiohttp.Payload):
     """A body of known length that is written from its pieces, without joining them."""
 
-    _autoclose = True
-
     def __init__(self, pieces: Sequence[Buffer]) -> None:
         super().__init__(pieces, content_type="application/octet-stream")
-        self._size = sum(map(len, pieces))
+        self._pieces = pieces
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._pieces))
+
+    @property
+    def autoclose(self) -> bool:
+        return True  # there is nothing to close
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        for piece in self._value:
+        for piece in self._pieces:
             for start in range(0, len(piece), _WRITE_BYTES):
                 await writer.write(memoryview(piece)[start : start + _WRITE_BYTES])
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return b"".join(self._value).decode(encoding, errors)
+        return b"".join(self._pieces).decode(encoding, errors)

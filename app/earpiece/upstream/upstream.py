@@ -1,7 +1,6 @@
 """One backend: a call to it, with its queue, replicas, retries and the wait for its start."""
 
 import asyncio
-import itertools
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -13,150 +12,20 @@ from urllib.parse import quote
 from yarl import URL
 
 from earpiece.errors import BadReply, GatewayError, Overloaded, TimedOut, Unreachable, UpstreamError
-from earpiece.processes.turns import Turns
 from earpiece.routes import Route
 from earpiece.routes.passthrough import MODELS
-from earpiece.settings import UpstreamSettings
 from earpiece.upstream.address import Address
+from earpiece.upstream.balancing import CallQueue, Replica, Replicas
 from earpiece.upstream.http import Connections, NotConnected, Reply
 from earpiece.wire.body import JSON, Buffer
 from earpiece.wire.reply.errors import from_status
 from earpiece.wire.secrets import Redactor
 
-
-class CallQueue:
-    """The calls that wait for one upstream. Keys take turns, and workers share its limits evenly.
-
-    The call whose turn it is waits for a free place and for its time. The others wait behind it.
-    """
-
-    def __init__(self, name: str, settings: UpstreamSettings, workers: int) -> None:
-        most, per_minute = settings.max_concurrency, settings.requests_per_minute
-        self._name, self._max_waiting = name, -(-settings.max_queue // workers)
-        self._places = asyncio.Semaphore(max(1, most // workers)) if most else None
-        self._interval = 60 * workers / per_minute if per_minute else 0
-        self._turns = Turns(self._max_waiting - 1, self._refusal)
-        self._next_start = 0.0
-
-    async def enter(self, key: str, *, admitted: bool) -> None:
-        """An `admitted` call, a retry or a later chunk, is never refused: its work has begun."""
-        if not (self._places or self._interval):
-            return
-        if not (admitted or self._max_waiting) and self._must_wait():
-            raise self._refusal()
-        await self._turns.acquire(key, refusable=not admitted)
-        try:
-            if self._places:
-                await self._places.acquire()
-            await self._keep_pace()
-        finally:
-            self._turns.release()
-
-    def leave(self) -> None:
-        if self._places:
-            self._places.release()
-
-    def _must_wait(self) -> bool:
-        is_full = self._places is not None and self._places.locked()
-        return is_full or time.monotonic() < self._next_start
-
-    async def _keep_pace(self) -> None:
-        try:
-            if (wait := self._next_start - time.monotonic()) > 0:
-                await asyncio.sleep(wait)
-        except asyncio.CancelledError:
-            self.leave()
-            raise
-        self._next_start = time.monotonic() + self._interval
-
-    def _refusal(self) -> Overloaded:
-        return Overloaded(
-            f"The queue for upstream '{self._name}' is full. "
-            "Send fewer requests at once, or raise its max_queue.",
-            retry_after=max(1, self._interval),
-        )
-
-
-# Chooses among an upstream's URLs: fewest in flight, with dead ones set aside for a while.
-
-_FIRST_COOLDOWN_SECONDS, _LONGEST_COOLDOWN_SECONDS = 1, 15
-
-
-class Replica:
-    """One URL of an upstream. After a failure it gets no calls during a cooldown."""
-
-    def __init__(self, base: str) -> None:
-        self.base = URL(base)
-        self.in_flight = 0
-        self.last_turn = 0
-        self.cooldown_until = 0.0
-        self._cooldown_seconds = 0
-        self._urls: dict[Route, URL] = {}
-
-    def url(self, route: Route) -> URL:
-        if route not in self._urls:
-            start = self.base.path.rstrip("/")
-            start = start if route.under_v1 else start.removesuffix("/v1")
-            self._urls[route] = self.base.with_path(start + route.path).with_query(self.base.query)
-        return self._urls[route]
-
-    def failed(self) -> None:
-        now = time.monotonic()
-        if now >= self.cooldown_until:  # calls that fail together count as one failure
-            doubled = 2 * self._cooldown_seconds or _FIRST_COOLDOWN_SECONDS
-            self._cooldown_seconds = min(doubled, _LONGEST_COOLDOWN_SECONDS)
-            self.cooldown_until = now + self._cooldown_seconds
-
-    def answered(self) -> None:
-        self.cooldown_until = self._cooldown_seconds = 0
-
-
-class Replicas:
-    """All the URLs of an upstream."""
-
-    def __init__(self, bases: Sequence[str]) -> None:
-        self.all = [Replica(base) for base in bases]
-        self._turns = itertools.count(1)
-
-    def choose(self) -> Replica:
-        """Takes turns among equals. If all are in cooldown, one of them is tried anyway."""
-        if len(self.all) == 1:
-            return self.all[0]
-        replica = min(self.available() or self.all, key=lambda r: (r.in_flight, r.last_turn))
-        replica.last_turn = next(self._turns)
-        return replica
-
-    def available(self) -> list[Replica]:
-        now = time.monotonic()
-        return [replica for replica in self.all if replica.cooldown_until <= now]
-
-
-# Which failures are worth another try, and after how long.
-
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 8
-_LONGEST_RETRY_AFTER = 60  # a longer wait is passed on, for the client to decide
-
-
-def is_transient(error: GatewayError) -> bool:
-    """Is the upstream down or overloaded, rather than the request wrong?"""
-    return error.status in (408, 409, 429) or (error.status >= 500 and error.status != 501)
-
-
-def pause_before_retry(error: GatewayError, retries_so_far: int) -> float | None:
-    """Seconds to wait; None if another try would be useless."""
-    may_help = is_transient(error) and not isinstance(error, TimedOut)
-    wanted = may_help if error.should_retry is None else error.should_retry
-    if not wanted or (error.retry_after or 0) > _LONGEST_RETRY_AFTER:
-        return None
-    if error.retry_after:
-        return error.retry_after * random.uniform(1, 1.2)
-    longest = min(_FIRST_PAUSE_SECONDS * 2.0 ** min(retries_so_far, 16), _LONGEST_PAUSE_SECONDS)
-    return longest * random.uniform(0.5, 1)
-
-
 T = TypeVar("T")
 
 _REPLICA_FAULTS = (BadReply, TimedOut, Unreachable, UpstreamError)
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 8
+_LONGEST_RETRY_AFTER = 60  # a longer wait is passed on, for the client to decide
 _LOADING_PAUSE_SECONDS = 0.5
 _POLL_PAUSE_SECONDS = 0.25
 _PROBE_SECONDS = 2
@@ -202,7 +71,7 @@ class Upstream:
         What `read` returns takes the reply over, and closes it.
         """
         retries, replicas_left = 0, len(self.replicas.all) - 1
-        loading_until = time.monotonic() + self.settings.startup_wait_seconds * call.retry
+        loading_until = time.monotonic() + self.settings.startup_wait_seconds
         while True:
             try:
                 return await self._try(call, caller, read)
@@ -212,12 +81,14 @@ class Upstream:
                 if isinstance(error, NotConnected) and replicas_left and self.replicas.available():
                     replicas_left -= 1
                     continue
+                if not call.retry:
+                    raise
                 if time.monotonic() < loading_until and await self._is_loading(error):
                     caller.tries -= 1
                     await asyncio.sleep(_LOADING_PAUSE_SECONDS)
                     continue
                 pause = pause_before_retry(error, retries)
-                if pause is None or retries >= self.settings.retries * call.retry:
+                if pause is None or retries >= self.settings.retries:
                     # Without this, the client's SDK would repeat all these tries twice more.
                     if retries and pause is not None:
                         error.should_retry = False
@@ -261,7 +132,10 @@ class Upstream:
             replica.answered()
             return await read(reply)
         except BaseException as error:
-            reply.close() if reply else leave()
+            if reply:
+                reply.close()
+            else:
+                leave()
             if reply and isinstance(error, GatewayError):
                 error.upstream_headers = reply.headers
             if isinstance(error, _REPLICA_FAULTS) and error.status in (502, 503, 504):
@@ -315,3 +189,20 @@ class Upstream:
 
 def _says_loading(error: GatewayError) -> bool:
     return error.status == 503 and "loading" in error.message.lower()
+
+
+def is_transient(error: GatewayError) -> bool:
+    """Is the upstream down or overloaded, rather than the request wrong?"""
+    return error.status in (408, 409, 429) or (error.status >= 500 and error.status != 501)
+
+
+def pause_before_retry(error: GatewayError, retries_so_far: int) -> float | None:
+    """Seconds to wait; None if another try would be useless."""
+    may_help = is_transient(error) and not isinstance(error, TimedOut)
+    wanted = may_help if error.should_retry is None else error.should_retry
+    if not wanted or (error.retry_after or 0) > _LONGEST_RETRY_AFTER:
+        return None
+    if error.retry_after:
+        return error.retry_after * random.uniform(1, 1.2)
+    longest = min(_FIRST_PAUSE_SECONDS * 2.0 ** min(retries_so_far, 16), _LONGEST_PAUSE_SECONDS)
+    return longest * random.uniform(0.5, 1)

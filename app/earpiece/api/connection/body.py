@@ -4,12 +4,11 @@ import asyncio
 import zlib
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import NamedTuple
 
 from starlette.types import Receive
 
-from earpiece.api.connection.protocol import GuardedProtocol
-from earpiece.api.connection.turnstile import Turnstile
+from earpiece.api.connection.protocol import Connection
+from earpiece.audio.fairness import FairQueue, Owner
 from earpiece.errors import BadRequest, HungUp, SlowSender, TooLarge
 from earpiece.proxy.budget import Lease
 from earpiece.settings import Settings
@@ -17,19 +16,33 @@ from earpiece.settings import Settings
 _PACE_BYTES = 1 << 16  # this much must arrive within each `body_timeout_seconds`
 _STEP_BYTES = 1 << 22
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
+_PIECES_PER_TURN = 3
+# Bodies that have begun go first. If all advanced together, they would fill the memory half read.
+_COST_TO_GO_ON, _COST_TO_BEGIN = 1, 1000
 
 
-class BodyLimits(NamedTuple):
-    """What all the bodies that one worker reads have in common."""
+class UploadThrottle:
+    """Lets only a few large bodies be read in each turn of the event loop, so that turns stay
+    short. They take turns by key, and then by run."""
 
-    max_bytes: int
-    stall_seconds: float
-    turnstile: Turnstile
+    def __init__(self) -> None:
+        self._queue = FairQueue()
 
-    @classmethod
-    def of(cls, settings: Settings) -> "BodyLimits":
-        max_bytes = int(settings.max_body_mb * 2**20)
-        return cls(max_bytes, settings.body_timeout_seconds, Turnstile())
+    def ask(self, owner: Owner, *, has_begun: bool) -> asyncio.Future[None]:
+        """Returns a future that is done when the body's next piece may be read."""
+        loop = asyncio.get_running_loop()
+        if not self._queue:
+            loop.call_soon(self._release_some)
+        turn = loop.create_future()
+        self._queue.add((*owner, turn), _COST_TO_GO_ON if has_begun else _COST_TO_BEGIN)
+        return turn
+
+    def _release_some(self) -> None:
+        for _ in range(_PIECES_PER_TURN):
+            if self._queue and not (turn := self._queue.pop()[-1]).done():
+                turn.set_result(None)
+        if self._queue:
+            asyncio.get_running_loop().call_soon(self._release_some)
 
 
 class BodyReader:
@@ -37,14 +50,15 @@ class BodyReader:
 
     def __init__(
         self,
-        connection: GuardedProtocol | None,
+        connection: Connection | None,
         headers: Mapping[str, str],
         receive: Receive,
-        limits: BodyLimits,
+        settings: Settings,
+        throttle: UploadThrottle,
     ) -> None:
         self._headers, self._receive = headers, receive
-        self._connection = connection
-        self._limit, self._seconds, self._turnstile = limits
+        self._connection, self._throttle = connection, throttle
+        self._limit, self._seconds = settings.max_body_mb * 2**20, settings.body_timeout_seconds
 
     async def read(self, lease: Lease) -> bytes | bytearray:
         encoding = self._headers.get("content-encoding", "").strip().lower() or "identity"
@@ -81,7 +95,7 @@ class BodyReader:
                 if is_last:
                     return huge or b"".join(pieces)
                 if stated > _STEP_BYTES or size > _STEP_BYTES:
-                    turn = self._turnstile.ask(lease.owner, has_begun=counted > 0)
+                    turn = self._throttle.ask(lease.owner, has_begun=counted > 0)
                     await self._wait(turn, deadline)
                 counted = size
                 if deadline:
@@ -116,7 +130,8 @@ class BodyReader:
             if not granted.done():
                 granted.set_exception(HungUp("The client hung up."))
 
-        with self._connection.paused(give_up) if self._connection else nullcontext():
+        connection = self._connection
+        with connection.polling_for_hang_up(give_up) if connection else nullcontext():
             await granted
 
     def _check_size(self, size: int) -> None:

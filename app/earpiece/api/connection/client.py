@@ -6,10 +6,8 @@ from collections.abc import Awaitable
 from starlette.types import Receive, Send
 
 from earpiece.api.connection.body import BodyReader
-from earpiece.api.connection.protocol import GuardedProtocol
+from earpiece.api.connection.protocol import Connection
 from earpiece.proxy.budget import Lease
-
-_SMALL_BYTES = 1 << 16
 
 
 class AsgiClient:
@@ -17,7 +15,7 @@ class AsgiClient:
 
     def __init__(
         self,
-        connection: GuardedProtocol | None,
+        connection: Connection | None,
         body: BodyReader | None,
         receive: Receive,
         send: Send,
@@ -41,7 +39,7 @@ class AsgiClient:
         self._on_hang_up()
 
     def _on_hang_up(self) -> None:
-        if self._serving:
+        if self._serving and not self.has_left:
             self.has_left = True
             self._serving.cancel()
 
@@ -51,17 +49,10 @@ class AsgiClient:
     async def start(self, status: int, headers: dict[str, str], length: int | None) -> None:
         """Without a `length`, the reply is a stream."""
         self.is_streaming = length is None
-        if self.is_streaming:
-            self._sent = asyncio.get_running_loop().create_future()
-            self._sent.set_result(None)
         pairs = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
         if length is not None:
             pairs.append((b"content-length", b"%d" % length))
-            if self._connection and 0 < length <= _SMALL_BYTES:
-                self._connection.hold_head()
         await self._send({"type": "http.response.start", "status": status, "headers": pairs})
 
     def send(self, data: bytes, *, more: bool = True) -> Awaitable[None]:
-        if more and data and self._connection and self._connection.write_chunk(data):
-            return self._sent
         return self._send({"type": "http.response.body", "body": data, "more_body": more})

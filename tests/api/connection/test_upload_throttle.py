@@ -2,16 +2,16 @@
 
 import asyncio
 
-from earpiece.api.connection.turnstile import Turnstile
+from earpiece.api.connection.body import UploadThrottle
 
 
 async def test_a_burst_of_uploads_ends_one_after_another_and_another_key_goes_early():
-    turnstile, begun, ended, most_open = Turnstile(), set(), [], 0
+    throttle, begun, ended, most_open = UploadThrottle(), set(), [], 0
 
     async def upload(key, number):
         nonlocal most_open
         for piece in range(20):
-            await turnstile.ask((key, "run"), has_begun=piece > 0)
+            await throttle.ask((key, "run"), has_begun=piece > 0)
             begun.add((key, number))
             most_open = max(most_open, len(begun) - len(ended))
         ended.append(key)
