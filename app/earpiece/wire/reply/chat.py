@@ -110,9 +110,10 @@ def _finish_reason(choice: Json) -> str:
 
 
 def token_usage(reply: Json) -> Json | None:
-    """Chat's type of usage has no place for a duration, or for one count alone."""
-    counts = all_counts(usage := as_dict(reply.get("usage")))
-    return usage | dict(zip(_COUNTS, counts, strict=True)) if counts else None
+    """One count alone stays as it came. Chat's usage has no place for a duration alone."""
+    if counts := all_counts(usage := as_dict(reply.get("usage"))):
+        return usage | dict(zip(_COUNTS, counts, strict=True))
+    return usage if any(type(usage.get(name)) is int for name in _COUNTS) else None
 
 
 def _continuation(message: Json, said: Json) -> Json:
