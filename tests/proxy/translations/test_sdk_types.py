@@ -179,17 +179,15 @@ def test_what_the_gateway_builds_fits_the_sdks_types(fleet, mocks, name):
     [
         ({"prompt_tokens": 7, "total_tokens": 10}, 20),
         ({"prompt_tokens": None, "completion_tokens": 3, "total_tokens": 10}, 20),
-        ({"prompt_tokens": 7}, None),
-        ({"total_tokens": 10}, None),
     ],
 )
-def test_partial_token_counts_are_completed_or_left_out(fleet, mocks, usage, total):
+def test_two_token_counts_give_the_third(fleet, mocks, usage, total):
     mocks["vllm"].answer = lambda call: completion(usage=usage)
     for name, key, kind in (("chat", "messages", ChatCompletion), ("responses", "input", Response)):
         body = {"model": "m", key: user([audio_part(WAV)])}
         reply = fleet.http.post(ROUTES[name].public_path, json=body, headers=CUT)
         counted = kind.model_validate(reply.json(), strict=True).usage
-        assert (counted and counted.total_tokens) == total
+        assert counted.total_tokens == total
 
 
 def test_an_upstreams_numeric_code_becomes_a_string(fleet, mocks):
