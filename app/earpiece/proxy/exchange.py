@@ -4,7 +4,7 @@ import string
 import time
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
 from earpiece.errors import GatewayError
@@ -103,8 +103,9 @@ class Attempt:
 class Exchange:
     """The state of one request. Any step may read it, and only the pipeline writes to it."""
 
-    def __init__(self, route: Route, headers: Mapping[str, str], who: Identity, *rest: Any) -> None:
-        self.client, lease = rest[0], cast(Lease, rest[-1])
+    def __init__(
+        self, route: Route, headers: Mapping[str, str], who: Identity, lease: Lease
+    ) -> None:
         self.route, self.headers, self.who, self.lease = route, headers, who, lease
         self.recorded_as = route.name
         self.arrived, self.started = time.time(), time.monotonic()

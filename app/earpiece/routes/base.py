@@ -49,27 +49,6 @@ class Route:
     asks_every_upstream: bool = False
 
     @property
-    def is_form(self) -> bool:
-        return self.intent is not None
-
-    @property
-    def schema(self) -> Json | None:
-        return self.body.schema if self.body.content_types else None
-
-    @property
-    def no_audio_advice(self) -> str:
-        return self.body.no_audio_advice
-
-    def unjoinable(self, body: Json) -> str | None:
-        return self.reply.unjoinable(body)
-
-    def parse_reply(self, raw: bytes, content_type: str, sent: Json) -> Any:
-        return self.reply.parse(raw, content_type, sent)
-
-    def joiner(self, body: Json, request_id: str, model: str | None) -> Joiner:
-        return self.reply.joiner(body, request_id, model)
-
-    @property
     def method(self) -> str:
         return self.body.method
 

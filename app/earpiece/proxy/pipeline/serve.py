@@ -104,9 +104,6 @@ class Pipeline:
         await self.router.close()
         await self._clips.close()
 
-    async def handle(self, exchange: Exchange, in_url: UrlOptions) -> None:
-        await self.serve(exchange.client, exchange, in_url)
-
     async def serve(self, client: Client, exchange: Exchange, in_url: UrlOptions) -> None:
         """Whatever happens, the request is counted once, before its last byte leaves."""
         _, body, error = await self._count(exchange, self._serve(client, exchange, in_url), client)
