@@ -12,7 +12,6 @@ from earpiece.reports.columns.fields import Directions
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.columns.saved import SavedColumns
-from earpiece.reports.queries import Query as Query
 from earpiece.reports.wording import partial_view
 from earpiece.settings import Settings
 from earpiece.store.gaps.causes import Gap

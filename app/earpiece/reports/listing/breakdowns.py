@@ -14,8 +14,7 @@ from earpiece.reports.cache import RunCache
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.measures import suited_rate
 from earpiece.reports.columns.samples import Samples
-from earpiece.reports.listing.queries import DifferencesQuery as DifferencesQuery
-from earpiece.reports.listing.queries import LengthsQuery as LengthsQuery
+from earpiece.reports.listing.queries import DifferencesQuery
 from earpiece.reports.metrics import tally_of
 from earpiece.reports.pairs import pair_up
 from earpiece.scoring.error_rates import compared, count_errors

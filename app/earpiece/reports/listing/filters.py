@@ -11,7 +11,7 @@ from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.entries import NO_ROW
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
-from earpiece.reports.listing.queries import SampleFilter as SampleFilter
+from earpiece.reports.listing.queries import SampleFilter
 from earpiece.reports.listing.rows import FATES, ListRows
 from earpiece.reports.warnings import joined_without_intent
 from earpiece.stats.arrays import Ints, Mask

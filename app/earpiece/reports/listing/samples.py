@@ -13,14 +13,10 @@ from earpiece.reports.cache import CachedRun, RunCache
 from earpiece.reports.columns.arrays import NameIndex, digests
 from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW
 from earpiece.reports.listing.filters import matching
-from earpiece.reports.listing.queries import DiffQuery, SamplesQuery
-from earpiece.reports.listing.queries import SampleQuery as SampleQuery
+from earpiece.reports.listing.queries import SamplesQuery
 from earpiece.reports.listing.rows import ListRows
 from earpiece.stats.arrays import Floats, Ints, Mask
 from earpiece.store.gaps.causes import REDIS_DOWN
-
-__all__ = ["SampleQuery", "SamplesQuery", "word_diff"]
-word_diff = DiffQuery
 
 
 class NameOrders:
