@@ -125,7 +125,8 @@ class Lineup:
                 counts = np.zeros((len(tally.counts), self.size))
                 counts[:, self.places[n]] = np.where(tally.has, tally.counts, 0)
                 found[n] = corpus_figure(counts @ has.T)
-            return np.where(has @ has.T > 0, found - found.T, np.nan)
+            gaps = found - found.T
+        return np.where((has @ has.T > 0) & np.isfinite(gaps), gaps, np.nan)
 
     def share(self, field: str, short: Collection[str] = ()) -> Shared:
         """The field on the tasks that the sides share.

@@ -270,6 +270,3 @@ def _about_corpus(samples: Samples, field: str, names: NameIndex) -> Iterator[Ru
             f"{number((total - held) / rest)} for the other tasks; its interval may be too narrow",
             {"model": samples.model, "task": named, "sort": f"-{field}"},
         )
-
-
-joined_blindly = joined_without_intent

@@ -15,8 +15,6 @@ from earpiece.reports.cache import RunCache
 from earpiece.reports.columns.arrays import label_key
 from earpiece.reports.columns.fields import ERROR_RATES
 from earpiece.reports.queries import ScoreBlock
-from earpiece.reports.queries import ScoresQuery as ScoresQuery
-from earpiece.reports.queries import decode_block as decode_block
 from earpiece.reports.scores.request_ids import RequestFinder, scored_twice
 from earpiece.reports.scores.rows import ScoreRow, ScoreValues, bad_row, summary_cell
 from earpiece.tables.rows import Row, iter_rows

@@ -1,1 +1,0 @@
-"""The queries behind the report routes. Each makes the body of one reply."""

@@ -1,3 +1,0 @@
-"""These names have moved."""
-
-from earpiece.reports.queries import TableQuery as TableQuery
