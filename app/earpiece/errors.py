@@ -18,7 +18,6 @@ class GatewayError(Exception):
     type = "server_error"
     code: str | int | None = "internal_error"
     extra_headers: tuple[tuple[str, str], ...] = ()
-    sequence_number = 0  # of its event, in a stream that numbers them
 
     def __init__(
         self,

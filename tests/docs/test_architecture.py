@@ -13,8 +13,8 @@ TOPS = ("app", "tests")
 PUBLIC_NAMES = {
     "earpiece.cli": "main",
     "earpiece.server": "create_app",
-    "earpiece.settings": "MIN_CHUNK_SECONDS ApiKey AudioPolicy Cut LongAudio ModelSettings Prices "
-    "Settings UpstreamSettings describe_invalid load_settings require_variable variable",
+    "earpiece.settings": "ApiKey AudioPolicy Cut LongAudio ModelSettings Prices "
+    "Settings UpstreamSettings load_settings",
     "earpiece.records": "DEFAULT_RUN FORMAT Entry Outcome Record Score decode_entry encode_entry "
     "new_request_id request_id_prefix",
 }
