@@ -122,7 +122,7 @@ def test_a_figure_says_how_many_tasks_it_rests_on(page, site):
     expect(page.locator("#samples h2")).to_have_text("35 samples")
     post_scores(site, "few", rewards("n", [1] * 40))
     page.go_back()
-    expect(page.locator("#models")).to_contain_text("rest on the 5 tasks that the models share")
+    expect(page.locator("#models")).to_contain_text("most of the tasks have no score: m")
 
 
 def test_the_ranking_is_the_gateways_table(page, site):

@@ -24,7 +24,7 @@ function row({ run, table, sides }, column, model, label) {
   const { name, field, subset, cells } = column;
   const [cell, filters] = [cells.get(model), { model, subset }];
   const agent = run.agent(model);
-  const isOnlyScore = table.columns.every((other) => other.field === field.name);
+  const isOnlyScore = table.columns.every((other) => other.field === field.name || !isRanked(other));
   const unscored = !subset && agent && isOnlyScore ? agent.task_count - field.tasksOf(agent) : 0;
   const remarks = [
     cell ? counted(cell.tasks, "task") : "not ranked",
