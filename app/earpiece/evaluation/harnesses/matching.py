@@ -142,8 +142,8 @@ class StoredRun:
     def __init__(self, entries: Iterable[bytes], samples: MatchKeys) -> None:
         # A key that is not wanted may pass the sieve too, which does no harm.
         sieve = np.zeros(_SIEVE_SIZE, bool)
-        for keys in (samples[MatchKey.ID], samples[MatchKey.REPLY]):
-            sieve[keys[keys != UNKNOWN] % _SIEVE_SIZE] = True
+        for wanted in (samples[MatchKey.ID], samples[MatchKey.REPLY]):
+            sieve[wanted[wanted != UNKNOWN] % _SIEVE_SIZE] = True
         self._sieve, self._seeded = sieve.data, False
         self.models: dict[str, set[str | None]] = {}  # as clients name them, and as upstreams do
         self.imported_models: set[str] = set()
