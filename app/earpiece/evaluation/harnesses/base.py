@@ -28,9 +28,6 @@ class MatchKey(IntFlag):
     PROMPT_TOKENS = 16
 
 
-Clue = MatchKey
-
-
 class HarnessSample(msgspec.Struct, array_like=True, gc=False):
     """One repeat of one task as a harness reports it, with the match keys that find its request."""
 

@@ -198,9 +198,8 @@ class Import:
             ids = self._spool.match_keys[MatchKey.ID][
                 self._spool.model == np.uint64(text_key(named))
             ]
-            model_keys, _, match_keys, _ = stored.candidates
-            found = find(ids[ids > 0], match_keys[MatchKey.ID])
-            keys = set(np.unique(model_keys[found[found >= 0]]).tolist())
+            found = find(ids[ids > 0], stored.candidates.keys[MatchKey.ID])
+            keys = set(np.unique(stored.candidates.model[found[found >= 0]]).tolist())
             models = [model for model in stored.models if text_key(model) in keys]
         return models[0] if len(models) == 1 else named
 
