@@ -179,7 +179,7 @@ def test_an_export_with_a_column_added_is_posted_back(earpiece, serve, upstream,
 def test_tables_lead_with_the_papers_figure_and_split_by_subset(earpiece, serve, upstream):
     gateway = serve(upstream=upstream.url)
     for model, (subset, reference) in itertools.product("ab", [("x", "Hi there"), ("y", "Um, hi")]):
-        labels = {"task": subset, "subset": subset, "reference": reference}
+        labels = {"task": subset, "subset": subset, "reference": reference, "language": "en"}
         gateway.chat(model=model, earpiece=labels).raise_for_status()
 
     def lines(*words):
