@@ -1,6 +1,7 @@
 """Made-up audio, and a way to read audio back that shares no code with the gateway's."""
 
 import io
+import re
 import wave
 
 import av
@@ -66,7 +67,11 @@ def encode(wav, format, *, codec=None, rate=None, channels=None, bit_rate=None, 
         for frame in source.decode(audio=0):
             target.mux(stream.encode(frame))
         target.mux(stream.encode(None))
-    return out.getvalue()
+    data = bytearray(out.getvalue())
+    if format == "mp3" and (xing := re.search(rb"(Info|Xing)\0\0\0", data[:200])):
+        at = xing.start() + 141  # LAME's delay is 576 samples, but PyAV 19 writes 47 here
+        data[at : at + 2] = (576 << 4 | data[at + 1] & 15).to_bytes(2)
+    return bytes(data)
 
 
 def samples(data):

@@ -63,7 +63,7 @@ def _drop_uuids(plan: Plan) -> list[str]:
     """Given a `uuid` that it has seen, vLLM answers about the video that it cached under it."""
 
     def without_uuid(part: Any) -> Any:
-        if not (as_dict(part).get("uuid") and _video_in(part)):
+        if not (as_dict(part).get("uuid") and _video_in(part).get("content")):
             return part
         return {name: value for name, value in part.items() if name != "uuid"}
 
@@ -96,35 +96,26 @@ def _find_videos(request: Request) -> Iterator[Slot]:
 
 
 def _source_of(part: Json) -> AudioSource | None:
-    if value := _video_in(part):
-        is_frames = (media_type(value) or "").startswith("video/jpeg")  # vLLM's list of pictures
-        return None if is_frames else locate({"url": value})
-    flat = _flattened(part)
-    if not _is_video(part, None):
+    video = _video_in(part)
+    if not video or video["label"].startswith("video/jpeg"):  # vLLM's list of frames has no sound
         return None
-    if flat.get("file_id"):
+    if video["content"]:
+        return locate({"url": video["content"]})
+    if video.get("file_id"):
         return AudioSource("file_id")
-    return AudioSource("uuid") if flat.get("uuid") else None
+    return AudioSource("uuid") if video.get("uuid") else None
 
 
-def _video_in(part: Json) -> str | Blob | None:
-    """Returns the data, the URL or the path of a part's video."""
-    values = map(_flattened(part).get, _SOURCES)
-    value = next((one for one in values if one and isinstance(one, str | Blob)), None)
-    return value if _is_video(part, value) else None
-
-
-def _is_video(part: Json, value: str | Blob | None) -> bool:
-    flat = _flattened(part)
+def _video_in(part: Json) -> Json:
+    """Returns a video part's fields with its `label` and `content`, or {} for another part."""
+    flat = part | {k: v for name in _HOLDERS for k, v in as_dict(part.get(name)).items()}
+    value = next((v for v in map(flat.get, _SOURCES) if v and isinstance(v, str | Blob)), None)
     label = str(media_type(value) or flat.get("mime_type") or flat.get("format"))
-    name = flat.get("filename") or value or flat.get("file_id")
-    is_named = isinstance(name, str) and _VIDEO_NAME.search(name) is not None
+    name = flat.get("filename") or value
+    is_named = isinstance(name, str) and _VIDEO_NAME.search(name)
     is_typed = any(part.get("type") == kind or kind in part for kind in _VIDEO_PARTS)
-    return is_typed or is_named or label.startswith("video/")
-
-
-def _flattened(part: Json) -> Json:
-    return part | {k: v for name in _HOLDERS for k, v in as_dict(part.get(name)).items()}
+    is_video = is_typed or is_named or label.startswith("video/")
+    return flat | {"label": label, "content": value} if is_video else {}
 
 
 async def _sound_seconds(video: Slot, reader: ClipReader, lease: Lease) -> float | None:
