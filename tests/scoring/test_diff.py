@@ -24,6 +24,7 @@ def captured(gateway, backend, reference, reply, language=None):
             ("wer", 3, 9),
         ),
         ("wir kommen um acht", "wir kommen acht", None, ("wer", 1, 4)),
+        ("er war um die Ecke", "er war die Ecke", None, ("wer", 1, 5)),
         ("我们 今天 去 公园", "[THINK]嗯[/THINK]我们明天去公园。", None, ("cer", 1, 7)),
         ("it is twenty dollars", "It's $20.", None, ("wer_whisper", 0, 3)),
     ],
