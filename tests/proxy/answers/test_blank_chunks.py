@@ -32,6 +32,7 @@ def last_chunk_gets(backend, *messages):
         return reply
 
     backend.answer = answer
+    return left
 
 
 def chat(gateway, clip=CLIP, **fields):
@@ -58,11 +59,11 @@ def respond(gateway):
     ],
 )
 def test_no_transcript_twice_fails_and_names_the_times(gateway, backend, send, message):
-    last_chunk_gets(backend, message, message)
+    left = last_chunk_gets(backend, *[message] * 3)
     reply = send(gateway)
     assert (reply.status_code, reply.json()["error"]["code"]) == (502, "no_transcript")
     assert "from 30.0 s to 40.0 s" in reply.json()["error"]["message"]
-    assert len(backend.calls) == 3
+    assert len(left) == 1
 
 
 def test_a_second_try_fills_the_hole_and_is_counted(gateway, backend):
