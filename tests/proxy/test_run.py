@@ -43,9 +43,10 @@ async def running(folder):
     store = Store(settings)
     pipeline = Pipeline(settings, store, Metrics((), has_redis=False), None)
     await store.start()
+    pipeline.captures.start()
     with (
         mock.patch.object(store, "append", wraps=store.append) as append,
-        mock.patch.object(pipeline.captures, "add") as capture,
+        mock.patch.object(pipeline.captures, "add", wraps=pipeline.captures.add) as capture,
     ):
         try:
             yield SimpleNamespace(
@@ -55,6 +56,7 @@ async def running(folder):
             )
         finally:
             await pipeline.close()
+            await pipeline.captures.close()
             await store.close()
             backend.stop()
 
@@ -70,7 +72,8 @@ def test_a_request_is_cut_falls_back_and_is_recorded_and_captured_once(tmp_path)
     async def check():
         async with running(tmp_path) as rig:
             outcome = await transcribe(rig, "ears", recorded_as="turn")
-            assert (outcome.error, loads(outcome.body.data)["text"]) == (None, "30 s. 10 s.")
+            assert outcome.error is None, outcome.body.data
+            assert loads(outcome.body.data)["text"] == "30 s. 10 s."
             [record] = rig.records()
             assert (record.route, record.fallback_from, record.chunks) == ("turn", "ears", 2)
             assert (rig.capture.call_count, rig.pipeline.budget.held) == (1, 0)
