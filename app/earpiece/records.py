@@ -50,6 +50,7 @@ class Record(_Stored, tag="request", kw_only=True):
     model: str | None = None  # as the client named it, or the fallback that answered
     task: str | None = None  # absent if the request was refused before it could be read
     repeat: int | None = None  # only when labelled
+    step: int | None = None  # of training
     seed: int | None = None
     client_retry: int = 0  # the SDK's `x-stainless-retry-count`
     task_type: str | None = None

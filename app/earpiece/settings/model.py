@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -23,7 +23,7 @@ from earpiece.errors import did_you_mean
 LongAudio = Literal["join", "parts", "whole", "refuse"]
 Cut = Literal["pause", "fixed"]
 Guard = Literal["flag", "repair", "off"]
-Right = Literal["send", "read", "delete"]
+Right = Literal["send", "read", "delete", "control"]
 
 # Below this, a clip cannot always be cut into chunks of at least one second.
 MIN_CHUNK_SECONDS = 2.0
@@ -107,6 +107,10 @@ class UpstreamSettings(AudioPolicy):
     """Send the client's key when this upstream has none, even if there are several upstreams."""
     headers: dict[str, str] = {}
     """Headers to add to each call."""
+    forward_paths: Names = []
+    """Further paths of this server to relay as they are, such as `/sleep`."""
+    forward_headers: Names = []
+    """Further request headers to pass on, such as `x-data-parallel-rank`."""
     audio_format: Annotated[Literal["audio_url", "input_audio"] | None, _ANY_CASE] = None
     """The content part that carries audio. Unset: the provider's."""
     timeout_seconds: PositiveFloat = 3600
@@ -147,6 +151,8 @@ class ModelSettings(AudioPolicy):
     """`transcriptions` lets chat clients use a model that only transcribes."""
     uploads_via: Annotated[Literal["transcriptions", "chat"], _ANY_CASE] = "transcriptions"
     """`chat` lets transcription clients use a model that only chats."""
+    realtime: Annotated[Literal["turns", "native"], _ANY_CASE] = "turns"
+    """Live transcription sends each turn as a clip, or with `native` uses the upstream's socket."""
     transcriber: str | None = None
     """Another model, whose transcript of each clip takes the clip's place."""
     fallbacks: Names = []
@@ -172,10 +178,12 @@ class ApiKey(Section):
     """Stands for the key in records and logs."""
     requests_per_minute: PositiveInt | None = None
     """The most proxied requests in a minute, over all replicas that share a Redis."""
-    can: Annotated[list[Annotated[Right, _ANY_CASE]], BeforeValidator(_as_list)] = list(
-        get_args(Right)
-    )
-    """What the key may do. Posting scores is `send`."""
+    can: Annotated[list[Annotated[Right, _ANY_CASE]], BeforeValidator(_as_list)] = [
+        "send",
+        "read",
+        "delete",
+    ]
+    """What the key may do. Posting scores is `send`, and calling `forward_paths` is `control`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -30,6 +30,7 @@ class Options(msgspec.Struct, gc=False):
 
     run: Label = DEFAULT_RUN
     repeat: Annotated[int, _kind("a whole number, from 0", ge=0, lt=2**31)] | None = None
+    step: Annotated[int, _kind("a whole number, from 0", ge=0, lt=2**31)] | None = None
     task: Label | None = None
     task_type: Label | None = None
     subset: Label | None = None
@@ -42,6 +43,8 @@ class Options(msgspec.Struct, gc=False):
     guard: Annotated[Guard, _kind("flag, repair or off")] | None = None
     vad: Switch | None = None
     ablate: Annotated[Literal["silence", "noise"], _kind("silence or noise")] | None = None
+    perturb: Label | None = None
+    channels: Label | None = None
     strict: Switch | None = None
     capture: Switch | None = None
     fallbacks: Switch | None = None
