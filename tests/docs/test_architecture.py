@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.shared import ROOT
 
-TOPS = ("app", "tests")
+PACKAGE, CODE = ROOT / "app" / "earpiece", (".py", ".js")
 # As released. The manual may add to them, and none may go.
 PUBLIC_NAMES = {
     "earpiece.cli": "main",
@@ -34,9 +34,31 @@ def test_the_table_of_layers_is_the_one_that_is_enforced():
     assert [set(re.findall(r"`(\w+)", row)) for row in rows] == enforced
 
 
+def missing_paths(page):
+    """Each path counts from the package or from the checkout, and must be given whole."""
+    named = re.findall(r"`([\w/]+(?:\.py|\.js|\.yaml|/))`", page)
+    assert named
+    return [
+        name
+        for name in named
+        if "NAME" not in name and not any((top / name).exists() for top in (PACKAGE, ROOT))
+    ]
+
+
 def test_the_files_that_the_architecture_names_exist():
-    page = (ROOT / "docs" / "architecture.md").read_text()
-    named = set(re.findall(r"`([\w/]+(?:\.py|/))`", page))
-    assert "proxy/pipeline/serve.py" in named
-    found = [f"{path}{'/' * path.is_dir()}" for top in TOPS for path in (ROOT / top).rglob("*")]
-    assert [name for name in named if not any(path.endswith(f"/{name}") for path in found)] == []
+    assert missing_paths((ROOT / "docs" / "architecture.md").read_text()) == []
+
+
+def test_a_file_that_has_moved_is_noticed():
+    assert missing_paths("`cli/serve.py`, `serve.py`, `pipeline/`") == ["serve.py", "pipeline/"]
+
+
+def test_the_classes_and_functions_that_the_architecture_names_exist():
+    page = re.sub(r"```.*?```", "", (ROOT / "docs" / "architecture.md").read_text(), flags=re.S)
+    named = re.findall(r"`((?:[A-Z]\w+\.)?_?[A-Za-z]\w*)`", page)
+    source = "\n".join(path.read_text() for path in PACKAGE.rglob("*") if path.suffix in CODE)
+    defined = set(re.findall(r"(?:class|def|const) (\w+)|^ *(\w+)(?::| =)", source, re.M))
+    names = {name for pair in defined for name in pair}
+    looks_like_code = [name for name in named if not name.islower() or name.startswith("_")]
+    assert looks_like_code
+    assert [name for name in looks_like_code if not set(name.split(".")) <= names] == []
