@@ -71,6 +71,12 @@ class GatewayClient:
     def compare(self, run: str, **choices: Any) -> Json:
         return self._json("GET", "/stats/compare", run=run, **choices)
 
+    def table(self, run: str, **choices: Any) -> Json:
+        return self._json("GET", "/stats/table", run=run, **choices)
+
+    def errors(self, run: str, **choices: Any) -> Json:
+        return self._json("GET", "/stats/errors", run=run, **choices)
+
     def runs(self) -> list[str]:
         """Newest first."""
         return [entry["run"] for entry in self._json("GET", "/runs")["runs"]]
