@@ -238,7 +238,7 @@ class Settings(AudioPolicy):
     decode_timeout_seconds: PositiveFloat = 60
     """A decoder that makes no progress for this long is killed, and its request fails."""
     vad_model: UserPath | None = None
-    """A Silero VAD model file (ONNX), for machines that cannot download it."""
+    """A Silero VAD model file (ONNX), in place of the one that comes with Earpiece."""
 
     max_body_mb: PositiveFloat = 256
     """The largest body after decompression, and the largest file or download, in MiB."""
@@ -275,8 +275,9 @@ class Settings(AudioPolicy):
     """How long records shipped to Redis stay in the journal too."""
     retention_days: PositiveFloat | None = None
     """Delete a run this long after its last entry. Unset: runs are kept."""
-    capture: Annotated[Literal["request", "always", "never"], _ANY_CASE] = "request"
-    """When a request's prompt, audio and reply are kept. `request`: if it asks for that."""
+    capture: Annotated[Literal["request", "text", "always", "never"], _ANY_CASE] = "request"
+    """When a request's prompt, audio and reply are kept. `request`: if it asks for that.
+    `text`: the same, but every request's texts are kept."""
     capture_dir: UserPath | None = None
     """Where captured content is kept. Unset: under `data_dir`."""
     capture_max_mb: PositiveFloat = 10240
