@@ -20,6 +20,8 @@ Fate = Literal["unsent", "failed", "refused"]
 Intent = Literal["transcript", "translation", "answer"]
 # How a reference is written. "ascii" shows no sign of any language, and "spaced" is not English.
 Writing = Literal["english", "ascii", "spaced", "unspaced"]
+# A rate's substitutions, deletions and insertions, and how many of them a loop and a cut explain.
+Split = tuple[int, int, int, int, int]
 
 
 class _Stored(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):
@@ -36,6 +38,9 @@ class Choice(msgspec.Struct, omit_defaults=True, gc=False):
     char_errors: int | None = None
     reply_digest: str | None = None
     conversation: str | None = None
+    word_split: Split | None = None
+    whisper_split: Split | None = None
+    char_split: Split | None = None
 
 
 class Record(_Stored, tag="request", kw_only=True):
@@ -79,12 +84,17 @@ class Record(_Stored, tag="request", kw_only=True):
     whisper_words: int | None = None
     char_errors: int | None = None  # the same two, in characters
     reference_chars: int | None = None
+    word_split: Split | None = None  # of `word_errors`, if there are any
+    whisper_split: Split | None = None
+    char_split: Split | None = None
     language: str | None = None  # the reference's
     subset: str | None = None
     group: str | None = None
     changes: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()  # ways in which the answer looks wrong, such as "loop"
     ablate: str | None = None  # what the model heard in place of the audio
+    perturb: str | None = None  # what was done to the audio, such as "noise:10"
+    channels: str | None = None  # "split", or one channel's number
     captured: bool = False  # its content was to be kept
     sampling: dict[str, float | str] | None = None  # the settings that the client gave
     prompts: int | None = None  # how many, if the request is a batch of prompts
@@ -117,6 +127,7 @@ class Score(_Stored, tag="score", kw_only=True):
     request_id: str | None = None
     choice: int | None = None  # of the reply, from 0
     subset: str | None = None
+    step: int | None = None
     group: str | None = None
     # By a score's name, what its corpus figure sums: (errors, of), or sacreBLEU's statistics.
     counts: dict[str, tuple[float, ...]] = {}
@@ -133,6 +144,7 @@ class Planned(_Stored, tag="plan", kw_only=True):
     task: str | None  # absent in a row that only ends a plan
     repeat: int = 0
     subset: str | None = None
+    step: int | None = None
     group: str | None = None
     fate: Fate = "unsent"
     cause: str | None = None  # a short code, such as "damaged_audio"

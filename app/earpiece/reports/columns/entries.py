@@ -7,7 +7,16 @@ from math import nan
 import msgspec
 import numpy as np
 
-from earpiece.records import Choice, Fate, Intent, Outcome, Writing, decode_entry, encode_entry
+from earpiece.records import (
+    Choice,
+    Fate,
+    Intent,
+    Outcome,
+    Split,
+    Writing,
+    decode_entry,
+    encode_entry,
+)
 from earpiece.reports.columns.arrays import (
     NO_NAME,
     Column,
@@ -25,6 +34,8 @@ from earpiece.stats.repeats import NO_REPEAT
 
 NO_ROW = -1
 NO_CHOICE = -1
+NO_STEP = -1
+NO_SPLIT: Split = (0, 0, 0, 0, 0)
 
 
 class StoredEntry(msgspec.Struct, tag_field="kind", kw_only=True, gc=False):
@@ -40,6 +51,7 @@ class StoredEntry(msgspec.Struct, tag_field="kind", kw_only=True, gc=False):
     subset: str | None = None
     group: str | None = None
     repeat: int = -1
+    step: int = -1
 
 
 class StoredRecord(StoredEntry, tag="request", kw_only=True):
@@ -61,6 +73,8 @@ class StoredRecord(StoredEntry, tag="request", kw_only=True):
     changes: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     ablate: str | None = None
+    perturb: str | None = None
+    channels: str | None = None
     prompts: int | None = None
     language: str | None = None
     writing: Writing | None = None
@@ -92,6 +106,9 @@ class StoredRecord(StoredEntry, tag="request", kw_only=True):
     whisper_words: float = nan
     char_errors: float = nan
     reference_chars: float = nan
+    word_split: Split = NO_SPLIT
+    whisper_split: Split = NO_SPLIT
+    char_split: Split = NO_SPLIT
 
 
 class StoredScore(StoredEntry, tag="score", kw_only=True):
@@ -153,6 +170,7 @@ class EntryColumns(Table):
     subset: Column = column(np.int16, NO_NAME)
     group: Column = column(np.int16, NO_NAME)
     repeat: Column = column(np.int16, NO_REPEAT)
+    step: Column = column(np.int16, NO_STEP)
     _order: Ints = array(np.int32)
 
     def __len__(self) -> int:
@@ -175,6 +193,7 @@ class EntryColumns(Table):
         self.subset.extend(labels.subsets.add([entry.subset for entry in entries]))
         self.group.extend(labels.groups.add([entry.group for entry in entries]))
         self.repeat.extend(whole_numbers([entry.repeat for entry in entries]))
+        self.step.extend(whole_numbers([entry.step for entry in entries]))
 
 
 class PlanColumns(EntryColumns):

@@ -13,6 +13,8 @@ ERROR_RATES = {
     "cer": ("char_errors", "reference_chars"),
 }
 ERROR_COUNTS = tuple(name for pair in ERROR_RATES.values() for name in pair)
+SPLITS = {"wer_whisper": "whisper_split", "wer": "word_split", "cer": "char_split"}  # likewise
+SPLIT_PARTS = ("substitutions", "deletions", "insertions", "loop", "cut")
 MIXED_RATE = "mixed_error_rate"  # each sample's own rate, in a run that needs several
 RATES = (*ERROR_RATES, MIXED_RATE)
 SUITED_RATE = "suited_rate"  # a column with each request's place in ERROR_RATES

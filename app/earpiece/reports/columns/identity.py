@@ -222,21 +222,22 @@ def _subsets(columns: RunColumns, score_request: Ints) -> tuple[Ints, Ints]:
 
 def settings_of(requests: RequestColumns, rows: Ints) -> tuple[list[Settings], Ints]:
     """The rows' distinct settings, and each row's place among them. Past a limit they are empty."""
-    kinds = list(dict.fromkeys([None, *(profile.ablate for profile in requests.profiles)]))
+    kinds = list(dict.fromkeys([(), *(profile.audio_settings for profile in requests.profiles)]))
     codes = (requests.sampling.values[rows].astype(np.int64) + 1) * len(kinds)
     if len(kinds) > 1:
-        ablated = np.array([kinds.index(profile.ablate) for profile in requests.profiles])
-        codes += ablated.take(requests.profile.values[rows])
+        numbered = {kind: number for number, kind in enumerate(kinds)}
+        heard = np.array([numbered[profile.audio_settings] for profile in requests.profiles])
+        codes += heard.take(requests.profile.values[rows])
     distinct, place = ranks(codes)
-    samplings, ablations = (part.tolist() for part in np.divmod(distinct, len(kinds)))
+    samplings, audio = (part.tolist() for part in np.divmod(distinct, len(kinds)))
     texts = [requests.samplings[number - 1] if number else "{}" for number in samplings]
     if len(texts) > _MOST_SETTINGS:  # as when each task has its own tools; the numbers still count
         texts = [DIGEST.sub("#00000000", text) for text in texts]
     numbers: dict[tuple[str, int], int] = {}
-    merged = [numbers.setdefault(one, len(numbers)) for one in zip(texts, ablations, strict=True)]
+    merged = [numbers.setdefault(one, len(numbers)) for one in zip(texts, audio, strict=True)]
     if len(numbers) > _MOST_SETTINGS:
         return [{}], np.zeros(len(rows), np.int32)
-    found = [json.loads(text) | ({"ablate": kinds[n]} if n else {}) for text, n in numbers]
+    found = [json.loads(text) | dict(kinds[n]) for text, n in numbers]
     return found, place if len(numbers) == len(texts) else np.take(merged, place)
 
 
@@ -246,16 +247,19 @@ def split_by_settings(
     """A model's rows, by what to put after its name, such as " (temperature=0)".
 
     They are split by each parameter that differs among the `generated` replies to one task. So a
-    `max_tokens` that goes with the task splits nothing. Ablated audio is always split off.
+    `max_tokens` that goes with the task splits nothing. Ablated audio is always split off, and
+    perturbed audio unless it has subsets of its own.
     """
     settings, place = settings_of(requests, rows)
     if len(settings) < 2:
         return {"": rows}
     own_tasks, own_place, differing = tasks[rows][generated], place[generated], []
+    subsets = requests.subset.values[rows][generated]
+    wider = {"ablate": np.zeros_like(own_tasks), "perturb": subsets}
     for name in sorted({name for one in settings for name in one}):
         numbers: dict[object, int] = {}
         values = np.array([numbers.setdefault(one.get(name), len(numbers)) for one in settings])
-        among = np.zeros_like(own_tasks) if name == "ablate" else own_tasks
+        among = wider.get(name, own_tasks)
         if 1 < len(numbers) <= MOST_ENTRIES and seeds_vary(among, values[own_place]):
             differing.append(name)
     by_suffix = defaultdict(list)

@@ -26,11 +26,12 @@ from earpiece.reports.columns.arrays import (
 from earpiece.reports.columns.entries import (
     NO_CHOICE,
     NO_ROW,
+    NO_SPLIT,
     EntryColumns,
     RunLabels,
     StoredRecord,
 )
-from earpiece.reports.columns.fields import ERROR_COUNTS, MEASURES
+from earpiece.reports.columns.fields import ERROR_COUNTS, MEASURES, SPLIT_PARTS, SPLITS
 from earpiece.stats.arrays import Floats, Ints, Mask, ranks, starts
 from earpiece.wire.reply.refusals import is_refusal
 
@@ -58,6 +59,8 @@ class Profile(NamedTuple):
     changes: tuple[str, ...]
     flags: tuple[str, ...]
     ablate: str | None
+    perturb: str | None
+    channels: str | None
     prompts: int | None
     captured: bool
     language: str | None
@@ -75,6 +78,12 @@ class Profile(NamedTuple):
     @property
     def answered(self) -> bool:
         return self.outcome == "ok"
+
+    @property
+    def audio_settings(self) -> tuple[tuple[str, str], ...]:
+        """The options that changed what the model heard, with their values."""
+        given = (("ablate", self.ablate), ("perturb", self.perturb), ("channels", self.channels))
+        return tuple((name, value) for name, value in given if value is not None)
 
     @property
     def is_refusal(self) -> bool:
@@ -112,6 +121,7 @@ ProfileTest = Callable[[Profile], object]
 
 _NUMBERS = (*MEASURES, "cost", *ERROR_COUNTS)
 _numbers_of, _pack = attrgetter(*_NUMBERS), Struct(f"{len(_NUMBERS)}d").pack
+_pack_split = Struct(f"{len(SPLIT_PARTS)}q").pack
 _choices_of = attrgetter("choices")
 _DERIVED = 5  # the last fields of a profile
 _stored_part = attrgetter(*Profile._fields[:-_DERIVED])
@@ -141,6 +151,10 @@ class RequestColumns(EntryColumns):
     numbers: dict[str, Column] = msgspec.field(
         default_factory=lambda: {name: Column(np.float32, np.nan) for name in _NUMBERS}
     )
+    # By rate, a column for each of SPLIT_PARTS. A record with no split has zeros.
+    splits: dict[str, list[Column]] = msgspec.field(
+        default_factory=lambda: {rate: [Column(np.int16) for _ in SPLIT_PARTS] for rate in SPLITS}
+    )
 
     def add(self, records: list[StoredRecord], addresses: Ints, labels: RunLabels) -> None:
         numbers = _numbers(records)
@@ -165,6 +179,9 @@ class RequestColumns(EntryColumns):
         self._extend(records, labels)
         for name, values in numbers.items():
             self.numbers[name].extend(values)
+        for rate, name in SPLITS.items():
+            for part, counts in zip(self.splits[rate], _splits(records, name), strict=True):
+                part.extend(counts)
         self.seed.extend(whole_numbers([record.seed or 0 for record in records]))
         self.audio_digest.extend(short_digests([record.audio_digest for record in records]))
         self.prompt_digest.extend(short_digests([record.prompt_digest for record in records]))
@@ -227,6 +244,15 @@ def _numbers(records: list[StoredRecord]) -> dict[str, Floats]:
     return dict(zip(_NUMBERS, packed.reshape(len(records), -1).T.copy(), strict=True))
 
 
+def _splits(records: list[StoredRecord], name: str) -> Ints:
+    """A row for each of SPLIT_PARTS."""
+    splits = list(map(attrgetter(name), records))
+    if splits.count(NO_SPLIT) == len(splits):
+        return np.zeros((len(SPLIT_PARTS), len(splits)), np.int64)
+    packed = np.frombuffer(b"".join(starmap(_pack_split, splits)), np.int64)
+    return packed.reshape(len(splits), -1).T
+
+
 def _by_choice(record: StoredRecord) -> list[StoredRecord]:
     """The record as each of its choices sees it. Only the first carries on an earlier turn."""
     return [
@@ -239,6 +265,9 @@ def _by_choice(record: StoredRecord) -> list[StoredRecord]:
             word_errors=nan if choice.word_errors is None else choice.word_errors,
             whisper_errors=nan if choice.whisper_errors is None else choice.whisper_errors,
             char_errors=nan if choice.char_errors is None else choice.char_errors,
+            word_split=choice.word_split or NO_SPLIT,
+            whisper_split=choice.whisper_split or NO_SPLIT,
+            char_split=choice.char_split or NO_SPLIT,
         )
         for number, choice in enumerate(record.choices)
     ] or [record]

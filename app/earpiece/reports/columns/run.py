@@ -70,7 +70,7 @@ class RunColumns(RunLabels):
         """An upper estimate."""
         cells = sum(len(form) * len(form[0].values) for form in self.scores.by_form.values())
         indexes = (self.models, self.tasks, self.subsets, self.groups, self.requests.samplings)
-        rows = 212 * len(self.requests) + 46 * (len(self.scores) + len(self.plan)) + 6 * cells
+        rows = 246 * len(self.requests) + 50 * (len(self.scores) + len(self.plan)) + 6 * cells
         return rows + 1000 * len(self.requests.profiles) + sum(one.size_bytes for one in indexes)
 
     def model_numbers(self) -> dict[str, int]:

@@ -137,7 +137,7 @@ class Samples:
     def all_settings(self) -> list[Settings]:
         """The distinct settings of the answers. Further turns' are left out: max_tokens shrinks.
 
-        So is a language, or a text such as a schema, that differs: it goes with the task.
+        So is a language, a channel, a perturbation or a schema that differs: it goes with the task.
         """
         generated = self.rows_where(lambda p: p.answered and not p.loglikelihood, self.row)
         found = settings_of(self.columns, self.row[generated])[0]
@@ -145,7 +145,7 @@ class Samples:
             name
             for one in found
             for name, value in one.items()
-            if name.endswith("language") or DIGEST.fullmatch(str(value))
+            if name.endswith(("language", "channels", "perturb")) or DIGEST.fullmatch(str(value))
         }
         of_tasks = {name for name in of_tasks if len({one.get(name) for one in found}) > 1}
         return [{name: one[name] for name in one if name not in of_tasks} for one in found]

@@ -176,9 +176,9 @@ def _unclear_labels(run: CachedRun) -> set[_Labels]:
     requests, found = columns.requests, Counter[_Labels]()
     has_settings = requests.sampling.used and np.ptp(requests.sampling.values) > 0
     has_subsets = len(requests) and len(columns.subsets) > 1
-    has_ablations = len({one.ablate for one in requests.profiles}) > 1
+    has_other_audio = len({one.audio_settings for one in requests.profiles}) > 1
     has_digests = requests.audio_digest.used or requests.reference_digest.used
-    if not (has_settings or has_subsets or has_ablations or has_digests):
+    if not (has_settings or has_subsets or has_other_audio or has_digests):
         return set()
     entries = run.samples().by_model.values()
     sizes = Counter(one.base_model for one in entries)
