@@ -33,10 +33,23 @@ async def explain(exchange: Exchange, plan: Plan) -> Answer:
         "changes": list(exchange.attempt.changes),
         "audio": [_describe(slot, plan.audio.clips.get(slot)) for slot in plan.request.slots],
         "chunks": spans,
+        "chunk_settings": _chunk_settings(plan),
         "task": exchange.task,
         "fallbacks": plan.target.settings.fallbacks,
     }
     yield FinalBody(dumps(shown, _leave_out))
+
+
+def _chunk_settings(plan: Plan) -> Json:
+    """The model's own, which a request's options override. None leaves it to the request's kind."""
+    own, provider = plan.target.settings, plan.rules.audio
+    return {
+        "long_audio": own.long_audio,
+        "chunk_seconds": own.chunk_seconds or (provider.chunk_seconds if provider else None),
+        "cut": own.cut or "pause",
+        "vad": bool(own.vad),
+        "guard": own.guard,
+    }
 
 
 def _describe(slot: Slot, clip: Clip | None) -> Json:
