@@ -52,6 +52,15 @@ def speechlike(seconds, seed=0):
     return to_wav(signal)
 
 
+def bursts(spans, seconds, *, pitch=440, rate=RATE, level=5000, hiss=0):
+    """Samples of a tone that sounds between each pair of times, over a hiss."""
+    time = np.arange(round(seconds * rate)) / rate
+    signal = np.random.default_rng(pitch).normal(0, hiss, len(time))
+    for start, end in spans:
+        signal += level * np.sin(2 * np.pi * pitch * time) * ((start <= time) & (time < end))
+    return signal
+
+
 def encode(wav, format, *, codec=None, rate=None, channels=None, bit_rate=None, options=None):
     """`wav` in another format. `options` go to the container's writer."""
     container, usual_codec, needed_rate = ENCODINGS[format]

@@ -1,4 +1,4 @@
-"""Voice activity detection (VAD) with the Silero model. Only decoder processes load this."""
+"""Voice activity detection (VAD) with the Silero model. It needs the extra `vad`."""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,25 +8,41 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from earpiece.audio.headers import RATE
+from earpiece.audio.turns import FRAME, TurnFinder, TurnRules, frames_of
 from earpiece.errors import Unavailable
 
-# The model takes 32 ms at a time, with the 4 ms before them.
-_FRAME, _CONTEXT = 512, 64
-# Silero's own rule is 0.5 for 250 ms. This one keeps more one-word replies, and still little music.
-_THRESHOLD, _FRAMES_IN_A_ROW = 0.6, 3
+_CONTEXT = 64  # the model takes a frame with the 4 ms before it
+_RATE = np.array(RATE, np.int64)
+# Silero's own rule is 0.5 for 250 ms. This, for 96 ms, keeps more one-word replies.
+_THRESHOLD = 0.6
+
+
+class Silero:
+    """Gives each frame of a stream, at any sample rate, its probability of being speech."""
+
+    def __init__(self, model_path: str) -> None:
+        self._model, self._state = _load(model_path), np.zeros((2, 1, 128), np.float32)
+        self._context: NDArray[np.int16] | None = None
+
+    def __call__(self, frames: NDArray[np.int16]) -> list[float]:
+        return list(map(self._probability, frames))
+
+    def _probability(self, frame: NDArray[np.int16]) -> float:
+        size = len(frame) * _CONTEXT // FRAME
+        context = np.zeros(size, np.int16) if self._context is None else self._context
+        window, self._context = np.concatenate([context, frame]) / 32768, frame[-size:].copy()
+        if len(frame) != FRAME:
+            window = np.fft.irfft(np.fft.rfft(window), _CONTEXT + FRAME) * FRAME / len(frame)
+        inputs = {"input": window[None].astype(np.float32), "state": self._state, "sr": _RATE}
+        probability, self._state = self._model.run(None, inputs)
+        return float(probability.item())
 
 
 def has_speech(samples: NDArray[np.int16], model_path: str, progress: Callable[[], None]) -> bool:
     """Stops at the first speech, so an ordinary chunk costs little."""
-    model, state, run = _load(model_path), np.zeros((2, 1, 128), np.float32), 0
-    rate = np.array(RATE, np.int64)
-    for start in range(0, len(samples), _FRAME):
-        window = np.zeros((1, _CONTEXT + _FRAME), np.float32)
-        part = samples[max(0, start - _CONTEXT) : start + _FRAME] / 32768
-        window[0, 0 if start else _CONTEXT :][: len(part)] = part
-        probability, state = model.run(None, {"input": window, "state": state, "sr": rate})
-        run = run + 1 if probability.item() >= _THRESHOLD else 0
-        if run == _FRAMES_IN_A_ROW:
+    model, finder = Silero(model_path), TurnFinder(TurnRules(_THRESHOLD))
+    for frames in frames_of(samples[at : at + FRAME] for at in range(0, len(samples), FRAME)):
+        if any(map(finder.step, model(frames))):
             return True
         progress()
     return False

@@ -1,7 +1,7 @@
 """Raw samples, repairs and voice activity detection, through a real gateway."""
 
 import base64
-import shutil
+import hashlib
 import sys
 from importlib.resources import files
 from importlib.util import find_spec
@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from earpiece.audio.decoders.vad_model import find_vad_model
-from earpiece.errors import BadRequest, Unavailable
+from earpiece.errors import BadRequest
 from tests.support.audio import RATE, encode, samples, speechlike, to_wav
 from tests.support.shared import missing
 
@@ -104,8 +104,8 @@ def test_a_repair_is_made_and_reported(gateway, backend):
 
 @pytest.fixture
 def vad():
-    if not (find_spec("onnxruntime") and find_spec("silero_vad")):
-        missing("needs onnxruntime, and: pip install --no-deps silero-vad==6.2.3")
+    if not find_spec("onnxruntime"):
+        missing("needs the extra `vad`")
     return {"vad": True, "chunk_seconds": 6, "cut": "fixed"}
 
 
@@ -142,15 +142,8 @@ def test_without_the_extra_vad_says_how_to_get_it(monkeypatch):
         find_vad_model(None)
 
 
-def test_without_sileros_package_the_model_comes_from_the_hubs_cache(vad, monkeypatch, tmp_path):
-    revision = "snapshots/b3e3ee3cce4c11ceb63b1a0b229d916069c1ddf6"
-    cached = tmp_path / "models--istupakov--silero-vad-onnx" / revision / "silero_vad.onnx"
-    cached.parent.mkdir(parents=True)
-    shutil.copy(Path(find_spec("silero_vad").origin).parent / "data" / cached.name, cached)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setitem(sys.modules, "silero_vad", None)
-    assert find_vad_model(None) == str(cached)
-    cached.write_text("another file")
-    with pytest.raises(Unavailable, match="vad_model"):
-        find_vad_model(None)
+def test_the_model_that_is_shipped_is_the_one_that_its_notice_names(vad):
+    model = Path(find_vad_model(None))
+    digest = hashlib.sha256(model.read_bytes()).hexdigest()
+    assert digest in (model.parent / "README.md").read_text()
+    assert "Silero Team" in (model.parent / "LICENSE").read_text()

@@ -34,8 +34,6 @@ class Decoders:
         self._pool = DecoderPool(settings)
         self._spool = Spool(settings.max_spool_mb * 2**20 / settings.workers)
         self._measured: OrderedDict[tuple[str, str, float], AudioInfo] = OrderedDict()
-        self._vad_model: str | None = None
-        self._vad_search = asyncio.Lock()
 
     @property
     def waiting(self) -> int:
@@ -84,12 +82,10 @@ class Decoders:
         if info and info.samples_at and limit and not vad:
             return DirectCutting(content, range(*info.samples_at), limit, at_pauses=at_pauses)
 
-        async def make_job() -> CutJob:
-            model = await self.vad_model() if vad else None
-            return CutJob(self._settings.max_audio_seconds, limit, at_pauses, model)
-
+        model = self.vad_model() if vad else None
+        job = CutJob(self._settings.max_audio_seconds, limit, at_pauses, model)
         seconds = info.seconds if info else self._settings.max_audio_seconds
-        return DecodedCutting(self._pool, self._spool, make_job, content, owner, seconds)
+        return DecodedCutting(self._pool, self._spool, job, content, owner, seconds)
 
     async def has_speech(
         self, clip: AudioBytes | Buffer, *, owner: Owner = _NOBODY, info: AudioInfo | None = None
@@ -99,12 +95,9 @@ class Decoders:
         async with aclosing(cutting):
             return any([chunk.speech async for chunk in cutting])
 
-    async def vad_model(self) -> str:
+    def vad_model(self) -> str:
         """Returns the path of the VAD model, or raises an error that says how to get it."""
-        async with self._vad_search:
-            if self._vad_model is None:
-                self._vad_model = await asyncio.to_thread(find_vad_model, self._settings.vad_model)
-        return self._vad_model
+        return find_vad_model(self._settings.vad_model)
 
     async def _measure(
         self, content: AudioBytes, name: tuple[str, str, float], owner: Owner

@@ -4,7 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -157,7 +157,7 @@ class DecodedCutting(Cutting):
         self,
         pool: DecoderPool,
         spool: Spool,
-        make_job: Callable[[], Awaitable[CutJob]],
+        job: CutJob,
         content: AudioBytes,
         owner: Owner,
         seconds: float,
@@ -168,7 +168,7 @@ class DecodedCutting(Cutting):
         self._wav = bytearray()  # the chunk that is arriving
         self._held: ChunkEnd | None = None  # set once it has arrived, until there is room for it
         self._started = self._paused_seconds = 0.0
-        super().__init__(self._decode(make_job, content, owner, seconds))
+        super().__init__(self._decode(job, content, owner, seconds))
 
     async def aclose(self) -> None:
         await super().aclose()
@@ -176,14 +176,7 @@ class DecodedCutting(Cutting):
         self._ready.clear()
         self._wav = bytearray()
 
-    async def _decode(
-        self,
-        make_job: Callable[[], Awaitable[CutJob]],
-        content: AudioBytes,
-        owner: Owner,
-        seconds: float,
-    ) -> None:
-        job = await make_job()
+    async def _decode(self, job: CutJob, content: AudioBytes, owner: Owner, seconds: float) -> None:
         while True:
             with suppress(_Preempted):
                 async with self._pool.scheduler.slot(

@@ -93,7 +93,7 @@ class AudioPreparer:
         cut = partial(self._decoders.cut, owner=lease.owner)
         audio = PreparedAudio(clips, cut=cut)
         if limits.vad:
-            await self._decoders.vad_model()  # if that is missing, say so whatever the clips are
+            self._decoders.vad_model()  # if that is missing, say so whatever the clips are
         can_skip = limits.vad and limits.mode == "join" and can_join and len(slots) == 1
         actions = {slot: _action_for(clips[slot], limits) for slot in slots if slot in clips}
         to_cut = [clips[slot] for slot, action in actions.items() if action is Action.CUT]
