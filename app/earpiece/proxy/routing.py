@@ -1,5 +1,6 @@
 """From the model that a client names to an upstream, a model there, and the settings that hold."""
 
+import weakref
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,6 +10,7 @@ from earpiece.providers.model import Rules
 from earpiece.routes import Route
 from earpiece.settings import AudioPolicy, ModelSettings, Settings
 from earpiece.upstream.address import resolve_addresses
+from earpiece.upstream.http import Connections
 from earpiece.upstream.upstream import Upstream
 
 UNNAMED = "default"  # stands for the model in records when a request names none, as vLLM allows
@@ -40,8 +42,27 @@ class Router:
         # Clients choose the model's name, so the cache is bounded.
         self.route = lru_cache(maxsize=1024)(self._route)
         self.aliases = {alias: self._check_alias(alias) for alias in settings.models}
+        self.keys = [key for one in addresses.values() for key in one.keys_sent_for(None)]
+        self.private_texts = [text for one in addresses.values() for text in one.private_texts]
+        self._replaced: dict[Connections, weakref.ref[Upstream]] = {}
+
+    def take_over(self, old: "Router") -> None:
+        """Follows `old` after a reload. The requests that have begun go on using that one."""
+        self._replaced = old._replaced
+        for name, upstream in old.upstreams.items():
+            self._replaced[upstream.connections] = weakref.ref(upstream)
+            if name in self.upstreams:
+                self.upstreams[name].take_over(upstream)
+
+    async def close_unused(self) -> None:
+        """Closes the connections of replaced upstreams that no request can call any more."""
+        for connections in [one for one, user in self._replaced.items() if user() is None]:
+            del self._replaced[connections]
+            await connections.close()
 
     async def close(self) -> None:
+        for connections in list(self._replaced):
+            await connections.close()
         for upstream in self.upstreams.values():
             await upstream.close()
 
