@@ -118,18 +118,25 @@ class Connections:
         self._address = address
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, url: URL, headers: dict[str, str], body: Sequence[Buffer]) -> Reply:
-        """A POST, or a GET if there is no body. A redirect could leak a key: none is followed."""
+    async def send(
+        self, url: URL, headers: dict[str, str], body: Sequence[Buffer], relayed: str | None = None
+    ) -> Reply:
+        """A POST, or a GET if there is no body. A redirect could leak a key: none is followed.
+
+        `relayed` is the method of a client's own call, which is sent as it is, and only once.
+        """
         session = self._session or self._open()
         data = _Pieces(body) if len(body) > 1 else aiohttp.BytesPayload(body[0]) if body else None
         try:
             async with asyncio.timeout(self._address.settings.timeout_seconds):
                 response = await session.request(
-                    "POST" if body else "GET",
+                    relayed or ("POST" if body else "GET"),
                     url,
                     headers=headers,
                     data=data,
                     allow_redirects=False,
+                    skip_auto_headers=("content-type",) if relayed else None,
+                    middlewares=(_only_once,) if relayed else None,
                 )
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as fault:
             raise out_of_handles(fault) or NotConnected(self._cannot_reach(url, fault)) from None
@@ -159,6 +166,18 @@ class Connections:
             f"Cannot reach upstream '{self._address.name}' at {url.origin()}: {cause}. "
             "Check that it is running, and that its base_url is right."
         )
+
+
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """After these faults, aiohttp would send a GET, PUT or DELETE again."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as fault:
+        raise aiohttp.ClientConnectionResetError from fault
 
 
 def _timed_out(address: Address) -> TimedOut:

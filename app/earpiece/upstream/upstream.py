@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -38,6 +38,7 @@ class Caller:
 
     client_key: str | None
     passed_headers: dict[str, str]
+    client_headers: Mapping[str, str] = field(default_factory=dict)  # for `forward_headers`
     tries: int = 0
     retries: int = 0
     redacted: bool = False  # a reply quoted a key
@@ -61,7 +62,7 @@ class Upstream:
         self.address = address
         self.name, self.provider, self.settings = address.name, address.provider, address.settings
         self.replicas = Replicas(address.bases)
-        self._connections = Connections(address)
+        self.connections = Connections(address)
         self._queue = CallQueue(self.name, self.settings, workers)
         self._has_answered = not self.provider.self_hosted
 
@@ -97,6 +98,22 @@ class Upstream:
             caller.retries += 1
             await asyncio.sleep(pause)
 
+    def take_over(self, old: "Upstream") -> None:
+        """After a reload, the calls that still use `old` count against this upstream's limits."""
+        limits = {"max_concurrency", "requests_per_minute", "max_queue"}
+        if old.settings.model_dump(include=limits) == self.settings.model_dump(include=limits):
+            self._queue = old._queue
+        if old.address.bases == self.address.bases:
+            self.replicas = old.replicas
+            self._has_answered |= old._has_answered
+
+    def headers_for(self, caller: Caller) -> dict[str, str]:
+        headers = dict(caller.passed_headers)
+        for name in self.settings.forward_headers:
+            if name in caller.client_headers:
+                headers[name] = caller.client_headers[name]
+        return headers | self.address.headers_for(caller.client_key)
+
     async def is_ready(self) -> bool:
         """False while a self-hosted upstream has never answered."""
         if not self._has_answered:
@@ -104,7 +121,7 @@ class Upstream:
         return self._has_answered
 
     async def close(self) -> None:
-        await self._connections.close()
+        await self.connections.close()
 
     async def _try(self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]) -> T:
         await self._queue.enter(caller.client_key or "", admitted=caller.tries > 0)
@@ -145,12 +162,12 @@ class Upstream:
             raise
 
     async def _send(self, replica: Replica, call: Call, caller: Caller) -> Reply:
-        headers = {**caller.passed_headers, **self.address.headers_for(caller.client_key)}
+        headers = self.headers_for(caller)
         sent = {"content-type": call.content_type, **headers} if call.body else headers
         url = replica.url(call.route)
         if call.query:
             url = url.with_query({**call.query, **url.query})
-        reply = await self._connections.send(url, sent, call.body)
+        reply = await self.connections.send(url, sent, call.body)
         return await self._poll(reply, replica, headers) if reply.status == 202 else reply
 
     async def _poll(self, reply: Reply, replica: Replica, headers: dict[str, str]) -> Reply:
@@ -167,7 +184,7 @@ class Upstream:
             if time.monotonic() > deadline:
                 raise TimedOut(f"Upstream '{self.name}' never finished. Raise timeout_seconds.")
             await asyncio.sleep(_POLL_PAUSE_SECONDS)
-            reply = await self._connections.send(url, headers, ())
+            reply = await self.connections.send(url, headers, ())
         return reply
 
     async def _is_loading(self, error: GatewayError) -> bool:
@@ -182,7 +199,7 @@ class Upstream:
         with suppress(GatewayError, TimeoutError):
             async with asyncio.timeout(_PROBE_SECONDS):
                 headers = self.address.headers_for(None)
-                reply = await self._connections.send(replica.url(MODELS), headers, ())
+                reply = await self.connections.send(replica.url(MODELS), headers, ())
             reply.close()
             self._has_answered |= reply.status not in (502, 503, 504)
 
