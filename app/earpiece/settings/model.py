@@ -1,6 +1,7 @@
 """Every setting, with its default. The docstrings become the settings reference."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -27,6 +28,10 @@ Right = Literal["send", "read", "delete", "control"]
 
 # Below this, a clip cannot always be cut into chunks of at least one second.
 MIN_CHUNK_SECONDS = 2.0
+# These describe one connection, or how a body is sent on it, so a proxy never passes them on.
+CONNECTION_HEADERS = frozenset(
+    ("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade")
+) | {"content-length", "content-encoding", "proxy-authenticate", "proxy-authorization"}
 
 
 def _as_list(value: Any) -> Any:
@@ -41,8 +46,30 @@ def _off_as_text(value: Any) -> Any:
     return "off" if value is False else value
 
 
+def _exact_path(path: str) -> str:
+    if not re.fullmatch(r"(/(?!\.\.?(/|$))[^/?#*%\s]+)+/?", path):
+        raise ValueError(
+            "write one whole path, such as /sleep: no host, query, wildcard, '%' or '..'"
+        )
+    return path
+
+
+def _passable_header(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        raise ValueError("write one header's whole name, such as x-data-parallel-rank")
+    if (name := name.lower()) in ("authorization", "api-key"):
+        raise ValueError(f"'{name}' holds the client's key. To pass that on, set forward_auth")
+    if name in CONNECTION_HEADERS or name in ("host", "expect", "accept-encoding", "content-type"):
+        raise ValueError(f"the gateway writes '{name}' itself. Leave it out")
+    return name
+
+
 _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Names = Annotated[list[str], BeforeValidator(_as_list)]
+Paths = Annotated[list[Annotated[str, AfterValidator(_exact_path)]], BeforeValidator(_as_list)]
+Headers = Annotated[
+    list[Annotated[str, AfterValidator(_passable_header)]], BeforeValidator(_as_list)
+]
 UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]
 
 
@@ -107,9 +134,9 @@ class UpstreamSettings(AudioPolicy):
     """Send the client's key when this upstream has none, even if there are several upstreams."""
     headers: dict[str, str] = {}
     """Headers to add to each call."""
-    forward_paths: Names = []
+    forward_paths: Paths = []
     """Further paths of this server to relay as they are, such as `/sleep`."""
-    forward_headers: Names = []
+    forward_headers: Headers = []
     """Further request headers to pass on, such as `x-data-parallel-rank`."""
     audio_format: Annotated[Literal["audio_url", "input_audio"] | None, _ANY_CASE] = None
     """The content part that carries audio. Unset: the provider's."""
