@@ -251,6 +251,9 @@ class Settings(AudioPolicy):
     cors_origins: Names = []
     """Other sites whose pages may call the gateway, such as `https://lab.example`. With no
     `api_keys`, also the host names by which a browser may reach it."""
+    client_secret_key: Annotated[SecretStr, Field(min_length=32)] | None = None
+    """Random text that seals [client secrets](live.md#browsers). Give all replicas the same.
+    Unset: one is made, and kept in `data_dir`."""
 
     audio_root: UserPath | None = None
     """The only folder that paths may name. Unset: paths are refused."""
@@ -291,6 +294,14 @@ class Settings(AudioPolicy):
     """The MiB of cut chunks kept on disk, by all workers. At this limit, decoding waits."""
     send_timeout_seconds: PositiveFloat = 120
     """A client that takes no bytes of its reply for this long is dropped."""
+    max_sessions: PositiveInt = 1024
+    """The most live sessions that each worker holds. A further handshake gets 429."""
+    max_event_mb: PositiveFloat = 21
+    """The largest message in a live session, in MiB. The default holds 15 MiB of audio."""
+    session_buffer_seconds: Annotated[float, Field(ge=10)] = 300
+    """The most audio that waits in a live session. At this limit, the client is slowed."""
+    session_idle_seconds: PositiveFloat = 900
+    """A live session that sends nothing, and waits for no text, is closed after this long."""
     body_timeout_seconds: PositiveFloat = 30
     """The longest wait for a request's headers, or for the next 64 KiB of its body."""
 

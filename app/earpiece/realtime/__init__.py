@@ -1,0 +1,1 @@
+"""Live transcription, in OpenAI's Realtime dialect. Start reading at `session.py`."""
