@@ -39,7 +39,7 @@ class _Environment(Settings, BaseSettings):
 def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
     """`flags` maps settings to their command-line values, with None for one not given."""
     config = config or (Path(name) if (name := variable("EARPIECE_CONFIG")) else None)
-    merged = _read_yaml(config.expanduser()) if config else {}
+    merged = read_yaml(config.expanduser()) if config else {}
     for source in (DotEnvSettingsSource(_Environment), EnvSettingsSource(_Environment)):
         merged = _overlay(merged, _from_variables(source()))
     merged = _overlay(merged, {k: v for k, v in (flags or {}).items() if v is not None})
@@ -128,7 +128,7 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-class _Loader(yaml.SafeLoader):
+class Loader(yaml.SafeLoader):
     """A YAML loader that refuses a key given twice, where PyYAML would keep the last."""
 
     def __init__(self, data: bytes) -> None:
@@ -149,9 +149,9 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, loader: type[Loader] = Loader) -> dict[str, Any]:
     try:
-        data = yaml.load(path.read_bytes(), _Loader)
+        data = yaml.load(path.read_bytes(), loader)
     except OSError as error:
         raise UsageError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
