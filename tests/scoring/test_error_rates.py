@@ -54,7 +54,7 @@ def by_jiwer(process, expected, heard):
 def test_the_counts_equal_those_of_the_usual_libraries(reference, reply, language):
     whisper = BASIC if language in ("de", "enm") else ENGLISH
     ours = normalise(reference), normalise(reply)
-    assert count_errors(reference, reply, language) == (
+    assert count_errors(reference, reply, language)[:6] == (
         *by_jiwer(jiwer.process_words, *ours),
         *by_jiwer(jiwer.process_words, whisper(reference), whisper(reply)),
         *by_jiwer(jiwer.process_characters, *(text.replace(" ", "") for text in ours)),
@@ -110,7 +110,8 @@ def test_what_follows_the_aligned_part_of_a_reply_is_counted_as_insertions():
     ],
 )
 def test_markup_is_no_word(text):
-    assert count_errors("red fox", text) == count_errors(text, "red fox") == (0, 2, 0, 2, 0, 6)
+    assert count_errors("red fox", text) == count_errors(text, "red fox")
+    assert count_errors("red fox", text)[:6] == (0, 2, 0, 2, 0, 6)
 
 
 def test_spoken_words_before_a_header_stay():

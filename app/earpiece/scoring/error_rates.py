@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
+from earpiece.records import Split
+from earpiece.scoring.edits import Marks, Span, align, edit_distance, in_low_codes, moved, split
 from earpiece.wire.languages import UNSPACED, language_code
+from earpiece.wire.reply.loops import find_loops
 from earpiece.wire.reply.reasoning import without_reasoning
 from earpiece.wire.request.options import (
     MAX_REFERENCE_CHARACTERS,
@@ -88,16 +91,6 @@ def word_errors(reference: str, hypothesis: str) -> tuple[int, int]:
     return edit_distance(expected, heard), len(expected)
 
 
-def edit_distance(expected: Sequence[str], heard: Sequence[str], guess: int = 64) -> int:
-    """Exact, whatever the `guess`. A guess just above the result makes long texts quicker."""
-    from rapidfuzz import process  # most gateways never see a reference
-    from rapidfuzz.distance import Levenshtein
-
-    # Unlike a direct call, `cpdist` releases the GIL.
-    found = process.cpdist([expected], [heard], scorer=Levenshtein.distance, score_hint=guess)
-    return int(found[0])
-
-
 # For Whisper's text normalisers, which most papers apply before they count word errors.
 _ENGLISH = re.compile(r"\s*(?:en|eng|english)?\s*(?:[-_(].*)?", re.IGNORECASE)
 _BRACKETS = [("<[", ">]", re.compile(r"[<\[][^>\]]*[>\]]")), ("(", ")", re.compile(r"\([^)]+\)"))]
@@ -144,10 +137,12 @@ def _normalisers() -> tuple[Callable[[str], str], Callable[[str], str]]:
 # beyond the longest reference. What follows is counted as insertions, as far as it is read.
 _ALIGNED_WORDS, _ALIGNED_CHARACTERS = 120_000, 1_200_000
 _READ_CHARACTERS = 2_000_000
+# No reference has this many words, or characters of a script in which `cer` leads.
+_LONGEST_SPLIT = 2 * MAX_REFERENCE_WORDS
 
 
 class ErrorCounts(NamedTuple):
-    """Each rate's errors and reference length, under the names that `Record` has for them."""
+    """Each rate's errors, reference length and split, under the names that `Record` has."""
 
     word_errors: int
     reference_words: int
@@ -155,6 +150,9 @@ class ErrorCounts(NamedTuple):
     whisper_words: int
     char_errors: int
     reference_chars: int
+    word_split: Split | None
+    whisper_split: Split | None
+    char_split: Split | None
 
 
 def check_reference(reference: str) -> None:
@@ -174,25 +172,67 @@ class Texts(NamedTuple):
     def errors(self, guess: int = 64) -> int:
         expected, heard = self.expected, self.heard
         if isinstance(expected, str) and isinstance(heard, str):
-            expected, heard = _in_low_codes(expected, heard)
+            expected, heard = in_low_codes(expected, heard)
         return edit_distance(expected, heard, guess) + len(self.excess)
 
+    def split(self, errors: int, marked: Sequence[str], marks: Marks) -> Split | None:
+        """None if there are no errors, or the texts are too long. `marks` lie in `marked`."""
+        if not errors or len(self.expected) > _LONGEST_SPLIT:
+            return None
+        whole = [*self.heard, *self.excess] if self.excess else self.heard
+        edits = align(self.expected, self.heard, errors - len(self.excess))
+        if edits is None or (own := moved(marks, marked, whole)) is None:
+            return None
+        return split(edits, own, range(len(self.heard), len(whole)))
 
-def count_errors(reference: str, reply: str, language: str | None = None) -> ErrorCounts:
+
+def count_errors(
+    reference: str, reply: str, language: str | None = None, chunks: Sequence[str] = ()
+) -> ErrorCounts:
+    """`chunks` are the texts that the reply was joined from."""
     words = compared("wer", reference, reply, language)
     whisper = compared("wer_whisper", reference, reply, language)
     characters = _in_characters(words)
     word_errors = whisper_errors = char_errors = words.errors()
+    is_right = not word_errors and whisper.expected == whisper.heard
+    marked, marks = ([], Marks()) if is_right else _marks(chunks or [reply])
+    word_split = whisper_split = char_split = words.split(word_errors, marked, marks)
     if whisper != words:
         whisper_errors = whisper.errors()
+        whisper_split = whisper.split(whisper_errors, marked, marks)
     if sum(map(len, characters)) > sum(map(len, words)):  # or else each word is one character
         letters_a_word = len(characters.expected) // max(len(words.expected), 1)
         char_errors = characters.errors(guess=word_errors * (2 + letters_a_word))
+        char_split = characters.split(char_errors, *_marks_in_characters(marked, marks))
     return ErrorCounts(
         *(word_errors, len(words.expected)),
         *(whisper_errors, len(whisper.expected)),
         *(char_errors, len(characters.expected)),
+        *(word_split, whisper_split, char_split),
     )
+
+
+def _marks(chunks: Sequence[str]) -> tuple[list[str], Marks]:
+    """The reply's words, and its loops and cuts among them. With neither, no words are needed."""
+    words, loops, cuts, left = list[str](), list[Span](), list[int](), _READ_CHARACTERS
+    for chunk in chunks:
+        text, at = spoken_text(chunk)[:left], 0
+        left -= len(text)
+        cuts.append(len(words))
+        for start, end in find_loops(text):
+            words += normalise(text[at:start]).split()
+            first, at = len(words), end
+            words += normalise(text[start:end]).split()
+            loops.append((first, len(words)))
+        if loops or len(chunks) > 1:
+            words += normalise(text[at:]).split()
+    around = [(max(at - 1, 0), min(at + 1, len(words))) for at in dict.fromkeys(cuts[1:])]
+    return words, Marks(loops, around)
+
+
+def _marks_in_characters(words: list[str], marks: Marks) -> tuple[str, Marks]:
+    at = [0, *accumulate(map(len, words))]
+    return "".join(words), Marks._make([(at[a], at[b]) for a, b in spans] for spans in marks)
 
 
 def compared(rate: str, reference: str, reply: str, language: str | None = None) -> Texts:
@@ -217,11 +257,3 @@ def _has_turkish_case(texts: list[str], language: str | None) -> bool:
 def _in_characters(words: Texts) -> Texts:
     expected, heard, excess = map("".join, words)
     return Texts(expected, heard[:_ALIGNED_CHARACTERS], heard[_ALIGNED_CHARACTERS:] + excess)
-
-
-def _in_low_codes(expected: str, heard: str) -> tuple[str, str]:
-    """Renumbers the characters, commonest first. rapidfuzz is far quicker on codes below 256."""
-    if (both := expected + heard).isascii():
-        return expected, heard
-    codes = {ord(letter): code for code, (letter, _) in enumerate(Counter(both).most_common())}
-    return expected.translate(codes), heard.translate(codes)

@@ -56,14 +56,14 @@ class ErrorCounter:
         """Each different reply waits for a turn of its own. If cancelled, the rest are dropped."""
         reference, language = exchange.options.reference or "", exchange.options.language
         self._places[exchange.lease.owner[0]].add(exchange)
-        counts = {}
+        counts, chunks = {}, _chunk_texts(exchange) if len(replies) == 1 and replies[0] else []
         for reply in dict.fromkeys(replies):
             size = len(reference) + len(reply)
             is_long = size > _LONG_CHARACTERS
             cost = 100 + size + len(reference) * len(reply) / 100_000
             async with self._scheduler.slot(exchange.lease.owner, cost, long=is_long):
                 thread = _LONG_THREAD if is_long else _SHORT_THREAD
-                counting = thread.submit(count_errors, reference, reply, language)
+                counting = thread.submit(count_errors, reference, reply, language, chunks)
                 counts[reply] = await asyncio.wrap_future(counting)
         return [counts[reply] for reply in replies]
 
@@ -172,6 +172,9 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         language=options.language,
         subset=options.subset,
         group=options.group,
+        step=options.step,
+        perturb=options.perturb,
+        channels=None if options.channels in (None, "mix") else str(options.channels),
         changes=tuple(attempt.changes),
         flags=tuple(attempt.flags),
         ablate=options.ablate,
@@ -186,6 +189,12 @@ def _record(exchange: Exchange, error: GatewayError | None) -> Record:
         intent=exchange.intent,
         audio_digest=exchange.audio_digest,
     )
+
+
+def _chunk_texts(exchange: Exchange) -> list[str]:
+    """The texts that the reply was joined from. Other chunks are a transcriber's, or parts."""
+    entries = exchange.attempt.chunk_entries if exchange.attempt.joined else ()
+    return [entry.get("text", "") for entry in entries]
 
 
 def _choices(exchange: Exchange) -> list[ChoiceStats]:
@@ -206,7 +215,8 @@ def _add_reply(record: Record, exchange: Exchange, counts: list[ErrorCounts]) ->
         choices[-1].empty = said.is_empty()
     for choice, found in zip(choices, counts, strict=False):
         choice.word_errors, choice.whisper_errors = found.word_errors, found.whisper_errors
-        choice.char_errors = found.char_errors
+        choice.char_errors, choice.char_split = found.char_errors, found.char_split
+        choice.word_split, choice.whisper_split = found.word_split, found.whisper_split
     record.reply_digest, record.conversation = choices[0].reply_digest, choices[0].conversation
     if choices[0].empty and exchange.route.is_recorded:
         record.empty = exchange.route.reply.is_empty(exchange.attempt.stats)
