@@ -59,6 +59,7 @@ async def test_a_model_does_not_win_by_running_only_the_easy_tasks(desk):
     found = table(desk)
     assert found["columns"] == [
         {"name": "all", "field": "reward", "lower_is_better": False, "average": False}
+        | {"label": "Reward"}
     ]
     assert column(found) == [("steady", 1), ("quitter", pytest.approx(5 / 6))]
     assert column(found, "tasks") == [("steady", 6), ("quitter", 6)]

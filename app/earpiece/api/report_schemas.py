@@ -49,15 +49,37 @@ _CELL = _object(
     ci_high_95=_END,
 )
 _DIRECTION: Json = {"type": ["boolean", "null"], "description": "Null if it is unknown."}
-_COLUMN = _object({"name": TEXT, "field": TEXT, "average": BOOLEAN}, lower_is_better=_DIRECTION)
+_WRITTEN = {"label": TEXT, "percent": BOOLEAN | {"description": "People read it times 100."}}
+_COLUMN = _object(
+    {"name": TEXT, "field": TEXT, "average": BOOLEAN}, lower_is_better=_DIRECTION, **_WRITTEN
+)
+_LOSS = _object(
+    dict.fromkeys(("model", "run", "perturb", "subset", "field"), TEXT)
+    | dict.fromkeys(("value", "clean_value", "difference"), _NUMBER)
+    | {"ci_low_95": _END, "ci_high_95": _END, "tasks": _COUNT, "clear": BOOLEAN}
+)
 _WARNINGS = dict.fromkeys(("warnings", "warning_codes"), list_of(TEXT))
 _RANKED = _object({"model": TEXT, "cells": list_of(either(_CELL, {"type": "null"}))})
 _TABLE = _object(
     {"run": TEXT, "columns": list_of(_COLUMN), "rows": list_of(_RANKED)}
-    | {"incomplete": list_of(TEXT), "unranked": list_of(TEXT), **_WARNINGS}
+    | {"incomplete": list_of(TEXT), "unranked": list_of(TEXT), **_WARNINGS},
+    perturbations=list_of(_LOSS),
 )
 TABLE: Responses = {200: _reply("The ranking. A row's `cells` follow `columns`.", _TABLE)}
-_FIELD = _object({"name": TEXT}, description=TEXT, lower_is_better=BOOLEAN, leads=BOOLEAN)
+TABLE[200]["content"] |= {f"text/{kind}": {"schema": TEXT} for kind in ("plain", "markdown", "csv")}
+_PARTS = ("words", "errors", "substitutions", "deletions", "insertions", "unsplit")
+_SPLIT = _object(
+    dict.fromkeys(("run", "model", "field", "label", "unit"), TEXT)
+    | dict.fromkeys(_PARTS, _COUNT)
+    | {"causes": _object(dict.fromkeys(("failed", "loop", "cut", "other"), _COUNT))}
+    | {"confusions": list_of(_object({"reference": TEXT, "reply": TEXT, "count": _COUNT}))}
+    | _WARNINGS,
+    subset=TEXT,
+)
+SPLIT: Responses = {200: _reply("The kinds, or the causes, and `unsplit` make `errors`.", _SPLIT)}
+_FIELD = _object(
+    {"name": TEXT}, description=TEXT, lower_is_better=BOOLEAN, leads=BOOLEAN, **_WRITTEN
+)
 _SUMMARY = {
     "run": TEXT,
     "repeats_from": {"enum": ["label", "seed", "order"]},
@@ -91,6 +113,9 @@ _TEST = ("difference", "mean", "other_mean", "se", "ci_low_95", "ci_high_95", "p
 _ABLATED = dict.fromkeys(("ablated", "other_ablated"), list_of(TEXT))
 _COMPARISON = _object(
     _SIDES | _ABLATED | _WARNINGS | {"tasks": _COUNT, "caveats": list_of(TEXT)},
+    clear=BOOLEAN,
+    incomplete=list_of(TEXT) | {"description": "Why the comparison does not cover both runs."},
+    **_WRITTEN,
     lower_is_better=BOOLEAN,
     subset=TEXT,
     groups=_COUNT,

@@ -11,12 +11,20 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from earpiece.api import report_schemas as schemas
 from earpiece.records import DEFAULT_RUN
-from earpiece.reports.queries import CompareQuery, RecordsQuery, RunsQuery, StatsQuery, TableQuery
+from earpiece.reports.queries import (
+    CompareQuery,
+    ErrorsQuery,
+    RecordsQuery,
+    RunsQuery,
+    StatsQuery,
+    TableQuery,
+)
 from earpiece.reports.service import Pieces, Reports
 from earpiece.store.gaps.causes import Gap, gap_headers
 
 # An answer up to this size is sent whole, so that a fault in it still gets an error status.
 _WHOLE_BYTES = 1 << 20
+_TEXT_TYPES = {"markdown": "text/markdown", "csv": "text/csv"}
 
 RunName = Annotated[str, Query(description="The run's name.")]
 DifferentAudio = Annotated[bool, Query(description="Pair tasks even if their audio differs.")]
@@ -72,11 +80,31 @@ def router(reports: Reports) -> APIRouter:
         run: RunName = DEFAULT_RUN,
         field: Annotated[str, Query(description="By default each column's own headline.")] = "",
         different_audio: DifferentAudio = False,
+        format: Annotated[
+            Literal["json", "table", "markdown", "latex", "csv", ""],
+            Query(description="Any but `json` gives the text that `earpiece table` prints."),
+        ] = "",
     ) -> Response:
         """A row for each model, the best first. A column for each subset and scorer, and then an
         average for each field that several subsets share.
         A column's figures rest on the same tasks."""
-        query = TableQuery(run or DEFAULT_RUN, field or None, different_audio, **stated)
+        form = format or "json"
+        query = TableQuery(run or DEFAULT_RUN, field or None, different_audio, form, **stated)
+        if form == "json":
+            return await json_response(reports.ask(query))
+        text = b"".join([piece async for piece in reports.ask(query)])
+        headers = {"x-content-type-options": "nosniff"}
+        return Response(text, headers=headers, media_type=_TEXT_TYPES.get(form, "text/plain"))
+
+    @routes.get("/stats/errors", summary="Split a model's errors", responses=schemas.SPLIT)
+    async def errors(
+        run: RunName = DEFAULT_RUN,
+        model: Annotated[str, Query(description="Needed if the run has several.")] = "",
+        subset: Annotated[str, Query(description="Only the tasks of this subset.")] = "",
+    ) -> Response:
+        """The errors behind the run's leading error rate, by kind and by cause. `confusions` has
+        the commonest substitutions, where the texts were kept."""
+        query = ErrorsQuery(run or DEFAULT_RUN, model or None, subset or None)
         return await json_response(reports.ask(query))
 
     @routes.get("/stats/compare", summary="Compare two models or runs", responses=schemas.COMPARE)

@@ -1,7 +1,11 @@
 """`earpiece compare`: is the difference between two models, or two runs, real?"""
 
 import argparse
+import math
+from contextlib import suppress
+from typing import Any
 
+from earpiece.cli.support import terminal
 from earpiece.cli.support.sources import Source, add_run_argument, add_source_arguments, open_run
 from earpiece.cli.support.summary import (
     Report,
@@ -13,9 +17,12 @@ from earpiece.cli.support.summary import (
 from earpiece.cli.support.tables import HIGH, LOW, FigureTable
 from earpiece.errors import UsageError
 from earpiece.reports.comparison import side_names
+from earpiece.reports.wording import number
 
 FIGURES = ["tasks", "mean", "other_mean", "difference", "se", LOW, HIGH, "p_value", "groups"]
 SIDES = ["run", "model", "other_run", "other_model", "field"]
+WORSE, CANNOT_TELL = 3, 4  # exit statuses
+FEWEST_UNITS = 6  # with fewer, not even a loss on every one of them is clear
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--different-audio",
         action="store_true",
         help="pair tasks even if their audio differs, as with clean and noisy copies",
+    )
+    parser.add_argument(
+        "--fail-if-worse",
+        nargs="?",
+        const=0.0,
+        type=_margin,
+        metavar="MARGIN",
+        help=f"exit with {WORSE} if side A is clearly worse than B by more than MARGIN (default 0; "
+        f"0.01 is one point of a rate), and with {CANNOT_TELL} if the runs cannot tell",
     )
     add_direction_arguments(parser)
     add_format_argument(parser)
@@ -54,7 +70,50 @@ def run(arguments: argparse.Namespace) -> int:
     table = FigureTable(title, columns, [found | ablated])
     heading = f"{found['field']}: {' minus '.join(side_names(found))}"
     print_report(Report(found, heading, [table], findings=[found["verdict"]]), arguments.format)
-    return 0
+    if arguments.fail_if_worse is None:
+        return 0
+    status, reason = _gate(found, arguments.fail_if_worse)
+    terminal.note(reason)
+    return status
+
+
+def _margin(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (margin := float(text)) < math.inf:
+            return margin
+    message = f"{text!r} is not a number from 0 up, such as 0.01. A run's name goes before the flag"
+    raise argparse.ArgumentTypeError(message)
+
+
+def _gate(found: dict[str, Any], margin: float) -> tuple[int, str]:
+    """The exit status and its reason. A clear loss fails, whatever else the runs lack."""
+    (a, b), field = side_names(found), found["field"]
+    if "lower_is_better" not in found:
+        return CANNOT_TELL, (
+            f"Cannot tell: it is unknown which way {field} is better. "
+            f"Give --lower-is-better {field} or --higher-is-better {field}."
+        )
+
+    def amount(value: float) -> str:
+        points = f" ({100 * value:z.2f} points)" if found.get("percent") else ""
+        return number(value) + points
+
+    # The least and the most that A may have lost.
+    least, most = found.get(LOW, -math.inf), found.get(HIGH, math.inf)
+    if not found["lower_is_better"]:
+        least, most = -most, -least
+    worse = f"worse than {b} in {field}" + (f" by more than {amount(margin)}" if margin else "")
+    if least > margin:
+        return WORSE, f"Failed: {a} is clearly {worse}. It loses at least {amount(least)}."
+    reasons, unit = list(found["incomplete"]), "group" if "groups" in found else "task"
+    size = found[f"{unit}s"]
+    if size < FEWEST_UNITS or math.isinf(most):
+        reasons.append(f"too few {unit}s: the sides share {size}, and a test needs {FEWEST_UNITS}")
+    elif most - margin > max(abs(found["other_mean"]), 1) / 2:
+        reasons.append(f"too few {unit}s: {size} cannot rule out a loss of {amount(most)}")
+    if reasons:
+        return CANNOT_TELL, f"Cannot tell if {a} is {worse}: {'; '.join(reasons)}."
+    return 0, f"Passed: {a} is not clearly {worse}. It may lose up to {amount(max(most, 0.0))}."
 
 
 def _the_two(source: Source, run: str, model: str | None, other: str | None) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from earpiece.errors import BadRequest
 from earpiece.reports.cache import CachedRun
 from earpiece.reports.columns.fields import CORPUS, MEASURES, Directions
 from earpiece.reports.counts import ablations
-from earpiece.reports.headline import lower_is_better, ordered_fields
+from earpiece.reports.headline import how_written, lower_is_better, ordered_fields
 from earpiece.reports.metrics import figures, has_value
 from earpiece.reports.pairs import CLEAR, Pairs, Shared, differ, pair_up
 from earpiece.reports.warnings import about_signatures
@@ -33,6 +33,7 @@ def comparison(
     different_audio: bool = False,
 ) -> dict[str, Any]:
     pairs = pair_up(run, model, other, other_model, subset, different_audio)
+    is_chosen = bool(field)
     field = field or _headline(pairs, [] if subset else [run, other], run.stated)
     a, b, shared = pairs.a, pairs.b, pairs.pair(field)
     lower = lower_is_better(field, [a, b], run.stated)
@@ -42,6 +43,7 @@ def comparison(
         "other_run": other.name,
         "other_model": b.model,
         "field": field,
+        **how_written(field, [a, b]),
         **({"subset": subset} if subset else {}),
         **({} if lower is None else {"lower_is_better": lower}),
         "ablated": list(ablations(a.profile_counts)),
@@ -52,7 +54,15 @@ def comparison(
     warnings = about_gaps(run.gaps + other.gaps)
     if any(field.removeprefix(CORPUS) in side.signatures for side in (a, b)):
         warnings += about_signatures([a, b])
-    warnings += [*_disagreement(pairs, field), *_about_pairs(pairs, shared, found)]
+    unpaired = list(_about_pairs(pairs, shared, found))
+    found["clear"] = found.get("p_value", 1) < CLEAR
+    found["incomplete"] = [
+        *(warning.text for warning in about_gaps(run.gaps + other.gaps)),
+        *_unreadable([run] if other.name == run.name else [run, other]),
+        *_lacking(pairs, found, is_chosen),
+        *(warning.text for warning in unpaired if warning.code != "too_few_pairs"),
+    ]
+    warnings += [*_disagreement(pairs, field), *unpaired]
     return {**found, "verdict": _verdict(found), **listed(warnings)}
 
 
@@ -150,6 +160,31 @@ def _about_pairs(pairs: Pairs, shared: Shared, found: dict[str, Any]) -> Iterato
         yield RunWarning("too_few_pairs", text)
 
 
+def _unreadable(runs: list[CachedRun]) -> Iterator[str]:
+    if count := sum(run.columns.unreadable for run in runs):
+        yield f"{counted(count, 'stored record')} cannot be read"
+
+
+def _lacking(pairs: Pairs, found: dict[str, Any], is_chosen: bool) -> Iterator[str]:
+    """The samples that are in no figure. If the field is chosen, other scorers' may be."""
+    field = found["field"]
+    for name, side in zip(side_names(found), pairs.sides, strict=True):
+        fates, scored = side.fates(), has_value(side, field)
+        if fates["failed"]:
+            yield f"{counted(fates['failed'], 'sample')} of {name} could not be run"
+        if fates["unsent"]:
+            yield f"{have(fates['unsent'], 'sample', name)} not been sent"
+        has_field = np.isin(side.task, side.task[scored])
+        otherwise = np.zeros(len(side), bool)
+        for other in set(figures(side)) - set(MEASURES) if not scored.all() else ():
+            otherwise |= has_value(side, other) & ~has_field
+        if count := int(np.sum(~scored & ~otherwise)):
+            yield f"{have(count, 'sample', name)} no {field}"
+        if otherwise.any() and not is_chosen:
+            some = have(int(otherwise.sum()), "sample", name)
+            yield f"{some} other scores than {field}: give the field, or a subset"
+
+
 def side_names(found: dict[str, Any]) -> list[str]:
     names = []
     for side in ("", "other_"):
@@ -167,7 +202,7 @@ def read_together(comparisons: list[dict[str, Any]]) -> list[dict[str, Any]]:
     if sum(map(math.isfinite, p_values)) < 2:
         return comparisons
     corrected = [
-        {**found, "p_value_holm": p} if "p_value" in found else found
+        {**found, "p_value_holm": p, "clear": p < CLEAR} if "p_value" in found else found
         for found, p in zip(comparisons, holm(p_values), strict=True)
     ]
     return [{**found, "verdict": _verdict(found)} for found in corrected]

@@ -1,7 +1,10 @@
 """Which figures lead in a run, whether lower or higher is better in each, and what each one is."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
+
+import numpy as np
 
 from earpiece.errors import BadRequest, did_you_mean
 from earpiece.reports.cache import CachedRun
@@ -17,19 +20,16 @@ from earpiece.reports.columns.fields import (
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.metrics import all_signatures
 from earpiece.reports.pairs import Lineup
+from earpiece.reports.wording import description, label
 from earpiece.stats.arrays import Mask
 from earpiece.stats.corpus import RATIO
 
 _LEADING_SCORES = ("reward", "accuracy", "exact_match", "judge", "corpus_bleu", "corpus_chrf")
-_DESCRIPTIONS = {
-    "wer_whisper": "word error rate after Whisper's normaliser",
-    "wer": "word error rate with only case and punctuation folded",
-    "cer": "character error rate",
-    MIXED_RATE: "error rate in words or characters, as suits each reference's language",
-    "bleu": "sacreBLEU",
-    "chrf": "chrF",
-    "unparsed": "share of replies that name no option",
-}
+_SHARE = re.compile(
+    r"(?<![a-z])(?:acc|accuracy|correct|match|em|pass|passed|success|solved|judge|unparsed|rate"
+    r"|[wc]er|precision|recall|f1)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def leading_rate(models: Collection[Samples]) -> str | None:
@@ -82,6 +82,19 @@ def lower_is_better(field: str, models: Collection[Samples], stated: Directions)
     return True if base in RATES else stated.get(field, lower_by_name(field))
 
 
+def how_written(field: str, models: Collection[Samples]) -> dict[str, Any]:
+    """The keys `label` and `percent`. A score is a rate by its formula, or its name and values."""
+    base = field.removeprefix(CORPUS)
+    if sizes := {len(one.posted_counts[base]) for one in models if base in one.posted_counts}:
+        is_rate = RATIO in sizes
+    elif any(base in one.corpus_fields for one in models):
+        is_rate = True
+    else:
+        values = (one.scores[field] for one in models if field in one.scores)
+        is_rate = bool(_SHARE.search(field)) and not any(np.any((v < 0) | (v > 1)) for v in values)
+    return {"label": label(field), **({"percent": True} if is_rate else {})}
+
+
 def with_directions(run: CachedRun, lower: Sequence[str], higher: Sequence[str]) -> CachedRun:
     """The run with the directions that a query states, once they are checked."""
     if not (lower or higher):
@@ -112,10 +125,9 @@ def describe_fields(models: Sequence[Samples], stated: Directions) -> dict[str, 
     posted = {field for samples in models for field in samples.posted_counts}
     entries = []
     for field in dict.fromkeys([*leading[:1], *ordered_fields(models, stated)]):
-        base, entry = field.removeprefix(CORPUS), dict[str, Any](name=field)
-        if text := _DESCRIPTIONS.get(base):
-            is_mean = field == base and (base in RATES or base in posted)
-            entry["description"] = f"mean of each sample's {text}" if is_mean else text
+        entry = {"name": field, **how_written(field, models)}
+        if text := description(field, field in posted):
+            entry["description"] = text
         if lower_is_better(field, models, stated):
             entry["lower_is_better"] = True
         if field in leading:

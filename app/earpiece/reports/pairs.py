@@ -290,7 +290,7 @@ def _digests(names: NameIndex, numbers: Ints) -> Ints:
 def _keys(run: CachedRun, a: Samples, other: CachedRun, b: Samples) -> list[Ints]:
     """A task's subset and name. The name is enough beside a side with no subsets, if unique."""
     sides = (run.columns, a), (other.columns, b)
-    names = [
+    names: list[Ints] = [
         _digests(columns.tasks, side.task_numbers) + side.task_variants for columns, side in sides
     ]
     if any((side.task_subsets < 0).all() for side in (a, b)) and all(
@@ -322,13 +322,13 @@ def pair_up(
     different_audio: bool = False,
 ) -> Pairs:
     """A model may be left out if its run has only one. So may `other_model`, if it is `model`."""
-    a = _side(run, model, "model", subset)
+    a = side_of(run, model, "model", subset)
     if other_model is None and a.model in other.samples().by_model:
         other_model = a.model
-    return Pairs(run, a, other, _side(other, other_model, "other_model", subset), different_audio)
+    return Pairs(run, a, other, side_of(other, other_model, "other_model", subset), different_audio)
 
 
-def _side(run: CachedRun, model: str | None, param: str, subset: str | None) -> Samples:
+def side_of(run: CachedRun, model: str | None, param: str, subset: str | None) -> Samples:
     if model is None:
         known = list(run.samples().by_model)
         if len(known) != 1:

@@ -76,16 +76,36 @@ class TableQuery(_FiguresQuery):
     run: str
     field: str | None = None
     different_audio: bool = False
+    format: str = "json"
 
     def answer(self, runs: "RunCache") -> Iterator[bytes]:
+        from earpiece.reports.formats import render
         from earpiece.reports.headline import require_field
+        from earpiece.reports.perturbations import with_losses
         from earpiece.reports.table import table
 
         run = yield from self._load(runs, self.run)
         models = list(run.samples().by_model.values())
         if self.field:
             require_field(self.field, models, "field")
-        yield encode((yield from table(run, models, self.field, self.different_audio)))
+        found = yield from table(run, models, self.field, self.different_audio)
+        found = yield from with_losses(found, run, runs)
+        yield encode(found) if self.format == "json" else render(found, self.format).encode()
+
+
+@dataclass
+class ErrorsQuery(Query):
+    """Splits one model's errors by kind and by cause."""
+
+    run: str
+    model: str | None = None
+    subset: str | None = None
+
+    def answer(self, runs: "RunCache") -> Iterator[bytes]:
+        from earpiece.reports.errors import errors
+
+        run = yield from runs.require(self.run)
+        yield encode((yield from errors(runs, run, self.model, self.subset)))
 
 
 @dataclass

@@ -11,7 +11,7 @@ import numpy as np
 from earpiece.reports.cache import CachedRun
 from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.samples import Samples
-from earpiece.reports.headline import leading_fields, lower_is_better
+from earpiece.reports.headline import how_written, leading_fields, lower_is_better
 from earpiece.reports.pairs import CLEAR, Lineup
 from earpiece.reports.wording import RunWarning, about_gaps, counted, have, listed
 from earpiece.stats.arrays import Floats, Mask
@@ -55,7 +55,7 @@ def table(
     warnings = [*incomplete.values(), *_about_directions(parts), *_about_sharing(parts, short)]
     return {
         "run": run.name,
-        "columns": [_heading(column) for column in columns],
+        "columns": [_heading(column, models) for column in columns],
         "rows": [{"model": name, "cells": [own.get(name) for own in cells]} for name in order],
         "incomplete": list(incomplete),
         "unranked": unranked if parts else [],
@@ -167,14 +167,19 @@ class _Part:
         return self.subset.lineup.pair_gaps(self.subset.lineup.tallies(self.field))
 
 
-def _heading(column: list[_Part]) -> dict[str, Any]:
+def column_name(subset: str | None) -> str:
+    """For a key of `split_by_subset`."""
+    return "all" if subset is None else subset or "(no subset)"
+
+
+def _heading(column: list[_Part], models: list[Samples]) -> dict[str, Any]:
     first, is_average = column[0], len(column) > 1
-    name = {None: "all", "": "(no subset)"}.get(first.subset.name, first.subset.name)
     return {
-        "name": "average" if is_average else name,
+        "name": "average" if is_average else column_name(first.subset.name),
         "field": first.field,
         "lower_is_better": first.lower_is_better,
         "average": is_average,
+        **how_written(first.field, models),
     }
 
 

@@ -17,7 +17,15 @@ from earpiece.evaluation.gateway import GatewayClient, Refused
 from earpiece.evaluation.plan import judge_run
 from earpiece.reports.cache import RunCache
 from earpiece.reports.imports import read_imported
-from earpiece.reports.queries import CompareQuery, Query, RecordsQuery, RunsQuery, StatsQuery
+from earpiece.reports.queries import (
+    CompareQuery,
+    ErrorsQuery,
+    Query,
+    RecordsQuery,
+    RunsQuery,
+    StatsQuery,
+    TableQuery,
+)
 from earpiece.settings import Settings, load_settings
 from earpiece.store.database import FILE_NAME, JOURNAL_ERRORS
 from earpiece.store.gaps.causes import REDIS_DOWN, Gap, read_gap_headers
@@ -77,6 +85,12 @@ class StoredRecords(RunCache):
 
     def compare(self, run: str, **choices: Any) -> dict[str, Any]:
         return self.ask(CompareQuery(run, **choices))
+
+    def table(self, run: str, **choices: Any) -> dict[str, Any]:
+        return self.ask(TableQuery(run, **choices))
+
+    def errors(self, run: str, **choices: Any) -> dict[str, Any]:
+        return self.ask(ErrorsQuery(run, **choices))
 
     def runs(self) -> list[str]:
         return [entry["run"] for entry in self.ask(RunsQuery())["runs"]]

@@ -18,10 +18,9 @@ from earpiece.cli.support.tables import (
     FigureTable,
     as_markdown,
     as_text,
-    markdown_text,
-    write_csv,
 )
 from earpiece.reports.columns.fields import CORPUS, MEASURES, RATES
+from earpiece.reports.formats import markdown_text, render, write_csv
 
 FOR_PEOPLE = ("table", "markdown")  # the other formats are read by programs
 Metrics = dict[str, Any]
@@ -92,6 +91,16 @@ def print_report(report: Report, form: str) -> None:
         _print_tables(report, out)
 
 
+def print_table(table: Metrics, form: str = "table") -> None:
+    """Prints the body of /stats/table."""
+    out = terminal.console()
+    if form != "table":  # it goes into a file, whatever the terminal's encoding
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    print(render(table, form, ansi=out.color_system is not None, width=out.width), end="")
+    for warning in table["warnings"] if form == "csv" else ():
+        terminal.warn(warning)
+
+
 def _print_markdown(report: Report) -> None:
     print(markdown_text(report.heading), end="\n\n")
     print(*(as_markdown(table) for table in report.tables if table.rows), sep="\n")
@@ -113,7 +122,9 @@ def _print_tables(report: Report, out: Console) -> None:
         terminal.warn(warning, out)
 
 
-def summary_report(stats: Metrics, by: str = "model", form: str = "table") -> Report:
+def summary_report(
+    stats: Metrics, by: str = "model", form: str = "table", ranking: bool = True
+) -> Report:
     """The fields and the models stand in the order that the gateway gave them."""
     place = {row["model"]: at for at, row in enumerate(stats["table"]["rows"])}
 
@@ -143,10 +154,13 @@ def summary_report(stats: Metrics, by: str = "model", form: str = "table") -> Re
             _breakdown("Repeats", brief, "_ng_rollout_index", "sample_count", per_repeat),
             _totals(models),
         ]
+    if not ranking:
+        return Report(stats, _heading(stats), tables, list(_remarks(stats, by)))
     tables += [_ranking(stats["table"], by)] if by in ("model", "subset") else []
     warnings = zip(stats["table"]["warnings"], stats["table"]["warning_codes"], strict=True)
     findings = [f"In the ranking, {text}." for text, code in warnings if code != "partial"]
-    return Report(stats, _heading(stats), tables, list(_remarks(stats, by)), findings)
+    remarks = [*_remarks(stats, by), *_about_ranking(stats, by)]
+    return Report(stats, _heading(stats), tables, remarks, findings)
 
 
 def _ranking(table: Metrics, by: str) -> FigureTable:
@@ -204,13 +218,6 @@ def _remarks(stats: Metrics, by: str) -> Iterator[str]:
             is_published = name == stats.get("headline") and name in PUBLISHED
             lead = ", the figure that papers report" if is_published else ""
             yield f"{name}: {entry['description']}{lead}{f' ({signature})' if signature else ''}."
-    table = stats["table"]
-    if len(table["rows"]) > 1 and _is_ranked(table) and by in ("model", "subset"):
-        yield "top: not clearly worse than the best, by a paired test with Holm's correction."
-        if sum(bool(entry.get("leads")) for entry in stats["fields"]) > 1:
-            yield "The order rests on all the scores. Each counts in proportion to its tasks."
-    if by == "model" and any(column["average"] for column in table["columns"]):
-        yield "The means pool all tasks. The ranking's average gives each subset the same weight."
     for kind, title in (("changes", "Changes to requests"), ("flags", "Flagged replies")):
         if counts := stats["requests"][kind]:
             yield f"{title}: {', '.join(f'{name} ({count:,})' for name, count in counts.items())}"
@@ -218,6 +225,16 @@ def _remarks(stats: Metrics, by: str) -> Iterator[str]:
         yield "No model of this run has more than one repeat."
     if by == "subset" and not stats["subset_level_metrics"]:
         yield "No sample has a subset. Set the request option 'subset', or post it with the scores."
+
+
+def _about_ranking(stats: Metrics, by: str) -> Iterator[str]:
+    table = stats["table"]
+    if len(table["rows"]) > 1 and _is_ranked(table) and by in ("model", "subset"):
+        yield "top: not clearly worse than the best, by a paired test with Holm's correction."
+        if sum(bool(entry.get("leads")) for entry in stats["fields"]) > 1:
+            yield "The order rests on all the scores. Each counts in proportion to its tasks."
+    if by == "model" and any(column["average"] for column in table["columns"]):
+        yield "The means pool all tasks. The ranking's average gives each subset the same weight."
 
 
 def _row(entry: Metrics, keys: dict[str, str], **labels: Any) -> Metrics:

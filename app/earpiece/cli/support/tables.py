@@ -1,26 +1,19 @@
-"""One table of figures, written for a terminal, as Markdown or as CSV."""
+"""One table of figures, written for a terminal or as Markdown."""
 
-import csv
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from earpiece.cli.support.terminal import visible
-from earpiece.reports.wording import number
+from earpiece.reports.formats import markdown_text
+from earpiece.reports.formats import write_csv as write_csv
+from earpiece.reports.wording import number, visible
 
 LOW, HIGH = "ci_low_95", "ci_high_95"
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
-# What a spreadsheet would turn into a number, a date, a time or a truth value.
-_CONVERTED = re.compile(
-    r"\s*(?:[$€£(.]?\d[\d.,:/\-% )]*(?:e[+-]?\d+)?|true|false)\s*", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -74,17 +67,6 @@ def as_markdown(table: FigureTable) -> str:
     return f"### {markdown_text(table.title)}\n\n{body}"
 
 
-def markdown_text(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", visible(text))
-
-
-def write_csv(out: IO[str], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    """Quotes all text, so that a spreadsheet which splits at semicolons keeps names whole."""
-    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    csv.writer(out, lineterminator="\n").writerow(map(_csv_cell, columns))
-    writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in rows)
-
-
 def _heading(column: str) -> str:
     if column.startswith(LOW):
         return "95%" + (column.removeprefix(LOW).replace("_", " ") or " interval")
@@ -102,11 +84,3 @@ def _cell(row: Mapping[str, Any], column: str) -> str:
 def _markdown_cell(row: Mapping[str, Any], column: str) -> str:
     text = _cell(row, column)
     return markdown_text(text) if isinstance(row.get(column), str) else text
-
-
-def _csv_cell(value: Any) -> Any:
-    """An apostrophe goes before text that a spreadsheet would run or convert."""
-    if not isinstance(value, str):
-        return value
-    risky = _FORMULA.match(value) or _CONVERTED.fullmatch(value) or value.startswith("'")
-    return "'" + visible(value) if risky else visible(value)
