@@ -109,11 +109,7 @@ class Exchange:
         self.route, self.headers, self.who, self.lease = route, headers, who, lease
         self.recorded_as = route.name
         self.arrived, self.started = time.time(), time.monotonic()
-        self.passed_headers = {
-            name: value
-            for name in _PASSED_UP
-            if (value := headers.get(name)) and value.isascii() and value.isprintable()
-        }
+        self.passed_headers = passed_up(headers)
         self.options = Options()
         self.model: str | None = None
         self.task: str | None = None
@@ -146,7 +142,7 @@ class Exchange:
         return self.options.reference is not None or self.captured is not None
 
     def begin_attempt(self, target: Target | None = None) -> None:
-        self.attempt = Attempt(Caller(self.who.key, self.passed_headers), target)
+        self.attempt = Attempt(Caller(self.who.key, self.passed_headers, self.headers), target)
         self.callers.append(self.attempt.caller)
 
     def note(self, findings: Findings) -> None:
@@ -169,11 +165,11 @@ class Exchange:
         attempt = self.attempt
         headers = {"content-type": content_type, "x-earpiece-request-id": self.id}
         if attempt.target:
-            headers["x-earpiece-upstream"] = _header_text(attempt.target.upstream.name)
+            headers["x-earpiece-upstream"] = header_text(attempt.target.upstream.name)
             if self.task:
-                headers["x-earpiece-task"] = _header_text(self.task)
+                headers["x-earpiece-task"] = header_text(self.task)
         if attempt.changes:
-            headers["x-earpiece-changes"] = ",".join(map(_header_text, attempt.changes))
+            headers["x-earpiece-changes"] = ",".join(map(header_text, attempt.changes))
         if attempt.flags:
             headers["x-earpiece-flags"] = ",".join(attempt.flags)
         if self.audio_seconds is not None:
@@ -196,6 +192,15 @@ class Outcome(NamedTuple):
     error: GatewayError | None = None
 
 
-def _header_text(text: str) -> str:
+def passed_up(headers: Mapping[str, str]) -> dict[str, str]:
+    """The client's headers that every upstream gets."""
+    return {
+        name: value
+        for name in _PASSED_UP
+        if (value := headers.get(name)) and value.isascii() and value.isprintable()
+    }
+
+
+def header_text(text: str) -> str:
     is_plain = text.isascii() and text.isprintable() and text == text.strip()
     return text if is_plain else quote(text, safe=_HEADER_SAFE)

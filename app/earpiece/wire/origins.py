@@ -10,7 +10,7 @@ from earpiece.errors import Forbidden
 
 def check_origin(headers: Mapping[str, str], allowed: Collection[str], *, has_keys: bool) -> None:
     """`allowed` are origins in lower case. Programs pass, whatever name they call the server by."""
-    if not _is_browser(headers):
+    if not is_browser(headers):
         return
     origin, host = headers.get("origin"), headers.get("host", "").lower()
     if "*" in allowed or (origin or "").lower() in allowed:
@@ -26,7 +26,7 @@ def check_origin(headers: Mapping[str, str], allowed: Collection[str], *, has_ke
         )
 
 
-def _is_browser(headers: Mapping[str, str]) -> bool:
+def is_browser(headers: Mapping[str, str]) -> bool:
     """A page can change its user agent in some browsers, but cannot remove `accept-language`.
 
     Node's `fetch` sends that too, with a `sec-fetch-mode` that a browser never sends on its own.
