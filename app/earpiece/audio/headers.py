@@ -29,6 +29,18 @@ _PATTERNS = {name: re.compile(pattern, re.DOTALL) for name, pattern in _SIGNATUR
 
 
 @dataclass(frozen=True, slots=True)
+class Edit:
+    """What the options `channels` and `perturb` do to a clip whenever it is decoded."""
+
+    channel: int | None = None  # the only one that is heard
+    split: int = 0  # the number of channels, if each is heard apart
+    noise: float | None = None  # dB below the speech
+    seed: int = 0
+    phone: bool = False
+    speed: float = 1
+
+
+@dataclass(frozen=True, slots=True)
 class AudioInfo:
     """What measuring a clip found."""
 
@@ -44,6 +56,8 @@ class AudioInfo:
     """The changes to report if this clip is converted or cut, such as `repaired:gap`."""
     samples_at: tuple[int, int] | None = None
     """In a 16 kHz mono 16-bit WAV, the bytes at which the samples start and end."""
+    edit: Edit | None = None
+    """With one, the file cannot be sent as it is, and `seconds` is the length after it."""
 
 
 def sniff(head: Buffer) -> str | None:

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
-from earpiece.audio.headers import AudioInfo
+from earpiece.audio.headers import AudioInfo, Edit
 from earpiece.processes.pipes import Failure
+from earpiece.wire.reply.dialogue import Pack
 
 
 class MeasureJob(Struct):
@@ -16,7 +17,10 @@ class CutJob(Struct):
     limit: float | None
     at_pauses: bool
     vad_model: str | None = None  # a path, if chunks are to be checked for speech
-    first_sample: int = 0  # where a job that was preempted goes on
+    edit: Edit = Edit()
+    # Where a job that was preempted goes on. One that splits channels counts its chunks.
+    first_sample: int = 0
+    first_chunk: int = 0
 
 
 class Output(Struct, tag=True):
@@ -31,6 +35,7 @@ class ChunkEnd(Struct, tag=True):
     silent: bool
     last: bool
     speech: bool
+    pack: Pack | None = None
 
 
 class Done(Struct, tag=True):

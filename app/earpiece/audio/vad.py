@@ -12,6 +12,7 @@ from earpiece.audio.turns import FRAME, TurnFinder, TurnRules, frames_of
 from earpiece.errors import Unavailable
 
 _CONTEXT = 64  # the model takes a frame with the 4 ms before it
+_SILENT = 16 / 32768  # an idle telephone line swings this much; the model is spared such frames
 _RATE = np.array(RATE, np.int64)
 # Silero's own rule is 0.5 for 250 ms. This, for 96 ms, keeps more one-word replies.
 _THRESHOLD = 0.6
@@ -31,6 +32,8 @@ class Silero:
         size = len(frame) * _CONTEXT // FRAME
         context = np.zeros(size, np.int16) if self._context is None else self._context
         window, self._context = np.concatenate([context, frame]) / 32768, frame[-size:].copy()
+        if np.ptp(window) <= _SILENT:
+            return 0
         if len(frame) != FRAME:
             window = np.fft.irfft(np.fft.rfft(window), _CONTEXT + FRAME) * FRAME / len(frame)
         inputs = {"input": window[None].astype(np.float32), "state": self._state, "sr": _RATE}

@@ -14,12 +14,15 @@ from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.loops.guard import guard_for
 from earpiece.proxy.routing import Target
 from earpiece.proxy.translations import translation_for
+from earpiece.records import Intent
 from earpiece.routes import Route
 from earpiece.settings import Guard
 from earpiece.wire.body import Json, as_dict, write_body
+from earpiece.wire.reply.transcripts import DIARIZED
 from earpiece.wire.request import Request
 
 _LEAST_FILE_BYTES = 1_000_000
+_PACK_SECONDS = 30  # in a longer pack of turns, more words would be given to the wrong turn
 
 
 @dataclass(slots=True)
@@ -38,6 +41,7 @@ class Plan:
     guard: Guard = "off"
     is_joined: bool = False  # the gateway builds the reply, in place of relaying the upstream's
     first_reply: Json | None = None  # a relayed reply that looped, and is to be repaired
+    is_split: bool = False  # each channel of its clip is transcribed apart
     hides_usage: bool = False  # the gateway asked for usage, for its record; the client did not
 
     def edit(self, body: Json, changes: list[str]) -> None:
@@ -50,12 +54,15 @@ async def make_plan(
 ) -> Plan:
     route, options = exchange.route.dry_run_of or exchange.route, exchange.options
     strict = bool(target.settings.strict if options.strict is None else options.strict)
-    plan = _translated(route, request, target, strict)
-    route, request, rules = plan.route, plan.request, plan.rules
+    is_split = any(clips[slot].is_split for slot in request.slots if slot in clips)
+    plan = _translated(route, request, target, strict, is_split)
+    route, request, rules, plan.is_split = plan.route, plan.request, plan.rules, is_split
     if request.slots:
         limits = audio_limits(request.slots, rules, target, options, exchange.intent)
         limits = _for_request(limits, plan)
         fields = as_dict(plan.body.get("extra_body")) | plan.body
+        if is_split:
+            limits = _for_split(limits, plan, fields, exchange.intent)
         can_join = not rules.route.reply.unjoinable(fields)
         plan.audio = await preparer.prepare(
             request.slots, clips, limits, exchange.lease, can_join=can_join
@@ -63,7 +70,9 @@ async def make_plan(
         plan.changes += plan.audio.changes
     is_cut = plan.audio.long is not None
     plan.guard = guard_for(request, route, target, options, exchange.intent, is_cut=is_cut)
-    if not plan.translate_reply:
+    if is_split:
+        plan.edit(*rules.route.reply.fields_for_times(plan.body, rules))
+    elif not plan.translate_reply:
         plan.edit(*route.reply.fields_for(plan.body, rules, is_cut=is_cut))
     plan.edit(*adapt(plan.body, rules, strict=strict, seconds=exchange.audio_seconds))
 
@@ -78,10 +87,14 @@ async def make_plan(
     return plan
 
 
-def _translated(route: Route, request: Request, target: Target, strict: bool) -> Plan:
+def _translated(
+    route: Route, request: Request, target: Target, strict: bool, is_split: bool
+) -> Plan:
     """Starts a plan, on the route that the backend is to be called on."""
     body = request.body if target.name is None else {**request.body, "model": target.name}
     changes: list[str] = []
+    if is_split and route.reply.transcript_format(body) == DIARIZED:  # no model need tell speakers
+        body = body | {"response_format": "verbose_json"}
     while translation := translation_for(route, request, target):
         rules = _rules(target, translation.to)
         body, made = translation.request(route, request, body, rules, strict)
@@ -120,6 +133,25 @@ def _for_request(limits: AudioLimits, plan: Plan) -> AudioLimits:
             param=next(iter(samples)),
         )
     return replace(limits, rules=replace(limits.rules, max_bytes=room))
+
+
+def _for_split(limits: AudioLimits, plan: Plan, fields: Json, intent: Intent | None) -> AudioLimits:
+    """Refuses a request whose reply cannot be a dialogue."""
+    is_joined = limits.mode == "join" or plan.target.settings.audio_via == "transcriptions"
+    if len(plan.request.slots) > 1:
+        fault = "takes one clip. Send each in a request of its own"
+    elif obstacle := plan.rules.route.reply.unjoinable(fields):
+        fault = f"cannot be used with {obstacle}. Ask for one channel by its number"
+    elif fields.get("n") not in (None, 1, "1"):
+        fault = "gives one transcript. Leave 'n' out"
+    elif intent == "answer" and not is_joined:
+        fault = (
+            "gives a transcript, and this request seems to ask a question. Set task_type to 'asr', "
+            "or give the model a `transcriber`, whose dialogue it then reads"
+        )
+    else:
+        return replace(limits, mode="join", seconds=min(limits.seconds, _PACK_SECONDS))
+    raise BadRequest(f"`channels: split` {fault}.", param="earpiece.channels")
 
 
 def _choose_streaming(plan: Plan) -> None:

@@ -30,7 +30,7 @@ class Speakers:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         is_due = response_format(plan.body) == DIARIZED and not plan.body.get(_NAMES)
-        self._most_voices = plan.rules.known_speakers if is_due else 0
+        self._most_voices = plan.rules.known_speakers if is_due and not plan.is_split else 0
         self._has_voices = asyncio.Event()
 
     def with_room(self, long: LongClip) -> LongClip:
@@ -47,6 +47,8 @@ class Speakers:
         return self._plan
 
     def label(self, reply: BufferedReply, number: int, part: AudioPart) -> None:
+        if self._plan.is_split:  # the channels tell who speaks
+            return
         body = self._plan.body
         names = body.get(_NAMES) or list(as_dict(body.get("speaker_references")))
         label_speakers(reply.parsed, number, names if isinstance(names, list) else [names])

@@ -255,6 +255,10 @@ class Reply:
         """Asks for a reply from which the client's can be built. Also returns the changes."""
         return fields, []
 
+    def fields_for_times(self, fields: Json, dialect: Dialect) -> tuple[Json, list[str]]:
+        """Like `fields_for`, but asks for times wherever the backend has them."""
+        return fields, []
+
     def is_rebuilt(self, request: Request, sent: Json, guard: Guard) -> bool:
         """Must the gateway build the reply, even from a single call?"""
         return guard == "repair"

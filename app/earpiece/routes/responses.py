@@ -12,7 +12,7 @@ from earpiece.routes.base import BOOLEAN, MESSAGES, TEXT, Body, Reply, Rewriter,
 from earpiece.routes.chat import CHAT
 from earpiece.wire.body import Json, as_dict, dicts, dumps, loads, parse_body, text_of, write_body
 from earpiece.wire.reply.chat import ChatJoiner, reasoning_of, token_usage
-from earpiece.wire.reply.joining import Addition
+from earpiece.wire.reply.joining import Addition, LinesOf
 from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.reply.sse import write_event
 from earpiece.wire.reply.stats import gravest
@@ -99,6 +99,9 @@ class _Joiner(ChatJoiner):
 
     def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
         return super().add(_as_chat(reply), start, end)
+
+    def add_lines(self, reply: Json, lines_of: LinesOf) -> Addition:
+        return super().add_lines(_as_chat(reply), lines_of)
 
 
 def _as_chat(reply: Json) -> Json:

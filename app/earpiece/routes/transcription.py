@@ -158,6 +158,11 @@ class Transcript(Reply):
             fields = {name: value for name, value in fields.items() if name not in _STREAM_FIELDS}
         return fields, changes
 
+    def fields_for_times(self, fields: Json, dialect: Dialect) -> tuple[Json, list[str]]:
+        # Subtitles of a cut clip are always built from the backend's own times.
+        timed, changes = self.fields_for(fields | {"response_format": "srt"}, dialect, is_cut=True)
+        return timed, changes if response_format(timed) != response_format(fields) else []
+
     def is_rebuilt(self, request: Request, sent: Json, guard: Guard) -> bool:
         """Is the backend asked for another format, or for segments that it cannot stream?
 

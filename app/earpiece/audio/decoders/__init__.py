@@ -10,7 +10,7 @@ from earpiece.audio.decoders.pool import DecoderPool
 from earpiece.audio.decoders.spool import Spool
 from earpiece.audio.decoders.vad_model import find_vad_model
 from earpiece.audio.fairness import Owner
-from earpiece.audio.headers import AudioInfo, describe_wav, read_wav
+from earpiece.audio.headers import AudioInfo, Edit, describe_wav, read_wav
 from earpiece.audio.jobs import CutJob, MeasureJob
 from earpiece.settings import Cut, Settings
 from earpiece.wire.body import Buffer
@@ -79,12 +79,14 @@ class Decoders:
         `info` is what `inspect` found. Without it, the clip is decoded and counts as a long one.
         """
         content, at_pauses = _content(clip), cut == "pause"
-        if info and info.samples_at and limit and not vad:
+        edit = info.edit if info else None
+        if info and info.samples_at and limit and not (vad or edit):
             return DirectCutting(content, range(*info.samples_at), limit, at_pauses=at_pauses)
 
         model = self.vad_model() if vad else None
-        job = CutJob(self._settings.max_audio_seconds, limit, at_pauses, model)
+        job = CutJob(self._settings.max_audio_seconds, limit, at_pauses, model, edit or Edit())
         seconds = info.seconds if info else self._settings.max_audio_seconds
+        seconds *= 2 * job.edit.split or 1  # each channel is decoded twice
         return DecodedCutting(self._pool, self._spool, job, content, owner, seconds)
 
     async def has_speech(

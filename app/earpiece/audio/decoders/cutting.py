@@ -18,6 +18,7 @@ from earpiece.audio.headers import RATE, WAV_HEADER_BYTES, wav_header
 from earpiece.audio.jobs import ChunkEnd, CutJob, Output
 from earpiece.errors import release_frames
 from earpiece.wire.body import Buffer
+from earpiece.wire.reply.dialogue import Pack
 from earpiece.wire.request.content import AudioBytes
 
 _INLINE_SAMPLES = 120 * RATE  # a longer chunk is copied in a thread
@@ -36,6 +37,11 @@ class Chunk:
     silent: bool  # digital silence
     last: bool
     speech: bool = True  # False if `vad` was asked for, and found none
+    pack: Pack | None = None  # if it holds one channel's turns, and not all between its times
+
+    @property
+    def seconds(self) -> float:
+        return (len(self.wav) - WAV_HEADER_BYTES) / 2 / RATE
 
 
 class Cutting(ABC):
@@ -187,7 +193,8 @@ class DecodedCutting(Cutting):
                 if self._held is None:
                     return
             assert self._held
-            job, last = replace(job, first_sample=self._held.end), self._held.last
+            job = replace(job, first_sample=self._held.end, first_chunk=self._count + 1)
+            last = self._held.last
             while not await self._store():
                 await self._drained.wait()
             if last:
@@ -231,4 +238,4 @@ class DecodedCutting(Cutting):
         if isinstance(wav, int):
             wav = await self._file.read(wav)
         start, end = chunk.start / RATE, chunk.end / RATE
-        return Chunk(start, end, wav, chunk.silent, chunk.last, chunk.speech)
+        return Chunk(start, end, wav, chunk.silent, chunk.last, chunk.speech, chunk.pack)

@@ -21,6 +21,7 @@ async def explain(exchange: Exchange, plan: Plan) -> Answer:
                     part, changes = long.part_for(chunk)
                     first, start, end = first or part, round(chunk.start, 3), round(chunk.end, 3)
                     spans.append({"start": start, "end": end, "silent": part is None})
+                    spans[-1] |= {"channel": chunk.pack.channel} if chunk.pack else {}
                     yield Findings(changes, chunks=len(spans))
     body, upload = with_audio(plan, first or AudioPart(None, "wav"))
     shown = {

@@ -15,7 +15,7 @@ from earpiece.proxy.plan import Plan
 from earpiece.proxy.speakers import Speakers
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.body import dumps
-from earpiece.wire.reply.timing import Span
+from earpiece.wire.reply.dialogue import Pack
 from earpiece.wire.request.shapes import AudioPart, naming
 
 DEFAULT_CONCURRENCY = 8
@@ -29,6 +29,7 @@ class ChunkReply(NamedTuple):
     start: float
     end: float | None  # None for a clip that only the upstream can measure
     answer: GuardedReply | None  # None for a chunk with no speech, which is not sent
+    pack: Pack | None = None  # the turns that it held, if the clip is split
 
 
 async def run_chunks(exchange: Exchange, plan: Plan) -> AsyncGenerator[ChunkReply | Findings, None]:
@@ -41,7 +42,11 @@ async def run_chunks(exchange: Exchange, plan: Plan) -> AsyncGenerator[ChunkRepl
     concurrency = min(concurrency, long.most_in_flight)
     prompt = len(dumps(plan.body, lambda _: ""))  # each call has a copy of all but the media
     concurrency = max(1, min(concurrency, exchange.lease.budget.capacity // 8 // prompt))
-    in_flight = min(long.clip.info.seconds, concurrency * long.chunk_seconds)
+    in_flight = concurrency * long.chunk_seconds
+    if long.clip.is_split:
+        yield Findings(resent_seconds=-long.clip.info.seconds)
+    else:
+        in_flight = min(in_flight, long.clip.info.seconds)
     audio = wav_bytes(in_flight) * 7 // 3  # each as a WAV and as base64
     await exchange.lease.grow(audio + concurrency * prompt)
     sender = _ChunkSender(plan, long, caller, concurrency)
@@ -76,11 +81,14 @@ class _ChunkSender:
                     async for chunk in chunks:
                         number += 1
                         part, changes = self._long.part_for(chunk)
-                        self.results.put_nowait(Findings(changes))
+                        # A split clip costs what its packs last, and not what it does.
+                        sent = chunk.seconds if chunk.pack else 0
+                        self.results.put_nowait(Findings(changes, resent_seconds=sent))
                         await self._places.acquire()
                         plan = await self._speakers.plan_for(is_first=is_first)
                         is_first = is_first and part is None
-                        sending = self._send(plan, number, (chunk.start, chunk.end), part, previous)
+                        place = ChunkReply(chunk.start, chunk.end, None, chunk.pack)
+                        sending = self._send(plan, number, place, chunk.seconds, part, previous)
                         previous = group.create_task(sending)
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -95,22 +103,27 @@ class _ChunkSender:
         self,
         plan: Plan,
         number: int,
-        span: Span,
+        place: ChunkReply,
+        seconds: float,
         part: AudioPart | None,
         previous: asyncio.Task[object],
     ) -> None:
-        (start, end), answer = span, None
+        answer = None
         try:
             if part:
-                answer = await send_guarded(plan, self._caller, end - start, part)
+                answer = await send_guarded(plan, self._caller, seconds, part)
                 self._speakers.label(answer.reply, number, part)
         except (GatewayError, asyncio.CancelledError) as fault:
             if isinstance(fault, GatewayError):
-                fault.message += f" (in the audio from {start:.1f} s to {end:.1f} s)"
+                audio = f"channel {place.pack.channel}" if place.pack else "the audio"
+                start, end = round(place.start, 3), round(place.end or 0, 3)
+                fault.message += f" (in {audio} from {start:.1f} s to {end:.1f} s)"
+                failed = {"start": start, "end": end, "text": "", "failed": True}
+                self.results.put_nowait(Findings(chunk_entries=[failed]))
             release_frames(fault)
             raise
         finally:
             del part  # an earlier chunk may take minutes more, and this audio is done with
             self._places.release()
         await previous
-        self.results.put_nowait(ChunkReply(start, end, answer))
+        self.results.put_nowait(place._replace(answer=answer))

@@ -67,9 +67,11 @@ class AudioLimits:
     def takes(self, info: AudioInfo) -> bool:
         rate = self.rules.sample_rate
         has_rate = rate is None or (info.sample_rate, info.channels) == (rate, 1)
-        return info.plain and has_rate and info.format in self.rules.formats
+        return info.plain and not info.edit and has_rate and info.format in self.rules.formats
 
     def action_for(self, info: AudioInfo, size: int) -> Action:
+        if info.edit and info.edit.split:
+            return Action.CUT
         uncut = Action.KEEP if self.takes(info) else Action.CONVERT
         converted_size = wav_bytes(info.seconds)
         size = size if uncut is Action.KEEP else converted_size

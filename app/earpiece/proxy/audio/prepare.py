@@ -42,7 +42,7 @@ class LongClip:
             return None, ["skipped:silent_chunk"]
         if not chunk.speech:
             return None, ["skipped:no_speech"]
-        is_over = self.limits.is_over(chunk.end - chunk.start, len(chunk.wav))
+        is_over = self.limits.is_over(chunk.seconds, len(chunk.wav))
         changes = ["unchecked:over_limit"] if is_over else []
         return AudioPart(AudioBytes.of(chunk.wav), "wav"), changes
 
@@ -143,7 +143,7 @@ async def _add_whole(
         assert audio.cut
         async with aclosing(audio.cut(content, limit=None, cut=limits.cut, info=clip.info)) as one:
             content, format = AudioBytes.of((await anext(one)).wav), "wav"
-        audio.changes += _conversion(clip) or ["converted:wav>wav"]
+        audio.changes += _conversion(clip) or ([] if clip.info.edit else ["converted:wav>wav"])
     if limits.is_over(clip.info.seconds, content.size):
         audio.changes.append("unchecked:over_limit")
     if limits.as_base64 and not content.is_base64:  # once, and not for each chunk or retry
@@ -165,7 +165,7 @@ async def _add_long(
         raise cannot_join("two long clips", clips[1].slot.place)
     seconds, count = limits.chunk_seconds(audio.size, room), 0
     for clip in clips:
-        audio.changes += [*_conversion(clip), f"cut:{limits.cut}"]
+        audio.changes += _conversion(clip) + ([] if clip.is_split else [f"cut:{limits.cut}"])
         if "uuid" in clip.slot.extras:  # vLLM would answer every chunk from the first's audio
             audio.changes.append("dropped:uuid")
         assert audio.cut

@@ -1,18 +1,21 @@
 """Reads and measures a request's clips. This is done once, whichever backend will hear them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from earpiece.audio.ablation import Ablation, replacement_clip
 from earpiece.audio.decoders import Decoders
-from earpiece.audio.headers import AudioInfo, repair_wav
+from earpiece.audio.errors import no_channel
+from earpiece.audio.headers import AudioInfo, Edit, repair_wav
 from earpiece.audio.raw import is_headerless, wrap_raw
 from earpiece.audio.sources import Fetcher, Reserve, read_file
 from earpiece.errors import BadAudio, BadRequest, TooLarge
 from earpiece.proxy.audio.limits import wav_bytes
 from earpiece.proxy.budget import Lease, offload
 from earpiece.settings import Settings
+from earpiece.wire.reply.dialogue import SPEAKERS
 from earpiece.wire.request.content import AudioBytes
+from earpiece.wire.request.options import Options
 from earpiece.wire.request.shapes import AudioSource, RawFormat, Slot, naming
 
 # One request's decoded audio may take this share of a worker's memory pool; see docs/limits.md.
@@ -49,8 +52,67 @@ class Clip:
     changes: list[str]
     is_ablated: bool = False  # silence or noise has taken its place, and all of that is sent
 
+    @property
+    def is_split(self) -> bool:
+        return bool(self.info.edit and self.info.edit.split)
+
 
 Clips = dict[Slot, Clip]
+
+
+def edited(slots: list[Slot], clips: Clips, options: Options) -> Clips:
+    """Returns the clips as `channels` and `perturb` have them heard. Nothing is decoded yet."""
+    if not (option := changes_sound(options)):
+        return clips
+    heard = {}
+    for slot in slots:
+        with naming(slot.place):
+            if (clip := clips.get(slot)) is None:
+                raise BadAudio(
+                    f"`{option}` needs each clip's audio, and the gateway cannot read this clip. "
+                    "Send the audio as base64, or add its URL's host to audio_hosts."
+                )
+            heard[slot] = clip if clip.info.edit else _edited(clip, options)
+    return heard
+
+
+def changes_sound(options: Options) -> str | None:
+    """Names an option under which a model must not hear the audio as it came."""
+    if options.ablate or options.perturb:
+        return "ablate" if options.ablate else "perturb"
+    return None if options.channels in (None, "mix") else "channels"
+
+
+def _edited(clip: Clip, options: Options) -> Clip:
+    info, changes, edit = clip.info, list(clip.changes), Edit()
+    channels = None if clip.is_ablated else options.channels  # what replaces a clip is mono
+    if channels == "split":
+        if info.channels > len(SPEAKERS):
+            raise BadAudio(
+                f"The audio has {info.channels} channels, and `channels: split` takes "
+                f"{len(SPEAKERS)}. Ask for each by its number."
+            )
+        edit = Edit(split=info.channels)
+        changes.append("split:channels")
+    elif isinstance(channels, int):
+        if channels >= info.channels:
+            raise no_channel(channels, info.channels)
+        edit = Edit(channel=channels)
+        changes.append("selected:channel")
+    if edit != Edit():  # no channels are mixed
+        repairs = tuple(repair for repair in info.repairs if repair != "repaired:phase")
+        info = replace(info, channels=1, repairs=repairs)
+    if options.perturb:
+        kind, _, amount = options.perturb.partition(":")
+        if kind == "noise":
+            edit = replace(edit, noise=float(amount), seed=int(clip.content.digest[:7], 16))
+        else:
+            edit = replace(edit, phone=kind == "phone", speed=float(amount or 1))
+        changes.append(f"perturbed:{kind}")
+    if changes == clip.changes:
+        return clip
+    info = replace(info, seconds=info.seconds / edit.speed, edit=edit)
+    return replace(clip, info=info, changes=changes)
 
 
 class ClipReader:
@@ -80,11 +142,6 @@ class ClipReader:
                 if content := await self._content(slot.source, reserve):
                     slot.digest = content.digest
                     clips[slot] = await self._measure(slot, content, lease)
-                if ablate and slot not in clips:
-                    raise BadAudio(
-                        "`ablate` needs each clip's length, and the gateway cannot read this clip. "
-                        "Send the audio as base64, or add its URL's host to audio_hosts."
-                    )
         if not ablate:
             return clips
         check_decoded(sum(wav_bytes(clip.info.seconds) for clip in clips.values()), lease)

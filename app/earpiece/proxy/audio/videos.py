@@ -7,7 +7,7 @@ from typing import Any
 from earpiece.audio.errors import NO_SOUND
 from earpiece.errors import BadAudio, BadRequest
 from earpiece.proxy.audio.limits import audio_limits
-from earpiece.proxy.audio.read import ClipReader
+from earpiece.proxy.audio.read import ClipReader, changes_sound
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.exchange import Exchange
 from earpiece.proxy.plan import Plan
@@ -28,18 +28,18 @@ def hears_videos(body: Json) -> bool:
 
 
 async def check_videos(exchange: Exchange, plan: Plan, reader: ClipReader) -> list[str]:
-    """For a request that is ablated, or whose videos are heard. Returns the changes."""
+    """For a request whose sound is changed, or whose videos are heard. Returns the changes."""
     options, lease, videos = exchange.options, exchange.lease, list(_find_videos(plan.request))
-    if options.ablate:  # some models hear a video's sound unasked
+    if option := changes_sound(options):  # some models hear a video's sound unasked
         for video in videos:
             if await _sound_seconds(video, reader, lease) != 0:
                 raise BadAudio(
-                    f"{video.place}: `ablate` cannot replace a video's sound, so the model might "
+                    f"{video.place}: `{option}` cannot change a video's sound, so the model might "
                     "still hear it. Send the video inline with no sound, and the sound as a clip.",
                     param=video.place,
                 )
     changes = _drop_uuids(plan)
-    if options.ablate or not videos:
+    if option or not videos:
         return changes
     limits = audio_limits(videos, plan.rules, plan.target, options, exchange.intent)
     if limits.mode == "whole":

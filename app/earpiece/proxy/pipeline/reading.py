@@ -3,7 +3,7 @@
 from earpiece.audio.headers import sniff
 from earpiece.capture.writer import CaptureWriter
 from earpiece.errors import TooLarge
-from earpiece.proxy.audio.read import ClipReader, Clips
+from earpiece.proxy.audio.read import ClipReader, Clips, edited
 from earpiece.proxy.budget import Lease, offload
 from earpiece.proxy.exchange import Client, Exchange
 from earpiece.routes.base import Body, Route
@@ -101,6 +101,7 @@ class RequestReader:
             await offload(lease.held, _identify, exchange, request, route)
         if clips:
             exchange.captured = exchange.captured and (request, clips)
+        if request.slots and (clips := edited(request.slots, clips, exchange.options)):
             exchange.audio_seconds = round(sum(clip.info.seconds for clip in clips.values()), 3)
         return clips
 

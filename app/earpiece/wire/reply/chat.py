@@ -4,12 +4,21 @@ from typing import Any
 
 from earpiece.wire.body import Json, as_dict, dicts, text_of
 from earpiece.wire.reply.assembly import NAMING_KEYS, index_of
-from earpiece.wire.reply.joining import Addition, Joiner, gap, merge, replace_usage, sum_usage
+from earpiece.wire.reply.joining import (
+    Addition,
+    Joiner,
+    LinesOf,
+    gap,
+    merge,
+    replace_usage,
+    sum_usage,
+)
 from earpiece.wire.reply.reasoning import said_text
 from earpiece.wire.reply.stats import all_counts, gravest
 from earpiece.wire.reply.timing import Sound
 
 _PER_CALL_KEYS = ("id", "created", "object", "choices", "usage", "earpiece")
+_PACK_KEYS = ("segments", "words", "duration")  # their times are not those of the call
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
@@ -26,6 +35,21 @@ class ChatJoiner(Joiner):
         self._usages: list[Any] = []
 
     def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
+        return self._add(reply)
+
+    def add_lines(self, reply: Json, lines_of: LinesOf) -> Addition:
+        choice = dicts(reply["choices"])[0]
+        said = _as_text(as_dict(choice.get("message")))
+        lines = lines_of(reply | {"text": said_text(said.get("content"))})
+        text = "".join(line.text for line in lines)
+        others = {key: value for key, value in reply.items() if key not in _PACK_KEYS}
+        added = self._add(others | {"choices": [choice | {"message": said | {"content": None}}]})
+        message = self._choices[index_of(choice)]["message"]
+        message["content"] = (message["content"] or "") + text
+        added.events[0]["choices"][0]["delta"]["content"] = text
+        return added
+
+    def _add(self, reply: Json) -> Addition:
         if not self._usages:
             self._head = {key: reply[key] for key in ("id", "created") if reply.get(key)}
         self._usages.append(reply.get("usage"))

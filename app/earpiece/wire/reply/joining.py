@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from earpiece.wire.body import JSON, Json, dumps
@@ -24,6 +24,17 @@ class Addition(NamedTuple):
     changes: tuple[str, ...] = ()
 
 
+class Line(NamedTuple):
+    """One segment of a dialogue."""
+
+    segment: Json
+    text: str  # as it continues the dialogue's text: on a new line with a label, for a new speaker
+
+
+# Takes a transcript of one channel's turns, and returns the lines of any channel that are then due.
+LinesOf = Callable[[Json], list[Line]]
+
+
 class Joiner(ABC):
     """Builds one reply from the replies to a clip's chunks, which it takes in order.
 
@@ -33,6 +44,10 @@ class Joiner(ABC):
     @abstractmethod
     def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
         """Takes the reply to the audio between two times. `sound` counts from `start`."""
+
+    @abstractmethod
+    def add_lines(self, reply: Json, lines_of: LinesOf) -> Addition:
+        """Like `add`, for a clip that is split by channel."""
 
     @abstractmethod
     def reply(self, seconds: float | None) -> Json:

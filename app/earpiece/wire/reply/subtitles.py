@@ -31,11 +31,15 @@ def cues_for(
     *,
     word_times: Sequence[Passage] = (),
     speakers: Sequence[object] = (),
+    label: str = "",
 ) -> list[Passage]:
-    """Divides segments, which are in order of their starts, into cues. See also `spaced`."""
+    """Divides segments, which are in order of their starts, into cues. See also `spaced`.
+
+    Each cue opens with `label`.
+    """
     words: list[Word] = []
     borders: dict[int, float] = {}  # by the number of words before it, what a break there costs
-    for number, segment in enumerate(_apart(segments)):
+    for number, segment in enumerate(apart(segments)):
         more = timed_words(segment, sound)
         if words and more:
             more[0].space = gap(words[-1].text, more[0].text)
@@ -48,22 +52,22 @@ def cues_for(
         for n, pair in enumerate(pairwise(words), 1)
     ]
     return [
-        Passage(words[first].start, words[last - 1].end, _wrapped(words[first:last]))
-        for first, last in pairwise(_breaks(words, costs))
+        Passage(words[first].start, words[last - 1].end, _wrapped(words[first:last], label))
+        for first, last in pairwise(_breaks(words, costs, len(label)))
     ]
 
 
-def _apart(segments: Sequence[Passage]) -> list[Passage]:
+def apart(segments: Sequence[Passage]) -> list[Passage]:
     """Segments that overlap, as when two people speak at once, share the time that they have."""
-    apart: list[Passage] = []
+    placed: list[Passage] = []
     for start, end, text in segments:
-        if apart and start < (last := apart[-1]).end:
+        if placed and start < (last := placed[-1]).end:
             end = max(end, last.end)
             share = len(last.text) / (len(last.text) + len(text) or 1)
             start = min(max(start, last.start + (end - last.start) * share), last.end)
-            apart[-1] = last._replace(end=start)
-        apart.append(Passage(start, end, text))
-    return apart
+            placed[-1] = last._replace(end=start)
+        placed.append(Passage(start, end, text))
+    return placed
 
 
 def _break_cost(word: Word, following: Word) -> float:
@@ -80,12 +84,12 @@ def _break_cost(word: Word, following: Word) -> float:
     return _PAUSE if pause > 0.1 else _SPACE if following.space else _NO_SPACE
 
 
-def _breaks(words: list[Word], costs: list[float]) -> list[int]:
+def _breaks(words: list[Word], costs: list[float], indent: int) -> list[int]:
     """Finds the cheapest division into cues that fit, as the number of words before each break."""
     widths = [_width(word.text) for word in words]
     best = [(0.0, 0)] + [(math.inf, 0)] * len(words)  # a cost, and the break before
     for first, opening in enumerate(words):
-        lines, used = 1, -len(opening.space)
+        lines, used = 1, indent - len(opening.space)
         for n in range(first, len(words)):
             used += len(words[n].space) + widths[n]
             if used > LINE_COLUMNS:
@@ -111,8 +115,10 @@ def _width(text: str) -> int:
     return min(LINE_COLUMNS, max(columns(_escaped(text, kind)) for kind in ("srt", "vtt")))
 
 
-def _wrapped(words: list[Word]) -> str:
+def _wrapped(words: list[Word], label: str) -> str:
     """Makes two lines of about the same length, if one is not enough."""
+    if label:
+        words = [Word(label, ""), Word(words[0].text, "", words[0].may_go_on), *words[1:]]
     ends = list(accumulate(len(word.space) + _width(word.text) for word in words))
     if ends[-1] - len(words[0].space) <= LINE_COLUMNS:
         return text_from(words)
@@ -127,7 +133,7 @@ def _wrapped(words: list[Word]) -> str:
         return max(upper, lower) > LINE_COLUMNS, words[n - 1].may_go_on, abs(upper - lower) - slack
 
     split = min(range(1, len(words)), key=cost)
-    return f"{text_from(words[:split])}\n{text_from(words[split:])}"
+    return f"{text_from(words[:split]).rstrip()}\n{text_from(words[split:])}"
 
 
 def spaced(cues: Sequence[Passage], start: float, end: float) -> list[Passage]:

@@ -5,9 +5,11 @@ from typing import Any
 
 from earpiece.errors import BadRequest
 from earpiece.wire.body import Json, as_dict, dicts, text_of
+from earpiece.wire.reply.dialogue import label
 from earpiece.wire.reply.joining import (
     Addition,
     Joiner,
+    LinesOf,
     gap,
     join_texts,
     merge,
@@ -25,7 +27,7 @@ from earpiece.wire.reply.segments import (
     timed,
 )
 from earpiece.wire.reply.stats import all_counts
-from earpiece.wire.reply.subtitles import cues_for, read_subtitles, spaced, write_subtitles
+from earpiece.wire.reply.subtitles import apart, cues_for, read_subtitles, spaced, write_subtitles
 from earpiece.wire.reply.timing import Passage, Sound
 from earpiece.wire.request import is_true
 
@@ -46,6 +48,7 @@ _SEGMENT_DEFAULTS: Json = {
 _WITHHELD = re.compile(
     "filter|refus|safety|recitation|prohibited|block|sensitive|spii", re.IGNORECASE
 )
+_OWN_KEYS = ("text", "usage", "duration")  # the joiner works these out itself
 _COUNTS = ("input_tokens", "output_tokens", "total_tokens")
 
 
@@ -68,6 +71,7 @@ class TranscriptJoiner(Joiner):
         self._fields: Json = {}
         self._usages: list[Any] = []
         self._cues: list[Passage] = []
+        self._spoken_cues: list[Passage] = []  # of a dialogue; they may overlap
         self._segment_count, self._end = 0, 0.0
 
     def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
@@ -75,7 +79,7 @@ class TranscriptJoiner(Joiner):
         if self._wanted == DIARIZED and timed(reply, "speaker_segments"):
             reply = dict(reply)
             reply["segments"] = reply.pop("speaker_segments")
-        fields = {k: v for k, v in reply.items() if k not in ("text", "usage", "duration")}
+        fields = {k: v for k, v in reply.items() if k not in _OWN_KEYS}
         text, changes = spoken_text(reply).strip(), []
         seconds = length_of(reply) if end is None else end - start
         self._end = start + seconds
@@ -94,6 +98,29 @@ class TranscriptJoiner(Joiner):
         else:
             events = [self._add_text(text)] if text else []
         return Addition(text, events, merge(self._fields, fields), tuple(changes))
+
+    def add_lines(self, reply: Json, lines_of: LinesOf) -> Addition:
+        """In a format with segments, those name the speakers, and the text has no labels."""
+        self._usages.append(reply.get("usage"))
+        lines = lines_of(reply | {"text": spoken_text(reply)})
+        fields = {k: v for k, v in reply.items() if k not in (*_OWN_KEYS, *SEGMENT_KEYS, "words")}
+        segments, events = [line.segment for line in lines], list[Json]()
+        words = [word for segment in segments for word in segment.pop("words", ())]
+        is_cut_off = fields.get("finish_reason") == "length"
+        self._fields |= {"finish_reason": "length"} if is_cut_off else {}
+        if self._wanted == DIARIZED:
+            events = self._add_turns(segments)[1]
+        elif self._wanted == "verbose_json":
+            events = [self._add_text(segment["text"]) for segment in segments]
+        elif text := "".join(line.text for line in lines):
+            self._text += text
+            events = [transcript_event(text)]
+        if has_segments(self._wanted):
+            fields |= {"segments": segments} | ({"words": words} if words else {})
+        if self._wanted in SUBTITLES:
+            for passage, segment in zip(passages(segments), segments, strict=True):
+                self._spoken_cues += cues_for([passage], label=label(segment))
+        return Addition("", events, merge(self._fields, fields), (TRUNCATED,) if is_cut_off else ())
 
     def _add_text(self, text: str) -> Json:
         delta = gap(self._text, text) + text
@@ -122,6 +149,9 @@ class TranscriptJoiner(Joiner):
 
     def reply(self, seconds: float | None) -> Json:
         whole = {"text": self._text, **self._fields}
+        if self._spoken_cues:
+            cues = apart(sorted(self._spoken_cues, key=lambda cue: cue.start))
+            self._cues = spaced(cues, 0, seconds or cues[-1].end)
         for key in SEGMENT_KEYS:
             for number, segment in enumerate(dicts(whole.get(key))):
                 if "id" in segment:

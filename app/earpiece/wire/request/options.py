@@ -1,6 +1,7 @@
 """A request's own options, from its URL, its headers and its `earpiece` field."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 from urllib.parse import unquote
 
@@ -23,6 +24,10 @@ def _kind(description: str, **limits: Any) -> msgspec.Meta:
 Label = Annotated[str, _kind("text, and not empty", min_length=1)]
 Switch = Annotated[bool, _kind("true or false")]
 _SECONDS = f"a number of seconds, at least {MIN_CHUNK_SECONDS:g}"
+_Channel = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+_CHANNELS = "mix, split, or one channel's number, from 0"
+_AMOUNTS = {"noise": (-20, 60), "speed": (0.5, 2)}
+_PERTURBATIONS = "noise:10 (-20 to 60 dB below the speech), phone, or speed:1.25 (0.5 to 2)"
 
 
 class Options(msgspec.Struct, gc=False):
@@ -43,8 +48,8 @@ class Options(msgspec.Struct, gc=False):
     guard: Annotated[Guard, _kind("flag, repair or off")] | None = None
     vad: Switch | None = None
     ablate: Annotated[Literal["silence", "noise"], _kind("silence or noise")] | None = None
-    perturb: Label | None = None
-    channels: Label | None = None
+    perturb: Annotated[str, _kind(_PERTURBATIONS)] | None = None
+    channels: Annotated[Literal["mix", "split"] | _Channel, _kind(_CHANNELS)] | None = None
     strict: Switch | None = None
     capture: Switch | None = None
     fallbacks: Switch | None = None
@@ -114,14 +119,30 @@ def _checked(name: str, value: Any, max_label_length: int) -> Any:
         value = str(value)
     elif isinstance(value, str) and kind != Label and name != "reference":
         value = value.strip().lower()
+    if name == "channels" and isinstance(value, str) and value.isdecimal() and len(value) < 10:
+        value = int(value)
     try:
         value = msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
         wanted = get_args(kind)[1].description
         raise BadRequest(f"The option '{name}' must be {wanted}.", param=place) from None
+    if name == "perturb":
+        return checked_perturbation(value)
     if name == "reference" and len(value) > MAX_REFERENCE_CHARACTERS:
         raise reference_too_long()
     return check_label(value, place, max_label_length) if kind == Label else value
+
+
+def checked_perturbation(text: str) -> str:
+    """Returns the one spelling that is recorded: `noise:10` for `Noise:10.0`."""
+    kind, colon, amount = map(str.strip, text.lower().partition(":"))
+    if kind == "phone" and not colon:
+        return kind
+    with suppress(KeyError, ValueError):
+        least, most = _AMOUNTS[kind]
+        if least <= (number := float(amount)) <= most:
+            return f"{kind}:{number or 0:g}"
+    raise BadRequest(f"The option 'perturb' must be {_PERTURBATIONS}.", param="earpiece.perturb")
 
 
 def reference_too_long() -> BadRequest:
