@@ -18,6 +18,7 @@ from earpiece.store.store import Store
 from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.conversation import kept_id
+from earpiece.wire.reply.dialogue import without_labels
 from earpiece.wire.reply.refusals import is_refusal
 from earpiece.wire.reply.stats import ChoiceStats
 
@@ -56,7 +57,11 @@ class ErrorCounter:
         """Each different reply waits for a turn of its own. If cancelled, the rest are dropped."""
         reference, language = exchange.options.reference or "", exchange.options.language
         self._places[exchange.lease.owner[0]].add(exchange)
-        counts, chunks = {}, _chunk_texts(exchange) if len(replies) == 1 and replies[0] else []
+        chunks = _chunk_texts(exchange) if len(replies) == 1 and replies[0] else []
+        if exchange.options.channels == "split":  # its entries are turns, and its labels no words
+            reference, replies = without_labels(reference), list(map(without_labels, replies))
+            chunks = []
+        counts = {}
         for reply in dict.fromkeys(replies):
             size = len(reference) + len(reply)
             is_long = size > _LONG_CHARACTERS
