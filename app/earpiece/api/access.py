@@ -29,18 +29,21 @@ class Access:
     def admit(self, scope: Scope, headers: Mapping[str, str], *, proxied: bool) -> Identity:
         """Says who sent a request. Raises 401 for a missing key, 403 for a missing right or a
         foreign origin, and 429 on a connection past the cap."""
-        method, path, connection = scope["method"], scope["path"], connection_of(scope)
-        if connection and connection.is_excess and path not in _MONITORING:
-            raise too_many_connections()
-        check_origin(headers, self.origins, has_keys=bool(self._keys))
+        self.check_source(scope, headers)
+        method, path = scope["method"], scope["path"]
         if not proxied and (path in _NO_KEY_NEEDED or path.startswith("/ui/")):
             return Identity()
-        return self._identify(headers, "send" if proxied else _RIGHTS.get(method, "send"))
+        right = "send" if proxied else _RIGHTS.get(method, "send")
+        return self.identify(presented_keys(headers), right)
 
-    def _identify(self, headers: Mapping[str, str], right: str) -> Identity:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        bearer = token.strip() if scheme.lower() == "bearer" else ""
-        presented = [key for key in (bearer, headers.get("api-key")) if key and key.isprintable()]
+    def check_source(self, scope: Scope, headers: Mapping[str, str]) -> None:
+        """Makes the checks that do not depend on a key."""
+        connection = connection_of(scope)
+        if connection and connection.is_excess and scope["path"] not in _MONITORING:
+            raise too_many_connections()
+        check_origin(headers, self.origins, has_keys=bool(self._keys))
+
+    def identify(self, presented: list[str], right: str) -> Identity:
         if not self._keys:
             return Identity(presented[0] if presented else None)
         for text in presented:
@@ -56,6 +59,12 @@ class Access:
                 return Identity(text, found[0].name, found[0].requests_per_minute, given.hex())
         fault = "The key is not one of this gateway's api_keys" if presented else "A key is needed"
         raise Unauthorized(f"{fault}. Send it as 'Authorization: Bearer KEY' or 'api-key: KEY'.")
+
+
+def presented_keys(headers: Mapping[str, str]) -> list[str]:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    bearer = token.strip() if scheme.lower() == "bearer" else ""
+    return [key for key in (bearer, headers.get("api-key")) if key and key.isprintable()]
 
 
 def _text(key: ApiKey, index: int) -> str:

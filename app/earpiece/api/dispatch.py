@@ -13,9 +13,10 @@ from earpiece.api.access import Access
 from earpiece.api.connection.body import BodyReader, UploadThrottle
 from earpiece.api.connection.client import AsgiClient
 from earpiece.api.connection.protocol import connection_of
-from earpiece.api.errors import error_response, no_route
+from earpiece.api.errors import no_route
 from earpiece.api.leases import LEASE
-from earpiece.errors import GatewayError, WrongMethod
+from earpiece.api.realtime import CALLER, SECRETS_PATH, SOCKET_PATH, AsgiSocket, Realtime
+from earpiece.errors import BadRequest, GatewayError, WrongMethod
 from earpiece.processes.turns import client_key
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.exchange import Exchange, Identity
@@ -29,12 +30,13 @@ from earpiece.wire.body import JSON, dumps
 from earpiece.wire.request.options import UrlOptions
 
 _BY_PATH = {route.path: route for route in ROUTES.values()}
-# The proxied routes, under each of their prefixes. Nothing else is ever forwarded.
+_PATHS = (*_BY_PATH, SOCKET_PATH, SECRETS_PATH)
+# The routes that reach a model, under each of their prefixes.
 _PATTERN = re.compile(
     r"(?:/run/(?P<run>[^/]+)(?:/repeat/(?P<repeat>[^/]+))?)?"
     r"(?:/with/(?P<listed>[^/]+))?"
     r"(?:/openai(?:/deployments/(?P<model>.+?))?)?"
-    rf"(?:/v1){{0,2}}/?(?P<path>{'|'.join(_BY_PATH)})/?"
+    rf"(?:/v1){{0,2}}/?(?P<path>{'|'.join(_PATHS)})/?"
 )
 
 
@@ -46,12 +48,19 @@ class Proxied(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def match_proxied(raw_path: bytes) -> Proxied | None:
+def _without_prefixes(raw_path: bytes) -> tuple[str, UrlOptions]:
+    """Returns one of `_PATHS`, or else no path, and what its prefixes say."""
     if not (match := _PATTERN.fullmatch(raw_path.decode("latin-1"))):
-        return None
+        return "", UrlOptions()
     labels = tuple((name, unquote(match[name])) for name in ("run", "repeat") if match[name])
     in_url = UrlOptions(labels, match["listed"] or "", match["model"] and unquote(match["model"]))
-    return Proxied(_BY_PATH[match["path"]], in_url)
+    return match["path"], in_url
+
+
+@lru_cache(maxsize=256)
+def match_proxied(raw_path: bytes) -> Proxied | None:
+    path, in_url = _without_prefixes(raw_path)
+    return Proxied(_BY_PATH[path], in_url) if path in _BY_PATH else None
 
 
 class Dispatcher:
@@ -60,17 +69,23 @@ class Dispatcher:
     def __init__(
         self, settings: Settings, access: Access, pipeline: Pipeline, metrics: Metrics, app: ASGIApp
     ) -> None:
-        self._settings, self._access, self._pipeline = settings, access, pipeline
-        self._metrics, self._app, self._throttle = metrics, app, UploadThrottle()
+        self._settings, self._metrics, self._app = settings, metrics, app
+        self._throttle, self.realtime = UploadThrottle(), Realtime(settings)
+        self.use(access, pipeline)
+
+    def use(self, access: Access, pipeline: Pipeline) -> None:
+        """New requests get these, as after a reload of the settings."""
+        self._access, self._pipeline = access, pipeline
+        self.realtime.use(access, pipeline)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
-        if scope["type"] == "websocket":  # a route that accepts one must first call `_admit`
-            await error_response(no_route(scope["path"]))(scope, receive, send)
-            return
         headers = _read_headers(scope)
+        if scope["type"] == "websocket":
+            await self._serve_socket(scope, headers, receive, send)
+            return
         proxied = match_proxied(scope["raw_path"])
         lease, connection, body = Lease(self._pipeline.budget), connection_of(scope), None
         if scope["method"] == "POST":
@@ -79,7 +94,7 @@ class Dispatcher:
         try:
             who = self._admit(scope, headers, proxied)
         except GatewayError as error:
-            await self._refuse(client, error, proxied)
+            await self._refuse(client, error, proxied.route.name if proxied else "other")
             return
         lease.owner = (who.key or "", "")
         try:
@@ -89,25 +104,47 @@ class Dispatcher:
             else:
                 client_key.set(lease.owner[0])
                 scope[LEASE] = lease
+                path, in_url = _without_prefixes(scope["raw_path"])
+                if path == SECRETS_PATH:
+                    scope = {**scope, "path": f"/v1{path}", CALLER: (who.key, in_url)}
                 await self._app(scope, _on_demand(body, lease, receive), _with_request_id(send))
         finally:
             lease.release()
 
+    async def _serve_socket(
+        self, scope: Scope, headers: dict[str, str], receive: Receive, send: Send
+    ) -> None:
+        async def deny(message: Message) -> None:
+            await send({**message, "type": f"websocket.{message['type']}"})
+
+        path, in_url = _without_prefixes(scope["raw_path"])
+        try:
+            if path != SOCKET_PATH:
+                raise no_route(scope["path"])
+            await self.realtime.serve(scope, headers, in_url, AsgiSocket(receive, send))
+        except GatewayError as error:
+            route = "realtime" if path == SOCKET_PATH else "other"
+            await self._refuse(AsgiClient(None, None, receive, deny), error, route)
+
     def _admit(self, scope: Scope, headers: dict[str, str], proxied: Proxied | None) -> Identity:
+        if not proxied and _without_prefixes(scope["raw_path"])[0] == SOCKET_PATH:
+            raise BadRequest(
+                "This route is a WebSocket. Connect with ws:// or wss://, and let any proxy in "
+                "front of the gateway pass the headers Upgrade and Connection on.",
+                code="websocket_required",
+            )
         who = self._access.admit(scope, headers, proxied=bool(proxied))
         if proxied and scope["method"] != proxied.route.method:
             raise WrongMethod(proxied.route.method)
         return who
 
-    async def _refuse(
-        self, client: AsgiClient, error: GatewayError, proxied: Proxied | None
-    ) -> None:
+    async def _refuse(self, client: AsgiClient, error: GatewayError, route: str) -> None:
         """This is logged and in the metrics, but not stored: strangers must not fill the store."""
         record = Record(
             request_id=new_request_id(),
             run=DEFAULT_RUN,
             time=time.time(),
-            route=proxied.route.name if proxied else "other",
+            route=route,
             status=error.status,
             outcome="failed",
             error=str(error.code),

@@ -85,8 +85,14 @@ class Budget:
             if lease is self._overdrawer:
                 self._overdrawer, self._promised = None, 0
             self._book(lease, -lease.pooled)
-            self._reserve.release(lease)
+            self._reserve.take_back(lease, lease.reserved)
             self._wake()
+
+    def take_back(self, lease: "Lease", size: int) -> None:
+        from_reserve = min(size, lease.reserved)
+        self._reserve.take_back(lease, from_reserve)
+        self._book(lease, -min(size - from_reserve, lease.pooled))
+        self._wake()
 
     def review_overdraft(self, lease: "Lease") -> None:
         """Runs each second. Passes the overdraft on, if the memory then stays within its bound."""
@@ -212,9 +218,9 @@ class _Reserve:
         self._book(lease, size)
         return True
 
-    def release(self, lease: "Lease") -> None:
-        if lease.reserved:
-            self._book(lease, -lease.reserved)
+    def take_back(self, lease: "Lease", size: int) -> None:
+        if size:
+            self._book(lease, -size)
 
     def _book(self, lease: "Lease", size: int) -> None:
         lease.reserved += size
@@ -266,6 +272,11 @@ class Lease:
     async def grow(self, size: int) -> None:
         if granted := self.ask(size):
             await granted
+
+    def shrink(self, size: int) -> None:
+        """Gives some of the memory back, as a live session does between its turns."""
+        if size > 0:
+            self.budget.take_back(self, size)
 
     def release(self) -> None:
         self.budget.release(self)

@@ -138,7 +138,7 @@ class Pipeline:
         Without it, `body` holds the whole stream.
         """
         if part_of:
-            exchange = Exchange(route, part_of.passed_headers, part_of.who, part_of.lease)
+            exchange = Exchange(route, part_of.headers, part_of.who, part_of.lease)
         else:
             exchange = Exchange(route, {}, who or Identity(), Lease(self.budget))
         exchange.options = copy(options) or Options()  # the request's own are applied to it
@@ -159,6 +159,34 @@ class Pipeline:
             return outcome
         whole = FinalBody(bytes(streamed) + outcome.body.data, exchange.attempt.stream_type)
         return outcome._replace(body=whole)
+
+    async def run_live(
+        self,
+        exchange: Exchange,
+        request: Request,
+        size: int,
+        answer: Callable[[], Awaitable[FinalBody]],
+        wait_for_end: Callable[[], Awaitable[None]],
+    ) -> Outcome:
+        """Admits and counts a request whose audio may still be arriving; `size` bytes of it have.
+
+        `answer` gets the reply, as by running pieces that are `part_of` it. However that goes,
+        `wait_for_end` is awaited before the record is written, and notes the whole audio.
+        """
+
+        async def answer_to_the_end() -> FinalBody:
+            try:
+                await self._reader.read_fields(exchange, request, size)
+                await self._admit(exchange)
+                return await answer()
+            finally:
+                await wait_for_end()
+                await self._reader.read_audio(exchange, request, {})
+
+        outcome = await self._count(exchange, answer_to_the_end(), None)
+        if exchange.captured:
+            await self.captures.wait_while_overfull()
+        return outcome
 
     async def _run_part(
         self,
