@@ -28,7 +28,7 @@ from earpiece.proxy.answers.rewrite import for_client
 from earpiece.proxy.answers.speech import relay_speech
 from earpiece.proxy.answers.transform import transform_for
 from earpiece.proxy.audio.prepare import AudioPreparer
-from earpiece.proxy.audio.read import ClipReader, Clips
+from earpiece.proxy.audio.read import ClipReader, Clips, changes_sound
 from earpiece.proxy.audio.videos import check_videos, hears_videos
 from earpiece.proxy.budget import Budget, Lease
 from earpiece.proxy.exchange import (
@@ -80,8 +80,7 @@ class Pipeline:
     ) -> None:
         self._settings, self._store, self._metrics, self._traces = settings, store, metrics, traces
         self.router = Router(settings)
-        keys = [k for u in self.router.upstreams.values() for k in u.address.keys_sent_for(None)]
-        self.captures = CaptureWriter(settings, metrics.drop_capture, keys)
+        self.captures = CaptureWriter(settings, metrics.drop_capture, self.router.keys)
         self.budget = Budget(
             int(settings.max_inflight_mb * 2**20 / settings.workers),
             math.ceil(settings.max_waiting / settings.workers),
@@ -90,11 +89,14 @@ class Pipeline:
         self._clips = ClipReader(settings)
         self._reader = RequestReader(settings, self._clips, self.captures)
         self._preparer = AudioPreparer(self._clips.decoders)
-        self._secrets = [
-            key for u in self.router.upstreams.values() for key in u.address.private_texts
-        ]
-        self._unfinished = 0
+        self._unfinished: set[Exchange] = set()
         metrics.watch(self._show_load)
+
+    def with_router(self, router: Router) -> "Pipeline":
+        """For a reload. The two share all else, and what has begun stays with this one."""
+        pipeline = copy(self)
+        pipeline.router = router
+        return pipeline
 
     async def close(self) -> None:
         """Lets the requests that a shutdown has cancelled write their records first."""
@@ -232,7 +234,7 @@ class Pipeline:
     ) -> Outcome:
         """Awaits the answer. However that ends, there is one record, one capture and one span."""
         span = self._traces and self._traces.start(exchange.route.name, exchange.passed_headers)
-        self._unfinished += 1
+        self._unfinished.add(exchange)
         try:
             outcome = Outcome(exchange, await answer)
         except (Exception, asyncio.CancelledError) as fault:
@@ -245,7 +247,7 @@ class Pipeline:
                 exchange, outcome.error, client, self._store, self._metrics, self._counter
             )
         finally:
-            self._unfinished -= 1
+            self._unfinished.remove(exchange)
         if self._traces and span:
             target = exchange.attempt.target
             self._traces.end(span, record, target.upstream.provider.name if target else None)
@@ -262,11 +264,14 @@ class Pipeline:
         await self._admit(exchange)
         return await self._answer(exchange, request, None, open_stream)
 
-    async def _admit(self, exchange: Exchange) -> None:
-        limit = exchange.who.requests_per_minute
-        if limit and (wait := await self._store.take(exchange.who.bucket, limit)):
+    async def check_rate(self, who: Identity) -> None:
+        limit = who.requests_per_minute
+        if limit and (wait := await self._store.take(who.bucket, limit)):
             message = f"This key may send {limit} requests a minute. Wait {math.ceil(wait)} s."
             raise Overloaded(message, code="rate_limit_exceeded", retry_after=wait)
+
+    async def _admit(self, exchange: Exchange) -> None:
+        await self.check_rate(exchange.who)
         if exchange.options.reference is not None:
             await self._counter.admit(exchange)
 
@@ -294,7 +299,7 @@ class Pipeline:
         self, exchange: Exchange, request: Request, clips: Clips, target: Target
     ) -> Plan:
         plan = await make_plan(exchange, request, clips, target, self._preparer)
-        if exchange.options.ablate or hears_videos(plan.body):
+        if changes_sound(exchange.options) or hears_videos(plan.body):
             plan.changes += await check_videos(exchange, plan, self._clips)
         folder, audio = self._settings.audio_output_dir, plan.audio
         plan.transform = transform_for(exchange.id, plan.route, target, folder)
@@ -311,7 +316,7 @@ class Pipeline:
     def _show_load(self) -> None:
         budget, decoders = self.budget, self._clips.decoders
         waiting = {"memory": budget.waiting, "decoder": decoders.waiting}
-        self._metrics.in_flight.set(self._unfinished)
+        self._metrics.in_flight.set(len(self._unfinished))
         self._metrics.show_load(waiting, held=budget.held, spooled=decoders.spool_bytes)
 
     def _failure(self, exchange: Exchange, fault: BaseException, client: Client | None) -> Outcome:
@@ -328,7 +333,7 @@ class Pipeline:
         self, fault: BaseException, exchange: Exchange, client: Client | None
     ) -> GatewayError:
         if isinstance(fault, GatewayError):
-            scrub(fault, [*self._secrets, exchange.who.key or ""])
+            scrub(fault, [*self.router.private_texts, exchange.who.key or ""])
             return fault
         if isinstance(fault, asyncio.CancelledError):
             if client is None or client.has_left:
