@@ -78,7 +78,7 @@ class Realtime:
         )
         if self._sessions >= self._settings.max_sessions:
             raise Overloaded(
-                "The gateway has too many live sessions. Open fewer at once, or raise max_sessions.",
+                "The gateway has too many live sessions. Open fewer, or raise max_sessions.",
                 code="too_many_sessions",
             )
         self._sessions += 1

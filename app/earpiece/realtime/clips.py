@@ -109,7 +109,7 @@ class ClipTranscriber:
         return self._pipeline.router.route(config.model)
 
     def _window(self, config: Config) -> float:
-        """The seconds that a piece may last. The pipeline cuts it again if a fallback needs that."""
+        """The seconds that a piece may last. For a fallback, the pipeline may cut it again."""
         target, options = self._targets(config)[0], config.options
         if (options.long_audio or target.settings.long_audio) in ("whole", "refuse"):
             return self._longest_piece
