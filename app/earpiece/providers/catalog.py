@@ -17,7 +17,7 @@ LOCAL_DEFAULT, DEFAULT = "vllm", "openai-compatible"
 
 # What `extends` hands down. Addresses and key variables are not among them: a provider that
 # merely speaks like OpenAI must not be sent OPENAI_API_KEY.
-_INHERITED = {"self_hosted", "key_header", "routes"}
+_INHERITED = {"self_hosted", "key_header", "realtime", "routes"}
 
 
 def load_providers(user: Mapping[str, Mapping[str, Any]]) -> dict[str, Provider]:

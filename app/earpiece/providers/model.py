@@ -129,6 +129,7 @@ class Provider:
         self.hosts = tuple(entry.hosts) or _host_in(self.base_url)
         self.key_variables = tuple(entry.key_variables)
         self.key_header = entry.key_header
+        self.realtime = entry.realtime
         self.poll_url = entry.poll.url if entry.poll else None
         self.poll_header = entry.poll.header.lower() if entry.poll else None
         self.tried, self.sources = entry.tried, tuple(entry.sources)

@@ -166,6 +166,8 @@ class Entry(Part):
     key_header: HeaderName | None = None
     """A header that takes the bare key. Unset: `Authorization: Bearer`."""
     poll: Poll | None = None
+    realtime: Literal["openai", "vllm"] | None = None
+    """The dialect of its WebSocket for live transcription. Unset: it has none that we speak."""
     routes: Routes = Field(default_factory=Routes)
     tried: str | None = None
     """The real server that the entry was tested against, if any."""

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from yarl import URL
 
@@ -86,6 +86,11 @@ class Replica:
             start = start if route.under_v1 else start.removesuffix("/v1")
             self._urls[route] = self.base.with_path(start + route.path).with_query(self.base.query)
         return self._urls[route]
+
+    def socket_url(self, query: Mapping[str, str]) -> URL:
+        """Of its live transcription. What the base URL's own query has wins."""
+        url = self.base.with_path(self.base.path.rstrip("/") + "/realtime")
+        return url.with_query({**query, **self.base.query})
 
     def failed(self) -> None:
         now = time.monotonic()

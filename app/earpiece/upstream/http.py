@@ -1,4 +1,4 @@
-"""HTTP out. aiohttp's faults become the gateway's errors here, and nowhere else."""
+"""HTTP and WebSockets out. aiohttp's faults become the gateway's errors here, and nowhere else."""
 
 import asyncio
 import time
@@ -11,14 +11,25 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from earpiece import __version__
-from earpiece.errors import BadReply, ReplyTooLarge, TimedOut, Unreachable, out_of_handles
+from earpiece.errors import (
+    BadReply,
+    GatewayError,
+    ReplyTooLarge,
+    TimedOut,
+    Unreachable,
+    out_of_handles,
+)
 from earpiece.upstream.address import Address
-from earpiece.wire.body import Buffer
+from earpiece.wire.body import Buffer, Json, dumps, loads
+from earpiece.wire.reply.errors import from_status
 from earpiece.wire.secrets import Redactor
 
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # vLLM closes an idle connection at 5.0 s, so ours expire first
 _WRITE_BYTES = 1 << 21
+_PING_SECONDS = 30  # of silence on a WebSocket. Without a pong in half that time, it is lost.
+_CLOSE_SECONDS = 1
+_REFUSAL_BYTES = 1 << 16
 _FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
@@ -86,7 +97,7 @@ class Reply:
                 if data or not piece:
                     return data
         except TimeoutError:
-            raise _timed_out(self._address) from None
+            raise timed_out(self._address) from None
         except _FAULTS:
             message = f"Upstream '{self._address.name}' broke off its reply."
             raise BadReply(message, code="stream_broken") from None
@@ -111,12 +122,54 @@ class Reply:
             self._content.set_exception(TimeoutError())
 
 
+class Socket:
+    """An open WebSocket that carries JSON events. Whoever holds it closes it."""
+
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse[bool], address: Address) -> None:
+        self._socket, self._address = socket, address
+        self.on_close: Callable[[], None] | None = None
+        self.redactor: Redactor | None = None
+
+    async def send(self, event: Json) -> None:
+        """Waits while the upstream does not read."""
+        try:
+            async with asyncio.timeout(self._address.settings.timeout_seconds):
+                await self._socket.send_frame(dumps(event), aiohttp.WSMsgType.TEXT)
+        except TimeoutError:
+            raise timed_out(self._address) from None
+        except _FAULTS:
+            raise self._lost() from None
+
+    async def receive(self) -> Json:
+        """The next event, with no key in it."""
+        message = await self._socket.receive()
+        if getattr(message.data, "code", None) == aiohttp.WSCloseCode.MESSAGE_TOO_BIG:
+            raise ReplyTooLarge(self._address.max_reply_bytes)
+        if message.type not in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
+            raise self._lost()
+        event = loads(self.redactor.redact(message.data) if self.redactor else message.data)
+        if not (isinstance(event, dict) and isinstance(event.get("type"), str)):
+            raise BadReply(f"Upstream '{self._address.name}' sent a message that is no event.")
+        return event
+
+    async def close(self) -> None:
+        on_close, self.on_close = self.on_close, None
+        if on_close:
+            on_close()
+        await self._socket.close()
+
+    def _lost(self) -> BadReply:
+        message = f"The WebSocket to upstream '{self._address.name}' was lost."
+        return BadReply(message, code="stream_broken")
+
+
 class Connections:
     """One upstream's pool. It has no size limit: the queue in front of it sets that."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
         self._session: aiohttp.ClientSession | None = None
+        self._sockets: aiohttp.ClientSession | None = None
 
     async def send(
         self, url: URL, headers: dict[str, str], body: Sequence[Buffer], relayed: str | None = None
@@ -125,7 +178,7 @@ class Connections:
 
         `relayed` is the method of a client's own call, which is sent as it is, and only once.
         """
-        session = self._session or self._open()
+        session = self._session = self._session or self._open()
         data = _Pieces(body) if len(body) > 1 else aiohttp.BytesPayload(body[0]) if body else None
         try:
             async with asyncio.timeout(self._address.settings.timeout_seconds):
@@ -138,27 +191,46 @@ class Connections:
                     skip_auto_headers=("content-type",) if relayed else None,
                     middlewares=(_only_once,) if relayed else None,
                 )
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as fault:
-            raise out_of_handles(fault) or NotConnected(self._cannot_reach(url, fault)) from None
-        except TimeoutError:
-            raise _timed_out(self._address) from None
         except _FAULTS as fault:
-            raise Unreachable(self._cannot_reach(url, fault)) from None
+            raise self._as_error(url, fault) from None
         return Reply(response, self._address)
 
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+    async def open_socket(self, url: URL, headers: dict[str, str]) -> Socket:
+        session = self._sockets = self._sockets or self._open(_only_upgrades)
+        try:
+            async with asyncio.timeout(self._address.settings.timeout_seconds):
+                socket = await session.ws_connect(
+                    url,
+                    headers=headers,
+                    heartbeat=_PING_SECONDS,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=_CLOSE_SECONDS),
+                    max_msg_size=self._address.max_reply_bytes,
+                    decode_text=False,
+                )
+        except _FAULTS as fault:
+            raise self._as_error(url, fault) from None
+        return Socket(socket, self._address)
 
-    def _open(self) -> aiohttp.ClientSession:
-        self._session = aiohttp.ClientSession(
+    async def close(self) -> None:
+        for session in filter(None, (self._session, self._sockets)):
+            await session.close()
+
+    def _open(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             headers={"user-agent": f"earpiece/{__version__}"},
             proxy=self._address.proxy,
+            middlewares=middlewares,
         )
-        return self._session
+
+    def _as_error(self, url: URL, fault: Exception) -> GatewayError:
+        if isinstance(fault, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            return out_of_handles(fault) or NotConnected(self._cannot_reach(url, fault))
+        if isinstance(fault, TimeoutError):
+            return timed_out(self._address)
+        return Unreachable(self._cannot_reach(url, fault))
 
     def _cannot_reach(self, url: URL, fault: Exception) -> str:
         cause = getattr(getattr(fault, "os_error", None), "strerror", None) or type(fault).__name__
@@ -180,7 +252,22 @@ async def _only_once(
         raise aiohttp.ClientConnectionResetError from fault
 
 
-def _timed_out(address: Address) -> TimedOut:
+async def _only_upgrades(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Left to itself, aiohttp would follow a redirect, and drop the body of a refusal."""
+    response = await send(request)
+    if response.status == 101:
+        return response
+    async with response:
+        raw = await response.content.read(_REFUSAL_BYTES)
+    error = from_status(response.status, raw, response.headers)
+    if response.status in (200, 403, 404, 405):  # Starlette's answer for an unknown socket is 403
+        error.message += " If it has no WebSocket for this model, remove `realtime: native`."
+    raise error
+
+
+def timed_out(address: Address) -> TimedOut:
     return TimedOut(f"Upstream '{address.name}' was silent for too long. Raise timeout_seconds.")
 
 

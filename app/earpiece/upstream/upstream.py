@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -16,9 +17,9 @@ from earpiece.routes import Route
 from earpiece.routes.passthrough import MODELS
 from earpiece.upstream.address import Address
 from earpiece.upstream.balancing import CallQueue, Replica, Replicas
-from earpiece.upstream.http import Connections, NotConnected, Reply
+from earpiece.upstream.http import Connections, NotConnected, Reply, Socket
 from earpiece.wire.body import JSON, Buffer
-from earpiece.wire.reply.errors import from_status
+from earpiece.wire.reply.errors import from_status, scrub
 from earpiece.wire.secrets import Redactor
 
 T = TypeVar("T")
@@ -66,23 +67,32 @@ class Upstream:
         self._queue = CallQueue(self.name, self.settings, workers)
         self._has_answered = not self.provider.self_hosted
 
-    async def call(self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]) -> T:
+    def call(
+        self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]
+    ) -> Awaitable[T]:
         """Tries until `read` accepts a reply. Nothing has reached the client before it returns.
 
         What `read` returns takes the reply over, and closes it.
         """
+        return self._retrying(partial(self._try, call, caller, read), caller, retry=call.retry)
+
+    def open_socket(self, caller: Caller, query: Mapping[str, str]) -> Awaitable[Socket]:
+        """Opens its live transcription. The socket counts as a call in flight until it closes."""
+        return self._retrying(partial(self._try_socket, caller, query), caller, retry=True)
+
+    async def _retrying(self, once: Callable[[], Awaitable[T]], caller: Caller, retry: bool) -> T:
         retries, replicas_left = 0, len(self.replicas.all) - 1
         loading_until = time.monotonic() + self.settings.startup_wait_seconds
         while True:
             try:
-                return await self._try(call, caller, read)
+                return await once()
             except Overloaded:
                 raise
             except GatewayError as error:
                 if isinstance(error, NotConnected) and replicas_left and self.replicas.available():
                     replicas_left -= 1
                     continue
-                if not call.retry:
+                if not retry:
                     raise
                 if time.monotonic() < loading_until and await self._is_loading(error):
                     caller.tries -= 1
@@ -123,7 +133,8 @@ class Upstream:
     async def close(self) -> None:
         await self.connections.close()
 
-    async def _try(self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]) -> T:
+    async def _enter(self, caller: Caller) -> tuple[Replica, Redactor | None, Callable[[], None]]:
+        """Takes a place in the queue and at a replica. What it returns last gives them back."""
         await self._queue.enter(caller.client_key or "", admitted=caller.tries > 0)
         caller.tries += 1
         replica = self.replicas.choose()
@@ -137,6 +148,10 @@ class Upstream:
             replica.in_flight -= 1
             self._queue.leave()
 
+        return replica, redactor, leave
+
+    async def _try(self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]) -> T:
+        replica, redactor, leave = await self._enter(caller)
         reply = None
         try:
             reply = await self._send(replica, call, caller)
@@ -155,11 +170,29 @@ class Upstream:
                 leave()
             if reply and isinstance(error, GatewayError):
                 error.upstream_headers = reply.headers
-            if isinstance(error, _REPLICA_FAULTS) and error.status in (502, 503, 504):
-                replica.failed()
-            if isinstance(error, UpstreamError) and not _says_loading(error):
-                self._has_answered = True
+            self._note_failure(replica, error)
             raise
+
+    async def _try_socket(self, caller: Caller, query: Mapping[str, str]) -> Socket:
+        replica, redactor, leave = await self._enter(caller)
+        try:
+            url, headers = replica.socket_url(query), self.headers_for(caller)
+            socket = await self.connections.open_socket(url, headers)
+        except BaseException as error:
+            leave()
+            self._note_failure(replica, error)
+            if isinstance(error, GatewayError):
+                scrub(error, [*self.address.private_texts, caller.client_key or ""])
+            raise
+        socket.redactor, socket.on_close, self._has_answered = redactor, leave, True
+        replica.answered()
+        return socket
+
+    def _note_failure(self, replica: Replica, error: BaseException) -> None:
+        if isinstance(error, _REPLICA_FAULTS) and error.status in (502, 503, 504):
+            replica.failed()
+        if isinstance(error, UpstreamError) and not _says_loading(error):
+            self._has_answered = True
 
     async def _send(self, replica: Replica, call: Call, caller: Caller) -> Reply:
         headers = self.headers_for(caller)

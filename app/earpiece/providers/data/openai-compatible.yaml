@@ -1,4 +1,5 @@
 # Any other server: OpenAI's fields as they are, and no assumption about the model's window.
+realtime: openai
 routes:
   chat:
     audio: {shape: input_audio, formats: [wav, mp3], chunk_seconds: 30}

@@ -1,6 +1,7 @@
 base_url: https://api.openai.com/v1
 hosts: [api.openai.com, "*.api.openai.com"]
 key_variables: [OPENAI_API_KEY]
+realtime: openai
 routes:
   chat:
     renames: {max_tokens: max_completion_tokens}

@@ -1,6 +1,7 @@
 tried: "vLLM 0.32.0 on a CPU: a chat model, Whisper, and a Qwen2-Audio of random weights"
 self_hosted: true
 base_url: http://127.0.0.1:8000/v1
+realtime: vllm
 routes:
   chat: &chat
     fields: [all]
