@@ -35,7 +35,7 @@ def router(settings: Settings, store: Store) -> APIRouter:
         replace: Annotated[bool, Query(description="Ends these models' earlier plans.")] = False,
         drop: Annotated[list[str] | None, Query(description="Ends this model's plan.")] = None,
     ) -> Response:
-        """Takes a JSON list of `{model, task, repeat, subset, group}`. A row may add the
+        """Takes a JSON list of `{model, task, repeat, subset, step, group}`. A row may add the
         `reference_digest` of its right answer, and a `fate` with a short `cause`."""
         dropped = list(filter(None, drop or []))
         rows = read_plan(body, run or DEFAULT_RUN, replace, dropped, settings.max_label_length)

@@ -16,14 +16,16 @@ _MOST_NAMES = 256  # a report holds a column for each
 
 _Row = TypeVar("_Row")
 _Name = Annotated[str, msgspec.Meta(pattern=r"\S")]
+_Whole = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _Code = Annotated[str, msgspec.Meta(max_length=64)]
 
 
 class _PlanRow(msgspec.Struct, forbid_unknown_fields=True):
     model: _Name
     task: _Name | int
-    repeat: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    repeat: _Whole = 0
     subset: str | None = None
+    step: _Whole | None = None
     group: str | None = None
     fate: Fate = "unsent"
     cause: _Code | None = None
@@ -74,6 +76,8 @@ def _fault(score: Score, longest_label: int) -> str | None:
         return "'run', 'model', 'task' and 'imported' must be given."
     if score.repeat is None or not 0 <= score.repeat < 2**31:
         return "'repeat' must be a whole number from 0."
+    if not 0 <= (score.step or 0) < 2**31:
+        return "'step' must be a whole number from 0."
     counts = score.counts.values()
     if not all(len(c) in (RATIO, BLEU, CHRF) and 0 <= min(c) <= max(c) < 2**53 for c in counts):
         return "each of 'counts' must be two numbers from 0, or sacreBLEU's statistics."

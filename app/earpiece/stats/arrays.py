@@ -53,6 +53,14 @@ def last_of_each(keys: Ints, count: int) -> Ints:
     return places
 
 
+def extremes(values: Floats, keys: Ints, count: int) -> tuple[Floats, Floats]:
+    """For each key below `count`, its least and its greatest value. None of them may be NaN."""
+    least, most = np.full(count, np.inf, values.dtype), np.full(count, -np.inf, values.dtype)
+    np.minimum.at(least, keys, values)
+    np.maximum.at(most, keys, values)
+    return least, most
+
+
 def starts(sizes: Ints) -> Ints:
     """Where each of several consecutive groups begins."""
     return np.cumsum(sizes) - sizes

@@ -6,7 +6,7 @@ The number of counts says which formula: 2 for errors over length, and sacreBLEU
 
 import numpy as np
 
-from earpiece.stats.arrays import Floats
+from earpiece.stats.arrays import Floats, Ints
 
 RATIO, BLEU, CHRF = 2, 10, 18
 _STEP = 1e-6
@@ -25,10 +25,25 @@ def linearised(sums: Floats) -> tuple[float, Floats]:
     with np.errstate(all="ignore"):
         if len(sums) == RATIO:
             return figure, (sums[0] - figure * sums[1]) / total[1]
-        steps = _STEP * np.diag(total[:, 0])
-        rise = corpus_figure(total + steps) - corpus_figure(total - steps)
-        residuals = np.nan_to_num(rise / (2 * _STEP * total[:, 0])) @ sums
+        residuals = _slopes(total)[:, 0] @ sums
     return figure, residuals - residuals.sum() / max(len(residuals), 1)
+
+
+def part_residuals(sums: Floats, part: Ints, totals: Floats) -> Floats:
+    """As `linearised`, for the units of several figures. `totals` has a column for each `part`."""
+    with np.errstate(all="ignore"):
+        if len(sums) == RATIO:
+            return (sums[0] - _ratio(totals).take(part) * sums[1]) / totals[1].take(part)
+        residuals: Floats = (_slopes(totals)[:, part] * sums).sum(axis=0)
+        return residuals - (np.bincount(part, residuals) / np.bincount(part)).take(part)
+
+
+def _slopes(totals: Floats) -> Floats:
+    """How fast each column's figure rises with each of its counts."""
+    steps = _STEP * np.eye(len(totals))[:, :, None] * totals
+    above, below = ((totals[:, None] + s).reshape(len(totals), -1) for s in (steps, -steps))
+    rise = (corpus_figure(above) - corpus_figure(below)).reshape(totals.shape)
+    return np.nan_to_num(rise / (2 * _STEP * totals))
 
 
 def _ratio(sums: Floats) -> Floats:

@@ -124,39 +124,53 @@ def at_k(values: Floats, task_sizes: Ints) -> dict[str, float]:
     """Keys such as `best@4`, each a mean over tasks.
 
     `mean@n` and `std@n` cover the tasks with exactly n values, and the others those with at
-    least k. `pass@k` is given only if each value is 0 or 1.
+    least k. `pass@k` is given only if each value is 0 or 1. k takes each small number, the powers
+    of two, and the tasks' own sizes (the largest, if they are many).
     """
-    binary = bool(((values == 0) | (values == 1) | np.isnan(values)).all())
-    blocks = [rows for _, rows in sorted_groups(widened(values), task_sizes)]
-    ks = _ks([rows.shape[1] for rows in blocks])
-    sums: dict[str, float] = defaultdict(float)
-    tasks: dict[str, int] = defaultdict(int)
+    found = at_k_by_part(values, task_sizes, np.zeros(len(task_sizes), np.intp), 1)
+    return {name: float(own[0]) for name, own in found.items()}
+
+
+def at_k_by_part(values: Floats, task_sizes: Ints, part: Ints, count: int) -> dict[str, Floats]:
+    """As `at_k` for each of `count` parts. `part` gives each task's, in rising order."""
+    blocks = list(sorted_groups(widened(values), task_sizes))
+    sizes = [rows.shape[1] for _, rows in blocks]
+    usual = {*range(1, _EVERY_K_UP_TO + 1)}
+    usual |= {1 << power for power in range(max(sizes, default=0).bit_length())}
+    ks = sorted({*usual, *sizes[-_EVERY_K_UP_TO:]})
+    is_binary = np.ones(count, bool)
+    for groups, rows in blocks:
+        is_binary[part[groups[((rows != 0) & (rows != 1)).any(axis=1)]]] = False
+    sums: dict[str, Floats] = defaultdict(lambda: np.zeros(count, np.longdouble))
+    tasks: dict[str, Ints] = defaultdict(lambda: np.zeros(count, int))
     with np.errstate(over="ignore", invalid="ignore"):
-        for rows in blocks:
-            for name, mean in _for_equal_tasks(rows, ks, binary).items():
-                sums[name] += mean * len(rows)
-                tasks[name] += len(rows)
-    return {name: float(total / tasks[name]) for name, total in sums.items()}
+        for groups, rows in blocks:
+            parts, its_tasks = np.unique(part[groups], return_counts=True)
+            for name, means in _for_equal_tasks(rows, its_tasks, ks, bool(is_binary.any())).items():
+                sums[name][parts] += means * its_tasks
+                tasks[name][parts] += its_tasks
+        found = {name: (total / tasks[name]).astype(float) for name, total in sums.items()}
+    for name, own in found.items():
+        if name.startswith("pass"):
+            own[~is_binary] = np.nan
+        if (k := int(name.partition("@")[2])) not in usual:  # only where some task has k values
+            own[tasks[f"mean@{k}"] == 0] = np.nan
+    return found
 
 
-def _ks(sizes: list[int]) -> list[int]:
-    """Each small k, the powers of two, and the tasks' own sizes (the largest, if they are many)."""
-    powers = [1 << power for power in range(max(sizes, default=0).bit_length())]
-    return sorted({*range(1, _EVERY_K_UP_TO + 1), *powers, *sorted(sizes)[-_EVERY_K_UP_TO:]})
-
-
-def _for_equal_tasks(rows: Floats, ks: list[int], binary: bool) -> dict[str, float]:
-    """Each estimate is a weighted sum of a task's sorted values, so one mean task serves all."""
-    n = rows.shape[1]
-    mean_task = rows.mean(axis=0)
-    found = {f"mean@{n}": mean_task.mean(), f"std@{n}": rows.std(axis=1).mean()}
+def _for_equal_tasks(rows: Floats, sizes: Ints, ks: list[int], binary: bool) -> dict[str, Floats]:
+    """Each estimate is a weighted sum of a task's sorted values, so one mean task serves a part."""
+    n, first = rows.shape[1], starts(sizes)
+    mean_task = np.add.reduceat(rows, first) / sizes[:, None]
+    spread = np.add.reduceat(rows.std(axis=1), first) / sizes
+    found = {f"mean@{n}": mean_task.mean(axis=1), f"std@{n}": spread}
     for k in (k for k in ks if k <= n):
         if k > 1:
             weights = _highest_with_replacement(n, k)
             found[f"best@{k}"] = mean_task @ weights
             found[f"worst@{k}"] = mean_task @ weights[::-1]
         if binary:
-            found[f"pass@{k}"] = min(mean_task @ _highest_without_replacement(n, k), 1.0)
+            found[f"pass@{k}"] = (mean_task @ _highest_without_replacement(n, k)).clip(max=1)
     return found
 
 

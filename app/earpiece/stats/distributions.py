@@ -4,11 +4,16 @@ All three rest on the incomplete beta function. SciPy has it, but would double t
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import count
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from earpiece.stats.arrays import Floats
 
 TAIL = 0.025  # what a 95% interval leaves out on each side
 Z = NormalDist().inv_cdf(1 - TAIL)
@@ -21,13 +26,17 @@ _NEARLY_INFINITE = 1e9  # a beta distribution with so large a `b` is a gamma, sc
 def critical_value(df: float) -> float:
     """t(0.975, df): how many standard errors a 95% interval reaches to each side."""
     if df < _T_SERIES_FROM:
-        return math.sqrt(df * math.exp(-_logit_quantile(2 * TAIL, df / 2, 0.5)))
+        return math.sqrt(df * math.exp(-_logit_quantile(2 * TAIL, df / 2, 0.5)[0]))
     terms = (  # the Cornish-Fisher expansion
         (Z**3 + Z) / 4,
         (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96,
         (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384,
     )
     return Z + math.fsum(term / df**power for power, term in enumerate(terms, 1))
+
+
+def critical_values(df: Floats) -> Floats:
+    return np.array([critical_value(one) for one in df.tolist()])
 
 
 def p_value(t: float, df: float = math.inf) -> float:
@@ -37,66 +46,91 @@ def p_value(t: float, df: float = math.inf) -> float:
     ratio = t * t / df
     if ratio == 0 or math.isinf(ratio):
         return float(ratio == 0)
-    return math.exp(_log_cdf(-math.log(ratio), df / 2, 0.5))
+    return _cdf(-math.log(ratio), df / 2, 0.5)
 
 
 def sign_test(wins: int, losses: int) -> float:
     """The chance of so uneven a split, or a more uneven one, from tosses of a fair coin."""
     fewer, more = sorted((wins, losses))
-    return min(2 * math.exp(_log_cdf(0, more, fewer + 1)), 1) if more else 1
+    return min(2 * _cdf(0, more, fewer + 1), 1) if more else 1
 
 
-def beta_low(a: float, b: float) -> float:
-    """The 2.5% point of Beta(a, b). Its 97.5% point is `1 - beta_low(b, a)`."""
-    return math.exp(_log_share(_logit_quantile(TAIL, a, b))) if a > 0 else 0
+def beta_low(a: ArrayLike, b: ArrayLike) -> Floats:
+    """The 2.5% point of each Beta(a, b). Its 97.5% point is `1 - beta_low(b, a)`."""
+    a, b = _arrays(a, b)
+    found = np.zeros(len(a))
+    found[a > 0] = np.exp(_log_share(_logit_quantile(TAIL, a[a > 0], b[a > 0])))
+    return found
 
 
-def gamma_point(share: float, mean: float, sd: float) -> float:
-    """The value below which that share of a gamma distribution lies."""
-    if mean <= 0 or sd <= mean / math.sqrt(_BETA_SERIES_FROM):
-        return max(mean + NormalDist().inv_cdf(share) * sd, 0)
-    shape = (mean / sd) ** 2
+def gamma_point(share: float, mean: ArrayLike, sd: ArrayLike) -> Floats:
+    """The value below which that share of each gamma distribution lies."""
+    mean, sd = _arrays(mean, sd)
+    found = np.maximum(mean + NormalDist().inv_cdf(share) * sd, 0)
+    skewed = (mean > 0) & (sd > mean / math.sqrt(_BETA_SERIES_FROM))
+    shape = (mean[skewed] / sd[skewed]) ** 2
     if share < 0.5:
         log_odds = _logit_quantile(share, shape, _NEARLY_INFINITE)
     else:
         log_odds = -_logit_quantile(1 - share, _NEARLY_INFINITE, shape)
-    return mean * (math.exp(log_odds) * _NEARLY_INFINITE / shape)
+    found[skewed] = mean[skewed] * (np.exp(log_odds) * _NEARLY_INFINITE / shape)
+    return found
 
 
-def _logit_quantile(share: float, a: float, b: float) -> float:
-    """The log-odds of a beta quantile. On that scale Newton's method converges from anywhere."""
-    y = math.log(a / b)
-    if min(a, b) >= _BETA_SERIES_FROM:
-        return y + NormalDist().inv_cdf(share) * math.sqrt(1 / a + 1 / b)
+def _arrays(*numbers: ArrayLike) -> list[Floats]:
+    return list(np.broadcast_arrays(*(np.array(one, float, ndmin=1) for one in numbers)))
+
+
+def _logit_quantile(share: float, a: ArrayLike, b: ArrayLike) -> Floats:
+    """The log-odds of beta quantiles. On that scale Newton's method converges from anywhere."""
+    a, b = _arrays(a, b)
+    found: Floats = np.log(a / b) + NormalDist().inv_cdf(share) * np.sqrt(1 / a + 1 / b)
+    unsettled = np.flatnonzero(np.minimum(a, b) < _BETA_SERIES_FROM)
+    log_beta = _log_beta(a, b)
     for _ in range(100):
-        log_cdf = _log_cdf(y, a, b)
-        step = (math.log(share) - log_cdf) * math.exp(log_cdf - _log_density(y, a, b))
-        y += step
-        if abs(step) < 1e-7 * (1 + abs(y)):  # what is left is about the square of this
+        if not len(unsettled):
             break
-    return y
+        y, own = found[unsettled], (a[unsettled], b[unsettled])
+        log_cdf, log_density = _log_cdf_and_density(y, *own, log_beta[unsettled])
+        step = (math.log(share) - log_cdf) * np.exp(log_cdf - log_density)
+        found[unsettled] = y = y + step
+        unsettled = unsettled[abs(step) >= 1e-7 * (1 + abs(y))]  # what is left is about its square
+    return found
 
 
-def _log_cdf(y: float, a: float, b: float) -> float:
-    """The log of the regularised incomplete beta function, at the log-odds `y`."""
-    front = _log_density(y, a, b)
-    if y < math.log((a + 1) / (b + 1)):  # the continued fraction converges on this side
-        return front - math.log(a * _continued_fraction(a, b, math.exp(_log_share(y))))
-    return math.log1p(-math.exp(front) / (b * _continued_fraction(b, a, math.exp(_log_share(-y)))))
+def _cdf(y: float, a: float, b: float) -> float:
+    """The regularised incomplete beta function, at the log-odds `y`."""
+    at, *own = _arrays(y, a, b)
+    return math.exp(_log_cdf_and_density(at, own[0], own[1], _log_beta(*own))[0][0])
 
 
-def _log_density(y: float, a: float, b: float) -> float:
-    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    return a * _log_share(y) + b * _log_share(-y) - log_beta
+def _log_cdf_and_density(y: Floats, a: Floats, b: Floats, log_beta: Floats) -> tuple[Floats, Floats]:
+    log_x, log_rest = _log_share(y), _log_share(-y)
+    log_density = a * log_x + b * log_rest - log_beta
+    is_low = y < np.log((a + 1) / (b + 1))  # the continued fraction converges in the nearer tail
+    near, far = np.where(is_low, a, b), np.where(is_low, b, a)
+    x = np.exp(np.where(is_low, log_x, log_rest))
+    found = log_density - np.log(near * _continued_fraction(near, far, x))
+    found[~is_low] = np.log1p(-np.exp(found[~is_low]))
+    return found, log_density
 
 
-def _log_share(log_odds: float) -> float:
-    return -float(np.logaddexp(0, -log_odds))
+def _log_beta(a: Floats, b: Floats) -> Floats:
+    pairs = zip(a.tolist(), b.tolist(), strict=True)
+    return np.array([math.lgamma(p) + math.lgamma(q) - math.lgamma(p + q) for p, q in pairs])
 
 
-def _continued_fraction(a: float, b: float, x: float) -> float:
+def _log_share(log_odds: Floats) -> Floats:
+    found: Floats = -np.logaddexp(0, -log_odds)
+    return found
+
+
+def _continued_fraction(a: Any, b: Any, x: Any) -> Any:
     """1 + d1 / (1 + d2 / ...), by Lentz's method."""
-    value, upper, lower = 1.0, 1.0, 0.0
+    any_of: Callable[[Any], Any] = np.any
+    if len(x) == 1:  # Python's own numbers are then twenty times as quick
+        a, b, x, any_of = a.item(), b.item(), x.item(), bool
+    value, upper, lower, is_moving = 1.0, 1.0, 0.0, True
     for m in count():
         before = value
         for term in (
@@ -104,7 +138,8 @@ def _continued_fraction(a: float, b: float, x: float) -> float:
             (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2)),
         ):
             upper, lower = 1 + term / upper, 1 / (1 + term * lower)
-            value *= upper * lower
-        if not abs(value / before - 1) > 1e-13:
+            value = value * (upper * lower)
+        is_moving = is_moving & (abs(value / before - 1) > 1e-13)
+        if not any_of(is_moving):
             break
     return value

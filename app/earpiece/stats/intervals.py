@@ -6,16 +6,18 @@ The independent unit is a task, or all the tasks of one group. docs/statistics.m
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from earpiece.stats.arrays import Floats, Ints, Mask, ranks
-from earpiece.stats.corpus import RATIO, linearised
+from earpiece.stats.arrays import Floats, Ints, Mask, extremes, ranks
+from earpiece.stats.corpus import RATIO, corpus_figure, linearised, part_residuals
 from earpiece.stats.distributions import (
     TAIL,
     Z,
     beta_low,
     critical_value,
+    critical_values,
     gamma_point,
     p_value,
     sign_test,
@@ -75,21 +77,28 @@ def mean_tally(means: Floats, values: Floats, high: float | None = None) -> Tall
     least, most = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
     samples, has = int(np.count_nonzero(~np.isnan(values))), ~np.isnan(means)
     at_ends = np.count_nonzero((values == least) | (values == most))
-    if high is None:
-        is_percent = least == 0 and most == 100 and at_ends == samples
-        high = 1 if least >= -1 and most <= 1 else 100 if is_percent else math.inf
-    low = 0 if least >= 0 else -high
+    low, top, is_pass_fail = value_range(least, most, at_ends == samples, high)
     return Tally(
         np.array([means, np.ones(len(means))]),
         has,
-        low,
-        high,
+        float(low),
+        float(top),
         repeats=samples / max(int(has.sum()), 1),
         is_mean=True,
-        is_pass_fail=bool(
-            high < math.inf and at_ends == samples and {least, most} <= {0, low, high}
-        ),
+        is_pass_fail=bool(is_pass_fail),
     )
+
+
+def value_range(
+    least: Any, most: Any, has_only_ends: Any, high: float | None
+) -> tuple[Floats, Floats, Mask]:
+    """A `Tally`'s `low`, `high` and `is_pass_fail`, for one score or for arrays of them."""
+    is_percent = (least == 0) & (most == 100) & has_only_ends
+    shown = np.where((least >= -1) & (most <= 1), 1, np.where(is_percent, 100, np.inf))
+    top = shown if high is None else np.full_like(shown, high)
+    low = np.where(least >= 0, 0, -top)
+    at_bounds = ((least == 0) | (least == low)) & ((most == 0) | (most == top))
+    return low, top, np.isfinite(top) & has_only_ends & at_bounds
 
 
 def corpus_tally(by_task: Floats, has: Mask, samples: int) -> Tally:
@@ -104,18 +113,65 @@ def estimate(tally: Tally, groups: Ints | None = None) -> Estimate:
     found, shares = _figure(tally, groups)
     if not found.se < _LARGEST_SE:
         return found
-    value, spread = found.value, _Spread(found, shares)
-    if tally.is_pass_fail or (spread.se and math.isfinite(tally.high)):
-        low, high = _beta_interval(tally, found, spread)
-    elif tally.low == 0 and len(tally.counts) == RATIO and not tally.is_mean:
-        low, high = _gamma_interval(value, spread, _one_error(tally))
-    elif not spread.se:
-        low, high = _unseen_interval(tally, found)
-    elif tally.low == 0:
-        low, high = _gamma_interval(value, spread, 0)
-    else:
-        low, high = value - spread.t * spread.se, value + spread.t * spread.se
-    return replace(found, low=min(low, value), high=max(high, value))
+    spread, is_ratio = _Spread(found, shares), len(tally.counts) == RATIO and not tally.is_mean
+    numbers = [found.value, found.tasks, found.units, spread.se, spread.largest, spread.t]
+    numbers += [tally.low, tally.high, tally.repeats, _one_error(tally) if is_ratio else 0]
+    alone = Spreads._make([*np.array(numbers, float)[:, None], np.array([tally.is_pass_fail])])
+    low, high = interval_ends(alone)[:, 0].tolist()
+    return replace(found, low=low, high=high)
+
+
+def estimate_parts(
+    counts: Floats, part: Ints, groups: Ints | None, known: dict[str, Any], is_mean: bool
+) -> dict[str, Floats]:
+    """As `estimate` for each of many parts, such as steps, with no loop over them.
+
+    `counts`, `part` and `groups` are by task. `known` has each part's `low`, `high`, `samples` and
+    `is_pass_fail`. Returns each part's `count` of tasks, `value` and interval, or NaN.
+    """
+    size = len(known["samples"])
+    tasks, sums, of_task = np.bincount(part, minlength=size), counts.astype(float), part
+    if groups is not None:
+        width = int(groups.max(initial=0)) + 1
+        own = np.where(groups == NO_GROUP, NO_GROUP, part.astype(np.int64) * width + groups)
+        _, sums = _by_unit(np.vstack([sums, part, np.ones(len(part))]), own)
+        sums, part = sums[:-2], (sums[-2] / sums[-1]).round().astype(np.intp)
+
+    def total(by_unit: Floats) -> Floats:
+        return np.bincount(part, by_unit, size).astype(float)
+
+    units, totals = np.bincount(part, minlength=size), np.array([total(row) for row in sums])
+    with np.errstate(all="ignore"):
+        value = np.where(tasks > 0, corpus_figure(totals), np.nan)
+        residuals = part_residuals(sums, part, totals)
+        if is_mean:
+            least, most = extremes(counts[0], of_task, size)
+            value = value.clip(least, most)
+        se = np.sqrt(total(residuals**2) * units / (units - 1))
+        se[se < abs(value) * _ROUNDING / np.sqrt(units)] = 0
+        se[(units < 2) | ~np.isfinite(value) | ~(se < _LARGEST_SE)] = np.nan
+        length = totals[1].take(part)
+        shares = np.where(length != 0, sums[1] / length, 1 / units.take(part))
+        left_out = np.where(shares < 1, residuals / (1 - shares), residuals)
+        df = np.where(se >= 0, (1 / total(shares**2) - 1).round(1).clip(min=1), 1)
+        repeats, is_ratio = known["samples"] / tasks, len(counts) == RATIO and not is_mean
+        spreads = Spreads(
+            value,
+            tasks.astype(float),
+            units.astype(float),
+            se=np.where(se > 0, np.sqrt(total(left_out**2) * (1 - 1 / units)), 0),
+            largest=np.where(se > 0, extremes(abs(residuals), part, size)[1], 0),
+            t=critical_values(df),
+            low=known["low"],
+            high=known["high"],
+            repeats=repeats,
+            one_error=repeats / totals[1].clip(min=1) if is_ratio else np.zeros(size),
+            is_pass_fail=known["is_pass_fail"],
+        )
+    ends = np.full((2, size), np.nan)
+    ends[:, se >= 0] = interval_ends(spreads.only(se >= 0))
+    count = np.where(np.isnan(value), np.nan, tasks)
+    return {"count": count, "value": value, "se": se, "ci_low_95": ends[0], "ci_high_95": ends[1]}
 
 
 def difference(a: Tally, b: Tally, groups: Ints | None = None) -> Estimate:
@@ -222,39 +278,79 @@ def _norm(values: Floats) -> float:
         return float(np.sqrt(values @ values))
 
 
-def _beta_interval(tally: Tally, found: Estimate, spread: _Spread) -> tuple[float, float]:
+class Spreads(NamedTuple):
+    """What the intervals of several figures are made from, as in `Tally` and `_Spread`."""
+
+    value: Floats
+    tasks: Floats
+    units: Floats
+    se: Floats
+    largest: Floats
+    t: Floats
+    low: Floats
+    high: Floats
+    repeats: Floats
+    one_error: Floats  # 0 unless the figure is a corpus ratio
+    is_pass_fail: Mask
+
+    def only(self, chosen: Mask) -> "Spreads":
+        return self if chosen.all() else Spreads._make(part[chosen] for part in self)
+
+
+def interval_ends(of: Spreads) -> Floats:
+    """A row of lower ends and one of upper ends. Each figure takes the first method that fits."""
+    ends, left = np.empty((2, len(of.value))), np.ones(len(of.value), bool)
+    for fits, method in (
+        (of.is_pass_fail | ((of.se > 0) & np.isfinite(of.high)), _beta_interval),
+        ((of.low == 0) & ((of.one_error > 0) | (of.se > 0)), _gamma_interval),
+        (of.se == 0, _unseen_interval),
+        (left, _t_interval),
+    ):
+        if (chosen := fits & left).any():
+            with np.errstate(all="ignore"):
+                ends[:, chosen] = method(of.only(chosen))
+            left &= ~chosen
+    return np.array([np.minimum(ends[0], of.value), np.maximum(ends[1], of.value)])
+
+
+def _beta_interval(of: Spreads) -> tuple[Floats, Floats]:
     """Clopper and Pearson's interval on the effective number of samples (Korn and Graubard)."""
-    width = tally.high - tally.low
-    share = min(max((found.value - tally.low) / width, 0), 1)
-    size = max(share * (1 - share) * (width / (spread.se or math.inf)) ** 2, found.units)
-    if not tally.is_pass_fail:
-        size *= (Z / spread.t) ** 2
-    elif spread.se:
-        samples = found.tasks * tally.repeats
-        size = min(size, samples) * (critical_value(round(samples) - 1) / spread.t) ** 2
+    width, samples = of.high - of.low, of.tasks * of.repeats
+    share = ((of.value - of.low) / width).clip(0, 1)
+    size = np.where(of.se > 0, share * (1 - share) * (width / of.se) ** 2, 0).clip(min=of.units)
+    size = np.where(of.is_pass_fail, size, size * (Z / of.t) ** 2)
+    mixed = of.is_pass_fail & (of.se > 0)
+    t_of_samples = critical_values(samples[mixed].round() - 1)
+    size[mixed] = np.minimum(size, samples)[mixed] * (t_of_samples / of.t[mixed]) ** 2
     hits, misses = share * size, (1 - share) * size
     low, high = beta_low(hits, misses + 1), 1 - beta_low(misses, hits + 1)
-    if tally.is_pass_fail:  # a few misses must not give a better bound than none at all
-        low, high = min(low, beta_low(found.tasks, 1)), max(high, 1 - beta_low(found.tasks, 1))
-    return tally.low + width * low, tally.low + width * high
+    # A few misses must not give a better bound than none at all.
+    flawless = np.where(of.is_pass_fail, TAIL ** (1 / of.tasks), 1)
+    low, high = np.minimum(low, flawless), np.maximum(high, 1 - flawless)
+    return of.low + width * low, of.low + width * high
 
 
-def _gamma_interval(value: float, spread: _Spread, one_error: float) -> tuple[float, float]:
+def _gamma_interval(of: Spreads) -> tuple[Floats, Floats]:
     """Fay and Feuer's interval, whose upper end allows for one more unit as bad as the worst."""
-    by_chance = math.sqrt(value * max(1 - value, 0) * one_error) if one_error else 0
-    sd, unseen = max(spread.se, by_chance) * spread.t / Z, max(spread.largest, one_error)
-    high = gamma_point(1 - TAIL, value + unseen, math.hypot(sd, unseen))
-    if value:  # the t interval of the figure's logarithm, which is higher if errors are rare
-        high = max(high, value * math.exp(min(Z * sd / value, _MOST_LOG_REACH)))
-    return gamma_point(TAIL, value, sd), high
+    value = of.value
+    by_chance = np.sqrt(value * (1 - value).clip(min=0) * of.one_error)
+    sd, unseen = np.maximum(of.se, by_chance) * of.t / Z, np.maximum(of.largest, of.one_error)
+    high = gamma_point(1 - TAIL, value + unseen, np.hypot(sd, unseen))
+    # The t interval of the figure's logarithm, which is higher if errors are rare.
+    of_logarithm = value * np.exp(np.fmin(Z * sd / value, _MOST_LOG_REACH))
+    return gamma_point(TAIL, value, sd), np.maximum(high, of_logarithm)
 
 
-def _unseen_interval(tally: Tally, found: Estimate) -> tuple[float, float]:
+def _unseen_interval(of: Spreads) -> tuple[Floats, Floats]:
     """For units that all agree: allows for the share of others that so many can miss."""
-    others, value = 1 - TAIL ** (1 / found.units), found.value
-    size = abs(value) or 1
-    down, up = (gap if gap < math.inf else size for gap in (value - tally.low, tally.high - value))
+    others, value = 1 - TAIL ** (1 / of.units), of.value
+    size = np.where(value == 0, 1, abs(value))
+    down, up = (np.where(gap < np.inf, gap, size) for gap in (value - of.low, of.high - value))
     return value - others * down, value + others * up
+
+
+def _t_interval(of: Spreads) -> tuple[Floats, Floats]:
+    return of.value - of.t * of.se, of.value + of.t * of.se
 
 
 def _one_error(tally: Tally) -> float:

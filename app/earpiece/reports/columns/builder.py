@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from earpiece.reports.columns.arrays import NO_NAME
-from earpiece.reports.columns.entries import NO_ROW
+from earpiece.reports.columns.entries import NO_ROW, NO_STEP
 from earpiece.reports.columns.fates import Plan, count_refusals_as_wrong
 from earpiece.reports.columns.fields import MIXED_RATE, SUITED_RATE, Directions
 from earpiece.reports.columns.identity import (
@@ -187,7 +187,7 @@ class _Builder:
         if self.repeats_from != "order":
             seeded = self.repeats_from == "seed"
             repeat = (requests.seed if seeded else requests.repeat).values[rows]
-            repeat = ranks(repeat)[1] if seeded else repeat.clip(min=0)
+            repeat = _ranks_by_step(repeat, self.tasks.step[task]) if seeded else repeat.clip(min=0)
             if width == 1:
                 return LabelledRows(rows, task, repeat), LabelledRows(rows, task, repeat)
             repeat = repeat.astype(np.int64) * width + requests.choice.values[rows].clip(min=0)
@@ -301,6 +301,16 @@ def _grid(results: LabelledRows, scores: LabelledRows) -> _Grid:
     keys, sample = ranks(repeat.astype(np.int64) * len(tasks) + task)
     repeat, task = np.divmod(keys, max(len(tasks), 1))
     return _Grid(task, tasks, repeat.astype(np.min_scalar_type(-len(labels) - 1)), labels, sample)
+
+
+def _ranks_by_step(seeds: Ints, steps: Ints) -> Ints:
+    """Each seed's place among those of its step, since a trainer may draw new ones for each."""
+    distinct, rank = ranks(seeds)
+    if steps.max(initial=NO_STEP) == NO_STEP:
+        return rank
+    first = (steps.astype(np.int64) + 1) * len(distinct)
+    pairs, place = ranks(first + rank)
+    return place - pairs.searchsorted(first)
 
 
 def _of_model(order: Ints, models: Ints, model: int) -> Ints:

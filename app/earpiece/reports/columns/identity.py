@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from earpiece.reports.columns.arrays import NO_NAME
-from earpiece.reports.columns.entries import NO_ROW
+from earpiece.reports.columns.entries import NO_ROW, NO_STEP
 from earpiece.reports.columns.requests import RequestColumns
 from earpiece.reports.columns.run import RunColumns
 from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order, starts
@@ -92,16 +92,17 @@ def _filled(digests: Ints, *groupings: Ints) -> Ints:
 
 
 class Tasks:
-    """Gives each task of a run an id. A task is known by its subset and its name.
+    """Gives each task of a run an id. A task is known by its subset, its name and its step.
 
     While a name is in one subset only, a row need not say which, and the id is the name's number.
+    At each step it has a further id, so that answers from two steps are never repeats.
     If one model was sent different clips or references under one label, each is a task of its own.
     The first of these variants has the label's id.
     """
 
     def __init__(self, columns: RunColumns, score_request: Ints, first_turns: Mask) -> None:
-        self._columns, count = columns, len(columns.tasks)
-        kinds = columns.requests, columns.scores, columns.plan
+        self._columns, count, plan = columns, len(columns.tasks), columns.plan
+        kinds = columns.requests, columns.scores, plan
         self.of_requests, self.of_scores, self.of_plan = (kind.task.values for kind in kinds)
         # By id. The last place is that of NO_NAME.
         self.subset: Ints = np.broadcast_to(np.int32(NO_NAME), count + 1)
@@ -111,10 +112,16 @@ class Tasks:
         if self.has_subsets:
             ids = self._by_subset(
                 np.concatenate([kind.task.values for kind in kinds]),
-                np.concatenate([*_subsets(columns, score_request), columns.plan.subset.values]),
+                np.concatenate([*_shared(columns, "subset", score_request), plan.subset.values]),
             )
-            ends = np.cumsum([len(columns.requests), len(columns.scores)])
-            self.of_requests, self.of_scores, self.of_plan = np.split(ids, ends)
+            self._assign(ids)
+        self.step: Ints = np.broadcast_to(np.int32(NO_STEP), len(self) + 1)
+        self.lacks_step: Mask = np.broadcast_to(False, len(self) + 1)  # though it has some
+        self._added_unstepped: Ints = np.empty(0, np.int32)
+        self.has_steps = any(kind.step.used for kind in kinds)
+        self.group_count = len(columns.groups)
+        if self.has_steps:
+            self._by_step(*_shared(columns, "step", score_request))
         # By id: whether its label has variants, and a digest of each variant but the first.
         self.shares_label: Mask = np.broadcast_to(False, len(self) + 1)
         self.variant: Ints = np.broadcast_to(np.uint64(0), len(self) + 1)
@@ -125,6 +132,36 @@ class Tasks:
 
     def __len__(self) -> int:
         return len(self.subset) - 1
+
+    def _assign(self, ids: Ints) -> None:
+        ends = np.cumsum([len(self.of_requests), len(self.of_scores)])
+        self.of_requests, self.of_scores, self.of_plan = np.split(ids, ends)
+
+    def _add(self, sources: Ints, steps: Ints) -> None:
+        """Makes further ids, with the names and subsets of these."""
+        count = len(self)
+        self._added_names = np.append(self._added_names, self.names(sources))
+        self._added_unstepped = np.append(self._added_unstepped, self.unstepped(sources))
+        self.subset = np.insert(self.subset, count, self.subset[sources])
+        self.lacks_subset = np.insert(self.lacks_subset, count, self.lacks_subset[sources])
+        self.step = np.insert(self.step, count, steps)
+        self.lacks_step = np.insert(self.lacks_step, count, np.zeros(len(sources), bool))
+
+    def _by_step(self, of_requests: Ints, of_scores: Ints) -> None:
+        """A plan that names no step is about the model's next request."""
+        count, of_plan = len(self), self._columns.plan.step.values
+        if (of_plan == NO_STEP).any() and len(of_requests):
+            next_ = self._next_requests(np.arange(len(of_requests)), self.of_requests)
+            of_plan = np.where((of_plan == NO_STEP) & (next_ >= 0), of_requests[next_], of_plan)
+        ids = np.concatenate([self.of_requests, self.of_scores, self.of_plan], dtype=np.int32)
+        step = np.concatenate([of_requests, of_scores, of_plan])
+        own = (ids >= 0) & (step >= 0)
+        steps, rank = ranks(step[own])
+        pairs, place = ranks(rank.astype(np.int64) * count + ids[own])
+        ids[own] = count + place
+        self._assign(ids)
+        self._add(pairs % max(count, 1), steps[pairs // max(count, 1)])
+        self.lacks_step[self._added_unstepped] = True
 
     def _by_subset(self, name: Ints, subset: Ints) -> Ints:
         count, subsets = len(self), len(self._columns.subsets)
@@ -170,34 +207,45 @@ class Tasks:
         ids[is_later] = count + np.arange(len(later))
         self.of_requests = self.of_requests.astype(np.int32)
         self.of_requests[rows] = ids[which]
-        self._added_names = np.append(self._added_names, self.names(self._added_labels))
-        self.subset = np.insert(self.subset, count, self.subset[self._added_labels])
-        self.lacks_subset = np.insert(self.lacks_subset, count, np.zeros(len(later), bool))
+        self._add(self._added_labels, self.step[self._added_labels])
         self.shares_label = np.isin(np.arange(len(self) + 1), ids)
         content = audio[later].astype(np.uint64) << np.uint64(32) | reference[later].astype("u8")
         self.variant = np.insert(self.variant, count, content)
 
     def _follow_requests(self, rows: Ints, score_request: Ints) -> None:
         """A score has the variant of the request that it names, and a plan that of the next one."""
-        requests, scores, plan = self._columns.requests, self._columns.scores, self._columns.plan
         named = np.append(self.of_requests, NO_NAME)[score_request]
-        follows = (self.labels(named) == self.of_scores) & ~scores.imported.values
+        follows = (self.labels(named) == self.of_scores) & ~self._columns.scores.imported.values
         self.of_scores = np.where(follows, named, self.of_scores)
+        next_ = self._next_requests(rows, self.labels(self.of_requests[rows]))
+        self.of_plan = np.where(next_ >= 0, self.of_requests[rows[next_]], self.of_plan)
+
+    def _next_requests(self, rows: Ints, ids: Ints) -> Ints:
+        """For each row of the plan, the place in `rows` of its task's next request, or -1."""
+        requests, plan = self._columns.requests, self._columns.plan
         keys = _pairs(
-            np.append(self.labels(self.of_requests[rows]), self.of_plan),
+            np.append(ids, self.of_plan),
             np.append(requests.model.values[rows], plan.model.values),
         )
         asked, planned = np.split(keys, [len(rows)])
-        next_ = newest_before(asked, -requests.time.values[rows], planned, -plan.time.values)
-        self.of_plan = np.where(next_ >= 0, self.of_requests[rows[next_]], self.of_plan)
+        return newest_before(asked, -requests.time.values[rows], planned, -plan.time.values)
 
     def names(self, ids: Ints) -> Ints:
         """The tasks' numbers in `RunColumns.tasks`."""
         return self._looked_up(ids, self._added_names)
 
     def labels(self, ids: Ints) -> Ints:
-        """The ids that the tasks' subsets and names alone lead to."""
+        """The ids that the tasks' subsets, names and steps alone lead to."""
         return self._looked_up(ids, self._added_labels)
+
+    def unstepped(self, ids: Ints) -> Ints:
+        """The ids that their subsets and names alone lead to."""
+        return self._looked_up(ids, self._added_unstepped)
+
+    def in_any_subset(self, ids: Ints) -> Ints:
+        """One id for all the tasks that have the same name and step."""
+        keys = _pairs(self.names(np.append(np.arange(len(self)), NO_NAME)), self.step)
+        return last_of_each(keys, len(keys))[keys[ids]]
 
     def _looked_up(self, ids: Ints, added: Ints) -> Ints:
         if not len(added):
@@ -206,11 +254,11 @@ class Tasks:
         return np.concatenate([plain, added, [NO_NAME]]).astype(np.int32).take(ids)
 
 
-def _subsets(columns: RunColumns, score_request: Ints) -> tuple[Ints, Ints]:
-    """Each request's subset and each score's. A score and the request that it names share one."""
+def _shared(columns: RunColumns, label: str, score_request: Ints) -> tuple[Ints, Ints]:
+    """Each request's label and each score's. A score and the request that it names share one."""
     scores = columns.scores
     of_requests, of_scores = (
-        kind.subset.values.astype(np.int32) for kind in (columns.requests, scores)
+        getattr(kind, label).values.astype(np.int32) for kind in (columns.requests, scores)
     )
     rows = scores.in_time_order()
     rows = rows[score_request[rows] != NO_ROW]

@@ -73,16 +73,25 @@ class ScorePlacer:
         `tasks` has each request's. `pooled` numbers the repeats through all settings, for a client
         that counted so.
         """
-        lacks_subset = (scores.named == NO_ROW) & self._tasks.lacks_subset[scores.task]
-        fits_several = self._tasks.shares_label[scores.task] | has_settings
-        fits_several &= (scores.named == NO_ROW) & ~lacks_subset
-        if not (len(asked.rows) and (lacks_subset | fits_several).any()):
+        known, unnamed = self._tasks, scores.named == NO_ROW
+        if not (len(asked.rows) and unnamed.any()):
+            return scores
+        lacks_subset, has_step = known.lacks_subset[scores.task], known.step[scores.task] >= 0
+        lacks_step = known.lacks_step[scores.task] & ~lacks_subset
+        fits_several = (known.shares_label[scores.task] | has_settings) & ~lacks_subset
+        cases = [
+            (unnamed & lacks_subset & ~has_step, known.names),
+            (unnamed & lacks_subset & has_step, known.in_any_subset),
+            (unnamed & lacks_step, known.unstepped),
+            (unnamed & fits_several & ~lacks_step, known.labels),
+        ]
+        if not (cases := [(vague, alike) for vague, alike in cases if vague.any()]):
             return scores
         named = scores.named.copy()
         is_result = self._requests.where(lambda profile: profile.answered or profile.is_refusal)
-        names, labels = self._tasks.names(tasks), self._tasks.labels(tasks)
-        for vague, task in ((lacks_subset, names), (fits_several, labels)):
-            wanted = scores.only(vague).labelled
+        for vague, alike in cases:
+            wanted, task = scores.only(vague).labelled, alike(tasks)
+            wanted = wanted._replace(task=alike(wanted.task))
             tries = pooled(task) if wanted.repeat.max(initial=0) > asked.repeat.max() else asked
             tries, posted = tries._replace(task=task[tries.rows]), self._scores.time.values
             for candidates in (tries, tries.only(is_result[tries.rows])):

@@ -1,5 +1,6 @@
 """One model's samples: one per task and repeat, and what became of those that it lacks."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from earpiece.reports.columns.fields import (
     ERROR_RATES,
     MEASURES,
     MIXED_RATE,
+    RATES,
     SUITED_RATE,
     USAGE,
 )
@@ -24,6 +26,7 @@ from earpiece.reports.columns.identity import LabelledRows, Settings, Tasks, set
 from earpiece.reports.columns.requests import Profile, ProfileTest, RequestColumns
 from earpiece.reports.columns.turns import Turns
 from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, ranks, stable_order, starts
+from earpiece.stats.corpus import RATIO
 from earpiece.wire.request.sampling import DIGEST
 
 
@@ -88,6 +91,23 @@ class Samples:
     def task_subsets(self) -> Ints:
         """As `RunColumns.subsets` has them, or NO_NAME."""
         return self.tasks.subset[self.task_ids]
+
+    @cached_property
+    def task_steps(self) -> Ints:
+        """NO_STEP for a task that has none."""
+        return self.tasks.step[self.task_ids]
+
+    @cached_property
+    def steps(self) -> Ints:
+        """The distinct `task_steps`, in rising order."""
+        if not self.tasks.has_steps:
+            return self.tasks.step[: min(len(self), 1)]
+        return ranks(self.task_steps.astype(np.int64) + 1)[0] - 1
+
+    def at_step(self, step: int) -> "Samples":
+        absent = self.absent.only(self.tasks.step[self.absent.task] == step)
+        requests = self.requests.only(self.tasks.step[self.requests.task] == step)
+        return self._part(np.flatnonzero((self.task_steps == step)[self.task]), requests, absent)
 
     @cached_property
     def subset(self) -> Ints | None:
@@ -175,6 +195,23 @@ class Samples:
 
     @cached_property
     def task_groups(self) -> Ints | None:
+        """What makes several tasks one unit of an interval: a group, or being one task's steps.
+
+        The steps of a task with no group get a number past those of `RunColumns.groups`.
+        """
+        groups = self.labelled_groups
+        if len(self.steps) < 2:
+            return groups
+        distinct, task = ranks(self.tasks.unstepped(self.task_ids))
+        if len(distinct) == len(task):
+            return groups
+        found = distinct + self.tasks.group_count
+        if groups is not None:
+            found[task[groups >= 0]] = groups[groups >= 0]
+        return found[task]
+
+    @cached_property
+    def labelled_groups(self) -> Ints | None:
         """Each task's group, or NO_NAME. None if no task has one."""
         if self.group is None or not len(labelled := np.flatnonzero(self.group >= 0)):
             return None
@@ -220,6 +257,12 @@ class Samples:
     def corpus_fields(self) -> list[str]:
         """The fields that have `counts`, and so a corpus figure."""
         return list(dict.fromkeys([*self._own_rates, *self.posted_counts]))
+
+    def highest(self, field: str) -> float | None:
+        """The most that a field can be, if its formula says so."""
+        if field in self.posted_counts:
+            return math.inf if len(self.posted_counts[field]) == RATIO else 100
+        return math.inf if field in (*RATES, *MEASURES) else None
 
     def values(self, field: str, which: Ints | slice = slice(None)) -> Floats:
         """A field's value for the chosen samples, with NaN where a sample has none."""

@@ -124,7 +124,7 @@ class _ScoreBatch:
 
     def _refuse_second_of_task(self, place: str, score: Score) -> None:
         labels = (label_key(label or "") for label in (score.model, score.subset, score.task))
-        if self._is_second((score.run, *labels, score.choice), score):
+        if self._is_second((score.run, *labels, score.step, score.choice), score):
             cause = f"the task {score.task!r} is scored twice, with no 'repeat'."
             raise bad_row(place, f"{cause} Number them from 0, or name the tasks apart.", "repeat")
 

@@ -22,7 +22,7 @@ _PREFIX_LENGTH = len(request_id_prefix(""))
 _RUNS_SEARCHED = 10  # a reply's own id does not say which run it is in
 
 
-_Labels = tuple[str, str, str, int]  # model, subset, task and repeat
+_Labels = tuple[str, str, str, int | None, int]  # model, subset, task, step and repeat
 
 
 class _IdIndex(NamedTuple):
@@ -40,7 +40,7 @@ class RequestFinder:
     def __init__(self, runs: RunCache) -> None:
         self._runs = runs
         self._indexes: dict[str, _IdIndex] = {}
-        self._unclear: dict[str, set[_Labels]] = {}
+        self._unclear: dict[tuple[str, bool], set[_Labels]] = {}
 
     @cached_property
     def _known(self) -> RunList:
@@ -65,15 +65,17 @@ class RequestFinder:
     def check_labels(self, placed: list[tuple[str, Score]]) -> Iterator[bytes]:
         """Refuses labels that fit several answers which all wait for their scores."""
         for place, score in placed:
-            if score.run not in self._unclear:
-                self._unclear[score.run] = _unclear_labels((yield from self._runs.load(score.run)))
-            if unclear := self._unclear[score.run]:
+            if (kind := (score.run, score.step is not None)) not in self._unclear:
+                run = yield from self._runs.load(score.run)
+                self._unclear[kind] = _unclear_labels(run, with_steps=score.step is not None)
+            if unclear := self._unclear[kind]:
                 names = (label_key(name or "") for name in (score.model, score.subset, score.task))
-                if (*names, score.repeat) in unclear:
+                if (*names, score.step, score.repeat) in unclear:
                     cause = (
                         f"{score.model!r} answered the task {score.task!r} in several subsets, "
-                        "under several settings, or for several clips or references. Give the "
-                        "subset, the model as /stats names it, or a request_id."
+                        "at several steps, under several settings, or for several clips or "
+                        "references. Give the subset, the step, the model as /stats names it, or a "
+                        "request_id."
                     )
                     raise bad_row(place, cause, "task")
 
@@ -171,14 +173,16 @@ def _unnumbered(columns: RunColumns) -> dict[tuple[int, str], float]:
     return found
 
 
-def _unclear_labels(run: CachedRun) -> set[_Labels]:
+def _unclear_labels(run: CachedRun, with_steps: bool) -> set[_Labels]:
+    """For the rows that give a step, or for those that do not."""
     columns = run.columns
     requests, found = columns.requests, Counter[_Labels]()
     has_settings = requests.sampling.used and np.ptp(requests.sampling.values) > 0
     has_subsets = len(requests) and len(columns.subsets) > 1
     has_other_audio = len({one.audio_settings for one in requests.profiles}) > 1
     has_digests = requests.audio_digest.used or requests.reference_digest.used
-    if not (has_settings or has_subsets or has_other_audio or has_digests):
+    omits_steps = requests.step.used and not with_steps
+    if not (has_settings or has_subsets or has_other_audio or has_digests or omits_steps):
         return set()
     entries = run.samples().by_model.values()
     sizes = Counter(one.base_model for one in entries)
@@ -186,14 +190,18 @@ def _unclear_labels(run: CachedRun) -> set[_Labels]:
         is_shared = samples.tasks.lacks_subset[samples.task_numbers] | (
             sizes[samples.base_model] > 1
         )
+        if omits_steps:
+            unstepped = samples.tasks.unstepped(samples.task_ids)
+            is_shared |= np.bincount(unstepped)[unstepped] > 1
         waiting = samples.replied & (is_shared[samples.task] | samples.shares_label)
         for values in samples.scores.values():
             waiting &= np.isnan(values)
         tasks, repeats = samples.task[waiting], samples.repeat_labels[samples.repeat[waiting]]
         numbers = samples.task_subsets[tasks].tolist(), samples.task_numbers[tasks].tolist()
-        for subset, task, repeat in zip(*numbers, repeats.tolist(), strict=True):
+        steps = samples.task_steps[tasks].tolist() if with_steps else [None] * len(tasks)
+        for subset, task, step, repeat in zip(*numbers, steps, repeats.tolist(), strict=True):
             name = label_key(columns.tasks[task])
             subsets = {"", label_key(columns.subsets[subset])} if subset >= 0 else {""}
             models = {label_key(samples.model), label_key(samples.base_model)}
-            found.update((model, own, name, repeat) for model in models for own in subsets)
+            found.update((model, own, name, step, repeat) for model in models for own in subsets)
     return {labels for labels, count in found.items() if count > 1}

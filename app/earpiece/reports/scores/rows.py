@@ -13,7 +13,7 @@ from earpiece.stats.corpus import BLEU, CHRF
 from earpiece.tables.cells import AmbiguousNumber, Numerals, are_units, is_missing, is_total
 from earpiece.tables.rows import Row
 
-LABELS = ("run", "model", "task", "repeat", "request_id", "subset", "group")
+LABELS = ("run", "model", "task", "repeat", "request_id", "subset", "step", "group")
 _EXPORTED = frozenset(Record.__struct_fields__) - set(LABELS)
 _MOST_REPEATS = 2**31
 _LARGEST_COUNT = 1e15
@@ -116,7 +116,7 @@ class ScoreValues:
 
 
 def whole_number(value: Any) -> int | None:
-    """Reads a repeat or a choice."""
+    """Reads a repeat, a step or a choice."""
     with suppress(ValueError, TypeError, OverflowError):
         number = float(value)
         if number.is_integer() and 0 <= number < _MOST_REPEATS and type(value) is not bool:
@@ -173,7 +173,7 @@ class ScoreRow:
             return None
         score.run = self._label("run") or ""
         score.subset, score.group = self._label("subset"), self._label("group")
-        score.choice = self._choice()
+        score.choice, score.step = self._choice(), self._number("step")
         if request_id := self._label("request_id"):
             score.request_id = request_id
             return score
