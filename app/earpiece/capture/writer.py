@@ -48,11 +48,8 @@ class CaptureWriter:
     ) -> None:
         """`on_drop` is told why a capture is not kept. `keys` are the upstreams' `spellings`."""
         self._settings, self._on_drop = settings, on_drop
-        clients = (
-            one.key.get_secret_value().strip() if one.key else variable(one.key_env or "")
-            for one in settings.api_keys
-        )
-        self._keys = {*keys, *spellings(filter(None, clients))}
+        self._keys: set[bytes] = set()
+        self.hide_keys(settings, keys)
         self._archive = Archive(settings)
         self._queue: list[tuple[QueuedCapture, str, int]] = []  # each with its key and its bytes
         self._held = Shares(QUEUE_BYTES / settings.workers)  # with the batch that is being written
@@ -64,6 +61,14 @@ class CaptureWriter:
         self._thread = threading.Thread(target=self._run, name="earpiece-capture", daemon=True)
         self._warned: dict[str, float] = {}
         self._removals_since = 0.0
+
+    def hide_keys(self, settings: Settings, keys: Iterable[bytes]) -> None:
+        """Adds to the keys that are never kept. One that a reload has revoked stays among them."""
+        clients = (
+            one.key.get_secret_value().strip() if one.key else variable(one.key_env or "")
+            for one in settings.api_keys
+        )
+        self._keys |= {*keys, *spellings(filter(None, clients))}
 
     def start(self) -> None:
         self._thread.start()

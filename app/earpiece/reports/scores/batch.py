@@ -52,7 +52,7 @@ def read_batch(runs: RunCache, run: str | None, body: bytes) -> Iterator[bytes]:
         yield msgspec.msgpack.encode(ScoreBlock(packed, per_run, ignored, batch.left_out))
     if not (batch.rows or may_be_empty):
         raise BadRequest("There are no rows. Send a JSON list, JSON Lines, or CSV with a header.")
-    if batch.rows and not batch.names:
+    if batch.rows and not batch.has_any:
         raise BadRequest("No row has a score. Add a column of numbers, such as 'reward'.")
 
 
@@ -63,6 +63,7 @@ class _ScoreBatch:
         self._runs, self._run, self._time = runs, run, 0.0
         self.values, self.rows = ScoreValues(), 0
         self.names: set[str] = set()
+        self.has_any = False  # row to store
         self._has_counts: dict[str, bool] = {}
         self.left_out: list[str] = []
         self._unnumbered: set[int] = set()
@@ -86,6 +87,7 @@ class _ScoreBatch:
         self._time = max(time.time(), math.nextafter(self._time, math.inf))
         score = ScoreRow(row, self._runs.settings.max_label_length, self.values).score(self._time)
         if score:
+            self.has_any = True
             self.names.update(score.scores, score.counts)
             self._refuse_mixed_forms(row.place, score)
         if len(self.names) + len(self.values.ignored) > MOST_NAMES:

@@ -169,7 +169,7 @@ class ScoreRow:
             self._add_scores(score)
         except BadScore as fault:
             raise bad_row(self._place, str(fault), "scores") from None
-        if not (score.scores or score.counts):
+        if not (score.scores or score.counts or self._only_names_subset()):
             return None
         score.run = self._label("run") or ""
         score.subset, score.group = self._label("subset"), self._label("group")
@@ -184,6 +184,11 @@ class ScoreRow:
             cause = f"'{name}' is missing. Give model, task and repeat, or a request_id."
             raise bad_row(self._place, cause, name)
         return score
+
+    def _only_names_subset(self) -> bool:
+        """Such a row puts a request into a subset after it was made."""
+        fields = self._fields
+        return fields.get("scores") == {} and all(map(fields.get, ("request_id", "subset")))
 
     def _label(self, name: str) -> str | None:
         if (value := self._fields.get(name)) is None:
@@ -242,7 +247,8 @@ class ScoreRow:
             elif not values.add(score, name, value):
                 wanted = 'a finite number, true, false or a ratio such as {"errors": 1, "of": 29}'
                 raise BadScore(f"the score '{name}' must be {wanted}, not {shown(value)}.")
-        if not (score.scores or score.counts or (is_flat and values.is_export)):
+        may_be_empty = values.is_export if is_flat else self._only_names_subset()
+        if not (score.scores or score.counts or may_be_empty):
             texts = [
                 f"'{name}' is {shown(given[name])}" for name in values.ignored if name in given
             ]
