@@ -70,7 +70,9 @@ def _entries(samples: Samples, labels: dict[str, str]) -> Iterator[list[dict[str
     counts += [key for key in columns if key.startswith(("count/", "count_across_tasks/"))]
     for start in range(int(steps[0] == NO_STEP), len(steps), _BLOCK):
         table = np.column_stack([own[start : start + _BLOCK] for own in columns.values()])
-        rows = zip(steps[start:].tolist(), table.tolist(), np.isfinite(table).tolist(), strict=False)
+        rows = zip(
+            steps[start:].tolist(), table.tolist(), np.isfinite(table).tolist(), strict=False
+        )
         entries = []
         for step, row, defined in rows:
             found = dict(compress(zip(columns, row, strict=True), defined))

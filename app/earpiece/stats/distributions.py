@@ -104,7 +104,9 @@ def _cdf(y: float, a: float, b: float) -> float:
     return math.exp(_log_cdf_and_density(at, own[0], own[1], _log_beta(*own))[0][0])
 
 
-def _log_cdf_and_density(y: Floats, a: Floats, b: Floats, log_beta: Floats) -> tuple[Floats, Floats]:
+def _log_cdf_and_density(
+    y: Floats, a: Floats, b: Floats, log_beta: Floats
+) -> tuple[Floats, Floats]:
     log_x, log_rest = _log_share(y), _log_share(-y)
     log_density = a * log_x + b * log_rest - log_beta
     is_low = y < np.log((a + 1) / (b + 1))  # the continued fraction converges in the nearer tail
