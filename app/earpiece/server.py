@@ -1,24 +1,29 @@
-"""Builds the app from its parts, and owns their lifetime."""
+"""Builds the app from its parts, owns their lifetime, and replaces those that a reload changes."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Match
 from starlette.types import ASGIApp
 
 from earpiece import __version__
 from earpiece.api import health, imports, reports, samples, ui
 from earpiece.api.access import Access
 from earpiece.api.connection.protocol import BUDGET
-from earpiece.api.dispatch import Dispatcher
+from earpiece.api.dispatch import Dispatcher, match_proxied
 from earpiece.api.errors import handle_failures
+from earpiece.api.forwarding import listed_paths
 from earpiece.api.openapi import describe_routes
 from earpiece.errors import UsageError
 from earpiece.processes.heap import trim_heap, tune_heap
+from earpiece.processes.supervisor import Reloads
 from earpiece.proxy.pipeline import Pipeline
+from earpiece.proxy.routing import Router
 from earpiece.reports.columns.saved import keep_saved
 from earpiece.reports.service import Reports
 from earpiece.settings import Settings
@@ -28,51 +33,113 @@ from earpiece.telemetry.metrics import Metrics
 if TYPE_CHECKING:
     from earpiece.telemetry.traces import Traces
 
+log = logging.getLogger(__name__)
 
-def create_app(settings: Settings, *, owns_process: bool = False) -> ASGIApp:
-    """One worker's app. A bad setting is a `UsageError`; nothing is opened before it starts.
+_RELOAD_CHECK_SECONDS = 0.1
 
-    It changes nothing global unless it `owns_process`, whose heap it then tunes and trims.
+
+def create_app(settings: Settings) -> ASGIApp:
+    """The gateway as an ASGI app. It changes nothing global."""
+    return Gateway(settings).app
+
+
+class Gateway:
+    """One worker's parts. A bad setting is a `UsageError`; nothing is opened before `app` starts.
+
+    With `reloads` it follows them, and takes the process for its own: it tunes and trims the heap.
     """
-    store, access, traces = Store(settings, serves=True), Access(settings), _traces(settings)
-    metrics = Metrics(settings.models, has_redis=settings.redis_url is not None)
-    metrics.watch(lambda: health.show_store(metrics, store))
-    pipeline = Pipeline(settings, store, metrics, traces)
-    summaries = Reports(settings, store)
+
+    def __init__(self, settings: Settings, reloads: Reloads | None = None) -> None:
+        self._settings, self._reloads = settings, reloads
+        self._store = store = Store(settings, serves=True)
+        access, self._traces = Access(settings), _traces(settings)
+        self._metrics = metrics = Metrics(settings.models, has_redis=settings.redis_url is not None)
+        metrics.watch(lambda: health.show_store(metrics, store))
+        self._pipeline = Pipeline(settings, store, metrics, self._traces)
+        self._summaries = Reports(settings, store)
+        self._api = api = FastAPI(
+            title="Earpiece",
+            version=__version__,
+            lifespan=self._lifespan,
+            docs_url=None,
+            redoc_url=None,
+        )
+        api.include_router(reports.router(self._summaries))
+        api.include_router(samples.router(self._summaries, settings))
+        api.include_router(imports.router(settings, store))
+        api.include_router(health.router(lambda: self._pipeline.router.upstreams, store, metrics))
+        api.include_router(ui.router)
+        self._dispatcher = Dispatcher(settings, access, self._pipeline, metrics, api)
+        api.include_router(self._dispatcher.realtime.router())
+        handle_failures(api)
+        describe_routes(api)
+        self._check_paths(self._pipeline.router)
+        self.app: ASGIApp = self._dispatcher
+        if access.origins:
+            every = ["*"]
+            self.app = CORSMiddleware(self.app, access.origins, every, every, expose_headers=every)
+
+    def prepare(self, settings: Settings) -> tuple[Access, Router]:
+        """Makes the parts that a reload replaces. If that fails, nothing has changed."""
+        access, router = Access(settings), Router(settings)
+        self._check_paths(router)
+        return access, router
+
+    def _reload(self, settings: Settings) -> None:
+        """Requests and live sessions that have begun keep the old router until they end."""
+        access, router = self.prepare(settings)
+        router.take_over(self._pipeline.router)
+        self._pipeline = self._pipeline.with_router(router)
+        self._pipeline.captures.hide_keys(settings, router.keys)
+        self._metrics.aliases = settings.models
+        self._dispatcher.use(access, self._pipeline)
+
+    def _check_paths(self, router: Router) -> None:
+        """A route of the gateway's own would lose its checks and its records if it were relayed."""
+        for path, upstreams in listed_paths(router).items():
+            scope = {"type": "http", "method": "GET", "path": path}
+            is_own = any(route.matches(scope)[0] != Match.NONE for route in self._api.routes)
+            if is_own or match_proxied(path.encode()):
+                raise UsageError(
+                    f"upstreams.{upstreams[0].name}.forward_paths: the gateway serves {path} "
+                    "itself. Leave it out."
+                )
 
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:
+    async def _lifespan(self, app: FastAPI) -> AsyncIterator[dict[str, object]]:
+        budget, captures = self._pipeline.budget, self._pipeline.captures
         async with AsyncExitStack() as stack:
-            if traces:
-                stack.callback(traces.close)
-            await store.start()
-            pipeline.captures.start()
-            for part in (store, pipeline.captures, summaries, pipeline):
+            if self._traces:
+                stack.callback(self._traces.close)
+            await self._store.start()
+            captures.start()
+            for part in (self._store, captures, self._summaries):
                 stack.push_async_callback(part.close)
-            chores = [_refresh_gauges(metrics), keep_saved(settings, summaries.ask_in_background)]
-            if owns_process:
+            stack.push_async_callback(lambda: self._pipeline.close())
+            chores = [self._tidy(), keep_saved(self._settings, self._summaries.ask_in_background)]
+            if self._reloads:
                 tune_heap()
-                chores.append(trim_heap(pipeline.budget.take_peak))
+                chores += [trim_heap(budget.take_peak), self._follow(self._reloads)]
             for chore in chores:
                 stack.callback(asyncio.create_task(chore).cancel)
-            yield {BUDGET: pipeline.budget}
+            yield {BUDGET: budget}
 
-    app = FastAPI(
-        title="Earpiece", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
-    )
-    app.include_router(reports.router(summaries))
-    app.include_router(samples.router(summaries, settings))
-    app.include_router(imports.router(settings, store))
-    app.include_router(health.router(pipeline.router.upstreams, store, metrics))
-    app.include_router(ui.router)
-    handle_failures(app)
-    describe_routes(app)
-    dispatcher = Dispatcher(settings, access, pipeline, metrics, app)
-    if not access.origins:
-        return dispatcher
-    return CORSMiddleware(
-        dispatcher, access.origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
-    )
+    async def _tidy(self) -> None:
+        while True:
+            self._metrics.refresh()  # a scrape reaches only one of several workers
+            await self._pipeline.router.close_unused()
+            await asyncio.sleep(1)
+
+    async def _follow(self, reloads: Reloads) -> None:
+        while True:
+            if reloads.is_due() and (settings := await asyncio.to_thread(reloads.take)):
+                try:
+                    self._reload(settings)
+                except Exception:
+                    log.exception("This worker could not reload, and keeps the old settings.")
+                else:
+                    reloads.confirm()
+            await asyncio.sleep(_RELOAD_CHECK_SECONDS)
 
 
 def _traces(settings: Settings) -> "Traces | None":
@@ -83,10 +150,3 @@ def _traces(settings: Settings) -> "Traces | None":
     except ImportError:
         raise UsageError("tracing needs the extra 'otel': pip install '.[otel]'.") from None
     return Traces()
-
-
-async def _refresh_gauges(metrics: Metrics) -> None:
-    """Keeps this worker's gauges fresh, since a scrape reaches only one of several workers."""
-    while True:
-        metrics.refresh()
-        await asyncio.sleep(1)

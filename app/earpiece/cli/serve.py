@@ -18,15 +18,14 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from earpiece.api.connection.protocol import KEEP_ALIVE_SECONDS, Connections
+from earpiece.cli.support.reloading import Reloader
 from earpiece.errors import UsageError
-from earpiece.processes.supervisor import CANNOT_START, supervise
-from earpiece.providers.urls import is_loopback
-from earpiece.server import create_app
+from earpiece.processes.supervisor import CANNOT_START, Reloads, supervise
+from earpiece.server import Gateway
 from earpiece.settings import Settings, load_settings
 from earpiece.store.store import Store, open_redis
 from earpiece.telemetry.logs import configure_logging
 from earpiece.telemetry.metrics import SHARED_FOLDER
-from earpiece.upstream.address import Address, resolve_addresses
 
 log = logging.getLogger(__name__)
 
@@ -57,26 +56,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # A closed terminal must not drop requests. Workers inherit this as they start.
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     flags = {
         name: value for name, value in vars(arguments).items() if name in Settings.model_fields
     }
-    settings = load_settings(arguments.config, flags)
-    addresses = list(resolve_addresses(settings)[0].values())
-    _check_exposure(settings, addresses)
+    reloader = Reloader(partial(load_settings, arguments.config, flags))
+    settings = reloader.settings
     if settings.audio_root and not settings.audio_root.is_dir():
         raise UsageError(f"audio_root: {settings.audio_root} is not a folder.")
-    app = _create_gateway(settings)
+    configure_logging(settings.log_level)
     asyncio.run(_try_store(settings))
-    _announce_upstreams(addresses)
+    reloader.announce_upstreams()
     _raise_file_limit()
     with listen(settings) as listener:
         if settings.workers == 1:
-            return serve_app(settings, app, listener)
+            return serve_app(settings, reloader.gateway.app, listener)
         with tempfile.TemporaryDirectory(prefix="earpiece-metrics-") as folder:
             os.environ[SHARED_FOLDER] = folder
-            return supervise(partial(_run_worker, settings), listener, settings.workers)
+            return supervise(_run_worker, settings, listener, reloader)
 
 
 def serve_app(settings: Settings, app: ASGIApp, listener: socket.socket) -> int:
@@ -87,6 +83,9 @@ def serve_app(settings: Settings, app: ASGIApp, listener: socket.socket) -> int:
         interface="asgi3",
         http=cast(Any, connections.accept),
         ws=cast(Any, _websocket_protocol),
+        ws_max_size=int(settings.max_event_mb * 2**20),
+        ws_ping_timeout=None,  # the answer of a client that is being slowed waits behind its audio
+        ws_per_message_deflate=False,  # a small message could unpack to more than its share
         lifespan="on",
         log_config=None,
         access_log=False,
@@ -109,28 +108,15 @@ def serve_app(settings: Settings, app: ASGIApp, listener: socket.socket) -> int:
 
 
 def _websocket_protocol(**arguments: Any) -> asyncio.Protocol:
-    """uvicorn's own, imported with the first WebSocket so that the start does not pay for it."""
-    from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+    """It is imported with the first WebSocket, so that the start does not pay for it."""
+    from earpiece.api.connection.websocket import WebSocket
 
-    return WebSocketsSansIOProtocol(**arguments)
+    return WebSocket(**arguments)
 
 
-def _create_gateway(settings: Settings) -> ASGIApp:
+def _run_worker(settings: Settings, listener: socket.socket, reloads: Reloads) -> None:
     configure_logging(settings.log_level)
-    return create_app(settings, owns_process=True)
-
-
-def _run_worker(settings: Settings, listener: socket.socket) -> None:
-    sys.exit(serve_app(settings, _create_gateway(settings), listener))
-
-
-def _check_exposure(settings: Settings, addresses: list[Address]) -> None:
-    keyed = [address.name for address in addresses if address.secrets]
-    if keyed and not (is_loopback(settings.host) or settings.api_keys or settings.allow_anonymous):
-        raise UsageError(
-            f"Anyone who can reach {settings.host} could spend the key of upstream '{keyed[0]}'. "
-            "Set api_keys, listen on 127.0.0.1, or pass --allow-anonymous."
-        )
+    sys.exit(serve_app(settings, Gateway(settings, reloads).app, listener))
 
 
 async def _try_store(settings: Settings) -> None:
@@ -175,10 +161,3 @@ def listen(settings: Settings) -> socket.socket:
     url = f"http://{f'[{host}]' if is_v6 else host}:{port}"
     log.info("Listening on %s. The page is at %s/ui.", url, url)
     return listener
-
-
-def _announce_upstreams(addresses: list[Address]) -> None:
-    for address in addresses:
-        how = "as stated" if address.settings.provider else "guessed from its URL"
-        urls = ", ".join(base.partition("?")[0] for base in address.bases)
-        log.info("Upstream '%s' at %s is %s (%s).", address.name, urls, address.provider.name, how)

@@ -29,7 +29,7 @@ class Metrics:
     """One worker's counters and gauges."""
 
     def __init__(self, aliases: Collection[str], *, has_redis: bool) -> None:
-        self._aliases = aliases
+        self.aliases = aliases
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -84,7 +84,7 @@ class Metrics:
 
     def count(self, record: Record, retries: int = 0) -> None:
         upstream = record.upstream or "none"
-        model = record.model if record.model in self._aliases else "other"
+        model = record.model if record.model in self.aliases else "other"
         self._requests(record.route, upstream, model, record.status).inc()
         if record.latency_s is not None:
             self._latency(record.route, upstream).observe(record.latency_s)
