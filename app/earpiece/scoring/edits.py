@@ -12,7 +12,7 @@ from earpiece.records import Split
 Edit = tuple[str, int, int]
 Span = tuple[int, int]
 
-# rapidfuzz holds the GIL while it aligns, so it is given no more than some 20 ms of work at once.
+# rapidfuzz holds the GIL while it aligns, so it is given no more than some 60 ms of work at once.
 _MOST_CELLS = 400_000_000
 _FEW_CELLS = 1_000_000  # aligning these is quicker than a call that releases the GIL
 _ANCHOR, _PROBES, _TRIES = 8, 64, 2

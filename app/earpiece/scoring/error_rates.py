@@ -137,8 +137,9 @@ def _normalisers() -> tuple[Callable[[str], str], Callable[[str], str]]:
 # beyond the longest reference. What follows is counted as insertions, as far as it is read.
 _ALIGNED_WORDS, _ALIGNED_CHARACTERS = 120_000, 1_200_000
 _READ_CHARACTERS = 2_000_000
-# No reference has this many words, or characters of a script in which `cer` leads.
-_LONGEST_SPLIT = 2 * MAX_REFERENCE_WORDS
+# A longer reference is split by character only if it has a script in which `cer` leads.
+_SPLIT_CHARACTERS = 10_000
+_HAS_UNSPACED = re.compile(f"[{UNSPACED}]").search
 
 
 class ErrorCounts(NamedTuple):
@@ -176,8 +177,8 @@ class Texts(NamedTuple):
         return edit_distance(expected, heard, guess) + len(self.excess)
 
     def split(self, errors: int, marked: Sequence[str], marks: Marks) -> Split | None:
-        """None if there are no errors, or the texts are too long. `marks` lie in `marked`."""
-        if not errors or len(self.expected) > _LONGEST_SPLIT:
+        """None if there are no errors, or no alignment was found. `marks` lie in `marked`."""
+        if not errors:
             return None
         whole = [*self.heard, *self.excess] if self.excess else self.heard
         edits = align(self.expected, self.heard, errors - len(self.excess))
@@ -203,7 +204,9 @@ def count_errors(
     if sum(map(len, characters)) > sum(map(len, words)):  # or else each word is one character
         letters_a_word = len(characters.expected) // max(len(words.expected), 1)
         char_errors = characters.errors(guess=word_errors * (2 + letters_a_word))
-        char_split = characters.split(char_errors, *_marks_in_characters(marked, marks))
+        char_split = None
+        if len(characters.expected) <= _SPLIT_CHARACTERS or _HAS_UNSPACED(reference):
+            char_split = characters.split(char_errors, *_marks_in_characters(marked, marks))
     return ErrorCounts(
         *(word_errors, len(words.expected)),
         *(whisper_errors, len(whisper.expected)),
