@@ -116,6 +116,8 @@ def install_programs():
         lacking("redis-server", "apt install redis-server, or brew install redis")
     if not (found(*BROWSERS) or from_apt("chromium") or playwright_browser()):
         lacking("Chromium", f"apt install chromium, or {BIN / 'playwright'} install chromium")
+    if not (found("pdflatex") or from_apt("texlive-latex-recommended")):
+        lacking("pdflatex", "apt install texlive-latex-recommended")
     if not (found("promtool") or unpack_promtool()):
         lacking("promtool", "it comes with Prometheus")
     compose = found("docker-compose") or works("docker", "compose", "version", quiet=True)

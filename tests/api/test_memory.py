@@ -245,6 +245,7 @@ ROWS = {
 QUERIES = {
     "/stats": {"tasks": True},
     "/stats/compare": {"model": "a", "other_model": "b"},
+    "/stats/errors": {"model": "m"},
     "/samples/differences": {"model": "a", "other_model": "b"},
     "/records": {"scores": True},
 }
