@@ -3,6 +3,7 @@
 `instant` answers at once, `slow` after a second and `stuck` after a minute. A stream has `EVENTS`
 paced words, except that of `flood`, which is 8 MB at once and never ends. The reply
 to audio is `heard(...)` for each clip, so that a client can tell that all of it arrived.
+An upload gets `TEXT` at once.
 """
 
 import asyncio
@@ -107,6 +108,8 @@ class _Connection(asyncio.Protocol):
         self.url, self.pieces = b"", []
         if url == b"/v1/chat/completions":
             self.chat(msgspec.json.decode(body))
+        elif url == b"/v1/audio/transcriptions":
+            self.send(_json_reply({"text": TEXT}))
         elif url in (b"/health", b"/v1/models"):
             self.send(_json_reply(_MODELS))
         else:

@@ -184,9 +184,10 @@ def test_a_long_turn_is_cut_at_pauses_while_it_goes_on_and_is_one_sample(gateway
     assert record["latency_s"] <= waited
     assert "cut:pause" in record["changes"]
     url = f"/samples/{record['request_id']}"
-    content = wait_for(lambda: gateway.http.get(url).json().get("content"))
+    content = wait_for(lambda: gateway.http.get(url).json().get("capture"))
     assert content["reply"] == done["transcript"]
-    assert content["audio"][0]["seconds"] == pytest.approx(9.9)
+    assert [chunk["text"] for chunk in content["chunks"]] == ["Piece 1.", "Piece 2.", "Piece 3."]
+    assert gateway.http.get(content["audio"][0]).content[44:] == audio
 
 
 def test_a_long_turn_that_fails_says_so_after_its_commit(gateway, backend):

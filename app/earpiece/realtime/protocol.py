@@ -24,6 +24,7 @@ _G711 = {
     "audio/pcmu": RawFormat("g711_ulaw", 8000, 1),
     "audio/pcma": RawFormat("g711_alaw", 8000, 1),
 }
+_FRAME_MS = round(1000 * found.FRAME_SECONDS)
 _SHORTEST_COMMIT_MS = 100
 _UNHEARD_SECONDS = 30  # kept for a commit, in case the detector has missed speech in them
 _TOKEN_COUNTS = ("input_tokens", "output_tokens", "total_tokens")
@@ -204,9 +205,9 @@ class InputBuffer:
         if detection is None:
             self.finder = None
         else:
-            rules = found.TurnRules(
-                detection.threshold, detection.prefix_padding_ms, detection.silence_duration_ms
-            )
+            # In whole frames, or the end of a turn would wait for the rest of its last frame.
+            silence_ms = max(1, detection.silence_duration_ms // _FRAME_MS) * _FRAME_MS
+            rules = found.TurnRules(detection.threshold, detection.prefix_padding_ms, silence_ms)
             self.finder = self.finder or found.TurnFinder(rules, config.rate, vad_model)
             self.finder.rules = rules
         self.config, self._vad_model = config, vad_model
@@ -239,9 +240,7 @@ class InputBuffer:
             kept = self.config.rate * (1 if self._has_found_turn else _UNHEARD_SECONDS)
             self._remove_loose(min(self.finder.keep_from, self._position - kept))
         elif self._loose:
-            # The finder has yet to judge the last frame, in which the turn may end.
-            unjudged = round(self.config.rate * found.FRAME_SECONDS) if self.finder else 0
-            turn = self._claim(self._position - unjudged)
+            turn = self._claim(self._position)
             if turn.seconds >= self._max_seconds or turn.size >= self._max_bytes:
                 events += self._commit()
         return events
