@@ -13,8 +13,9 @@ from earpiece.settings import ApiKey, Settings
 from earpiece.settings.load import require_variable
 from earpiece.wire.origins import check_origin
 
-_MONITORING = ("/healthz", "/readyz", "/metrics")  # answered past `max_connections` too
-_NO_KEY_NEEDED = ("/", "/healthz", "/readyz", "/ui")  # and the page's files, which hold no data
+_PROBES = ("/health", "/healthz", "/readyz")
+_MONITORING = (*_PROBES, "/metrics")  # answered past `max_connections` too
+_NO_KEY_NEEDED = (*_PROBES, "/", "/ui")  # and the page's files, which hold no data
 # For the routes that are not proxied. Going by the method leaves no new route unguarded.
 _RIGHTS = {"GET": "read", "HEAD": "read", "DELETE": "delete"}
 
@@ -26,11 +27,15 @@ class Access:
         self._keys = [(_digest(_text(key, i)), key) for i, key in enumerate(settings.api_keys)]
         self.origins = [origin.rstrip("/").lower() for origin in settings.cors_origins]
 
-    def admit(self, scope: Scope, headers: Mapping[str, str], *, proxied: bool) -> Identity:
+    def admit(
+        self, scope: Scope, headers: Mapping[str, str], *, proxied: bool, forwarded: bool = False
+    ) -> Identity:
         """Says who sent a request. Raises 401 for a missing key, 403 for a missing right or a
         foreign origin, and 429 on a connection past the cap."""
         self.check_source(scope, headers)
         method, path = scope["method"], scope["path"]
+        if forwarded:
+            return self.identify(presented_keys(headers), "control")
         if not proxied and (path in _NO_KEY_NEEDED or path.startswith("/ui/")):
             return Identity()
         right = "send" if proxied else _RIGHTS.get(method, "send")

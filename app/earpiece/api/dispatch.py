@@ -14,6 +14,7 @@ from earpiece.api.connection.body import BodyReader, UploadThrottle
 from earpiece.api.connection.client import AsgiClient
 from earpiece.api.connection.protocol import connection_of
 from earpiece.api.errors import no_route
+from earpiece.api.forwarding import HEALTH, Forwarding
 from earpiece.api.leases import LEASE
 from earpiece.api.realtime import CALLER, SECRETS_PATH, SOCKET_PATH, AsgiSocket, Realtime
 from earpiece.errors import BadRequest, GatewayError, WrongMethod
@@ -31,10 +32,12 @@ from earpiece.wire.request.options import UrlOptions
 
 _BY_PATH = {route.path: route for route in ROUTES.values()}
 _PATHS = (*_BY_PATH, SOCKET_PATH, SECRETS_PATH)
+_LABELS = re.compile(
+    r"(?:/run/(?P<run>[^/]+)(?:/repeat/(?P<repeat>[^/]+))?)?(?:/with/(?P<listed>[^/]+))?"
+)
 # The routes that reach a model, under each of their prefixes.
 _PATTERN = re.compile(
-    r"(?:/run/(?P<run>[^/]+)(?:/repeat/(?P<repeat>[^/]+))?)?"
-    r"(?:/with/(?P<listed>[^/]+))?"
+    rf"{_LABELS.pattern}"
     r"(?:/openai(?:/deployments/(?P<model>.+?))?)?"
     rf"(?:/v1){{0,2}}/?(?P<path>{'|'.join(_PATHS)})/?"
 )
@@ -63,6 +66,10 @@ def match_proxied(raw_path: bytes) -> Proxied | None:
     return Proxied(_BY_PATH[path], in_url) if path in _BY_PATH else None
 
 
+def reaches_a_model(path: str) -> bool:
+    return bool(_without_prefixes(path.encode())[0])
+
+
 class Dispatcher:
     """The outermost ASGI app. It checks keys and origins, and hands each request on."""
 
@@ -76,6 +83,7 @@ class Dispatcher:
     def use(self, access: Access, pipeline: Pipeline) -> None:
         """New requests get these, as after a reload of the settings."""
         self._access, self._pipeline = access, pipeline
+        self._forwarding = Forwarding(pipeline, self._metrics)
         self.realtime.use(access, pipeline)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -87,12 +95,18 @@ class Dispatcher:
             await self._serve_socket(scope, headers, receive, send)
             return
         proxied = match_proxied(scope["raw_path"])
+        is_forwarded = False
+        if not proxied:  # a trainer adds these paths to its one base URL
+            path = unquote(_LABELS.sub("", scope["raw_path"].decode("latin-1"), count=1))
+            is_forwarded = path in self._forwarding.paths
+            if is_forwarded or path == HEALTH:
+                scope = {**scope, "path": path}
         lease, connection, body = Lease(self._pipeline.budget), connection_of(scope), None
-        if scope["method"] == "POST":
+        if scope["method"] == "POST" or is_forwarded:
             body = BodyReader(connection, headers, receive, self._settings, self._throttle)
         client = AsgiClient(connection, body, receive, send)
         try:
-            who = self._admit(scope, headers, proxied)
+            who = self._admit(scope, headers, proxied, is_forwarded)
         except GatewayError as error:
             await self._refuse(client, error, proxied.route.name if proxied else "other")
             return
@@ -101,6 +115,8 @@ class Dispatcher:
             if proxied:
                 exchange = Exchange(proxied.route, headers, who, lease)
                 await self._pipeline.serve(client, exchange, proxied.in_url)
+            elif is_forwarded:
+                await self._forwarding.serve(client, scope, headers, who, lease)
             else:
                 client_key.set(lease.owner[0])
                 scope[LEASE] = lease
@@ -126,14 +142,16 @@ class Dispatcher:
             route = "realtime" if path == SOCKET_PATH else "other"
             await self._refuse(AsgiClient(None, None, receive, deny), error, route)
 
-    def _admit(self, scope: Scope, headers: dict[str, str], proxied: Proxied | None) -> Identity:
+    def _admit(
+        self, scope: Scope, headers: dict[str, str], proxied: Proxied | None, is_forwarded: bool
+    ) -> Identity:
         if not proxied and _without_prefixes(scope["raw_path"])[0] == SOCKET_PATH:
             raise BadRequest(
                 "This route is a WebSocket. Connect with ws:// or wss://, and let any proxy in "
                 "front of the gateway pass the headers Upgrade and Connection on.",
                 code="websocket_required",
             )
-        who = self._access.admit(scope, headers, proxied=bool(proxied))
+        who = self._access.admit(scope, headers, proxied=bool(proxied), forwarded=is_forwarded)
         if proxied and scope["method"] != proxied.route.method:
             raise WrongMethod(proxied.route.method)
         return who

@@ -140,7 +140,8 @@ class Pipeline:
         Without it, `body` holds the whole stream.
         """
         if part_of:
-            exchange = Exchange(route, part_of.headers, part_of.who, part_of.lease)
+            headers = {**part_of.headers, **part_of.passed_headers}  # with the gateway's own span
+            exchange = Exchange(route, headers, part_of.who, part_of.lease)
         else:
             exchange = Exchange(route, {}, who or Identity(), Lease(self.budget))
         exchange.options = copy(options) or Options()  # the request's own are applied to it
