@@ -25,6 +25,7 @@ _SEARCHED = 5 * RATE  # a turn that is too long is cut at the quietest place in 
 _SPEECH_PERCENTILE = 80  # of the levels of a channel's sounds
 # In dB. A sound this far below its side's speech, or the louder side's, is a breath or a rustle.
 _FAINTEST, _FAINTEST_SIDE = 24, 45
+_SLOPE = 40  # dB for a score of 1, so a turn that has started goes on 6 dB below that
 _CLEAR, _MOST_BOOST = 30, 3  # scores are raised where speech is fewer dB than this above the noise
 
 _BANDS = (1, 6, 9, 12, 16, 21, 27, 35, 45, 58, 75, 97)  # their first bins, of 31.25 Hz each
@@ -103,11 +104,11 @@ def _weigh_by_level(channels: list[_Channel]) -> None:
         for channel, level in zip(channels, levels, strict=True)
     ]
     for channel, level, own in zip(channels, levels, speech, strict=True):
-        # Where speech is barely above the noise, less must count as speech.
-        above_noise = own - np.percentile(level, 10)
-        boosted = channel.scores * np.clip(_CLEAR / (above_noise + 1), 1, _MOST_BOOST)
+        # Where speech is barely above the noise, less must count. An idle side has only noise.
+        above_noise, is_idle = own - np.percentile(level, 10), own < max(speech) - _FAINTEST
+        boost = 1 if is_idle else np.clip(_CLEAR / (above_noise + 1), 1, _MOST_BOOST)
         faintest = max(own - _FAINTEST, max(speech) - _FAINTEST_SIDE)
-        channel.scores[:] = np.minimum(boosted, _THRESHOLD + (level - faintest) / 40)
+        channel.scores[:] = np.minimum(boost * channel.scores, _THRESHOLD + (level - faintest) / _SLOPE)
 
 
 def _mute_crosstalk(one: _Channel, other: _Channel, progress: Callable[[], None]) -> None:

@@ -137,7 +137,7 @@ def measure(
         repairs += ("repaired:gap",)
     uniform = len(framing.links) == len(found.kinds) == 1 and not found.has_gaps
     plain = found.plain and framing.regular and uniform and usable
-    rate, channels = next(iter(found.kinds))
+    rate, channels = next(iter(found.kinds))[0], max(count for _, count in found.kinds)
     return AudioInfo(format, round(found.seconds, 6), rate, channels, plain, repairs=repairs)
 
 

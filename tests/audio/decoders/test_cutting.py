@@ -14,6 +14,7 @@ import pytest
 
 from earpiece.audio import decoders as decoders_module
 from earpiece.audio.decoders.pool import DecoderPool
+from earpiece.audio.headers import AudioInfo, Edit
 from earpiece.errors import BadAudio
 from earpiece.wire.request.content import AudioBytes
 from tests.support.audio import RATE, encode, samples, speechlike, to_wav, tone
@@ -60,6 +61,17 @@ async def test_clips_that_nobody_reads_give_way_and_later_go_on_where_they_were(
     assert await asyncio.gather(*map(read_all, stalled)) == [whole, whole]
     assert sum(job.first_sample > 0 for job in jobs) >= 2
     assert (small.spool_bytes, small.waiting) == (0, 0)
+
+
+async def test_a_split_call_that_gave_way_goes_on_with_its_next_pack(make_decoders, decoders, jobs):
+    call = to_wav(np.stack([samples(SPEECH), samples(speechlike(70, seed=1))], axis=1))
+    info = AudioInfo("wav", 70, RATE, 1, edit=Edit(split=2))
+    small = make_decoders(max_spool_mb=0.5, decode_workers=2)
+    stalled = [small.cut(call, limit=5, cut="pause", info=info) for _ in range(2)]
+    whole = await read_all(decoders.cut(call, limit=5, cut="pause", info=info))
+    await read_all(small.cut(FLAC, limit=30, cut="pause"))
+    assert await asyncio.gather(*map(read_all, stalled)) == [whole, whole]
+    assert any(job.first_chunk and job.edit.split for job in jobs)
 
 
 async def test_closing_a_clip_frees_its_share_of_the_spool(decoders):

@@ -1,11 +1,16 @@
 """`channels`: one side of a call, or a dialogue of both. Each word here is a tone of its own."""
 
+import json
+
 import numpy as np
 import pytest
 from openai.types.audio import TranscriptionDiarized, TranscriptionVerbose
 
+from earpiece.audio.decoders.vad_model import has_vad
+from earpiece.cli.demo import RECORDING
 from tests.support.audio import RATE, bursts, encode, samples, to_wav
 from tests.support.chat import audio_part, changes, clips_in, events, streamed_text, with_audio
+from tests.support.shared import missing
 from tests.support.subtitles import usable_cues
 from tests.support.upstream import completion
 
@@ -153,6 +158,41 @@ def test_crosstalk_is_not_transcribed_twice(gateway, gain, delay):
 def test_a_quiet_speaker_is_no_crosstalk_even_while_the_other_speaks(gateway):
     call = call_of([(0, "One.", 1, 3), (1, "Four.", 1.1, 3)], 4) * [1, 0.05]
     assert upload(gateway, call).json()["text"] == "A: One.\nB: Four."
+
+
+def test_speech_in_loud_noise_is_found_and_an_idle_sides_rumble_is_not(gateway, backend):
+    rumble = np.convolve(bursts([], 8, hiss=8), np.ones(100), "same")
+    call = np.stack([bursts([(2, 3), (5, 6)], 8, level=2000, hiss=1000), rumble / 3], axis=1)
+    backend.answer = lambda call: {"text": "Yes. No."}
+    turns = upload(gateway, call).json()["earpiece"]["chunks"]
+    assert [(turn["channel"], round(turn["start"])) for turn in turns] == [(0, 2), (0, 5)]
+
+
+def test_with_vad_a_tone_is_no_turn(gateway, backend):
+    if not has_vad():
+        missing("needs the extra `vad`")
+    call = call_of([(0, "Three.", 1, 2)], 8)
+    call[3 * RATE :, 1] += samples(RECORDING.read_bytes())[: 5 * RATE]
+    reply = upload(gateway, call, headers={"x-earpiece-vad": "true"})
+    assert {turn["channel"] for turn in reply.json()["earpiece"]["chunks"]} == {1}
+
+
+def test_no_line_keeps_the_header_of_qwens_transcripts(gateway, backend):
+    backend.answer = lambda call: {"text": f"language English<asr_text>{listen(call)['text']}"}
+    assert upload(gateway, call_of()).json()["text"] == DIALOGUE
+
+
+def test_a_text_model_reads_the_dialogue_and_only_what_was_sent_is_paid_for(serve, backend):
+    models = {"ears": {"uploads_via": "chat", "prices": {"audio_per_minute": 60}}}
+    gateway = serve(upstream=backend.url, models=models | {"reader": {"transcriber": "ears"}})
+    found = upload(gateway, call_of(), model="ears", response_format="diarized_json").json()
+    assert [one["speaker"] for one in found["segments"]] == list("ABABB")
+    sent = sum(len(samples(clips_in(call)[0])) for call in backend.calls) / RATE
+    assert gateway.records()[0]["cost"] == pytest.approx(sent)
+    backend.answer = lambda call: listen(call) if clips_in(call) else completion("Numbers.")
+    content = [audio_part(to_wav(call_of())), {"type": "text", "text": "What is it about?"}]
+    gateway.chat(content, model="reader", earpiece=SPLIT).raise_for_status()
+    assert json.dumps(DIALOGUE)[1:-1].encode() in backend.calls[-1].raw
 
 
 def test_a_turn_longer_than_the_window_is_cut_and_all_of_it_is_sent(gateway, backend):

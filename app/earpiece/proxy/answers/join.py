@@ -71,7 +71,7 @@ class _JoinedChunks:
 
     def __init__(self, joiner: Joiner, plan: Plan) -> None:
         self._joiner, self._plan = joiner, plan
-        self._headers = AsrHeaderFilter()
+        self._headers = AsrHeaderFilter(keeps_first=not plan.is_split)
         self._languages: list[tuple[str, Json]] = []  # each with its chunk's entry
         self._size = 0  # of all replies, which the joiner keeps
         self._dialogue = Dialogue()

@@ -43,8 +43,8 @@ async def run_chunks(exchange: Exchange, plan: Plan) -> AsyncGenerator[ChunkRepl
     prompt = len(dumps(plan.body, lambda _: ""))  # each call has a copy of all but the media
     concurrency = max(1, min(concurrency, exchange.lease.budget.capacity // 8 // prompt))
     in_flight = concurrency * long.chunk_seconds
-    if long.clip.is_split:
-        yield Findings(resent_seconds=-long.clip.info.seconds)
+    if plan.is_split:  # it costs what its packs last, in place of its own length
+        yield Findings(resent_seconds=-(seconds or 0))
     else:
         in_flight = min(in_flight, long.clip.info.seconds)
     audio = wav_bytes(in_flight) * 7 // 3  # each as a WAV and as base64
@@ -81,7 +81,6 @@ class _ChunkSender:
                     async for chunk in chunks:
                         number += 1
                         part, changes = self._long.part_for(chunk)
-                        # A split clip costs what its packs last, and not what it does.
                         sent = chunk.seconds if chunk.pack else 0
                         self.results.put_nowait(Findings(changes, resent_seconds=sent))
                         await self._places.acquire()

@@ -104,7 +104,8 @@ def without_asr_header(text: str) -> str:
 class AsrHeaderFilter:
     """Leaves Qwen3-ASR's header only where a joined text begins. It takes the chunks in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_first: bool = True) -> None:
+        self._keeps_first = keeps_first
         self._begun: set[int] = set()  # the choices that have text so far
 
     def strip(self, reply: Json) -> bool:
@@ -114,7 +115,7 @@ class AsrHeaderFilter:
             if not isinstance(text := holder.get(key), str):
                 continue
             words = without_asr_header(text)
-            if words.strip() and index not in self._begun:
+            if self._keeps_first and words.strip() and index not in self._begun:
                 self._begun.add(index)
             elif words != text:
                 holder[key], is_changed = words, True
