@@ -108,7 +108,8 @@ def _weigh_by_level(channels: list[_Channel]) -> None:
         above_noise, is_idle = own - np.percentile(level, 10), own < max(speech) - _FAINTEST
         boost = 1 if is_idle else np.clip(_CLEAR / (above_noise + 1), 1, _MOST_BOOST)
         faintest = max(own - _FAINTEST, max(speech) - _FAINTEST_SIDE)
-        channel.scores[:] = np.minimum(boost * channel.scores, _THRESHOLD + (level - faintest) / _SLOPE)
+        most = _THRESHOLD + (level - faintest) / _SLOPE
+        channel.scores[:] = np.minimum(boost * channel.scores, most)
 
 
 def _mute_crosstalk(one: _Channel, other: _Channel, progress: Callable[[], None]) -> None:
