@@ -15,7 +15,7 @@ from earpiece import __version__
 from earpiece.api import health, imports, reports, samples, ui
 from earpiece.api.access import Access
 from earpiece.api.connection.protocol import BUDGET
-from earpiece.api.dispatch import Dispatcher, match_proxied
+from earpiece.api.dispatch import Dispatcher, reaches_a_model
 from earpiece.api.errors import handle_failures
 from earpiece.api.forwarding import listed_paths
 from earpiece.api.openapi import describe_routes
@@ -99,7 +99,7 @@ class Gateway:
         for path, upstreams in listed_paths(router).items():
             scope = {"type": "http", "method": "GET", "path": path}
             is_own = any(route.matches(scope)[0] != Match.NONE for route in self._api.routes)
-            if is_own or match_proxied(path.encode()):
+            if is_own or reaches_a_model(path):
                 raise UsageError(
                     f"upstreams.{upstreams[0].name}.forward_paths: the gateway serves {path} "
                     "itself. Leave it out."

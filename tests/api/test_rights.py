@@ -3,7 +3,7 @@
 import re
 
 RIGHTS = ("send", "read", "delete")
-OPEN = ("/", "/healthz", "/readyz", "/ui")
+OPEN = ("/", "/health", "/healthz", "/readyz", "/ui")
 
 
 def needed(method, path):
