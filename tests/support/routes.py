@@ -12,7 +12,7 @@ from tests.support.chat import user, with_audio
 
 def own_routes():
     """The method and path of each route that is not proxied."""
-    with mock.patch.object(server, "Dispatcher") as dispatcher:
+    with mock.patch.object(server, "Dispatcher", wraps=server.Dispatcher) as dispatcher:
         server.create_app(Settings())
     routes = iter_route_contexts(dispatcher.call_args.args[-1].routes)
     found = {(method, route.path) for route in routes for method in route.methods - {"HEAD"}}
