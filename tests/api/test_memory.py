@@ -192,6 +192,10 @@ def option_cases():
     for name, schema in OPTION_SCHEMAS.items():
         if name == "reference":
             yield {name: "word " * 2000}
+        elif name == "perturb":
+            yield from ({name: kind} for kind in ("noise:10", "speed:0.5"))
+        elif name == "channels":
+            yield from ({name: channels} for channels in ("split", 0))
         elif schema.get("type") in ("string", "integer"):
             labels[name] = "asr" if schema["type"] == "string" else 1
         else:
