@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.support.meter import Meter
-from earpiece.capture.archive import CaptureReader
+from earpiece.capture.reader import CaptureReader
 from earpiece.settings import load_settings
 from tests.support.audio import tone
 from tests.support.chat import with_audio

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from earpiece.capture.archive import CaptureReader
+from earpiece.capture.reader import CaptureReader
 from earpiece.settings import load_settings
 from tests.support.audio import encode, speechlike, tone
 from tests.support.chat import audio_part, b64, with_audio

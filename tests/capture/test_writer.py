@@ -11,8 +11,9 @@ from contextlib import closing
 import pytest
 
 from earpiece.capture import writer
-from earpiece.capture.archive import Archive, CaptureReader, QueuedCapture
+from earpiece.capture.archive import Archive, QueuedCapture
 from earpiece.capture.content import draft_capture
+from earpiece.capture.reader import CaptureReader
 from earpiece.capture.writer import CaptureWriter
 from earpiece.errors import BadRequest, Overloaded, Unavailable
 from earpiece.settings import Settings

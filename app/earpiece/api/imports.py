@@ -1,5 +1,6 @@
-"""The routes that store a client's plan, and the samples of `earpiece import`."""
+"""The routes that store a client's plan, the samples of `earpiece import`, and eval's notes."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -7,9 +8,10 @@ from fastapi.responses import JSONResponse
 
 from earpiece.api import report_schemas as schemas
 from earpiece.api.leases import RequestLease
-from earpiece.errors import Unavailable
+from earpiece.capture.archive import Archive
+from earpiece.errors import BadRequest, Unavailable
 from earpiece.records import DEFAULT_RUN
-from earpiece.reports.imports import BATCH_BYTES, read_imported, read_plan
+from earpiece.reports.imports import BATCH_BYTES, read_imported, read_notes, read_plan
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 
@@ -50,5 +52,18 @@ def router(settings: Settings, store: Store) -> APIRouter:
         if scores and not check and not await store.append(*scores):
             raise Unavailable("The journal cannot be written.", retry_after=5)
         return JSONResponse({"stored": 0 if check else len(scores)})
+
+    @routes.post("/notes", include_in_schema=False)  # `earpiece eval --capture` sends them
+    async def notes(body: _Batch, run: str = DEFAULT_RUN) -> Response:
+        """Keeps texts that no request carries. A note cannot name a file."""
+        archive, rows = Archive(settings), read_notes(body, run, settings.max_label_length)
+        if settings.capture == "never":
+            message = "This gateway keeps no content, since its setting capture is 'never'."
+            raise BadRequest(f"{message} Leave out --capture.", code="capture_disabled")
+        if len(body) > min(await asyncio.to_thread(archive.room)):
+            message = "There is no room to capture. Raise capture_max_mb, or delete a run."
+            raise BadRequest(message, code="capture_full")
+        await asyncio.to_thread(archive.add_notes, run, rows, is_asked=True)
+        return JSONResponse({"stored": len(rows)})
 
     return routes

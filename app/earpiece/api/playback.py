@@ -4,7 +4,7 @@ import asyncio
 import io
 import tempfile
 import wave
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import IO
@@ -54,8 +54,8 @@ class Playback:
 
     @contextmanager
     def file(self) -> Iterator[IO[bytes]]:
-        """A file for `write_wav`. A slow client then holds room on the disk, and not memory."""
-        with self._files.holding_one("converted clips"), tempfile.TemporaryFile() as file:
+        """A file for a clip. A slow client then holds room on the disk, and not memory."""
+        with self._files.holding_one("converted clips"), tempfile.NamedTemporaryFile() as file:
             yield file
 
     async def write_wav(self, path: Path, lease: Lease, file: IO[bytes]) -> None:
@@ -63,12 +63,7 @@ class Playback:
             writer.setparams((1, 2, RATE, 0, "NONE", ""))
             async with aclosing(self._decode(path, lease)) as decoded:
                 async for pcm in decoded:
-                    if not has_room(tempfile.gettempdir(), len(pcm)):
-                        raise Unavailable(
-                            "The gateway's temporary folder has no room for the converted clip. "
-                            "Free some space there, or set TMPDIR to another folder."
-                        )
-                    await asyncio.to_thread(writer.writeframes, pcm)
+                    await asyncio.to_thread(write_temporary, writer.writeframes, pcm)
                     if writer.getnframes() > _LONGEST_WAV_SECONDS * RATE:
                         minutes = _LONGEST_WAV_SECONDS // 60
                         message = f"Only clips of up to {minutes} minutes are converted."
@@ -89,6 +84,15 @@ class Playback:
         finally:
             lease.release()
             self._turns.release()
+
+
+def write_temporary(write: Callable[[bytes], object], data: bytes) -> None:
+    if not has_room(tempfile.gettempdir(), len(data)):
+        raise Unavailable(
+            "The gateway's temporary folder has no room for the converted clip. "
+            "Free some space there, or set TMPDIR to another folder."
+        )
+    write(data)
 
 
 def _too_many() -> Overloaded:

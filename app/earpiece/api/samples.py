@@ -1,43 +1,41 @@
 """The routes that list a run's samples, and serve one with its captured content."""
 
-import asyncio
 import io
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import IO, Annotated, Any
 
-import msgspec
-from fastapi import APIRouter, Depends, FastAPI, Query, Response
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import BaseModel, Field, model_validator
 
 from earpiece.api import report_schemas as schemas
+from earpiece.api.content import Clip, SampleContent
 from earpiece.api.leases import RequestLease
 from earpiece.api.playback import GONE, Playback
 from earpiece.api.reports import json_response
-from earpiece.capture.archive import CaptureReader
-from earpiece.capture.content import Capture, CapturedClip
 from earpiece.errors import NotFound
-from earpiece.proxy.budget import Lease
-from earpiece.records import DEFAULT_RUN, Outcome, Record
+from earpiece.records import DEFAULT_RUN, Outcome
 from earpiece.reports.listing.queries import (
     DifferencesQuery,
-    DiffQuery,
+    FailuresQuery,
     LengthsQuery,
+    ResultsQuery,
     SampleFilter,
-    SampleQuery,
     SamplesQuery,
 )
-from earpiece.reports.queries import Query as ReportsQuery
 from earpiece.reports.service import Reports, ReportsProcess
 from earpiece.settings import Settings
 from earpiece.wire.body import JSON, Json, dumps
 
 _MOST_VALUES = 100  # of one filter
-_COPIES = 5  # of a capture's text, between the index and the reply
+_MOST_RUNS = 50
 _PIECE_BYTES = 1 << 18
 # A clip is a client's bytes. A browser that opens one must not take it for a page of ours.
 _CLIP_HEADERS = {"x-content-type-options": "nosniff", "content-security-policy": "sandbox"}
+
+_Id = Annotated[str, Path(description="A request's id, or the `id` of an entry of `/samples`.")]
+_Step = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 def _filter(description: str) -> Any:
@@ -61,6 +59,7 @@ class _ListParameters(_PageParameters):
     model: list[str] = _filter("As clients name it.")
     task: list[str] = _filter("A task's whole name.")
     subset: list[str] = _filter("A subset's whole name.")
+    step: list[_Step] = _filter("A step of training.")
     repeat: list[Annotated[int, Field(ge=0, lt=2**63)]] = _filter("As `/stats` counts repeats.")
     outcome: list[Outcome] = _filter("The record's outcome.")
     error: list[str] = _filter("A status, an error's code, or both: `429 rate_limit_exceeded`.")
@@ -69,6 +68,13 @@ class _ListParameters(_PageParameters):
     flag: list[str] = _filter("Such as `loop`, `empty`, `length_cut` or `chunked`.")
     field: str = Field("", description="The score that `flag=unscored` is about.")
     where: list[str] = _filter("A condition on a field, such as `wer>0.5`.")
+    q: str = Field("", description="Text in the task, reference or reply, in any letter case.")
+    failure: list[str] = _filter("As a `filter` of `/samples/failures` has it.")
+    around: str = Field("", description="An `id`. Adds its `position`, `previous` and `next`.")
+
+
+class _ModelParameters(_PageParameters):
+    model: str = ""
 
 
 class _PairParameters(_PageParameters):
@@ -77,55 +83,8 @@ class _PairParameters(_PageParameters):
     other_run: str | None = None
     other_model: str | None = None
     different_audio: bool = False
-
-
-class SampleContent:
-    """Joins a request's record, from the reports process, to what this replica captured of it."""
-
-    def __init__(self, reports: Reports, diffs: ReportsProcess, captures: CaptureReader) -> None:
-        """`diffs` is a second reports process, which starts with the first long diff."""
-        self._reports, self._diffs, self.captures = reports, diffs, captures
-
-    async def describe(self, request_id: str, lease: Lease) -> Json:
-        sample, record, capture = await self._read(request_id, lease)
-        if not capture:
-            return {**sample, "no_capture": self._why_missing(record)}
-        content = {k: v for k, v in msgspec.to_builtins(capture).items() if v is not None}
-        content["clips"] = content["audio"]
-        content["audio"] = [f"/samples/{request_id}/audio/{n}" for n in range(len(capture.audio))]
-        if capture.reference is not None and capture.reply is not None:
-            diff = DiffQuery(capture.reference, capture.reply, capture.language)
-            content["diff"] = await _ask(self._diffs if diff.is_long else self._reports, diff)
-        return {**sample, "capture": content}
-
-    async def clip(self, request_id: str, number: int, lease: Lease) -> CapturedClip:
-        _, record, capture = await self._read(request_id, lease)
-        lease.release()  # the clip's reader may be slow, and needs none of the text
-        if not capture:
-            raise NotFound(self._why_missing(record), code="capture_not_found")
-        if not 0 <= number < len(capture.audio):
-            raise NotFound(f"That request has no clip {number}. Its `capture.audio` lists them.")
-        return capture.audio[number]
-
-    async def _read(self, request_id: str, lease: Lease) -> tuple[Json, Record, Capture | None]:
-        """The record comes first, so that nothing of a deleted run is served."""
-        sample = await _ask(self._reports, SampleQuery(request_id))
-        record = msgspec.convert(sample, Record)
-        if not record.captured:
-            return sample, record, None
-        ended = record.time + (record.latency_s or 0)
-        size = await asyncio.to_thread(self.captures.size, request_id, ended=ended)
-        await lease.grow(_COPIES * size)
-        return sample, record, await asyncio.to_thread(self.captures.read, request_id)
-
-    def _why_missing(self, record: Record) -> str:
-        advice = " To see and hear a sample, send it with the option `capture`."
-        return self.captures.why_missing(record) + ("" if record.captured else advice)
-
-
-async def _ask(process: ReportsProcess, query: ReportsQuery) -> Json:
-    pieces = [piece async for piece in process.ask(query)]
-    return msgspec.json.decode(b"".join(pieces), type=dict)
+    step: _Step | None = None
+    other_step: _Step | None = None
 
 
 def _in_pieces(file: IO[bytes], media_type: str, headers: dict[str, str]) -> Response:
@@ -136,74 +95,88 @@ def _in_pieces(file: IO[bytes], media_type: str, headers: dict[str, str]) -> Res
     return StreamingResponse(pieces, headers=headers | length, media_type=media_type)
 
 
-def router(reports: Reports, settings: Settings) -> APIRouter:
-    captures, playback = CaptureReader(settings), Playback(settings)
-    diffs = ReportsProcess(settings)
-    content = SampleContent(reports, diffs, captures)
+def router(reports: Reports, settings: Settings, is_gateway: bool = True) -> APIRouter:
+    playback, helper = Playback(settings), ReportsProcess(settings)
+    content = SampleContent(reports, helper, settings)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
         await playback.close()
-        await diffs.close()
+        await helper.close()
+
+    routes = APIRouter(tags=["Samples"], responses=schemas.ERRORS, lifespan=lifespan)
+
+    @routes.get("/samples", summary="List a run's samples")
+    async def samples(given: Annotated[_ListParameters, Query()]) -> Response:
+        """Each request's record, with its `task`, `repeat` and `scores` as `/stats` sees them, and
+        the start of any kept texts. A filter that is given twice takes either value."""
+        filters = given.model_dump(exclude={*_PageParameters.model_fields, "sort", "around"})
+        page = given.sort, given.offset, given.limit, given.around
+        query = SamplesQuery(given.run, SampleFilter(**filters), *page)
+        return await json_response(reports.ask(query))
+
+    @routes.get("/samples/failures", summary="Count the samples with no answer, by message")
+    async def failures(given: Annotated[_ModelParameters, Query()]) -> Response:
+        """The commonest first. Where no message was kept, the `cause` alone makes a group."""
+        return await json_response(reports.ask(FailuresQuery(**given.model_dump())))
+
+    @routes.get("/samples/differences", summary="List the tasks on which two models differ most")
+    async def differences(given: Annotated[_PairParameters, Query()]) -> Response:
+        """The two sides are named as for `/stats/compare`."""
+        return await json_response(reports.ask(DifferencesQuery(**given.model_dump())))
+
+    @routes.get("/samples/lengths", summary="Split a figure by the length of the audio")
+    async def lengths(field: str, run: str = DEFAULT_RUN) -> Response:
+        return await json_response(reports.ask(LengthsQuery(run, field)))
+
+    @routes.get("/runs/results", summary="Give some runs' models and best results")
+    async def results(run: Annotated[list[str], Query(max_length=_MOST_RUNS)]) -> Response:
+        """A run of over 50,000 entries has no `best`, and only the models of its first ones."""
+        return await json_response(reports.ask(ResultsQuery(run)))
+
+    @routes.get("/samples/{request_id}", summary="Show one sample, with its captured content")
+    async def sample(request_id: _Id, request: Request, lease: RequestLease) -> Response:
+        """Without content, `no_capture` says why."""
+        gateway = str(request.base_url).rstrip("/") if is_gateway else None
+        found = await content.describe(request_id, lease, gateway)
+        return _in_pieces(io.BytesIO(dumps(found)), JSON, {})
+
+    _add_clip_routes(routes, content, playback)
+    return routes
+
+
+def _add_clip_routes(routes: APIRouter, content: SampleContent, playback: Playback) -> None:
+    clip_path = "/samples/{request_id}/audio/{number}"
 
     async def wav_file() -> AsyncIterator[IO[bytes]]:
         with playback.file() as file:
             yield file
 
-    routes = APIRouter(
-        prefix="/samples", tags=["Samples"], responses=schemas.ERRORS, lifespan=lifespan
-    )
+    async def find_clip(request_id: _Id, number: int, lease: RequestLease) -> AsyncIterator[Clip]:
+        with ExitStack() as stack:
+            yield await content.clip(
+                request_id, number, lease, lambda: stack.enter_context(playback.file())
+            )
 
-    @routes.get("", summary="List a run's samples")
-    async def samples(given: Annotated[_ListParameters, Query()]) -> Response:
-        """Each request's record, with its `task`, `repeat` and `scores` as `/stats` sees them.
-        A filter that is given twice takes either value."""
-        filters = given.model_dump(exclude={*_PageParameters.model_fields, "sort"})
-        page = given.sort, given.offset, given.limit
-        query = SamplesQuery(given.run, SampleFilter(**filters), *page)
-        return await json_response(reports.ask(query))
-
-    @routes.get("/differences", summary="List the tasks on which two models differ most")
-    async def differences(given: Annotated[_PairParameters, Query()]) -> Response:
-        """The two sides are named as for `/stats/compare`."""
-        return await json_response(reports.ask(DifferencesQuery(**given.model_dump())))
-
-    @routes.get("/lengths", summary="Split a figure by the length of the audio")
-    async def lengths(field: str, run: str = DEFAULT_RUN) -> Response:
-        return await json_response(reports.ask(LengthsQuery(run, field)))
-
-    @routes.get("/{request_id}", summary="Show one sample, with its captured content")
-    async def sample(request_id: str, lease: RequestLease) -> Response:
-        """Without content, `no_capture` says why."""
-        return _in_pieces(io.BytesIO(dumps(await content.describe(request_id, lease))), JSON, {})
-
-    @routes.get("/{request_id}/audio/{number}", summary="Get a clip", response_class=FileResponse)
-    async def audio(request_id: str, number: int, lease: RequestLease) -> Response:
+    @routes.get(clip_path, summary="Get a clip", response_class=FileResponse)
+    async def audio(clip: Annotated[Clip, Depends(find_clip)]) -> Response:
         """The bytes that the client sent. It serves ranges."""
-        clip = await content.clip(request_id, number, lease)
-        if not (path := captures.audio_path(clip)).is_file():
+        if not clip.path.is_file():
             raise NotFound(GONE, code="capture_not_found")
-        return FileResponse(path, headers=_CLIP_HEADERS, media_type=clip.media_type)
+        return FileResponse(clip.path, headers=_CLIP_HEADERS, media_type=clip.media_type)
 
-    @routes.get(
-        "/{request_id}/audio/{number}/wav", summary="Convert a clip", response_class=Response
-    )
+    @routes.get(f"{clip_path}/wav", summary="Convert a clip", response_class=Response)
     async def wav(
-        request_id: str,
-        number: int,
+        clip: Annotated[Clip, Depends(find_clip)],
         lease: RequestLease,
         file: Annotated[IO[bytes], Depends(wav_file)],
     ) -> Response:
         """The clip as 16 kHz mono WAV, for formats that browsers cannot play."""
-        path = captures.audio_path(await content.clip(request_id, number, lease))
-        await playback.write_wav(path, lease, file)
+        await playback.write_wav(clip.path, lease, file)
         return _in_pieces(file, "audio/wav", _CLIP_HEADERS)
 
-    @routes.get("/{request_id}/audio/{number}/waveform", summary="Get a clip's waveform")
-    async def waveform(request_id: str, number: int, lease: RequestLease) -> Response:
+    @routes.get(f"{clip_path}/waveform", summary="Get a clip's waveform")
+    async def waveform(clip: Annotated[Clip, Depends(find_clip)], lease: RequestLease) -> Response:
         """`seconds`, and up to 1,000 `peaks` from 0 to 1."""
-        path = captures.audio_path(await content.clip(request_id, number, lease))
-        return Response(dumps(await playback.waveform(path, lease)), media_type=JSON)
-
-    return routes
+        return Response(dumps(await playback.waveform(clip.path, lease)), media_type=JSON)

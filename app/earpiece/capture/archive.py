@@ -1,8 +1,9 @@
-"""Captures on disk: their text in a SQLite index, and each distinct clip in a file of its own.
+"""Captures on disk: texts and notes in a SQLite index, and each distinct clip in a file.
 
 Clips are written and removed only under the index's write lock, so workers can share the folder.
 """
 
+import json
 import sqlite3
 import time
 from collections import Counter
@@ -13,18 +14,25 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from earpiece.capture.content import Capture, CapturedClip, Draft, hide_url_secrets
+from earpiece.capture.content import (
+    NOTE,
+    Draft,
+    Note,
+    hide_url_secrets,
+)
 from earpiece.errors import Unavailable
 from earpiece.processes.disk import has_room, spare_bytes, step_bytes
-from earpiece.records import Record
 from earpiece.settings import Settings
+from earpiece.store.journal import storable
 
 _INDEX = "index.sqlite3"
 _LOCK_WAIT_SECONDS = 30
-_WRITE_SECONDS = 2  # content is written after the reply, so a reader waits this long for it
 _STEP_BYTES = 8 << 20
 _ROW_BYTES = 24 << 10  # of the pages that removing a capture changes, besides those of its text
 _MOVE_BYTES = 12 << 10  # the same for giving one page back to the disk
+_BLOCK_BYTES = 2 << 20
+_IS_WHOLE = "substr(json, 1, 1) != x'00'"  # erasing starts at the front
+_COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
 _VERSION = 2
 _USED = (
     "(SELECT audio_bytes + (page_count - freelist_count) * page_size"
@@ -70,7 +78,7 @@ class Archive:
         self.folder = settings.capture_dir or settings.data_dir / "capture"
         self._index = self.folder / _INDEX
         self._max_bytes = int(settings.capture_max_mb * 2**20)
-        self._evicts = settings.capture == "always"
+        self._evicts = settings.capture in ("always", "text")
 
     def exists(self) -> bool:
         return self._index.is_file()
@@ -78,9 +86,31 @@ class Archive:
     def clip_path(self, digest: str) -> Path:
         return self.folder / "audio" / digest[:2] / digest
 
-    def read(self, request_id: str) -> bytes | None:
-        rows = self._select("SELECT json FROM captures WHERE request_id = ?", request_id)
-        return rows[0][0] if rows else None
+    @contextmanager
+    def looking_up(self) -> Iterator[Callable[[str], bytes | None]]:
+        """Gives a function from a key to its text, for any number of keys on one connection."""
+        query = f"SELECT max(json) FROM captures WHERE request_id = ? AND {_IS_WHOLE}"
+        with self._reading() as sql:
+            yield lambda key: sql.execute(query, (key,)).fetchall()[0][0] if sql else None
+
+    def scan(self, run: str, holding: bytes) -> Iterator[list[tuple[str, bytes]]]:
+        """A run's keys and texts, in blocks. No lock is held between them."""
+        query = (
+            "SELECT request_id, json, time, id FROM captures WHERE run = ? AND (time, id) > (?, ?)"
+            f" AND {_IS_WHOLE} AND instr(json, ?) ORDER BY time, id"
+        )
+        after: tuple[float, int] = (0, 0)
+        while True:
+            block, size = [], 0
+            with self._reading() as sql:
+                for row in sql.execute(query, (run, *after, holding or b"{")) if sql else ():
+                    block.append(row[:2])
+                    after, size = row[2:], size + len(row[1])
+                    if size > _BLOCK_BYTES:
+                        break
+            if not block:
+                return
+            yield block
 
     def size(self, request_id: str) -> int:
         """Of the capture's text, or 0 if there is no such capture."""
@@ -115,6 +145,20 @@ class Archive:
                 raise
         return refusals
 
+    def add_notes(self, run: str, notes: Iterable[Note], *, is_asked: bool) -> None:
+        """Each takes the place of any earlier note about the same task or sample."""
+        now, batch = time.time(), []
+        for note in notes:
+            text = storable(json.dumps(msgspec.to_builtins(note), **_COMPACT)).encode()
+            draft = Draft(hide_url_secrets(text), {})
+            batch.append(QueuedCapture(note.key(run), storable(run), now, draft, is_asked))
+        try:
+            fault = next(iter(self.add(batch)), None)
+        except (sqlite3.Error, OSError) as error:
+            fault = str(error)
+        if fault:
+            raise Unavailable(f"Cannot keep the tasks' texts in the capture folder: {fault}.")
+
     def delete(
         self, removals: Iterable[tuple[str, float]], between: Callable[[], None] = lambda: None
     ) -> None:
@@ -137,10 +181,17 @@ class Archive:
         return sqlite3.connect(self._index, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
 
     def _select(self, query: str, *values: object) -> list[Any]:
+        with self._reading() as sql:
+            return sql.execute(query, values).fetchall() if sql else []
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection | None]:
+        """None while nothing has been stored."""
         if not self.exists():
-            return []
+            yield None
+            return
         with closing(self._connect()) as sql:
-            return sql.execute(query, values).fetchall() if _version(sql) else []
+            yield sql if _version(sql) else None
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
@@ -195,6 +246,10 @@ class Archive:
 
         A capture that its request asked for was promised room, so it stays even in a full folder.
         """
+        if item.request_id.startswith(NOTE):
+            query = "SELECT id FROM captures WHERE request_id = ?"
+            for (earlier,) in sql.execute(query, (item.request_id,)).fetchall():
+                self._remove(sql, earlier)
         ceiling = max(self._max_bytes, _used(sql))  # `tidy` deals with a cap that was lowered
         row = (item.request_id, item.run, item.time, item.draft.json)
         capture = sql.execute("INSERT INTO captures VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
@@ -243,49 +298,3 @@ def _version(sql: sqlite3.Connection) -> int:
 
 def _used(sql: sqlite3.Connection) -> int:
     return int(sql.execute(f"SELECT {_USED}").fetchone()[0])
-
-
-class CaptureReader:
-    """Reads captures back, in any thread. It blocks, makes no files and needs no gateway."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._archive = Archive(settings)
-
-    def size(self, request_id: str, *, ended: float = 0) -> int:
-        """The bytes of a capture's text, or 0 if it is not here.
-
-        Given the time at which the request `ended`, it waits for a write that is under way.
-        """
-        deadline = min(ended, time.time()) + _WRITE_SECONDS
-        with self._faults_explained():
-            while not (size := self._archive.size(request_id)) and time.time() < deadline:
-                time.sleep(0.02)
-        return size
-
-    def read(self, request_id: str) -> Capture | None:
-        with self._faults_explained():
-            stored = self._archive.read(request_id)
-            if not stored or stored.startswith(b"\0"):  # it is being erased
-                return None
-            # An index of version 1 may hold URLs whole.
-            return msgspec.json.decode(hide_url_secrets(stored), type=Capture)
-
-    def audio_path(self, clip: CapturedClip) -> Path:
-        """The file may be removed at any moment, by the size cap or with its run."""
-        return self._archive.clip_path(clip.digest)
-
-    def why_missing(self, record: Record) -> str:
-        if not record.captured:
-            return "This request did not ask for capture."
-        return (
-            "This request was to be captured, but its content is not here. Another replica may "
-            "have it, or the disk failed. Under `capture: always`, newer content may have its room."
-        )
-
-    @contextmanager
-    def _faults_explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
-            folder = self._archive.folder
-            raise Unavailable(f"Cannot read the captured content in {folder}: {error}.") from None

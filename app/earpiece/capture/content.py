@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
+import xxhash
 
 from earpiece.wire.body import Blob, Json, as_dict, dicts
 from earpiece.wire.request import Request
 from earpiece.wire.request.content import AudioBytes
 from earpiece.wire.request.shapes import AudioPart, Slot
 from earpiece.wire.secrets import bare_url, without_url_secrets
+
+NOTE = "note_"  # how a note's key starts. A capture's key is its request's id.
 
 
 class CapturedClip(msgspec.Struct, frozen=True):
@@ -32,6 +35,44 @@ class Capture(msgspec.Struct):
     language: str | None = None
     chunks: list[dict[str, Any]] = []
     audio: list[CapturedClip] = []
+    choices: list[str] = []  # the text of each, if the reply has several
+
+
+class Note(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """What `earpiece eval` knows and no request carries: about a task, or one failed sample."""
+
+    task: str
+    subset: str = ""
+    question: str | None = None
+    reference: str | None = None  # the right answer, for any scorer
+    model: str = ""  # only for a failed sample
+    repeat: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    error: str | None = None
+
+    def of_task(self) -> "Note":
+        return Note(self.task, self.subset)
+
+    def key(self, run: str) -> str:
+        labels = "\0".join([run, self.subset, self.task, self.model, str(self.repeat)])
+        return NOTE + xxhash.xxh3_128_hexdigest(labels.encode(errors="replace"))
+
+
+class ClipFile(msgspec.Struct, omit_defaults=True):
+    """Where a data set has a clip. The fields are those of `evaluation.tasks.AudioFile`."""
+
+    name: str
+    path: str
+    offset: float | None = None
+    duration: float | None = None
+    channel: int | None = None
+    may_be_cut_already: bool = False
+    member: tuple[str | int, ...] = ()
+
+
+class LocalNote(Note, omit_defaults=True, forbid_unknown_fields=False):
+    """Only a process that can write to the folder stores one, so no client ever names a path."""
+
+    files: list[ClipFile] = []
 
 
 class Draft(NamedTuple):
@@ -51,6 +92,7 @@ def draft_capture(
     reference: str | None = None,
     language: str | None = None,
     chunks: Sequence[Json] = (),
+    choices: Sequence[str] = (),
 ) -> Draft:
     """`clips` has the bytes, format and seconds of each clip that could be read.
 
@@ -72,6 +114,7 @@ def draft_capture(
         reference=reference,
         language=language,
         chunks=list(chunks),
+        choices=list(choices) if len(choices) > 1 else [],
         audio=[
             CapturedClip(audio.digest, AudioPart(None, format).media_type, audio.size, seconds)
             for audio, format, seconds in clips.values()

@@ -90,7 +90,7 @@ class CaptureWriter:
                 param="capture",
                 code="capture_disabled",
             )
-        return bool(option) or self._settings.capture == "always"
+        return bool(option) or self._settings.capture in ("always", "text")
 
     async def promise_room(self, request_id: str, key: str | None, size: int) -> None:
         """For a request of `size` bytes that asks for capture. `add` must follow."""
@@ -134,6 +134,8 @@ class CaptureWriter:
         except Exception as error:
             self._drop("error", error)
             return
+        if self._settings.capture == "text" and not is_asked:
+            draft = draft._replace(clips={})
         keys = sorted({*self._keys, *spellings([key])}, key=len, reverse=True)
         draft = draft._replace(json=Redactor(tuple(keys)).redact(draft.json))
         size = _memory_of(draft)

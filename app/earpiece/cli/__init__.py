@@ -17,9 +17,12 @@ COMMANDS = {
     "eval": "send a data set several times, score it, and summarise",
     "import": "read a harness's output into a run, joined to its requests",
     "stats": "print a run's summary",
+    "table": "print a run's models by its data sets, also as Markdown, LaTeX or CSV",
+    "errors": "split a model's errors by kind and by cause, and list its confusions",
     "compare": "compare two models or runs, paired by task",
     "ui": "serve the page on the stored records, with no upstream",
     "export": "write a run's records as JSON Lines or CSV",
+    "delete": "remove a run's records, scores and content for good",
     "forget": "end the warnings about a replica that is gone for good",
 }
 

@@ -13,10 +13,10 @@ from msgspec.structs import fields
 
 from earpiece.cli.support import terminal
 from earpiece.cli.support.sources import add_run_argument, add_source_arguments, open_run
-from earpiece.cli.support.tables import write_csv
 from earpiece.errors import UsageError
 from earpiece.records import Record, as_choice
 from earpiece.reports.columns.fields import USAGE
+from earpiece.reports.formats import write_csv
 from earpiece.reports.wording import partial_view
 
 COLUMNS = tuple("choice" if name == "choices" else name for name in Record.__struct_fields__)

@@ -1,11 +1,15 @@
 """Keeps recently used runs in memory and large ones on disk, and reads only their new entries."""
 
+import time
 from collections.abc import Generator, Hashable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from earpiece.errors import BadRequest, NotFound, did_you_mean
+from earpiece.capture.archive import Archive
+from earpiece.capture.reader import CaptureReader
+from earpiece.errors import BadRequest, NotFound, Unavailable, did_you_mean
 from earpiece.reports.columns.arrays import dump_table, label_key, load_table
 from earpiece.reports.columns.builder import RunSamples, build_samples
 from earpiece.reports.columns.fields import Directions
@@ -14,14 +18,17 @@ from earpiece.reports.columns.samples import Samples
 from earpiece.reports.columns.saved import SavedColumns
 from earpiece.reports.wording import partial_view
 from earpiece.settings import Settings
+from earpiece.store.database import JOURNAL_ERRORS
 from earpiece.store.gaps.causes import Gap
-from earpiece.store.journal import Span
+from earpiece.store.journal import Span, storable
 from earpiece.store.reader import Cursor, Reader, RunInfo
+from earpiece.store.store import delete_run, open_redis
 
 # Limits on the runs that are kept beside the one in use.
 _KEPT_RUNS = 32
 _KEPT_BYTES = 128 << 20
 _NAMES_SHOWN = 10
+_ERASE_SECONDS = 120
 # Columns are saved again when both this many of their rows and this share of them are new.
 _UNSAVED_ROWS = 5000
 _UNSAVED_SHARE = 1 / 40
@@ -98,6 +105,8 @@ class RunCache:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.reader = settings, Reader(settings)
         self._saved = SavedColumns(settings.data_dir, self.reader)
+        self.captures = CaptureReader(settings)
+        self.results: dict[RunInfo, dict[str, Any]] = {}  # what /runs/results last found out
         self.ablated: dict[RunInfo, list[str]] = {}  # what /runs last found out
         self._held: dict[str, CachedRun] = {}  # the least recently used comes first
 
@@ -148,6 +157,23 @@ class RunCache:
         """Drops the run's columns from the disk too."""
         self.unload(name)
         self._saved.remove(name)
+
+    def delete(self, name: str) -> None:
+        """Removes the run's records, scores, saved columns and content. It needs no gateway."""
+        known = self.reader.runs()
+        if not known.partial and all(info.run != name for info in known.runs):
+            raise self.not_found(name)
+        with ExitStack() as stack:
+            if redis := open_redis(self.settings):
+                stack.callback(redis.close)
+            delete_run(self.settings.data_dir, redis, name, _ERASE_SECONDS)
+        self.forget(name)
+        try:
+            if (archive := Archive(self.settings)).exists():
+                archive.delete([(storable(name), time.time())])
+        except JOURNAL_ERRORS as error:
+            message = f"The records are deleted, but their content cannot be: {error}."
+            raise Unavailable(f"{message} The next gateway on this folder removes it.") from None
 
     def not_found(self, name: str, param: str = "run") -> NotFound:
         known = self.reader.runs()

@@ -1,4 +1,4 @@
-"""Checks the rows that are stored as they come: imported samples, and a client's plan."""
+"""Checks the rows that are stored as they come: imported samples, a client's plan, and notes."""
 
 import math
 import time
@@ -6,6 +6,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
+from earpiece.capture.content import Note
 from earpiece.errors import BadRequest, TooLarge
 from earpiece.records import Fate, Planned, Score
 from earpiece.reports.columns.fields import BUILT_IN_FIELDS
@@ -58,6 +59,14 @@ def read_plan(
             raise BadRequest(f"{cause} No sample was stored.")
         one.time = now = math.nextafter(now, math.inf)  # the store keeps no order
     return plan
+
+
+def read_notes(body: bytes, run: str, longest_label: int) -> list[Note]:
+    notes = _decoded(body, list[Note], "noted")
+    labels = (label for note in notes for label in (note.task, note.subset, note.model))
+    if cause := _too_long([run, *labels], longest_label):
+        raise BadRequest(f"{cause} No note was stored.")
+    return notes
 
 
 def read_imported(body: bytes, longest_label: int) -> list[Score]:

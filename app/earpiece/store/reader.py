@@ -170,6 +170,11 @@ class Reader:
             n <= ends.get(lane, 0) for lane, n in cursor.seen.items()
         )
 
+    def has_written(self, run: str, lane: str) -> bool:
+        """Whether this replica wrote that lane of the run."""
+        with self._snapshot():
+            return any(own.token == lane for own in self._journal.lanes(storable(run)))
+
     def local_lanes(self, most_runs: int) -> dict[str, list[Lane]]:
         """The lanes of the runs that this journal was last written to."""
         with self._snapshot():

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from hashlib import sha256
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from earpiece.errors import Unavailable, UsageError
@@ -43,6 +44,25 @@ def open_redis(settings: Settings) -> "RedisStore | None":
     from earpiece.store.redis_store import RedisStore  # importing redis takes a tenth of a second
 
     return RedisStore(url)
+
+
+def delete_run(folder: Path, redis: "RedisStore | None", run: str, erase_seconds: float) -> None:
+    """Needs no gateway. One that is running follows, and erases what that time leaves."""
+    run = storable(run)
+    try:
+        with closing(Journal(folder)) as journal:
+            collect_dead_workers(journal)  # so that their losses go with the run
+            if redis:
+                clock = redis.clock(run)
+                stamp = max(clock.now, clock.stamp + 1, journal.stamp(run) + 1)
+                redis.delete(run, stamp)
+                journal.apply_deletion(run, stamp, clock.local(clock.now))
+            else:
+                journal.delete(run)
+            with suppress(*JOURNAL_ERRORS):  # the run is gone, and Maintenance erases what is left
+                sweep(journal, erase_seconds)
+    except (Unavailable, *JOURNAL_ERRORS) as error:
+        raise Unavailable(f"The run cannot be deleted now. Try again later. {error}") from None
 
 
 class Store:
@@ -119,23 +139,7 @@ class Store:
             raise Unavailable(
                 f"The run was not deleted, as the journal failed: {self._writer.error}."
             )
-        try:
-            await asyncio.to_thread(self._delete, storable(run))
-        except (Unavailable, *JOURNAL_ERRORS) as error:
-            raise Unavailable(f"The run cannot be deleted now. Try again later. {error}") from None
-
-    def _delete(self, run: str) -> None:
-        with closing(Journal(self._folder)) as journal:
-            collect_dead_workers(journal)  # so that their losses go with the run
-            if self._redis:
-                clock = self._redis.clock(run)
-                stamp = max(clock.now, clock.stamp + 1, journal.stamp(run) + 1)
-                self._redis.delete(run, stamp)
-                journal.apply_deletion(run, stamp, clock.local(clock.now))
-            else:
-                journal.delete(run)
-            with suppress(*JOURNAL_ERRORS):  # the run is gone, and Maintenance erases what is left
-                sweep(journal, _SWEEP_SECONDS)
+        await asyncio.to_thread(delete_run, self._folder, self._redis, run, _SWEEP_SECONDS)
 
     def health(self) -> StoreHealth:
         shipper, error = self._shipper, self._writer.error

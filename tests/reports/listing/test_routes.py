@@ -28,11 +28,19 @@ def test_an_entry_is_the_record_with_its_labels_and_scores(gateway):
     records = sorted(gateway.records("plain"), key=lambda record: record["time"])
     added = {"counted": True, "fate": "answered"}
     for repeat, (entry, record) in enumerate(zip(found["samples"], records, strict=True)):
-        assert entry == {**record, **added, "repeat": repeat, "scores": entry["scores"]}
+        assert entry == {
+            **record,
+            **added,
+            "id": record["request_id"],
+            "repeat": repeat,
+            "scores": entry["scores"],
+        }
         assert entry["scores"]["wer"] == 0.5
     assert [entry["scores"].get("reward") for entry in found["samples"]] == [None, 0.1]
     one = get(gateway, f"/{last}")
-    assert "option `capture`" in one.pop("no_capture")
+    assert "the option capture" in one.pop("no_capture")
+    assert one.pop("no_capture_code") == "not_asked"
+    assert one.pop("capture_command").endswith("-captured/with/capture=true/v1")
     assert one == found["samples"][1]
 
 
@@ -90,6 +98,7 @@ def test_a_replaced_answer_is_listed_and_has_no_scores(gateway):
     assert (old["counted"], old["scores"]) == (False, {})
     assert (new["counted"], new["scores"]["wer"], new["scores"]["reward"]) == (True, 0, 1)
     labels = {"run": "again", "model": "m", "task": "stray", "repeat": 3}
+    assert stray.pop("id").startswith("req_")
     assert stray == {**labels, "fate": "answered", "counted": True, "scores": {"reward": 0}}
 
 

@@ -3,9 +3,10 @@
 import mmap
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from io import BufferedReader
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import msgspec
@@ -169,8 +170,8 @@ class NameIndex(Table):
         return len(self._text) + 16 * len(self)
 
     def digests_of(self, numbers: Ints) -> Ints:
-        """The names' hashes, which unlike their numbers are the same in every run."""
-        by_number = np.empty_like(self._digests)
+        """The names' hashes. Unlike their numbers they are the same in every run. No name has 0."""
+        by_number = np.zeros(len(self) + 1, np.uint64)
         by_number[self._numbers] = self._digests
         return by_number[numbers]
 
@@ -178,6 +179,16 @@ class NameIndex(Table):
         """`NO_NAME` for a name that was never added."""
         found = self._numbers[self._digests == digests([label_key(name)])]
         return int(found[0]) if len(found) else NO_NAME
+
+    def numbers_of(self, names: Sequence[str]) -> Ints:
+        keys = digests(list(map(label_key, names)))
+        places = self._digests.searchsorted(keys)
+        is_known = places < self._digests.searchsorted(keys, "right")
+        return np.where(is_known, np.append(self._numbers, NO_NAME)[places], NO_NAME)
+
+    def every(self) -> Iterator[str]:
+        """The names, in the order of their numbers."""
+        return (self._text[a:b].decode() for a, b in pairwise([0, *self._ends.values.tolist()]))
 
     def add(self, names: Sequence[str | None]) -> Ints:
         """The number of each name, and `NO_NAME` for None."""

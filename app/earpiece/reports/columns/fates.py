@@ -90,13 +90,16 @@ class Plan:
         posted_cause = plan.cause.values[posted.rows].astype(np.int32)
         posted_cause[posted_cause >= 0] += len(requests.profiles)
         cause = np.append(posted_cause, requests.profile.values[failures.rows])[latest]
+        # A client may report a failure again in its plan. The request still shows what went wrong.
+        of_request = order >= len(planned)
+        request = last_of_each(sample[of_request], len(distinct))
         return Absent(
             task=both.task[latest],
             repeat=both.repeat[latest],
             subset=self._tasks.subset[both.task[latest]],
             failed=failed[latest],
             cause=np.array(causes, object)[cause],
-            row=np.where(latest < len(planned), NO_ROW, both.rows[latest]),
+            row=np.append(both.rows[order[of_request]], NO_ROW)[request],
         )
 
 

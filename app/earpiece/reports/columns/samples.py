@@ -38,7 +38,7 @@ class Absent(NamedTuple):
     subset: Ints
     failed: Mask  # or else it was never sent
     cause: NDArray[np.object_]  # of its latest failure, or None
-    row: Ints  # that failure's request, or NO_ROW
+    row: Ints  # its latest request that failed, or NO_ROW
 
     def only(self, chosen: Mask) -> "Absent":
         return Absent._make(part[chosen] for part in self)
@@ -305,6 +305,14 @@ class Samples:
         if name in ERROR_COUNTS:
             return self._error_counts[name][which].astype(float)
         return self._gathered(name, which).astype(float, copy=False)
+
+    @property
+    def counted_rows(self) -> Ints:
+        """Each sample's request whose errors count, or NO_ROW. In a rollout it is the last turn."""
+        errors = self.columns.numbers["word_errors"].values
+        own = np.where(np.isnan(errors), np.nan, np.arange(len(errors)))
+        rows = np.append(self.turns.merged("word_errors", own), np.nan)[self.row]
+        return np.where(self.replied & ~np.isnan(rows), rows, NO_ROW).astype(np.intp)
 
     @cached_property
     def _error_counts(self) -> dict[str, Floats]:

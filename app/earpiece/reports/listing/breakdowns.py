@@ -1,7 +1,7 @@
 """Where a figure comes from: the tasks that differ most, the clips' lengths, a reply's errors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -10,18 +10,21 @@ from msgspec.json import encode
 from rapidfuzz.distance import Levenshtein
 
 from earpiece.errors import BadRequest, did_you_mean
-from earpiece.reports.cache import RunCache
+from earpiece.reports.cache import CachedRun, RunCache
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.measures import suited_rate
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.listing.queries import DifferencesQuery
 from earpiece.reports.metrics import tally_of
 from earpiece.reports.pairs import pair_up
+from earpiece.reports.table import table
 from earpiece.scoring.error_rates import compared, count_errors
 from earpiece.scoring.writing import writing_of
 from earpiece.stats.corpus import corpus_figure
 from earpiece.stats.intervals import estimate
 
+_MOST_ENTRIES = 50_000  # of a run whose best result is listed; reading them takes about a second
+_KEPT_RESULTS = 1000
 _NOISE = 1e-12  # two means of the same values can differ by this share, from the order of adding
 _EDGES = (0, 2, 5, 10, 15, 20, 30, 60, 120, 300, 1200)  # in seconds; the last range has no end
 
@@ -34,6 +37,7 @@ def differences(query: DifferencesQuery, runs: RunCache) -> Iterator[bytes]:
     a, b = [corpus_figure(one.counts) for one in shared.tallies.values()] or np.zeros((2, 0))
     in_a, columns = pairs.own[0][shared.tasks], run.columns
     names, subsets = pairs.a.task_numbers[in_a], pairs.a.task_subsets[in_a]
+    steps = pairs.a.task_steps[in_a]
     with np.errstate(over="ignore"):
         gaps = np.abs(a - b)
     differing = np.flatnonzero(np.isfinite(gaps) & (gaps > _NOISE * np.abs(a)))
@@ -42,6 +46,7 @@ def differences(query: DifferencesQuery, runs: RunCache) -> Iterator[bytes]:
         {
             "task": columns.tasks[names[place]],
             **({"subset": columns.subsets[subsets[place]]} if subsets[place] >= 0 else {}),
+            **({"step": int(steps[place])} if len(pairs.a.steps) > 1 and steps[place] >= 0 else {}),
             "value": float(a[place]),
             "other_value": float(b[place]),
             "difference": float(a[place] - b[place]),
@@ -50,7 +55,36 @@ def differences(query: DifferencesQuery, runs: RunCache) -> Iterator[bytes]:
     ]
     sides = {"model": pairs.a.model, "other_model": pairs.b.model, "field": query.field}
     counts = {"paired": int(np.count_nonzero(~np.isnan(gaps))), "total": len(differing)}
+    counts["unpaired"] = int(np.count_nonzero(shared.has[0] != shared.has[1]))
     yield encode({**sides, **counts, "tasks": tasks})
+
+
+def run_results(names: Sequence[str], runs: RunCache) -> Iterator[bytes]:
+    known, listed = {info.run: info for info in runs.reader.runs().runs}, []
+    for info in (known[name] for name in names if name in known):
+        found = runs.results.pop(info, None) or (yield from _result(info.run, runs))
+        runs.results = dict([*runs.results.items(), (info, found)][-_KEPT_RESULTS:])
+        listed.append(found)
+    yield encode({"runs": listed})
+
+
+def _result(name: str, runs: RunCache) -> Generator[bytes, None, dict[str, Any]]:
+    """The run is read apart from the cache, so that it pushes out none that is being looked at."""
+    run, more = CachedRun(name), True
+    while more and len(run.columns) < _MOST_ENTRIES:
+        page = runs.reader.read(name, run.cursor)
+        run.add(page.entries, reset=page.reset)
+        run.cursor, more = page.cursor, page.more
+        yield b""
+    found: dict[str, Any] = {"run": name, "models": list(run.columns.model_numbers())}
+    ranking = None if more else (yield from table(run, list(run.samples().by_model.values())))
+    if ranking and (columns := ranking["columns"]):
+        at = next((n for n, column in enumerate(columns) if column["average"]), 0)
+        rows = [row for row in ranking["rows"] if row["cells"][at]]
+        if len(rows) == 1 or (rows and columns[at]["lower_is_better"] is not None):
+            best = {"model": rows[0]["model"], "value": rows[0]["cells"][at]["value"]}
+            found["best"] = columns[at] | best
+    return found
 
 
 def by_length(name: str, field: str, runs: RunCache) -> Iterator[bytes]:

@@ -86,6 +86,8 @@ def _conditions(wanted: SampleFilter, rows: ListRows) -> Iterator[Mask]:
         yield _named(rows.task, columns.tasks, wanted.task)
     if wanted.subset:
         yield _named(rows.subset, columns.subsets, wanted.subset)
+    if wanted.step:
+        yield np.isin(rows.step, wanted.step)
     if wanted.repeat:
         yield np.isin(rows.repeat, wanted.repeat)
     if wanted.outcome:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from earpiece.capture.content import Note
 from earpiece.reports.queries import Query
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class SampleFilter:
     model: Sequence[str] = ()
     task: Sequence[str] = ()
     subset: Sequence[str] = ()
+    step: Sequence[int] = ()
     repeat: Sequence[int] = ()
     outcome: Sequence[str] = ()
     error: Sequence[str] = ()
@@ -27,6 +29,8 @@ class SampleFilter:
     flag: Sequence[str] = ()
     field: str = ""  # the one that `flag=unscored` is about
     where: Sequence[str] = ()
+    q: str = ""
+    failure: Sequence[str] = ()
 
 
 @dataclass
@@ -38,6 +42,7 @@ class SamplesQuery(Query):
     sort: str = "time"
     offset: int = 0
     limit: int = 50
+    around: str = ""  # the id of a sample whose neighbours are wanted
 
     def answer(self, runs: "RunCache") -> Iterator[bytes]:
         from earpiece.reports.listing.samples import list_samples
@@ -45,16 +50,61 @@ class SamplesQuery(Query):
         return list_samples(self, runs)
 
 
+class FoundSample(NamedTuple):
+    entry: dict[str, Any]  # as in the list
+    labels: Note
+    is_local: bool  # no other replica served it
+    is_planned: bool  # its run has a plan, as those of `earpiece eval` do
+
+
 @dataclass
 class SampleQuery(Query):
-    """One request's entry in the list."""
+    """Yields a `FoundSample`."""
 
-    request_id: str
+    id: str
 
     def answer(self, runs: "RunCache") -> Iterator[bytes]:
         from earpiece.reports.listing.samples import find_sample
 
-        return find_sample(self.request_id, runs)
+        return find_sample(self.id, runs)
+
+
+@dataclass
+class FailuresQuery(Query):
+    """The samples that have no answer, by what went wrong."""
+
+    run: str
+    model: str = ""
+    offset: int = 0
+    limit: int = 50
+
+    def answer(self, runs: "RunCache") -> Iterator[bytes]:
+        from earpiece.reports.listing.samples import list_failures
+
+        return list_failures(self, runs)
+
+
+@dataclass
+class ResultsQuery(Query):
+    """The models and the best result of some runs, for a list of them."""
+
+    names: Sequence[str]
+
+    def answer(self, runs: "RunCache") -> Iterator[bytes]:
+        from earpiece.reports.listing.breakdowns import run_results
+
+        return run_results(self.names, runs)
+
+
+@dataclass
+class DeleteQuery(Query):
+    """Deletes a run where no gateway holds the store."""
+
+    run: str
+
+    def answer(self, runs: "RunCache") -> Iterator[bytes]:
+        runs.delete(self.run)
+        yield b""
 
 
 @dataclass
@@ -88,6 +138,8 @@ class DifferencesQuery(Query):
     offset: int = 0
     limit: int = 50
     different_audio: bool = False
+    step: int | None = None
+    other_step: int | None = None
 
     def answer(self, runs: "RunCache") -> Iterator[bytes]:
         from earpiece.reports.listing.breakdowns import differences

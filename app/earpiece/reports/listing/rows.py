@@ -1,5 +1,6 @@
 """The rows of a run's list of samples, as columns."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,17 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from earpiece.capture.content import Note
 from earpiece.errors import BadRequest, did_you_mean
+from earpiece.records import request_id_prefix
 from earpiece.reports.cache import CachedRun
-from earpiece.reports.columns.arrays import NO_NAME
-from earpiece.reports.columns.entries import NO_ROW
+from earpiece.reports.columns.arrays import NO_NAME, digests
+from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW, NO_STEP
 from earpiece.reports.columns.fields import CORPUS, MEASURES
 from earpiece.reports.columns.requests import ProfileTest
 from earpiece.reports.columns.samples import Samples
-from earpiece.stats.arrays import Floats, Ints, Mask, occurrence
+from earpiece.stats.arrays import Floats, Ints, Mask, last_of_each, occurrence
 from earpiece.stats.repeats import NO_REPEAT
 
 FATES = ("answered", "refused", "failed", "unsent")
+_LABELLED = re.compile(r"req_[0-9a-f]+-([0-9a-f]{16})")
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class _ModelRows(NamedTuple):
@@ -119,6 +124,60 @@ class ListRows:
         return np.where(self._task_id >= 0, self._tasks.subset[self._task_id], own)
 
     @cached_property
+    def step(self) -> Ints:
+        own = self._of_requests(self._requests.step.values, NO_STEP)
+        return np.where(self._task_id >= 0, self._tasks.step[self._task_id], own)
+
+    def id_of(self, row: int, request_id: str | None) -> str:
+        """A request's id, with any choice after a dot. A further row is named by its labels."""
+        if row >= len(self._requests):
+            key = self._keys(np.array([row]))[0]
+            return f"{request_id_prefix(self.run.name)}-{key:016x}"
+        choice = self._requests.choice.values[row]
+        return f"{request_id}" if choice == NO_CHOICE else f"{request_id}.{choice}"
+
+    def row_of(self, id_: str) -> int:
+        """NO_ROW if no row has that id. A request's id alone stands for its first choice."""
+        if labelled := _LABELLED.fullmatch(id_):
+            further = np.arange(len(self._requests), len(self))
+            found = further[self._keys(further) == np.uint64(int(labelled[1], 16))]
+        else:
+            request_id, dot, choice = id_.partition(".")
+            found = np.flatnonzero(self._requests.request_id.values == digests([request_id])[0])
+            if dot:
+                found = found[[str(n) == choice for n in range(len(found))]]
+        return int(found[0]) if len(found) else NO_ROW
+
+    def _keys(self, rows: Ints) -> Ints:
+        """A digest of each row's labels, which is the same on every replica."""
+        columns = self.run.columns
+        models = digests([one.samples.model for one in self._models])
+        keys = models[self.entry[rows]] + self._tasks.variant[self._task_id[rows]]
+        for part in (
+            columns.tasks.digests_of(self.task[rows]),
+            columns.subsets.digests_of(self.subset[rows]),
+            self.step[rows],
+            self.repeat[rows],
+        ):
+            keys = keys * _MIXER + part.astype(np.uint64)
+        return keys
+
+    @cached_property
+    def failures(self) -> Ints:
+        """One row for each sample that has no answer."""
+        found = [np.empty(0, np.intp)]
+        for samples, rows, places, absent in self._models:
+            found += [rows[last_of_each(places, len(samples))[samples.refused]], absent]
+        return np.concatenate(found)
+
+    def causes(self, rows: Ints) -> list[str | None]:
+        """Why each of some `failures` has no answer, as /stats counts it."""
+        requests = self._requests
+        causes = np.array([*(profile.cause for profile in requests.profiles), "refused"], object)
+        refusals = causes[self._of_requests(requests.profile.values, -1)[rows]]
+        return list(np.where(self.counted[rows], refusals, self._causes[rows]))
+
+    @cached_property
     def fate(self) -> Ints:
         """A place in FATES, or -1 for a request that a later one took the place of."""
         column = np.full(len(self), -1, np.int8)
@@ -170,12 +229,14 @@ class ListRows:
             return self._with_samples(np.full(len(self), np.nan), lambda one: one.values(field))
         if field == "repeat":
             return np.where(self.repeat == NO_REPEAT, np.nan, self.repeat)
+        if field == "step":
+            return np.where(self.step == NO_STEP, np.nan, self.step)
         if field == "status":
             statuses = np.array([profile.status for profile in requests.profiles], float)
             return self._of_requests(statuses.take(requests.profile.values), np.nan)
         numbers = {"time": requests.time, **requests.numbers}
         if field not in numbers:
-            hint = did_you_mean(field, [*self.score_names, *numbers, "repeat", "status"])
+            hint = did_you_mean(field, [*self.score_names, *numbers, "repeat", "step", "status"])
             raise BadRequest(f"The run has no field {field!r}.{hint}", param=param)
         return self._of_requests(numbers[field].values.astype(float), np.nan)
 
@@ -190,11 +251,22 @@ class ListRows:
         found = {key: names[n] for key, (names, n) in named.items() if n != NO_NAME}
         if self.entry[row] >= 0:
             found["model"] = self._models[self.entry[row]].samples.model
+        step = {} if self.step[row] == NO_STEP else {"step": int(self.step[row])}
         if self.fate[row] >= 0:
             found["fate"] = FATES[self.fate[row]]
         if not self.counted[row] and (cause := self._causes[row]):
             found["cause"] = cause
-        return {**found, **repeat}
+        return {**found, **step, **repeat}
+
+    def note(self, entry: dict[str, Any]) -> Note:
+        """The labels under which a note about an entry's failure is kept."""
+        samples = self.run.samples().by_model.get(entry.get("model", ""))
+        return Note(
+            entry.get("task", ""),
+            entry.get("subset", ""),
+            model=samples.base_model if samples else "",
+            repeat=entry.get("repeat", 0),
+        )
 
     def scores(self, chosen: Ints) -> list[dict[str, float]]:
         """The chosen rows' posted scores and error rates."""

@@ -1,7 +1,9 @@
 """A page of a run's samples, or one of them. Their whole records are fetched from the store."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from earpiece.reports.cache import CachedRun, RunCache
 from earpiece.reports.columns.arrays import NameIndex, digests
 from earpiece.reports.columns.entries import NO_CHOICE, NO_ROW
 from earpiece.reports.listing.filters import matching
-from earpiece.reports.listing.queries import SamplesQuery
+from earpiece.reports.listing.queries import FailuresQuery, FoundSample, SamplesQuery
 from earpiece.reports.listing.rows import ListRows
+from earpiece.reports.listing.texts import Messages, Search, add_texts
 from earpiece.stats.arrays import Floats, Ints, Mask
 from earpiece.store.gaps.causes import REDIS_DOWN
 
@@ -75,32 +78,97 @@ class _RecordsGone(Unavailable):
 
 
 def list_samples(query: SamplesQuery, runs: RunCache) -> Iterator[bytes]:
+    """The texts are read first, since the run may grow during any pause."""
+    wanted = query.filter
+
     def answer() -> Iterator[bytes]:
+        search, messages = Search(wanted.q), Messages()
+        yield from search.read(runs, query.run)
+        if wanted.failure:
+            yield from messages.read(runs, query.run)
         rows = ListRows(run := (yield from runs.require(query.run)))
-        chosen = matching(query.filter, rows)
-        page = page_of(rows, chosen, query.sort, query.offset, query.limit)
-        samples = _describe(rows, runs, page)
-        yield encode({"total": int(chosen.sum()), "samples": samples, "partial": bool(run.gaps)})
+        chosen = matching(wanted, rows) & search.found(rows)
+        if wanted.failure:
+            groups = (
+                own for kind, own in messages.groups(rows).items() if kind.id in wanted.failure
+            )
+            chosen &= np.isin(np.arange(len(rows)), list(chain(*groups)))
+        samples = _describe(
+            rows, runs, page_of(rows, chosen, query.sort, query.offset, query.limit)
+        )
+        add_texts(runs, samples, [rows.note(entry) for entry in samples])
+        found = {"total": int(chosen.sum()), "samples": samples, "partial": bool(run.gaps)}
+        yield encode(found | (_neighbours(rows, runs, chosen, query) if query.around else {}))
 
     return _retried(answer)
 
 
-def find_sample(request_id: str, runs: RunCache) -> Iterator[bytes]:
-    """The start of a request's id leads to its run."""
+def _neighbours(
+    rows: ListRows, runs: RunCache, chosen: Mask, query: SamplesQuery
+) -> dict[str, Any]:
+    order = page_of(rows, chosen, query.sort, 0, len(rows))
+    found: dict[str, Any] = dict.fromkeys(("position", "previous", "next"))
+    for position in np.flatnonzero(order == rows.row_of(query.around)).tolist():
+        found["position"] = position
+        for name, at in (("previous", position - 1), ("next", position + 1)):
+            if 0 <= at < len(order):
+                found[name] = _describe(rows, runs, order[[at]])[0]["id"]
+    return found
+
+
+def list_failures(query: FailuresQuery, runs: RunCache) -> Iterator[bytes]:
+    def answer() -> Iterator[bytes]:
+        messages = Messages()
+        yield from messages.read(runs, query.run)
+        rows = ListRows(run := (yield from runs.require(query.run)))
+        groups = messages.groups(rows, rows.of_model(query.model) if query.model else None)
+        kinds = sorted(groups, key=lambda kind: -len(groups[kind]))
+        kinds = kinds[query.offset : query.offset + query.limit]
+        examples = _describe(rows, runs, np.array([groups[kind][0] for kind in kinds], np.intp))
+        names, failures = list(run.samples().by_model), []
+        for kind, example in zip(kinds, examples, strict=True):
+            models = Counter(rows.entry[groups[kind]].tolist())
+            failures.append(
+                {key: value for key, value in kind._asdict().items() if value}
+                | {
+                    "samples": models.total(),
+                    "models": {names[number]: count for number, count in models.most_common()},
+                    "example": example["id"],
+                    "filter": {"failure": kind.id}
+                    | ({"model": query.model} if query.model else {}),
+                }
+            )
+        counts = {"samples": sum(map(len, groups.values())), "total": len(groups)}
+        yield encode({**counts, "failures": failures, "partial": bool(run.gaps)})
+
+    return _retried(answer)
+
+
+def find_sample(id_: str, runs: RunCache) -> Iterator[bytes]:
+    """The start of a sample's id leads to its run."""
 
     def answer() -> Iterator[bytes]:
-        known, wanted = runs.reader.runs(), digests([request_id])[0]
+        known = runs.reader.runs()
         for name, _ in known.runs:
-            if request_id.startswith(request_id_prefix(name)):
-                run = yield from runs.load(name)
-                if len(found := np.flatnonzero(run.columns.requests.request_id.values == wanted)):
-                    yield encode(_describe(ListRows(run), runs, found[:1])[0])
+            if id_.startswith(request_id_prefix(name)):
+                rows = ListRows((yield from runs.load(name)))
+                if (row := rows.row_of(id_)) != NO_ROW:
+                    yield encode(_with_origin(rows, runs, row))
                     return
         hint = "Some records cannot be read now." if known.partial else "Was its run deleted?"
-        message = f"There is no request with the id {request_id!r}. {hint}"
+        message = f"There is no request with the id {id_!r}. {hint}"
         raise NotFound(message, param="request_id", code="sample_not_found")
 
     return _retried(answer)
+
+
+def _with_origin(rows: ListRows, runs: RunCache, row: int) -> FoundSample:
+    (entry,), columns = _describe(rows, runs, np.array([row])), rows.run.columns
+    is_local = True
+    if (request := rows.request[row]) != NO_ROW:
+        (address,) = columns.addresses.unpack(columns.requests.address.values[[request]])
+        is_local = runs.reader.has_written(rows.run.name, address.lane)
+    return FoundSample(entry, rows.note(entry), is_local, is_planned=len(columns.plan) > 0)
 
 
 def _retried(answer: Callable[[], Iterator[bytes]]) -> Iterator[bytes]:
@@ -137,7 +205,6 @@ def _describe(rows: ListRows, runs: RunCache, page: Ints) -> list[dict[str, Any]
             entry = next(stored) | {key: value for key, value in added.items() if value}
             if (choice := int(columns.choice.values[request])) != NO_CHOICE:
                 entry = as_choice(entry, choice)
-        entries.append(
-            {**entry, **rows.labels(row), "counted": bool(rows.counted[row]), "scores": scores}
-        )
+        entry |= {**rows.labels(row), "counted": bool(rows.counted[row]), "scores": scores}
+        entries.append({"id": rows.id_of(row, entry.get("request_id")), **entry})
     return entries
