@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from earpiece.errors import BadRequest, NotFound
 from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.entries import NO_STEP
 from earpiece.reports.columns.fields import CORPUS, TIMINGS, USAGE
@@ -48,6 +49,31 @@ def comparable(models: list[Samples]) -> tuple[list[Samples], list[RunWarning]]:
         return models, []
     last = [one.at_step(int(one.steps[-1])) if len(one) else one for one in models]
     return last, [RunWarning("last_step", "the models share no step, so each stands at its last")]
+
+
+def at_steps(
+    a: Samples, b: Samples, step: int | None, other_step: int | None, *, is_same_model: bool
+) -> tuple[Samples, Samples]:
+    """The two sides of a comparison. A step that is given for one holds for the other too."""
+    if is_same_model and (step is None) != (other_step is None):
+        param = "step" if step is None else "other_step"
+        raise BadRequest(f"Give {param} too: both sides are {a.model!r}.", param=param)
+    a, b = _at_step(a, step, other_step, "step"), _at_step(b, other_step, step, "other_step")
+    if len(a.steps) * len(b.steps) > 1 and not np.isin(a.steps, b.steps).any():
+        message = "The sides share no step. Choose one with step, or with step and other_step."
+        raise BadRequest(message, param="step", code="different_steps")
+    return a, b
+
+
+def _at_step(samples: Samples, step: int | None, theirs: int | None, param: str) -> Samples:
+    if step is None and (theirs is None or len(samples.steps) < 2):
+        return samples
+    step, steps = theirs if step is None else step, samples.steps[samples.steps != NO_STEP]
+    if step is None or step not in steps.tolist():
+        known = f"Its steps are from {steps[0]} to {steps[-1]}." if len(steps) else "It has none."
+        message = f"The model {samples.model!r} has no samples at step {step}. {known}"
+        raise NotFound(message, param=param, code="step_not_found")
+    return samples.at_step(step)
 
 
 def step_level_metrics(
