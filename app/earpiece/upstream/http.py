@@ -152,7 +152,7 @@ class Socket:
             raise BadReply(f"Upstream '{self._address.name}' sent a message that is no event.")
         return event
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         on_close, self.on_close = self.on_close, None
         if on_close:
             on_close()
