@@ -33,7 +33,7 @@ T = TypeVar("T")
 _COPIES = 5  # of a capture's text, between the index and the reply
 _PIECE_BYTES = 1 << 20
 _REASONS = {
-    "not_asked": "This request did not ask for capture, so its texts and its clip were not kept.",
+    "not_asked": "This request did not ask for capture, so its content was not kept.",
     "disabled": "This gateway keeps no content, since its setting capture is 'never'.",
     "deleted": "This request was captured here, but its content was deleted, made way for newer "
     "content, or could not be written.",
@@ -78,12 +78,13 @@ class SampleContent:
         """`gateway` is the address at which the run could be sent again, if there is one."""
         found, kept = await self._read(id_, lease)
         entry = found.entry
-        if not any(kept):
+        if not kept.capture and ("request_id" in entry or not any(kept)):
             code = self._why_missing(found)
-            missing = {"no_capture": _REASONS[code], "no_capture_code": code}
+            entry |= {"no_capture": _REASONS[code], "no_capture_code": code}
             if code in ("not_asked", "deleted"):
-                missing |= _with_remedy("no_capture", _REASONS[code], found, gateway)
-            return entry | missing
+                entry |= _with_remedy("no_capture", _REASONS[code], found, gateway)
+        if not any(kept):
+            return entry
         capture, clips = kept.merged(entry.get("choice", 0)), self._clips(kept)
         content = {k: v for k, v in msgspec.to_builtins(capture).items() if v is not None}
         del content["choices"]

@@ -15,6 +15,7 @@ COMMANDS = {
     "local-model": "serve a local Whisper with a 30 s window",
     "check": "test that each configured model answers, and hears a known clip",
     "eval": "send a data set several times, score it, and summarise",
+    "rescore": "score the saved replies of an evaluation again",
     "import": "read a harness's output into a run, joined to its requests",
     "stats": "print a run's summary",
     "table": "print a run's models by its data sets, also as Markdown, LaTeX or CSV",
