@@ -57,6 +57,8 @@ def check_plan(plan: RunPlan) -> None:
             f"A live session takes no '{min(unusable)}'. Remove it. With --live, --extra-body "
             f"takes {', '.join([*_HINTS, *_INPUT])}."
         )
+    if plan.judge:
+        raise UsageError("--live scores transcripts by their errors. Remove --judge.")
     if plan.options.get("channels") == "split":
         raise UsageError("A live session has one channel. Give --channels mix, or a number.")
     for task in plan.tasks:
