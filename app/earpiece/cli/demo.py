@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
             if runner.failures:
                 print_failures(runner)
                 return 1
-            _print_results(list(replies.saved.values()), gateway.stats(plan.run))
+            _print_results(list(replies), gateway.stats(plan.run))
         try:
             kept = _keep(Path(folder, "data"))
         except OSError as error:

@@ -79,7 +79,7 @@ def _url_in(part: Any) -> str | None:
 
 
 def _stored_bytes(file: AudioFile) -> bytes:
-    return file.extract() if file.extract else file.path.read_bytes()
+    return file.extract.read() if file.extract else file.path.read_bytes()
 
 
 def _segment(file: AudioFile, offset: float) -> bytes:

@@ -14,6 +14,7 @@ import httpx
 
 from earpiece.errors import UsageError
 from earpiece.providers.urls import proxy_for
+from earpiece.settings import Settings
 from earpiece.store.gaps.causes import Gap, read_gap_headers
 from earpiece.wire.body import Json, as_dict, dicts, loads
 
@@ -53,6 +54,7 @@ class GatewayClient:
             self.headers["authorization"] = f"Bearer {key}"
         self.proxy = proxy_for(self.name)
         self.tls = httpx.create_ssl_context()  # slow to make, so all connections share one
+        self.own_settings: Settings | None = None  # if this command started it
         self.patience = 0.0  # how many seconds `wait_until_up` waits
         self.on_wait: Callable[[str], None] = lambda message: None
 
@@ -97,7 +99,7 @@ class GatewayClient:
                 *lines, rest = (rest + block).split(b"\n")
                 yield from map(json.loads, lines)
 
-    def post_scores(self, run: str, rows: list[Json]) -> None:
+    def post_scores(self, run: str, rows: Iterable[Json]) -> None:
         for batch in json_lists(map(_encode, rows)):
             self._json("POST", "/scores", batch, run=run)
 

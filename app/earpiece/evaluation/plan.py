@@ -1,7 +1,7 @@
 """What a run is to do: its samples, and the request that each one makes."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -17,7 +17,7 @@ from earpiece.evaluation.tasks import AudioFile, Message, Task, files_of
 from earpiece.records import reference_digest
 from earpiece.scoring.error_rates import strip_markup
 from earpiece.scoring.scorers import SCORERS, AnswerKey
-from earpiece.wire.body import Json
+from earpiece.wire.body import Json, as_dict
 from earpiece.wire.languages import language_code
 from earpiece.wire.request.intent import decide_intent
 
@@ -90,6 +90,7 @@ class Backend(NamedTuple):
     drops_seed: bool = False
     drops_prompt: bool = False
     takes_language: bool = False
+    facts: Mapping[str, Any] = {}  # for suite.yaml: what its server lists, and its chunk settings
 
 
 @dataclass(frozen=True)
@@ -97,37 +98,32 @@ class RunPlan:
     """A run's tasks, models, repeats and request parameters."""
 
     run: str
-    tasks: list[Task]
+    tasks: Sequence[Task]
     models: list[str]
     repeats: int
     judge: str | None = None
     parameters: Body = field(default_factory=dict)  # further fields of each request
     seed_draws_rows: bool = False  # so the seed has a use, even for a model that takes none
+    data: Mapping[str, Json] = field(default_factory=dict)  # what `describe_data` says of the tasks
     backends: Mapping[str, Backend] = field(default_factory=dict)
 
     def samples(self) -> Iterator[Sample]:
         """Repeat by repeat, so that a run that is stopped has whole repeats of every model."""
-        tasks = _by_recording(self.tasks)
+        order = _by_recording(self.tasks)
         for repeat in range(self.repeats):
-            for task in tasks:
+            for task in map(self.tasks.__getitem__, order):
                 for model in self.models:
                     yield Sample(model, task, repeat)
 
-    def ablated(self, kind: str) -> Self:
-        """The same run under another name, with each clip replaced by silence or noise."""
-        options = {**self.parameters.get("earpiece", {}), "ablate": kind}
-        parameters = {**self.parameters, "earpiece": options}
-        return replace(self, run=f"{self.run}-{kind}", parameters=parameters)
+    @property
+    def options(self) -> Json:
+        """The request options that all samples share."""
+        return as_dict(self.parameters.get("earpiece"))
 
-    def identity(self) -> dict[str, Any]:
-        """What must not change when a run is resumed. Models and repeats may be added."""
-        return {
-            "run": self.run,
-            TASKS: fingerprint(self.tasks),
-            LABELS: label_fingerprint(self.tasks),
-            "judge": self.judge,
-            "request parameters": self.parameters,
-        }
+    def twin(self, option: str, value: str) -> Self:
+        """The same run with its audio changed by a request option, under a name that says how."""
+        parameters = {**self.parameters, "earpiece": {**self.options, option: value}}
+        return replace(self, run=f"{self.run}-{value.replace(':', '-')}", parameters=parameters)
 
     def request(self, sample: Sample) -> Body:
         task, backend = sample.task, self.backends.get(sample.model, Backend([]))
@@ -147,7 +143,7 @@ class RunPlan:
         spoken = language_code(task.language) if task.intent == "transcript" else None
         if spoken and backend.takes_language and "languages" not in body:
             body.setdefault("language", spoken)
-        options = {**self.parameters.get("earpiece", {}), **labels, **_NO_FALLBACKS}
+        options = {**self.options, **labels, **_NO_FALLBACKS}
         return {**body, "earpiece": options}
 
     def judge_request(self, sample: Sample, reply: str) -> Body:
@@ -171,13 +167,13 @@ def _task_type(task: Task) -> str:
     return _TASK_TYPES[task.intent]
 
 
-def _by_recording(tasks: list[Task]) -> list[Task]:
-    """Brings the segments of each recording together, so that it is decoded once for all."""
-    together: dict[object, list[Task]] = {}
-    for index, task in enumerate(tasks):
+def _by_recording(tasks: Sequence[Task]) -> list[int]:
+    """An order with the segments of each recording together, so that it is decoded once for all."""
+    firsts, starts = dict[object, int](), []
+    for at, task in enumerate(tasks):
         cut = next((file for file in files_of(task.messages) if file.offset is not None), None)
-        together.setdefault((cut.path, cut.name, cut.channel) if cut else index, []).append(task)
-    return [task for segments in together.values() for task in segments]
+        starts.append(firsts.setdefault((cut.path, cut.name, cut.channel), at) if cut else at)
+    return sorted(range(len(starts)), key=starts.__getitem__)
 
 
 # Digests that tell whether two runs ask the same. Saved runs hold them: keep them stable.
@@ -190,8 +186,8 @@ def task_name(messages: list[Message], choices: tuple[str, ...]) -> str:
     return f"{files[-1].file_name[-100:]}:{digest}" if files else digest
 
 
-def fingerprint(tasks: list[Task]) -> str:
-    """A digest of what is asked and expected. Row order and file format do not change it."""
+def fingerprint(tasks: Sequence[Task]) -> str:
+    """The first format's digest of what is asked and expected."""
     digests: dict[Path, str] = {}
     lines = []
     for task in tasks:
@@ -200,14 +196,12 @@ def fingerprint(tasks: list[Task]) -> str:
             if (digest := digests.get(file.path)) is None:
                 digest = digests[file.path] = _file_digest(file.path)
             line.append(digest)
-        if task.subset:  # names are unique only within one
-            line.append(task.subset)
         lines.append(_canonical(line))
     return xxhash.xxh3_128_hexdigest(b"\n".join(sorted(lines)))
 
 
-def label_fingerprint(tasks: list[Task]) -> str:
-    """A digest of the tasks' languages, subsets and groups."""
+def label_fingerprint(tasks: Sequence[Task]) -> str:
+    """The first format's digest of the tasks' languages, subsets and groups."""
     labels = sorted((t.name, t.language or "", t.subset or "", t.group or "") for t in tasks)
     return xxhash.xxh3_128_hexdigest(json.dumps(labels).encode())
 

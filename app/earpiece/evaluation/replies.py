@@ -3,19 +3,47 @@
 import fcntl
 import json
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import Any
+from sys import intern
+from typing import Any, TypeVar
 
 import msgspec
 
 from earpiece.errors import UsageError
-from earpiece.evaluation.plan import LABELS, TASKS, Key, RunPlan, Server, fingerprint, score_reply
+from earpiece.evaluation.plan import (
+    LABELS,
+    TASKS,
+    Key,
+    RunPlan,
+    Server,
+    fingerprint,
+    label_fingerprint,
+    score_reply,
+)
+from earpiece.evaluation.tasks import Task
+from earpiece.wire.body import Json, as_dict
 
 REPLIES_FILE = "replies.jsonl"
+FAILURES_FILE = "failures.jsonl"
+TASKS_FILE = "tasks.jsonl"
 PLAN_FILE = "plan.json"
+SUITE_FILE = "suite.yaml"
+TABLE_FILE = "table.json"
+_MOST_NAMES = 10
+_PARAMETERS = "request parameters"
+_FIELDS = {
+    "exact": ("exact_match", "unparsed"),
+    "choice": ("accuracy", "unparsed"),
+    "bleu": ("bleu", "chrf"),
+    "judge": ("judge", "unparsed"),
+}
+
+T = TypeVar("T")
 
 
 class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -29,18 +57,55 @@ class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
     expected: tuple[str, ...] = ()
     scores: dict[str, Any] = {}  # as POST /scores takes them
     judge: str | None = None  # the judge's reply
+    judged_by: str | None = None
     changes: list[str] = []
     reply: dict[str, Any]
 
     @property
     def key(self) -> Key:
-        return Key(self.model, self.subset, self.task, self.repeat)
+        return Key(intern(self.model), intern(self.subset), intern(self.task), self.repeat)
+
+    def judged(self, model: str | None, verdict: str | None, scores: Json) -> "Saved":
+        scores = self.scores | scores
+        return msgspec.structs.replace(self, judge=verdict, judged_by=model, scores=scores)
+
+    def score_row(self) -> Json | None:
+        """As POST /scores takes it. Only the gateway may count `wer`."""
+        scores = {name: value for name, value in self.scores.items() if name != "wer"}
+        return {"request_id": self.request_id, "scores": scores} if scores else None
+
+
+class SavedTask(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What it takes to score a task's replies without its data set."""
+
+    subset: str = ""
+    task: str
+    scorer: str
+    expected: tuple[str, ...] = ()
+    question: str = ""
+    choices: tuple[str, ...] = ()
+    language: str | None = None
+    group: str | None = None
+    tokeniser: str | None = None
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The scores that its scorer saves with a reply."""
+        return _FIELDS.get(self.scorer, ())
+
+    @classmethod
+    def of(cls, task: Task) -> "SavedTask":
+        same = ("expected", "question", "choices", "language", "group", "tokeniser")
+        fields = {name: getattr(task, name) for name in same}
+        return cls(subset=task.subset or "", task=task.name, scorer=task.method, **fields)
 
 
 class _SavedPlan(msgspec.Struct, omit_defaults=True):
     identity: dict[str, Any]
+    digests: dict[str, dict[str, str]] = {}  # of each subset's tasks
     servers: dict[str, list[Server]] = {}  # of every model that was planned
     first_format: bool = False  # the run began in it: see `ReadOptions`
+    repeats: dict[str, int] = {}  # that were planned for each model
 
 
 def began_in_first_format(folder: Path) -> bool:
@@ -56,120 +121,299 @@ def _plan_fields(path: Path) -> dict[str, Any]:
     return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
 
 
-class Replies:
-    """A run's replies.jsonl. Lines are appended during the run; a sample's last line counts."""
+class ReplyLog:
+    """A run's replies.jsonl. Lines are appended during the run; a sample's last line counts.
+
+    Only each line's place is held in memory.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.path = folder, folder / REPLIES_FILE
+        self._places: dict[Key, int] = {}
+        self._refused: set[Key] = set()
+        self.names: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for place, saved in _placed_lines(self.path, Saved):
+            self._note(saved, place)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[Saved]:
+        return (_decode(line, Saved, str(self.path)) for line in self._lines(self._places))
+
+    def answers(self) -> Iterator[Saved]:
+        """The saved replies without the refusals, which are asked again."""
+        return (saved for saved in self if not saved.refused)
+
+    def samples(self) -> Iterable[Key]:
+        return self._places.keys()
+
+    def has_answer(self, key: Key) -> bool:
+        return key in self._places and key not in self._refused
+
+    def answer(self, key: Key) -> Saved | None:
+        lines = list(self._lines([key])) if self.has_answer(key) else []
+        return _decode(lines[0], Saved, str(self.path)) if lines else None
+
+    def add(self, saved: Saved) -> None:
+        try:
+            with self.path.open("ab") as log:
+                place = log.tell()
+                log.write(encode_line(saved))
+        except OSError as error:
+            raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None
+        self._note(saved, place)
+
+    def forget(self, keys: Iterable[Key]) -> None:
+        for key in list(keys):
+            del self._places[key]
+            self._refused.discard(key)
+
+    def compact(self) -> None:
+        """Leaves one whole line per sample, in a fixed order."""
+        keys, places = sorted(self._places), [0]
+
+        def lines() -> Iterator[bytes]:
+            for line in self._lines(keys):
+                places.append(places[-1] + len(line))
+                yield line
+
+        write_whole(self.path, lines())
+        self._places.update(zip(keys, places, strict=False))
+
+    def rewrite(self, change: Callable[[Saved], Saved]) -> None:
+        write_whole(self.path, (encode_line(change(saved)) for saved in self))
+        ReplyLog.__init__(self, self.folder)
+
+    def _note(self, saved: Saved, place: int) -> None:
+        self._places[key := saved.key] = place
+        if saved.refused:
+            self._refused.add(key)
+        else:
+            self._refused.discard(key)
+        for field in ("model", "system_fingerprint"):  # how the server names what answered
+            if isinstance(name := saved.reply.get(field), str):
+                names = self.names[saved.model][field]
+                if len(names) < _MOST_NAMES:
+                    names.add(name)
+
+    def _lines(self, keys: Iterable[Key]) -> Iterator[bytes]:
+        if self._places:
+            with self.path.open("rb") as log:
+                for key in keys:
+                    log.seek(self._places[key])
+                    yield log.readline()
+
+
+class SavedRun:
+    """An output folder of either format, read without its data sets."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, fields = folder, {}
+        with suppress(OSError, msgspec.DecodeError):
+            fields = _plan_fields(folder / PLAN_FILE)
+        identity = as_dict(fields.get("identity", fields))
+        if "run" not in identity:
+            raise UsageError(f"{folder} is no output folder of 'earpiece eval': no {PLAN_FILE}.")
+        self.name = str(identity["run"])
+        self.options = as_dict(as_dict(identity.get(_PARAMETERS)).get("earpiece"))
+        self._repeats = as_dict(fields.get("repeats"))
+
+    @cached_property
+    def replies(self) -> ReplyLog:
+        return ReplyLog(self.folder)
+
+    @cached_property
+    def tasks(self) -> dict[tuple[str, str], SavedTask]:
+        """By subset and name. The first format kept none, so there its replies describe them."""
+        path = self.folder / TASKS_FILE
+        found = read_lines(path, SavedTask) if path.exists() else map(_task_shown_by, self.replies)
+        return {(task.subset, task.task): task for task in found}
+
+    def task_of(self, saved: Saved) -> SavedTask:
+        return self.tasks.get((saved.subset, saved.task)) or _task_shown_by(saved)
+
+    def planned(self) -> Iterator[Key]:
+        for model, repeats in self._repeats.items():
+            for (subset, task), repeat in product(self.tasks, range(repeats)):
+                yield Key(model, subset, task, repeat)
+
+
+def _task_shown_by(saved: Saved) -> SavedTask:
+    """Of several scorers, the last to be used has its scores last."""
+    scorers = [name for score in saved.scores for name in _FIELDS if _FIELDS[name][0] == score]
+    scorer = scorers[-1] if scorers else "wer" if len(saved.expected) == 1 else "none"
+    scorer = "wer" if list(saved.scores)[-1:] == ["cer"] else scorer
+    return SavedTask(subset=saved.subset, task=saved.task, scorer=scorer, expected=saved.expected)
+
+
+class Replies(ReplyLog):
+    """The replies to a plan. Models, repeats and data sets may be added to it, and no more."""
 
     def __init__(self, folder: Path, plan: RunPlan) -> None:
-        self.path, self._plan_path = folder / REPLIES_FILE, folder / PLAN_FILE
-        self.plan, self.saved = plan, self._load()
-        identity = plan.identity()
-        earlier, is_old = self._earlier_plan(identity)
+        super().__init__(folder)
+        self.plan, self._plan_path = plan, folder / PLAN_FILE
+        identity = {"run": plan.run, "judge": plan.judge, _PARAMETERS: plan.parameters}
+        digests = {subset: facts["digests"] for subset, facts in plan.data.items()}
+        answered = {key.subset for key in self.samples() if self.has_answer(key)}
+        earlier, is_old = self._earlier_plan(digests, must_exist=bool(answered))
+        self.renamed = _renamed(earlier.digests, digests)
+        earlier.identity["judge"] = earlier.identity.get("judge") or plan.judge
         changes = [name for name in identity if earlier.identity.get(name) != identity[name]]
-        if changes and self.answers:
+        changes += [name for name in (TASKS, LABELS) if name in earlier.identity]
+        changed = {
+            subset: _what_changed(subset, before, digests.get(subset))
+            for subset, before in earlier.digests.items()
+            if before != digests.get(subset) and subset not in self.renamed
+        }
+        changes += [text for subset, text in changed.items() if subset in answered or not answered]
+        if changes and answered:
             raise UsageError(
                 f"{folder} holds replies from before a change of: {'; '.join(changes)}. They "
                 "cannot be mixed with new ones. Undo the change to resume, or give a new --run "
                 "name (and --output folder, if you named one)."
             )
-        self.resumed = not changes
-        if changes:
-            earlier, self.saved = _SavedPlan(identity, earlier.servers), {}
-        self._plan, self.servers = earlier, earlier.servers
+        self.resumed, self.servers = not changes, earlier.servers
+        self.forget(key for key in self.samples() if changes or key.subset in changed)
+        # A model that has replies stays in the run, also if this plan leaves it out.
+        self.repeats = dict.fromkeys(plan.models, plan.repeats)
+        for model, _, _, repeat in self.samples():
+            self.repeats[model] = max(self.repeats.get(model, 0), repeat + 1)
+        is_first_format = earlier.first_format and self.resumed
+        self._plan = _SavedPlan(identity, digests, self.servers, is_first_format, self.repeats)
         if is_old and self.resumed:
             self._migrate_replies()
 
-    @property
-    def answers(self) -> list[Saved]:
-        """The saved replies without the refusals, which are asked again."""
-        return [saved for saved in self.saved.values() if not saved.refused]
-
     def begin(self) -> None:
+        if self.renamed:
+            self.rewrite(self._in_new_subset)
         self.compact()
-        _replace(self._plan_path, msgspec.json.format(msgspec.json.encode(self._plan)) + b"\n")
+        (self.folder / TABLE_FILE).unlink(missing_ok=True)
+        write_lines(self.folder / TASKS_FILE, map(SavedTask.of, self.plan.tasks))
+        write_json(self._plan_path, self._plan)
 
-    def add(self, saved: Saved) -> None:
-        try:
-            with self.path.open("ab") as log:
-                log.write(_encode(saved))
-        except OSError as error:
-            raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None
-        self.saved[saved.key] = saved
+    def _in_new_subset(self, saved: Saved) -> Saved:
+        return msgspec.structs.replace(saved, subset=self.renamed.get(saved.subset, saved.subset))
 
-    def compact(self) -> None:
-        """Leaves one line per sample, in a fixed order."""
-        _replace(self.path, b"".join(_encode(self.saved[key]) for key in sorted(self.saved)))
-
-    def _load(self) -> dict[Key, Saved]:
-        data = self.path.read_bytes() if self.path.exists() else b""
-        lines = enumerate(data.split(b"\n")[:-1], 1)  # a kill may have cut the last line short
-        every = (_decode(line, f"{self.path}, line {n}") for n, line in lines if line.strip())
-        return {saved.key: saved for saved in every}
-
-    def _earlier_plan(self, identity: dict[str, Any]) -> tuple[_SavedPlan, bool]:
+    def _earlier_plan(self, digests: Json, *, must_exist: bool) -> tuple[_SavedPlan, bool]:
         """Returns the saved plan, and whether it was in the first format."""
         try:
             if "run" in (fields := _plan_fields(self._plan_path)):
-                return self._migrate_plan(fields, identity), True
+                return self._migrate_plan(fields, digests), True
             return msgspec.convert(fields, _SavedPlan), False
         except (FileNotFoundError, msgspec.DecodeError):
-            if self.answers:
+            if must_exist:
                 raise UsageError(
                     f"{self._plan_path} is missing or damaged, so the replies beside it cannot be "
                     "resumed. Restore it, or give a new --run name and --output folder."
                 ) from None
             return _SavedPlan({}), False
 
-    def _migrate_plan(self, old: dict[str, Any], identity: dict[str, Any]) -> _SavedPlan:
-        """The first format held only the identity, and left subsets out of its tasks' digest."""
-        migrated = {LABELS: identity[LABELS], **old}  # the earliest plans have no labels
-        if old.get(TASKS) == fingerprint([replace(task, subset=None) for task in self.plan.tasks]):
-            migrated[TASKS] = identity[TASKS]
-        return _SavedPlan(migrated, first_format=LABELS in old)
+    def _migrate_plan(self, old: Json, digests: Json) -> _SavedPlan:
+        """The first format held two digests of all tasks. One that no longer holds is left in."""
+        now = {TASKS: fingerprint(self.plan.tasks), LABELS: label_fingerprint(self.plan.tasks)}
+        identity = {
+            name: value for name, value in old.items() if name not in now or now[name] != value
+        }
+        return _SavedPlan(identity, digests, first_format=LABELS in old)  # the earliest lack LABELS
 
     def _migrate_replies(self) -> None:
         """The first format's lines have no subset, and the scores of an earlier scorer."""
-        tasks = {task.name: task for task in self.plan.tasks}
-        for saved in self.saved.values():
-            if task := tasks.get(saved.task):
+        places = {task.name: at for at, task in enumerate(self.plan.tasks)}
+
+        def migrated(saved: Saved) -> Saved:
+            if saved.task in places:
+                task = self.plan.tasks[places[saved.task]]
                 saved.subset = task.subset or ""
                 saved.scores = score_reply(task, saved.text) or saved.scores
-        self.saved = {saved.key: saved for saved in self.saved.values()}
+            return saved
+
+        self.rewrite(migrated)
         self.begin()
 
 
+def _renamed(before: Mapping[str, Json], after: Mapping[str, Json]) -> dict[str, str]:
+    """The subsets that have the same tasks under a new name, as when a second data set is added."""
+    renamed: dict[str, str] = {}
+    for old in (name for name in before if name not in after):
+        taken = {"", *before, *renamed.values()}
+        if same := [new for new in after if new not in taken and after[new] == before[old]]:
+            renamed[old] = same[0]
+    return renamed
+
+
+def _what_changed(subset: str, before: Json, after: Json | None) -> str:
+    if after is None:
+        return f"the data sets ('{subset}' is left out)" if subset else TASKS
+    what = LABELS if before | {"labels": None} == after | {"labels": None} else TASKS
+    return f"{what} in '{subset}'" if subset else what
+
+
 @contextmanager
-def open_replies(folder: Path, plan: RunPlan) -> Iterator[Replies]:
-    """Refuses a folder that another process is using, or that has replies to another plan."""
+def locked(folder: Path) -> Iterator[None]:
+    """Refuses a folder that another process is using."""
     with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             handle = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, handle)
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            replies = Replies(folder, plan)
         except BlockingIOError:
             raise UsageError(f"Another 'earpiece eval' is writing to {folder}.") from None
         except OSError as error:
             raise UsageError(f"Cannot use the folder {folder}: {error.strerror}.") from None
-        yield replies
+        yield
 
 
-def _encode(saved: Saved) -> bytes:
-    line = json.dumps(msgspec.to_builtins(saved), ensure_ascii=False)
+@contextmanager
+def open_replies(folder: Path, plan: RunPlan) -> Iterator[Replies]:
+    """Refuses a folder that has replies to another plan."""
+    with locked(folder):
+        yield Replies(folder, plan)
+
+
+def read_lines(path: Path, kind: type[T]) -> Iterator[T]:
+    return (one for _, one in _placed_lines(path, kind))
+
+
+def _placed_lines(path: Path, kind: type[T]) -> Iterator[tuple[int, T]]:
+    try:
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            place = 0
+            for number, line in enumerate(file, 1):
+                if line.endswith(b"\n") and line.strip():  # a kill may have cut the last one short
+                    yield place, _decode(line, kind, f"{path}, line {number}")
+                place += len(line)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def encode_line(value: object) -> bytes:
+    line = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
     return line.encode(errors="replace") + b"\n"
 
 
-def _decode(line: bytes, place: str) -> Saved:
+def _decode(line: bytes, kind: type[T], place: str) -> T:
     try:
-        return msgspec.convert(json.loads(line), Saved)
+        return msgspec.convert(json.loads(line), kind)
     except (ValueError, msgspec.ValidationError) as error:
         raise UsageError(f"{place} is damaged ({error}). Delete that line to redo it.") from None
 
 
-def _replace(path: Path, data: bytes) -> None:
+def write_lines(path: Path, values: Iterable[object]) -> None:
+    write_whole(path, map(encode_line, values))
+
+
+def write_json(path: Path, value: object) -> None:
+    write_whole(path, [msgspec.json.format(msgspec.json.encode(value)), b"\n"])
+
+
+def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+    """A kill leaves either the old file or the new one."""
     draft = path.with_suffix(".part")
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            file.writelines(pieces)
         draft.replace(path)
     except OSError as error:
         draft.unlink(missing_ok=True)

@@ -1,8 +1,8 @@
 """Checks that the saved replies, the gateway's records and the servers belong to the same run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import xxhash
@@ -19,6 +19,7 @@ from earpiece.store.gaps.causes import REDIS_DOWN, Gap
 from earpiece.wire.body import Json, as_dict
 
 _TONE = (b"\x00\x10" * 20 + b"\x00\xf0" * 20) * (RATE // 40)  # one second
+_LISTED_FACTS = ("root", "parent", "max_model_len", "owned_by")
 _TEXT = {"type": "text", "text": DEFAULT_PROMPT}
 _CLIP = audio_part(wav_header(len(_TONE), RATE) + _TONE)
 
@@ -28,7 +29,7 @@ async def find_backends(plan: RunPlan, connection: Connection) -> dict[str, Back
 
     A model that the gateway does not know is left out. Its samples fail, and say so.
     """
-    probe, backends = _Probe(connection, await in_thread(_roots, connection.gateway)), {}
+    probe, backends = _Probe(connection, await in_thread(_listed_models, connection.gateway)), {}
     has_audio = any(task.has_audio for task in plan.tasks)
     for model in dict.fromkeys([*filter(None, [plan.judge]), *plan.models]):
         try:
@@ -36,7 +37,8 @@ async def find_backends(plan: RunPlan, connection: Connection) -> dict[str, Back
                 backends[model] = await probe.model(model, plan, has_audio)
             else:
                 shown = await probe.explain(model, {}, [_TEXT])
-                backends[model] = Backend(await probe.servers(model, shown))
+                servers = await probe.servers(model, shown)
+                backends[model] = Backend(servers, facts=probe.facts(model, shown))
         except Failed as error:
             if isinstance(error, Rejected) and error.cause == "unsupported_parameter":
                 raise UsageError(
@@ -67,8 +69,8 @@ def describe_change(before: list[Server], after: list[Server]) -> str | None:
 class _Probe:
     """Dry runs of a stand-in request. They reach no model, and leave no record."""
 
-    def __init__(self, connection: Connection, roots: Mapping[str, str]) -> None:
-        self._connection, self._roots = connection, roots
+    def __init__(self, connection: Connection, listed: Mapping[str, Json]) -> None:
+        self._connection, self._listed = connection, listed
 
     async def model(self, model: str, plan: RunPlan, has_audio: bool) -> Backend:
         parameters, content = dict(plan.parameters), [_CLIP, _TEXT] if has_audio else [_TEXT]
@@ -84,7 +86,14 @@ class _Probe:
             drops_seed=parameters.keys() != plan.parameters.keys(),
             drops_prompt="dropped:messages.text" in shown["changes"],
             takes_language=has_audio and await self._takes_language(model, parameters),
+            facts=self.facts(model, shown) | _chunk_settings(shown, plan.options),
         )
+
+    def facts(self, model: str, shown: Json) -> Json:
+        """Without the server's address, and without `created`, which vLLM sets at each call."""
+        listed = self._listed.get(model, {})
+        said = {name: listed[name] for name in _LISTED_FACTS if listed.get(name)}
+        return {"name": shown["model"], "provider": shown["provider"], **said}
 
     async def explain(self, model: str, parameters: Body, content: list[Json]) -> Json:
         options = {"strict": True, **parameters.get("earpiece", {})}
@@ -97,7 +106,8 @@ class _Probe:
         """The model's server, and then its transcriber's."""
         url = urlsplit(shown["url"])
         address, path = f"{url.scheme}://{url.netloc}", xxhash.xxh3_64_hexdigest(url.path.encode())
-        servers = [Server(shown["model"], address, path, self._roots.get(model))]
+        root = self._listed.get(model, {}).get("root")  # where the weights come from
+        servers = [Server(shown["model"], address, path, str(root) if root else None)]
         for verb, _, name in (change.partition(":") for change in shown["changes"]):
             if verb == "transcribed":
                 servers += await self.servers(name, await self.explain(name, {}, [_CLIP]))
@@ -112,69 +122,82 @@ class _Probe:
         return False
 
 
-def _roots(gateway: GatewayClient) -> dict[str, str]:
-    """Where each model's weights come from, for servers that say so, as vLLM does."""
+def _listed_models(gateway: GatewayClient) -> dict[str, Json]:
     with suppress(UsageError):
-        return {str(one.get("id")): str(one["root"]) for one in gateway.models() if one.get("root")}
+        return {str(one.get("id")): one for one in gateway.models()}
     return {}
 
 
-class Answered(NamedTuple):
-    """What the gateway's record says of a saved reply."""
+def _chunk_settings(shown: Json, options: Json) -> Json:
+    own = as_dict(shown.get("chunk_settings"))
+    settings = {name: options.get(name, value) for name, value in own.items()}
+    return {name: value for name, value in settings.items() if value is not None}
 
-    time: float
-    upstream_model: str | None
+
+@dataclass
+class Kept:
+    """What the gateway's records say of the saved replies."""
+
+    upstream_models: dict[str, str | None] = field(default_factory=dict)  # of each model with one
+    is_judged: bool = False
+    period: tuple[float, float] | None = None  # in which the planned models' replies were made
+    lost: int = 0  # how many had no record
 
 
-def reconcile(replies: Replies, gateway: GatewayClient) -> tuple[dict[str, Answered], int]:
-    """Forgets each reply whose record is gone, so that it is asked again.
-
-    Returns the run's answered requests by their ids, and how many replies were forgotten.
-    """
-    run, answers = replies.plan.run, replies.answers
-    gaps, answered = _answered(run, gateway)
-    if answered and not replies.resumed:
+def reconcile(replies: Replies, gateway: GatewayClient) -> Kept:
+    """Forgets each reply whose record is gone, so that it is asked again."""
+    run, kept, lost, times = replies.plan.run, Kept(), [], dict[str, float]()
+    gaps, records = run_records(run, gateway)
+    names = {}
+    for record in records:
+        if record["outcome"] == "ok":
+            times[record["request_id"]] = record["time"]
+            names[record.get("model")] = record.get("upstream_model")
+    if times and not replies.resumed:
         raise UsageError(
-            f"The gateway already has a run called '{run}', and {replies.path.parent} does not "
+            f"The gateway already has a run called '{run}', and {replies.folder} does not "
             "hold its replies. Give a new --run name, or the --output folder of that run."
         )
-    lost = [saved.key for saved in answers if saved.request_id not in answered]
+    for saved in replies.answers():
+        if (time := times.get(saved.request_id)) is None:
+            lost.append(saved.key)
+            continue
+        kept.upstream_models[saved.model] = names.get(saved.model)
+        kept.is_judged |= bool(saved.judge)
+        if saved.model in replies.plan.models:
+            first, last = kept.period or (time, time)
+            kept.period = min(first, time), max(last, time)
     # Other gaps, such as records that were lost, do not close by waiting.
     if lost and any(gap.code == REDIS_DOWN.code for gap in gaps):
         raise UsageError("The gateway's Redis is down, so its records are partial. Resume later.")
-    if lost and len(lost) == len(answers):
+    if lost and not kept.upstream_models:
         raise UsageError(
             f"{replies.path} holds replies of the run '{run}', but the gateway has no record of "
             "them. To resume, use the same --gateway, --data-dir or --redis-url as before. "
-            f"To start again, give a new --run name or delete {replies.path.parent}."
+            f"To start again, give a new --run name or delete {replies.folder}."
         )
-    for key in lost:
-        del replies.saved[key]
-    return answered, len(lost)
+    replies.forget(lost)
+    kept.lost = len(lost)
+    return kept
 
 
 def adopt_servers(
-    replies: Replies,
-    backends: Mapping[str, Backend],
-    answered: Mapping[str, Answered],
-    *,
-    have_moved: bool,
+    replies: Replies, backends: Mapping[str, Backend], kept: Kept, *, have_moved: bool
 ) -> None:
     """Notes each model's servers. Refuses if its saved replies come from others."""
-    answers = [] if have_moved else replies.answers
-    made = {saved.model: answered[saved.request_id] for saved in answers}
-    judge = replies.plan.judge if any(saved.judge for saved in answers) else None
+    made = {} if have_moved else kept.upstream_models
+    judge = replies.plan.judge if made and kept.is_judged else None
     for model, backend in backends.items():
         change = None
         if model in replies.servers and (model in made or model == judge):
             change = describe_change(replies.servers[model], backend.servers)
         else:
             if model in made:  # a migrated folder, of which only the records know anything
-                change = describe_change([Server(made[model].upstream_model)], backend.servers[:1])
+                change = describe_change([Server(made[model])], backend.servers[:1])
             replies.servers[model] = backend.servers
         if change:
             raise UsageError(
-                f"{replies.path.parent} holds replies from before a change of server: {model} "
+                f"{replies.folder} holds replies from before a change of server: {model} "
                 f"{change}. For another model or checkpoint, give a new --run name (and --output "
                 "folder, if you named one). If it is the same model, give --server-moved."
             )
@@ -185,22 +208,32 @@ def adopt_servers(
 def drop_abandoned_models(replies: Replies, gateway: GatewayClient) -> None:
     """A model that never replied and is no longer asked, such as a typo, leaves the run."""
     plan = replies.plan
-    kept = {*plan.models, plan.judge, *(key.model for key in replies.saved)}
+    kept = {*plan.models, plan.judge, *(key.model for key in replies.samples())}
     for model in replies.servers.keys() - kept:
         gateway.drop_from_plan(plan.run, model)
         del replies.servers[model]
 
 
-def _answered(run: str, gateway: GatewayClient) -> tuple[list[Gap], dict[str, Answered]]:
+def rename_subsets(replies: Replies, gateway: GatewayClient) -> None:
+    """Moves the requests of each renamed subset, so that none need be sent again."""
+    if not (renamed := replies.renamed):
+        return
+    plan = replies.plan
+    labelled = (one for one in run_records(plan.run, gateway)[1] if {"model", "task"} <= one.keys())
+    subsets = {record["request_id"]: record.get("subset", "") for record in labelled}
+    subsets |= {one.request_id: one.subset for one in replies if one.request_id in subsets}
+    moved = ((name, renamed[old]) for name, old in subsets.items() if old in renamed)
+    gateway.post_scores(plan.run, ({"request_id": n, "subset": s, "scores": {}} for n, s in moved))
+    for model in replies.servers.keys() - {*plan.models, plan.judge}:
+        gateway.drop_from_plan(plan.run, model)  # which still has the old names
+
+
+def run_records(run: str, gateway: GatewayClient) -> tuple[list[Gap], Iterator[Json]]:
+    """Both are empty if the gateway has no such run."""
     try:
-        gaps, records = gateway.records(run)
-        return gaps, {
-            record["request_id"]: Answered(record["time"], record.get("upstream_model"))
-            for record in records
-            if record["outcome"] == "ok"
-        }
+        return gateway.records(run)
     except Refused as error:
         if error.status != 404:
             raise
     gateway.runs()  # fails if the 404 was that of some other server
-    return [], {}
+    return [], iter(())

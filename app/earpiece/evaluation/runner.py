@@ -1,22 +1,22 @@
 """Sends each sample that has no saved reply yet, saves it, and scores it."""
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from sys import intern
+from threading import Lock
 from typing import NamedTuple
-
-from msgspec import structs
 
 from earpiece.errors import GatewayError, UsageError
 from earpiece.evaluation.clips import Downloads
 from earpiece.evaluation.gateway import GatewayClient, in_thread
 from earpiece.evaluation.judge import judge_scores
 from earpiece.evaluation.plan import RunPlan, Sample, score_reply
-from earpiece.evaluation.replies import Replies, Saved
+from earpiece.evaluation.replies import FAILURES_FILE, Replies, Saved, write_lines
 from earpiece.evaluation.sender import Answer, Body, Declined, Failed, Rejected, Send
 from earpiece.scoring.error_rates import strip_markup
 from earpiece.wire.body import Json
@@ -28,7 +28,7 @@ _UNSENT = "unsent"
 
 
 class FailedSample(NamedTuple):
-    sample: Sample
+    sample: Sample  # without its messages
     cause: str
     is_refused: bool  # so it counts as wrong. Any other is in no figure.
 
@@ -45,14 +45,14 @@ class Runner:
         config: Path | None = None,
     ) -> None:
         self.plan, self.replies, self._gateway, self._grace = plan, replies, gateway, grace
-        self.waiting = deque(sample for sample in plan.samples() if not self._finished(sample))
+        self._waiting = (sample for sample in plan.samples() if not self._finished(sample))
         self.failures: list[FailedSample] = []
         self.total = len(plan.tasks) * len(plan.models) * plan.repeats
-        self.done = self.total - len(self.waiting)
+        self.done = sum(map(self._finished, plan.samples())) if len(replies) else 0
         self.stopping = False
-        # An earlier run may have died before it posted its scores, and posting twice is harmless.
-        self._scores = {saved.request_id: saved.scores for saved in replies.answers if saved.scores}
+        self._scores: list[Json] = []
         self._fates: list[Json] = []  # both are yet to be posted
+        self._posting = Lock()  # a cancelled call goes on in its thread
         self._outages: Counter[str | None] = Counter()
         self._downloads = Downloads(config)
         # One thread reads the clips in order, because shards can only be read forwards cheaply.
@@ -60,23 +60,27 @@ class Runner:
 
     def post_plan(self) -> None:
         """Tells the gateway of every sample, so that its reports know which ones are missing."""
-        for model in self.plan.models:
-            samples = replace(self.plan, models=[model]).samples()
-            self._gateway.post_plan(self.plan.run, map(Sample.row, samples), replace=True)
+        plan = self.plan
+        step = {"step": plan.options["step"]} if "step" in plan.options else {}
+        for model in plan.models:
+            samples = (Sample(model, task, n) for task in plan.tasks for n in range(plan.repeats))
+            self._gateway.post_plan(plan.run, (one.row() | step for one in samples), replace=True)
+        # An earlier run may have died before it posted its scores, and posting twice is harmless.
+        rows = map(Saved.score_row, self.replies.answers())
+        self._gateway.post_scores(plan.run, filter(None, rows))
 
     def post_results(self) -> None:
         """What cannot be posted is kept for the next call."""
-        scores, fates = dict(self._scores), self._fates[:]
-        rows = [{"request_id": name, "scores": values} for name, values in scores.items()]
-        self._gateway.post_scores(self.plan.run, rows)
-        for name in scores:
-            self._scores.pop(name, None)
-        self._gateway.post_plan(self.plan.run, fates)
-        del self._fates[: len(fates)]
+        with self._posting:
+            scores, fates = self._scores[:], self._fates[:]
+            self._gateway.post_scores(self.plan.run, scores)
+            del self._scores[: len(scores)]
+            self._gateway.post_plan(self.plan.run, fates)
+            del self._fates[: len(fates)]
 
     async def run(self, send: Send, concurrency: int, on_change: Callable[[], None]) -> None:
         """When cancelled, as by Ctrl-C, gives the requests in flight `grace` seconds to end."""
-        count = min(concurrency, len(self.waiting))
+        count = min(concurrency, self.total - self.done)
         workers = {asyncio.create_task(self._work(send, on_change)) for _ in range(count)}
         try:
             await self._supervise(workers)
@@ -93,6 +97,7 @@ class Runner:
             self._reader.shutdown(wait=False)
             await self._downloads.close()
             self.replies.compact()
+            self._save_failures()
             await self._try_posting()
 
     async def _supervise(self, workers: set[asyncio.Task[None]]) -> None:
@@ -109,31 +114,42 @@ class Runner:
             await in_thread(self.post_results)
 
     async def _work(self, send: Send, on_change: Callable[[], None]) -> None:
-        while self.waiting and not self.stopping:
-            sample = self.waiting.popleft()
+        while not self.stopping and (sample := next(self._waiting, None)):
             try:
                 await self._finish(sample, send)
                 self.done += 1
             except Failed as error:
-                self.failures.append(FailedSample(sample, str(error), isinstance(error, Declined)))
-                if error.cause != _UNSENT and not isinstance(error, Declined):
+                lean = sample._replace(task=replace(sample.task, messages=[]))
+                cause, is_refused = intern(str(error)), isinstance(error, Declined)
+                self.failures.append(FailedSample(lean, cause, is_refused))
+                if error.cause != _UNSENT and not is_refused:
                     self._fates.append(sample.row() | {"fate": "failed", "cause": error.cause[:64]})
             on_change()
 
-    def _answer(self, sample: Sample) -> Saved | None:
-        saved = self.replies.saved.get(sample.key)
-        return None if saved is None or saved.refused else saved
+    def _save_failures(self) -> None:
+        path = self.replies.folder / FAILURES_FILE
+        if failed := [one for one in self.failures if not one.is_refused]:
+            write_lines(path, (one.sample.key._asdict() | {"error": one.cause} for one in failed))
+        else:
+            path.unlink(missing_ok=True)
 
     def _finished(self, sample: Sample) -> bool:
-        saved = self._answer(sample)
-        return saved is not None and (sample.task.method != "judge" or bool(saved.scores))
+        if sample.task.method != "judge":
+            return self.replies.has_answer(sample.key)
+        saved = self.replies.answer(sample.key)
+        return bool(
+            saved and "judge" in saved.scores and saved.judged_by in (None, self.plan.judge)
+        )
 
     async def _finish(self, sample: Sample, send: Send) -> None:
-        saved = self._answer(sample) or await self._ask(sample, send)
+        saved = self.replies.answer(sample.key) or await self._ask(sample, send)
         if sample.task.method == "judge":
             saved = await self._judge(sample, saved, send)
-        if saved.scores:
-            self._scores[saved.request_id] = saved.scores
+        self._post_later(saved)
+
+    def _post_later(self, saved: Saved) -> None:
+        if row := saved.score_row():
+            self._scores.append(row)
 
     async def _ask(self, sample: Sample, send: Send) -> Saved:
         self._check_alive(sample.model)
@@ -156,9 +172,9 @@ class Runner:
     def _save_refusal(self, sample: Sample, error: Declined) -> None:
         """The gateway counts it as 0. A corpus score also needs the counts of an empty reply."""
         empty = score_reply(sample.task, "")
-        if counts := {name: score for name, score in empty.items() if isinstance(score, dict)}:
-            self._scores[error.request_id] = counts
-        self._save(sample, Answer(error.request_id, "", [], {}), counts, refused=str(error))
+        counts = {name: score for name, score in empty.items() if isinstance(score, dict)}
+        answer = Answer(error.request_id, "", [], {})
+        self._post_later(self._save(sample, answer, counts, refused=str(error)))
 
     def _save(
         self, sample: Sample, answer: Answer, scores: Json, refused: str | None = None
@@ -184,7 +200,7 @@ class Runner:
                 verdict = (await self._send(self.plan.judge_request(sample, saved.text), send)).text
             except Failed as error:  # also a refusal, which is not the judged model's
                 raise Failed(f"The judge failed: {error}", "judge_failed") from None
-        saved = structs.replace(saved, judge=verdict, scores=judge_scores(verdict))
+        saved = saved.judged(self.plan.judge, verdict, judge_scores(verdict))
         self.replies.add(saved)
         return saved
 

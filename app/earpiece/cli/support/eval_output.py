@@ -11,7 +11,7 @@ from rich import progress
 from rich.console import Console
 
 from earpiece.cli.support import terminal
-from earpiece.cli.support.summary import print_report, summary_report
+from earpiece.cli.support.summary import FOR_PEOPLE, print_report, print_table, summary_report
 from earpiece.cli.support.tables import HIGH, LOW
 from earpiece.evaluation.datasets.read import Dataset
 from earpiece.evaluation.evaluate import Listener
@@ -32,8 +32,8 @@ class Printer(Listener):
         self._form = form
 
     def dataset(self, dataset: Dataset) -> None:
-        for label, text in _description(dataset).items():
-            terminal.note(f"{label:<12}{text}")
+        for line in describe_dataset(dataset):
+            terminal.note(line)
         for warning in dataset.warnings:
             terminal.warn(warning)
 
@@ -46,32 +46,43 @@ class Printer(Listener):
     def progress(self, runner: Runner) -> AbstractContextManager[Callable[[], None]]:
         return show_progress(runner, runner.plan.run)
 
-    def summary(self, stats: dict[str, Any]) -> None:
+    def summary(self, stats: dict[str, Any], table: dict[str, Any]) -> None:
         if comparisons := read_together(stats.get("comparisons", [])):
             stats["comparisons"] = comparisons
-        report = summary_report(stats, form=self._form)
+        if "perturbations" in table:
+            stats["perturbations"] = table["perturbations"]
+        report = summary_report(stats, form=self._form, ranking=False)
         verdicts = (found["verdict"] for found in comparisons)
         findings = [*report.findings, *verdicts, *map(_gain_line, stats.get("listening_gains", ()))]
-        print_report(replace(report, findings=findings), self._form)
-        for finding in findings if self._form == "json" else ():
+        if self._form != "latex":
+            print_report(replace(report, findings=findings), self._form)
+        for finding in findings if self._form in ("json", "latex") else ():
             terminal.note(finding)
+        if self._form in FOR_PEOPLE:
+            print()
+        if self._form in (*FOR_PEOPLE, "latex"):
+            print_table(table, self._form)
 
 
-def _description(dataset: Dataset) -> dict[str, str]:
+def describe_dataset(dataset: Dataset) -> list[str]:
     tasks, first = dataset.tasks, dataset.tasks[0]
     layouts = (f"{name} ({n:,} files)" if n > 1 else name for name, n in dataset.layouts.items())
     counts = [f"{len(tasks):,}"]
     if dataset.rows > len(tasks):
         counts[0] += f" of {dataset.rows:,} read"
-    for label in ("subset", "group"):
-        if count := len({getattr(task, label) for task in tasks} - {None}):
+    methods, subsets, groups = Counter[str](), set(), set()
+    for task in tasks:
+        methods[task.method] += 1
+        subsets.add(task.subset)
+        groups.add(task.group)
+    for label, names in (("subset", subsets), ("group", groups)):
+        if count := len(names - {None}):
             counts.append(f"in {terminal.counted(count, label)}")
-    methods = Counter(task.method for task in tasks)
     scorers = (
         f"{name} ({SCORERS[name].description})" + (f" for {count:,}" if len(methods) > 1 else "")
         for name, count in methods.items()
     )
-    return {
+    lines = {
         "Layout": ", ".join(layouts),
         "Tasks": ", ".join(counts),
         "Columns": " ".join(f"{role}={','.join(names)}" for role, names in dataset.columns.items()),
@@ -81,6 +92,7 @@ def _description(dataset: Dataset) -> dict[str, str]:
         "  prompt": _shortened(first.question),
         "  expected": " | ".join(map(_shortened, first.expected)) or "nothing",
     }
+    return [f"{label:<12}{text}" for label, text in lines.items()]
 
 
 def _clips(task: Task) -> str:
@@ -155,23 +167,30 @@ class _Display:
 
 
 def print_failures(runner: Runner) -> None:
+    out = terminal.console(errors=True)
+    for heading, *causes in describe_failures(runner):
+        out.print(f"\n{heading}", style="bold red")
+        for cause in causes:
+            out.print(terminal.plain(cause))
+
+
+def describe_failures(runner: Runner) -> Iterator[list[str]]:
+    """The lines about the refused samples, and then those about the failed ones."""
     headings = {True: "were refused, and count as wrong", False: "failed, and are in no figure"}
     for is_refused, heading in headings.items():
         if failures := [failure for failure in runner.failures if failure.is_refused == is_refused]:
-            _print_causes(f"\n{len(failures):,} of {runner.total:,} samples {heading}:", failures)
+            yield [f"{len(failures):,} of {runner.total:,} samples {heading}:", *_causes(failures)]
 
 
-def _print_causes(heading: str, every: list[FailedSample]) -> None:
+def _causes(every: list[FailedSample]) -> Iterator[str]:
     by_cause = defaultdict(list)
     for failure in every:
         by_cause[failure.cause].append(failure)
-    out = terminal.console(errors=True)
-    out.print(heading, style="bold red")
     for cause, failures in list(by_cause.items())[:MOST_CAUSES_SHOWN]:
         more = f" and {len(failures) - 1:,} more" if len(failures) > 1 else ""
-        out.print(terminal.plain(f"  {_name(failures[0])}{more}: {cause}"))
+        yield f"  {_name(failures[0])}{more}: {cause}"
     if (hidden := len(by_cause) - MOST_CAUSES_SHOWN) > 0:
-        out.print(f"  … and {hidden:,} other causes.")
+        yield f"  … and {hidden:,} other causes."
 
 
 def _name(failure: FailedSample) -> str:

@@ -1,18 +1,13 @@
 """Prints what users, models and servers wrote as plain text: no markup and no escapes."""
 
-import re
 import sys
 
 from rich.console import Console
 from rich.text import Text
 
-# Control characters, line separators, overrides of the writing direction, and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from earpiece.reports.wording import visible as visible
+
 _PIPE_WIDTH = 1000
-
-
-def visible(text: str) -> str:
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def counted(count: int, noun: str) -> str:

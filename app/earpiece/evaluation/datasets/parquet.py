@@ -12,7 +12,7 @@ from typing import Any
 
 from earpiece.errors import BadAudio, UsageError
 from earpiece.evaluation.datasets import require_data_extra
-from earpiece.evaluation.tasks import AudioFile
+from earpiece.evaluation.tasks import AudioFile, Member
 from earpiece.tables.rows import Row
 from earpiece.wire.body import as_dict
 
@@ -135,12 +135,23 @@ def _clips(
     def clip(cell: Any, item: int | None = None) -> AudioFile:
         written = str((cell or {}).get("path") or "").rpartition("/")[2]
         label = f"{row}/{name}{'' if item is None else item}/{written or unnamed}"
-        return AudioFile(label, column.path, extract=partial(_extract, column, *at, item or 0))
+        place = ("parquet", column.leaf, column.index, *at, item or 0)
+        member = Member(partial(_extract, column, *at, item or 0), place)
+        return AudioFile(label, column.path, extract=member)
 
     cell = fields.get(name)
     if isinstance(cell, list):
         return [clip(one, item) for item, one in enumerate(cell)] or None
     return clip(cell)
+
+
+def read_cell(path: Path, leaf: str, leaf_index: int, *at: int) -> bytes:
+    """The clip at a `Member.place`."""
+    require_data_extra("pyarrow", "Reading Parquet")
+    try:
+        return _extract(_AudioColumn(path, leaf, leaf_index), *at)
+    except (StopIteration, IndexError):
+        raise BadAudio(f"{path.name} has fewer clips than it had.") from None
 
 
 def _extract(column: _AudioColumn, group: int, index: int, item: int) -> bytes:

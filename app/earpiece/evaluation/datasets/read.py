@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from earpiece.errors import BadRequest, UsageError, did_you_mean
 from earpiece.evaluation.datasets import require_data_extra
@@ -19,12 +20,12 @@ from earpiece.evaluation.datasets.columns import (
     cell_at,
 )
 from earpiece.evaluation.datasets.layouts import DataFile, layout_of
-from earpiece.evaluation.datasets.locate import data_sets, expand, locate
+from earpiece.evaluation.datasets.locate import data_sets, locate
 from earpiece.evaluation.datasets.questions import reference_roles
 from earpiece.evaluation.datasets.rows import TaskBuilder
 from earpiece.evaluation.datasets.selection import Selection
 from earpiece.evaluation.datasets.source import DataSource
-from earpiece.evaluation.tasks import Task, files_of
+from earpiece.evaluation.tasks import Task, TaskList, files_of
 from earpiece.scoring import translation
 from earpiece.tables.cells import AmbiguousNumber
 from earpiece.tables.rows import DuplicateColumn, Row
@@ -66,12 +67,23 @@ class ReadOptions:
     # format's rules: all sources are one data set, every row is a task, and names are unique in it.
     first_format: bool = False
 
+    def in_first_format(self) -> Self:
+        return replace(self, first_format=True)
+
+
+class Wanted(NamedTuple):
+    """One data set to read."""
+
+    name: str | None  # None: it is no subset
+    sources: Sequence[str]  # with no pattern left in them
+    options: ReadOptions
+
 
 @dataclass(frozen=True)
 class Dataset:
     """A data set's tasks, and what was understood of its files."""
 
-    tasks: list[Task]
+    tasks: Sequence[Task]
     layouts: Counter[str]  # how many files or folders each layout read
     rows: int  # read so far, before `limit` chose among them
     columns: dict[str, list[str]]  # role: the columns taken for it
@@ -80,32 +92,36 @@ class Dataset:
 
 
 def read_dataset(sources: Sequence[str], options: ReadOptions) -> Dataset:
-    """Several data sets become the subsets of one."""
-    _check_encoding(options.encoding)
-    reader = _Reader(options)
-    if options.first_format:
-        named = {"": [match for source in sources for match in expand(source)]}
-    else:
-        named = data_sets(sources)
-    sets = {name: reader.read_rows(matches) for name, matches in named.items()}
-    files = [file for files, _ in sets.values() for file in files]
-    if not any(file.rows for file in files):
-        raise UsageError(" ".join([f"{sources[0]} has no rows to score.", *reader.warnings]))
-    _check_named_columns(options.columns, [row for file in files for row in file.rows])
-    built = {name: reader.build_tasks(*found, len(files) > 1) for name, found in sets.items()}
-    if reader.faults:
-        raise UsageError("\n".join(_fault_lines(reader.faults)))
-    tasks = _as_subsets(built)
-    reader.check_flags(tasks)
-    taken = reader.taken
+    named = data_sets(sources)
+    return read_datasets([Wanted(n if len(named) > 1 else None, named[n], options) for n in named])
+
+
+def read_datasets(sets: Sequence[Wanted]) -> Dataset:
+    """Each becomes a subset. Only one's rows are in memory at a time."""
+    readers, tasks, subsets = list[_Reader](), TaskList(), {}
+    for wanted in sets:
+        # A flag that several data sets share need have an effect in only one of them.
+        if not (reader := next((r for r in readers if r.options == wanted.options), None)):
+            readers.append(reader := _Reader(wanted.options))
+        start, found = len(tasks), reader.read(wanted, is_alone=len(sets) == 1)
+        tasks.extend(found)
+        subsets[wanted.name] = range(start, len(tasks)), {task.subset for task in found}
+        del found
+    for reader in readers:
+        reader.check(is_alone=len(readers) == 1)
+    # Rows keep a subset of their own, with their data set's name if another has it too.
+    owners = Counter(subset for _, own in subsets.values() for subset in own)
+    for name, (places, own) in subsets.items():
+        tasks.rename_subsets(places, {s: f"{name}/{s}" for s in own - {name} if owners[s] > 1})
+    taken = {name: role for reader in readers for name, role in reader.taken.items()}
     columns = {role: [name for name in taken if taken[name] == role] for role in ROLES}
     return Dataset(
-        _with_unique_names(tasks, within_subsets=not options.first_format),
-        Counter(file.layout.name for file in files),
-        sum(len(file.rows) for file in files),
+        tasks,
+        sum((reader.layouts for reader in readers), Counter[str]()),
+        sum(reader.rows for reader in readers),
         {role: names for role, names in columns.items() if names},
-        [name for name in reader.seen if name not in taken],
-        [*reader.warnings, *_row_warnings(tasks), *_segment_warnings(tasks)],
+        list(dict.fromkeys(name for r in readers for name in r.seen if name not in taken)),
+        [warning for reader in readers for warning in reader.warnings],
     )
 
 
@@ -113,18 +129,61 @@ class _Reader:
     """Reads one data set after another, and notes which columns and flags had an effect."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self._options = options
+        _check_encoding(options.encoding)
+        self.options = options
+        self.layouts: Counter[str] = Counter()
+        self.rows = 0
         self.taken: dict[str, str] = {}  # column: role
         self.seen: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
-        self.faults: dict[str, list[str]] = defaultdict(list)  # cause: places
+        self._faults: dict[str, list[str]] = defaultdict(list)  # cause: places
         self._flags_used: set[str] = set()
         self._paths: set[str] = set()
-        self._with_own_prompt = 0
+        self._names: list[str] = []
+        self._columns: set[str] = set()
+        self._unfilled = {name for names in options.columns.values() for name in names}
+        self._tasks = self._with_own_prompt = 0
 
-    def read_rows(self, sources: list[str]) -> tuple[list[DataFile], ColumnRoles]:
+    def read(self, wanted: Wanted, *, is_alone: bool) -> list[Task]:
+        files, roles = self._read_rows(wanted.sources)
+        rows = [row.fields for file in files for row in file.rows]
+        if not files:
+            self.warnings[f"{wanted.name} is left out: another data set has its files."] = None
+        elif not rows:
+            fault = f"{wanted.sources[0]} has no rows to score."
+            raise UsageError(" ".join([fault, *self.warnings]))
+        self.layouts.update(file.layout.name for file in files)
+        self.rows += len(rows)
+        self._names.append(wanted.name or "")
+        self._columns.update(*rows)
+        self._unfilled = {n for n in self._unfilled if all(cell_at(r, n) is None for r in rows)}
+        tasks = self._build_tasks(files, roles, several=len(files) > 1 or not is_alone)
+        if wanted.name:
+            tasks = [task if task.subset else replace(task, subset=wanted.name) for task in tasks]
+        self._tasks += len(tasks)
+        self.warnings |= dict.fromkeys([*_row_warnings(tasks), *_segment_warnings(tasks)])
+        return _with_unique_names(tasks, within_subsets=not self.options.first_format)
+
+    def check(self, *, is_alone: bool) -> None:
+        """Unless this reader read all the data sets, a refusal names its own."""
+        try:
+            self._check_named_columns()
+            if self._faults:
+                raise UsageError("\n".join(_fault_lines(self._faults)))
+            self._check_flags()
+        except UsageError as error:
+            place = "" if is_alone else f"In {', '.join(self._names)}: "
+            raise UsageError(f"{place}{error}") from None
+
+    def _check_named_columns(self) -> None:
+        for role, names in self.options.columns.items():
+            for name in filter(self._unfilled.__contains__, names):
+                hint = did_you_mean(name, self._columns)
+                raise UsageError(f"--column {role}={name}: no row has a value there.{hint}")
+
+    def _read_rows(self, sources: Sequence[str]) -> tuple[list[DataFile], ColumnRoles]:
         """Stops at the file that completes the first `limit` rows, so no more are fetched."""
-        options, files = self._options, list[DataFile]()
+        options, files = self.options, list[DataFile]()
         roles, count = ColumnRoles(options.columns), 0
         takes_all = options.first_format and not options.split
         selection = Selection(roles, options.split, takes_all=takes_all)
@@ -150,7 +209,7 @@ class _Reader:
         return files, roles
 
     def _read_file(self, path: Path, selection: Selection) -> DataFile:
-        options = self._options
+        options = self.options
         source = DataSource(path, options.header, options.encoding, self._flags_used, self.warnings)
         try:
             layout = layout_of(source)
@@ -166,38 +225,40 @@ class _Reader:
             hint = " If the table has no header, give --header." if repeated else ""
             raise UsageError(f"{path}, {error.message}{hint}") from None
 
-    def build_tasks(self, files: list[DataFile], roles: ColumnRoles, several: bool) -> list[Task]:
+    def _build_tasks(
+        self, files: list[DataFile], roles: ColumnRoles, *, several: bool
+    ) -> list[Task]:
         """With `several` files, a task's place names its file."""
         builders = {file.path: self._builder(file, roles) for file in files}
         rows, tasks = [(file, row) for file in files for row in file.rows], []
-        for file, row in _chosen(rows, self._options):
+        for file, row in _chosen(rows, self.options):
             cells = RowCells(row.fields, roles)
             place = f"{file.path.name}, {row.place}" if several else row.place
             try:
                 tasks.append(builders[file.path].task(place, cells))
             except (UsageError, BadRequest, AmbiguousNumber) as error:
-                self.faults[str(error)].append(f"{file.path}, {row.place}")
+                self._faults[str(error)].append(f"{file.path}, {row.place}")
             self.taken |= cells.taken
             self.seen |= {name: None for name, value in row.fields.items() if value is not None}
         self._with_own_prompt += sum(builder.with_own_prompt for builder in builders.values())
         if any(not file.path.is_dir() for file in files) and any(map(_has_relative_path, tasks)):
             self._flags_used.add("audio_dir")
-        if self._options.first_format:  # which read a row's language only for these two scorers
-            flag = self._options.language
+        if self.options.first_format:  # which read a row's language only for these two scorers
+            flag = self.options.language
             tasks = [t if t.method in ("wer", "bleu") else replace(t, language=flag) for t in tasks]
         return _with_tokenisers(tasks, (RowCells(row.fields, roles) for _, row in rows))
 
     def _builder(self, file: DataFile, roles: ColumnRoles) -> TaskBuilder:
-        options = self._options
+        options = self.options
         root = options.audio_dir or file.path.parent
         inside = (f.format(stem=file.path.stem, cwd=Path.cwd()) for f in file.layout.audio_folders)
         folders = (root, *(root / name for name in inside))
         flags = {"method": options.method, "prompt": options.prompt, "language": options.language}
         return TaskBuilder(file, roles, folders, **flags)
 
-    def check_flags(self, tasks: list[Task]) -> None:
+    def _check_flags(self) -> None:
         """Refuses a flag that had no effect."""
-        options = self._options
+        options = self.options
         for name, cause in _WHY_UNUSED.items():
             if getattr(options, name) and name not in self._flags_used:
                 raise UsageError(f"--{name.replace('_', '-')} would have no effect: {cause}.")
@@ -212,7 +273,7 @@ class _Reader:
             return
         own = [name for name, role in self.taken.items() if role == "prompt"]
         fix = f"To replace theirs, give --column ignore={','.join(own)}." if own else ""
-        if self._with_own_prompt == len(tasks):
+        if self._with_own_prompt == self._tasks:
             fix = fix or "Change the rows' messages, or leave the flag out."
             raise UsageError(f"--prompt would have no effect: every row has its own. {fix}")
         warning = f"Rows that keep their own prompt despite --prompt: {self._with_own_prompt:,}."
@@ -229,14 +290,6 @@ def _check_encoding(name: str | None) -> None:
 def _has_relative_path(task: Task) -> bool:
     files = (file for file in files_of(task.messages) if not file.extract)
     return any(not (os.path.isabs(f.name) or f.name.startswith(("~", "file:"))) for f in files)
-
-
-def _check_named_columns(columns: Mapping[str, tuple[str, ...]], rows: list[Row]) -> None:
-    for role, names in columns.items():
-        for name in names:
-            if all(cell_at(row.fields, name) is None for row in rows):
-                hint = did_you_mean(name, {name for row in rows for name in row.fields})
-                raise UsageError(f"--column {role}={name}: no row has a value there.{hint}")
 
 
 def _speaker_column(roles: ColumnRoles, files: list[DataFile]) -> tuple[str, ...]:
@@ -269,18 +322,6 @@ def _fault_lines(faults: dict[str, list[str]]) -> Iterator[str]:
         yield f"{places[0]}: {cause}{more}"
     if hidden := sum(map(len, list(faults.values())[MOST_FAULTS_SHOWN:])):
         yield f"… and {hidden:,} more rows with faults."
-
-
-def _as_subsets(sets: dict[str, list[Task]]) -> list[Task]:
-    """Rows keep a subset of their own, with their data set's name if another has it too."""
-    if len(sets) == 1:
-        return next(iter(sets.values()))
-    owners = Counter(s for name, tasks in sets.items() for s in {t.subset or name for t in tasks})
-    return [
-        replace(task, subset=f"{name}/{own}" if own and owners[own] > 1 else own or name)
-        for name, tasks in sets.items()
-        for task, own in ((task, task.subset) for task in tasks)
-    ]
 
 
 def _with_unique_names(tasks: list[Task], *, within_subsets: bool) -> list[Task]:

@@ -92,7 +92,7 @@ class TaskBuilder:
             method = self._intents.scorer(cells, intent, task_type)
         if not expected and method != "none":
             raise UsageError(self._why_no_reference(name))
-        _check_answers(expected, method, choices)
+        check_answers(expected, method, choices)
         if method == "wer" and (column := cells.column("prompt")) and column in cells.taken:
             _check_not_given_away(column, cells.take("prompt"), expected[0])
 
@@ -100,7 +100,7 @@ class TaskBuilder:
             _add_prompt(messages, default_prompt(intent, language, choices))
         if choices:
             _list_options(last_question(messages), choices)
-            expected = _accepted(expected, choices, method)
+            expected = accepted_answers(expected, choices, method)
             task_type = task_type or "mcq"
         elif intent == "answer" and method != "wer":
             expected = tuple(map(self._plain_answer, expected))
@@ -306,7 +306,7 @@ def _answers(cells: RowCells, intent: Intent, task_type: str | None) -> tuple[st
     return tuple(cell_text(answer) for answer in answers if not (answer is None or is_nan(answer)))
 
 
-def _check_answers(answers: tuple[str, ...], method: str, choices: tuple[str, ...]) -> None:
+def check_answers(answers: tuple[str, ...], method: str, choices: tuple[str, ...]) -> None:
     if len(answers) > 1 and method == "wer":
         raise UsageError("a word error rate needs one reference, and the row has a list of them.")
     if method == "choice" and not choices:
@@ -331,7 +331,9 @@ def _list_options(asker: Message, choices: tuple[str, ...]) -> None:
     parts.append({"type": "text", "text": added})
 
 
-def _accepted(answers: tuple[str, ...], choices: tuple[str, ...], method: str) -> tuple[str, ...]:
+def accepted_answers(
+    answers: tuple[str, ...], choices: tuple[str, ...], method: str
+) -> tuple[str, ...]:
     if method not in ("choice", "exact", "judge"):
         return answers
     right = right_options(answers, choices)

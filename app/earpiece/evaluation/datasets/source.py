@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 from earpiece.errors import BadRequest, UsageError
 from earpiece.evaluation.datasets.parquet import parquet_rows
-from earpiece.evaluation.tasks import AudioFile
+from earpiece.evaluation.tasks import AudioFile, Member
 from earpiece.tables.cells import is_missing, is_nan
 from earpiece.tables.rows import Row, decode_text, detect_encoding, iter_rows
 
@@ -238,7 +238,8 @@ def _tar_members(path: Path) -> Members:
                 if not entry.isfile() or any(map(_hidden, name.split("/"))):
                     continue
                 if AUDIO_FILE.search(name):
-                    extract = partial(_extract, path, path.stat().st_mtime_ns, entry)
+                    read = partial(_extract, path, path.stat().st_mtime_ns, entry)
+                    extract = Member(read, ("tar", entry.name))
                     members.clips[name] = AudioFile(f"{path.name}/{name}", path, extract=extract)
                 elif name.lower().endswith(_TEXT_ENDINGS) and entry.size <= _MOST_TEXT_BYTES:
                     members.texts[name] = partial(bytes, _read(archive, entry))
@@ -255,6 +256,15 @@ def _tar_members(path: Path) -> Members:
 def _read(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> bytes:
     file = archive.extractfile(entry)
     return file.read() if file else b""
+
+
+def read_member(path: Path, name: str) -> bytes:
+    """The clip at a `Member.place`."""
+    try:
+        archive = _open(path, path.stat().st_mtime_ns)
+        return _read(archive, archive.getmember(name))
+    except (KeyError, tarfile.TarError, EOFError, zlib.error):
+        raise UsageError(f"{path.name} is damaged, or lacks {name}.") from None
 
 
 def _extract(path: Path, modified: int, entry: tarfile.TarInfo) -> bytes:
