@@ -60,7 +60,7 @@ def require_variable(name: str, place: str) -> str:
     if value := variable(name):
         return value
     raise UsageError(
-        f"{place} names the variable {name}, which is not set. Set it and start again."
+        f"{place} names the variable {name}, which is not set. Set it and try again."
     )
 
 
