@@ -59,9 +59,7 @@ def variable(name: str) -> str | None:
 def require_variable(name: str, place: str) -> str:
     if value := variable(name):
         return value
-    raise UsageError(
-        f"{place} names the variable {name}, which is not set. Set it and try again."
-    )
+    raise UsageError(f"{place} names the variable {name}, which is not set. Set it and try again.")
 
 
 def describe_invalid(error: ValidationError, model: type[BaseModel], prefix: str = "") -> str:
