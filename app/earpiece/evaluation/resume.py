@@ -218,20 +218,25 @@ def rename_subsets(replies: Replies, gateway: GatewayClient) -> None:
     """Moves the requests of each renamed subset, so that none need be sent again."""
     if not (renamed := replies.renamed):
         return
-    plan = replies.plan
-    labelled = (one for one in run_records(plan.run, gateway)[1] if {"model", "task"} <= one.keys())
-    subsets = {record["request_id"]: record.get("subset", "") for record in labelled}
-    subsets |= {one.request_id: one.subset for one in replies if one.request_id in subsets}
+    plan, subsets, given = replies.plan, {}, []
+    for entry in run_records(plan.run, gateway, scores=True)[1]:
+        if entry["kind"] == "request" and {"model", "task"} <= entry.keys():
+            subsets[entry["request_id"]] = entry.get("subset", "")
+        elif entry["kind"] == "score" and {"request_id", "subset"} <= entry.keys():
+            given.append((entry["time"], entry["request_id"], entry["subset"]))
+    subsets |= {name: subset for _, name, subset in sorted(given) if name in subsets}
     moved = ((name, renamed[old]) for name, old in subsets.items() if old in renamed)
     gateway.post_scores(plan.run, ({"request_id": n, "subset": s, "scores": {}} for n, s in moved))
     for model in replies.servers.keys() - {*plan.models, plan.judge}:
         gateway.drop_from_plan(plan.run, model)  # which still has the old names
 
 
-def run_records(run: str, gateway: GatewayClient) -> tuple[list[Gap], Iterator[Json]]:
+def run_records(
+    run: str, gateway: GatewayClient, *, scores: bool = False
+) -> tuple[list[Gap], Iterator[Json]]:
     """Both are empty if the gateway has no such run."""
     try:
-        return gateway.records(run)
+        return gateway.records(run, scores)
     except Refused as error:
         if error.status != 404:
             raise
