@@ -45,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ablate", choices=("silence", "noise"), help="run again on this, and print the gain")
     kinds = "run again with noise:DB, phone or speed:FACTOR, and print the loss; may be repeated"
     add("--perturb", action="append", metavar="KIND", help=kinds)
+    paced = "stream each clip over /v1/realtime at the pace of speech, and time its final text"
+    add("--live", action="store_true", default=None, help=paced)
     add("--concurrency", type=positive, default=8, metavar="N", help="default: %(default)s")
     add("--dry-run", action="store_true", help="show how the data sets are read, and send nothing")
     add("--server-moved", action="store_true", help="resume with a model at its new address")

@@ -10,7 +10,7 @@ from pathlib import Path
 from time import gmtime, strftime
 
 from earpiece.errors import UsageError
-from earpiece.evaluation import notes, provenance, resume
+from earpiece.evaluation import live, notes, provenance, resume
 from earpiece.evaluation.ablation import NEEDS_AUDIO, listening_gains, save_tasks_that_need_audio
 from earpiece.evaluation.datasets.read import Dataset, read_datasets
 from earpiece.evaluation.datasets.source import RESULTS
@@ -85,7 +85,10 @@ async def evaluate(
         parameters,
         seed_draws_rows=suite.seed is not None and any(s.limit for s in (suite, *suite.datasets)),
         data=await in_thread(provenance.describe_data, dataset.tasks),
+        live=bool(suite.live),
     )
+    if plan.live:
+        await in_thread(live.check_plan, plan)
     plans = {folder: plan} | _twins(plan, options)
     _tell_differences(options.replaced, listener)
     _compare_with_suite(provenance.made_with(plan.data), suite, listener)
@@ -224,7 +227,8 @@ async def _send(
     plan, gateway = runner.plan, connection.gateway
     await gateway.patiently(runner.post_plan)
     await gateway.patiently(notes.keep_tasks, plan, gateway)
-    send = connection.sender(partial(resume.check_unchanged, plan, connection))
+    check = partial(resume.check_unchanged, plan, connection)
+    send = connection.sender(check, live.ask_live if plan.live else None)
     try:
         with listener.progress(runner) as on_change:
             await runner.run(send, options.concurrency, on_change)
@@ -246,6 +250,8 @@ async def _summarise(
         write_json(runner.replies.folder / TABLE_FILE, tables[-1])
     stats = await gateway.patiently(_stats, plan, twin, gateway, options.shared_tasks)
     listener.summary(stats, tables[0])
+    for line in live.describe_delays(stats) if plan.live else ():
+        listener.note(line)
     listener.note(f"Replies: {runners[0].replies.path}")
     listener.note(f"Its settings, to repeat it with --suite: {folder / SUITE_FILE}")
     if twin:

@@ -105,6 +105,7 @@ class RunPlan:
     parameters: Body = field(default_factory=dict)  # further fields of each request
     seed_draws_rows: bool = False  # so the seed has a use, even for a model that takes none
     data: Mapping[str, Json] = field(default_factory=dict)  # what `describe_data` says of the tasks
+    live: bool = False  # each clip is streamed over /v1/realtime
     backends: Mapping[str, Backend] = field(default_factory=dict)
 
     def samples(self) -> Iterator[Sample]:

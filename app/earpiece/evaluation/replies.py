@@ -254,6 +254,7 @@ class Replies(ReplyLog):
         super().__init__(folder)
         self.plan, self._plan_path = plan, folder / PLAN_FILE
         identity = {"run": plan.run, "judge": plan.judge, _PARAMETERS: plan.parameters}
+        identity["--live"] = plan.live or None
         digests = {subset: facts["digests"] for subset, facts in plan.data.items()}
         answered = {key.subset for key in self.samples() if self.has_answer(key)}
         earlier, is_old = self._earlier_plan(digests, must_exist=bool(answered))

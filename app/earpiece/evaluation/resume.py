@@ -33,7 +33,9 @@ async def find_backends(plan: RunPlan, connection: Connection) -> dict[str, Back
     has_audio = any(task.has_audio for task in plan.tasks)
     for model in dict.fromkeys([*filter(None, [plan.judge]), *plan.models]):
         try:
-            if model in plan.models:
+            if model in plan.models and plan.live:
+                backends[model] = await probe.live(model, plan)
+            elif model in plan.models:
                 backends[model] = await probe.model(model, plan, has_audio)
             else:
                 shown = await probe.explain(model, {}, [_TEXT])
@@ -94,6 +96,16 @@ class _Probe:
         listed = self._listed.get(model, {})
         said = {name: listed[name] for name in _LISTED_FACTS if listed.get(name)}
         return {"name": shown["model"], "provider": shown["provider"], **said}
+
+    async def live(self, model: str, plan: RunPlan) -> Backend:
+        """A session needs no chat, so either kind of dry run will do to show the server."""
+        try:
+            shown = await self.explain(model, {}, [_CLIP])
+        except Rejected:
+            shown = await self.explain(model, {}, [_TEXT])
+        servers, facts = await self.servers(model, shown), self.facts(model, shown)
+        has_seed = "seed" in plan.parameters
+        return Backend(servers, drops_seed=has_seed, drops_prompt=True, facts=facts)
 
     async def explain(self, model: str, parameters: Body, content: list[Json]) -> Json:
         options = {"strict": True, **parameters.get("earpiece", {})}

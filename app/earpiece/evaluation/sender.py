@@ -78,6 +78,8 @@ class Answer:
 
 Send = Callable[[Body], Awaitable[Answer]]
 """Sends a chat request through a gateway. Raises `Failed`."""
+Ask = Callable[["Connection", Body, Callable[[], Awaitable[None]]], Awaitable[Answer]]
+"""Gets the answer in another way. It awaits its last argument after a lost connection."""
 
 
 def _without_audio(value: Any, key: str = "") -> Any:
@@ -122,9 +124,9 @@ class Connection:
     """One session with a gateway. The gateway itself retries what fails upstream."""
 
     def __init__(self, gateway: GatewayClient, session: aiohttp.ClientSession) -> None:
-        self.gateway, self._session = gateway, session
+        self.gateway, self.session = gateway, session
 
-    def sender(self, check: Callable[[], Awaitable[None]]) -> Send:
+    def sender(self, check: Callable[[], Awaitable[None]], ask: Ask | None = None) -> Send:
         """A gateway may come back with other settings, so nothing is sent until `check` passes."""
         recovering, recovered = asyncio.Lock(), 0.0
 
@@ -140,6 +142,8 @@ class Connection:
         async def send(body: Body) -> Answer:
             async with recovering:
                 pass
+            if ask:
+                return await ask(self, body, recover)
             return Answer.read(*await self.ask("/v1/chat/completions", body, recover))
 
         return send
@@ -174,7 +178,7 @@ class Connection:
                 raise Failed(fault, "connection_lost")
 
     async def _once(self, path: str, content: bytes, tries: int) -> _Reply:
-        async with self._session.post(
+        async with self.session.post(
             self.gateway.name + path,
             data=io.BytesIO(content),
             headers={"x-stainless-retry-count": str(tries)},

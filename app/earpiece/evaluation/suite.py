@@ -187,6 +187,7 @@ class Suite(Reading):
     judge: Text | None = None
     ablate: Annotated[str, _option("ablate")] | None = None
     perturb: Annotated[list[Annotated[str, _option("perturb")]], BeforeValidator(_split)] = []
+    live: bool | None = None
     temperature: float | None = None
     max_tokens: Count | None = None
     seed: int | None = None
