@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 import shutil
 import subprocess
@@ -143,14 +144,30 @@ def test_names_stay_text_in_a_terminal_and_a_spreadsheet(odd_names):
     assert '"\'=1+1",' in render(odd_names, "csv")
 
 
-def test_latex_compiles_whatever_the_names(odd_names, three_models, tmp_path):
+def compiled(tables, folder):
+    """What pdfLaTeX says of them."""
     program = shutil.which("pdflatex") or missing("no pdflatex: install texlive-latex-recommended")
-    tables = render(odd_names, "latex") + render(three_models, "latex")
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "t.tex").write_text(f"{start}\n{tables}\\end{{document}}\n", "utf-8")
+    (folder / "t.tex").write_text(f"{start}\n{tables}\\end{{document}}\n", "utf-8")
     command = [program, "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "t.tex"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+    done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+@pytest.mark.parametrize("subsets", [1, 2, 4, 10])
+async def test_latex_fits_the_page(desk, tmp_path, subsets):
+    noisy = {"changes": ("perturbed:noise",), "run": "r-noise-10"}
+    for model, subset in itertools.product(("whisper-large-v3", "tiny"), range(subsets)):
+        await desk.write(*heard(model, [3, 4, 5], f"set-{subset}"))
+        await desk.write(*heard(model, [9, 1, 7], f"set-{subset}", **noisy))
+    text = render(table(desk), "latex")
+    assert "Overfull" not in compiled(text, tmp_path)
+    assert text.count(r"\textbf{40.00}") == 2 * (subsets + (subsets > 1))
+
+
+def test_latex_compiles_whatever_the_names(odd_names, tmp_path):
+    compiled(tables := render(odd_names, "latex"), tmp_path)
     assert r"a\_b \& 100\% \#1 \$x\$ \{y\} \textasciitilde{}" in tables
     assert r"\unicodetext{语音}{(U+8BED U+97F3)}" in tables
 
@@ -181,3 +198,9 @@ async def test_a_perturbed_run_that_lacks_a_subset_has_no_average(desk):
     found = table(desk)
     assert [loss["subset"] for loss in found["perturbations"]] == ["dev"]
     assert found["warnings"] == ["m is incomplete in r-phone: it lacks 1 sample"]
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "latex", "html"])
+async def test_a_run_with_no_scores_says_so(desk, form):
+    await desk.write(request())
+    assert "The run has no scores." in render(table(desk), form)

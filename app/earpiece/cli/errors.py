@@ -3,7 +3,7 @@
 import argparse
 
 from earpiece.cli.support.sources import add_run_argument, add_source_arguments, open_run
-from earpiece.cli.support.summary import Report, add_format_argument, print_report
+from earpiece.cli.support.summary import FOR_PEOPLE, Report, add_format_argument, print_report
 from earpiece.cli.support.tables import FigureTable
 
 _CAUSES = (
@@ -25,6 +25,12 @@ def run(arguments: argparse.Namespace) -> int:
     with open_run(arguments) as (source, name):
         found = source.errors(name, model=arguments.model, subset=arguments.subset)
     errors, words = found["errors"], found["words"]
+
+    def share(count: int, of: int) -> float | str | None:
+        if not of:
+            return None
+        return f"{count / of:7.2%}" if arguments.format in FOR_PEOPLE else count / of
+
     unsplit = {"unsplit": found["unsplit"]} if found["unsplit"] else {}
     kinds = {kind: found[kind] for kind in ("substitutions", "deletions", "insertions")}
     rows = [
@@ -32,8 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
             "by": by,
             "part": part,
             "errors": count,
-            "% of errors": 100 * count / errors if errors else None,
-            "% of reference": 100 * count / words if words else None,
+            "of errors": share(count, errors),
+            "of reference": share(count, words),
         }
         for by, parts in (("kind", kinds), ("cause", found["causes"]))
         for part, count in (parts | unsplit).items()

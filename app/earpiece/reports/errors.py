@@ -1,9 +1,12 @@
 """The body of /stats/errors: a model's errors by kind and by cause, and what it confuses."""
 
+import math
+from collections import Counter
 from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
+from earpiece.reports.listing.texts import answers
 
 from earpiece.errors import BadRequest
 from earpiece.reports.cache import CachedRun, RunCache
@@ -21,6 +24,7 @@ from earpiece.reports.wording import RunWarning, about_gaps, counted, have, labe
 from earpiece.scoring.edits import align
 from earpiece.scoring.error_rates import compared
 from earpiece.stats.arrays import Ints, Mask
+from earpiece.wire.reply.dialogue import without_labels
 
 _UNITS = {"cer": "character", MIXED_RATE: "word or character"}
 _WHY_UNSPLIT = (
@@ -28,7 +32,8 @@ _WHY_UNSPLIT = (
     "little in common with its reference"
 )
 _CONFUSIONS_SHOWN = 50
-_MOST_CONFUSIONS = 500_000  # past so many different ones, the rarer half is forgotten
+_MOST_WORDS_READ = 250_000  # for the confusions. Normalising so many takes some seconds.
+_SAMPLES_PER_STEP, _LONG_TEXT = 100, 200
 
 
 def errors(
@@ -71,8 +76,19 @@ def errors(
         "causes": {"failed": unsaid, "loop": loop, "cut": cut, "other": other},
     }
 
-    yield b""
-    return {**found, "confusions": [], **listed(warnings)}
+    substituted = np.flatnonzero((is_split & (parts[0] > 0)) | (unsplit & samples.replied))
+    every = math.ceil(words[substituted].sum() / _MOST_WORDS_READ) or 1
+    chosen = substituted[::every]
+    confused, unread = yield from _confusions(runs, run, samples, rates, chosen)
+    if unread:
+        text = f"{have(unread, 'wrong sample')} no kept text, and no part in the confusions"
+        warnings.append(RunWarning("no_texts", f"{text}: the option `capture` keeps it"))
+    if confused and every > 1:
+        text = f"the confusions are counted in one wrong sample of every {every}"
+        warnings.append(RunWarning("sampled", text))
+    commonest = sorted(confused.items(), key=lambda one: (-one[1], one[0]))[:_CONFUSIONS_SHOWN]
+    pairs = [{"reference": a, "reply": b, "count": count} for (a, b), count in commonest]
+    return {**found, "confusions": pairs, **listed(warnings)}
 
 
 def _own_rates(samples: Samples, field: str) -> Ints:
@@ -96,11 +112,26 @@ def _splits(samples: Samples, rates: Ints) -> Ints:
 
 
 def _confusions(
-    rate: int, reference: str, reply: str, language: str | None
-) -> list[tuple[str, str]]:
-    expected, heard, _ = compared(list(ERROR_RATES)[rate], reference, reply, language)
-    edits = align(expected, heard) or []
-    return [(expected[a], heard[b]) for kind, a, b in edits if kind == "replace"]
+    runs: RunCache, run: CachedRun, samples: Samples, rates: Ints, chosen: Ints
+) -> Generator[bytes, None, tuple[Counter[tuple[str, str]], int]]:
+    """The chosen samples' substitutions, and how many of those samples have no kept text."""
+    confused, left = Counter[tuple[str, str]](), set(chosen.tolist())
+    is_dialogue = samples.where(lambda profile: "split:channels" in profile.changes)
+    for block in answers(runs, run, samples) if left else ():
+        for place, reference, reply, language in block:
+            if place not in left:
+                continue
+            left.remove(place)
+            if is_dialogue[place]:
+                reference, reply = without_labels(reference), without_labels(reply)
+            rate = list(ERROR_RATES)[rates[place]]
+            expected, heard, _ = compared(rate, reference, reply, language)
+            edits = align(expected, heard) or []
+            confused.update((expected[a], heard[b]) for kind, a, b in edits if kind == "replace")
+            if len(left) % _SAMPLES_PER_STEP == 0 or len(expected) > _LONG_TEXT:
+                yield b""
+        yield b""
+    return confused, len(left)
 
 
 def _about_samples(samples: Samples, wrong: Ints, unsplit: Mask) -> Iterator[RunWarning]:

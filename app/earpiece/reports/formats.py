@@ -13,12 +13,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import IO, Any, NamedTuple
 
+from rich.cells import cell_len
+
 from earpiece.reports.wording import description, label, number, visible
 
 Json = dict[str, Any]
 
 LOW, HIGH = "ci_low_95", "ci_high_95"
-_DAGGER = "†"
+_DAGGER, _GAP = "†", "   "
 _CSV_COLUMNS = ("model", "subset", "field", "value", LOW, HIGH, "tasks", "failed", "top", "note")
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
@@ -39,6 +41,9 @@ _LATEX = {
     '"': r"\texttt{\char34}",
     _DAGGER: r"$\dagger$",
 }
+# An article's line holds about so many digits, and a letter of an interval is this much of one.
+_PAGE_LETTERS, _SMALL_TYPE = 72, 0.7
+_MINUS = re.compile(r"-(?=\d)")
 _LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=[`!?])(?=`)|(?<=')(?=')|(?<=,)(?=,)")
 _ACCENTED = re.compile("[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
 _BY_ENGINE = r"\providecommand{\unicodetext}[2]{\ifdefined\Umathchar#1\else#2\fi}"
@@ -168,34 +173,39 @@ def _csv_rows(table: Json) -> Iterator[Json]:
             yield names | (cell or {}) | {"top": top, "note": _note(table, row)}
 
 
+def _blocks(sizes: Sequence[float], room: float) -> list[list[int]]:
+    """The places of the columns, in blocks that each fit the room."""
+    blocks, used = [list[int]()], 0.0
+    for at, size in enumerate(sizes):
+        if at and used + size > room:
+            blocks, used = [*blocks, []], 0
+        blocks[-1].append(at)
+        used += size
+    return blocks
+
+
 def _text(grid: _Grid, ansi: bool, width: int) -> str:
-    from rich.cells import cell_len
+    def padded(texts: list[str]) -> list[str]:
+        size = max(map(cell_len, texts := list(map(visible, texts))))
+        return [text + " " * (size - cell_len(text)) for text in texts]
 
-    def padded(texts: list[str], pad: Callable[[str, str], str]) -> list[str]:
-        size = max(map(cell_len, texts))
-        return [pad(text, " " * (size - cell_len(text))) for text in texts]
-
-    def left(texts: list[str]) -> list[str]:
-        return padded(list(map(visible, texts)), lambda text, gap: text + gap)
-
-    names = left(["Model", *(name for name, _ in grid.rows)])
-    blocks, used = [names], cell_len(names[0])
+    names, columns, sizes = padded(["Model", *(name for name, _ in grid.rows)]), [], []
     for at, heading in enumerate(grid.headings):
         cells = [row[at] for _, row in grid.rows]
-        figures = padded([cell.figure for cell in cells], lambda text, gap: gap + text)
+        digits = max(len(cell.figure) for cell in cells)
         marked = (
-            f"{figure}{'*' if cell.is_bold else ' '} {cell.detail}"
-            for figure, cell in zip(figures, cells, strict=True)
+            f"{one.figure:>{digits}}{'*' if one.is_bold else ' '} {one.detail}" for one in cells
         )
-        column = left([heading, *marked])
-        if at and used + 3 + cell_len(column[0]) > width:
-            blocks, used = [*blocks, names], cell_len(names[0])
-        used += 3 + cell_len(column[0])
-        bold = [False, *(ansi and cell.is_bold for cell in cells)]
-        blocks[-1] = [
-            f"{line}   \x1b[1m{text}\x1b[0m" if is_bold else f"{line}   {text}"
-            for line, text, is_bold in zip(blocks[-1], column, bold, strict=True)
-        ]
+        column = padded([heading, *marked])
+        sizes.append(len(_GAP) + cell_len(column[0]))
+        for line, cell in enumerate(cells, 1):
+            if ansi and cell.is_bold:
+                column[line] = f"\x1b[1m{column[line]}\x1b[0m"
+        columns.append(column)
+    blocks = [
+        list(map(_GAP.join, zip(names, *(columns[at] for at in block), strict=True)))
+        for block in _blocks(sizes, width - cell_len(names[0]))
+    ]
     parts = [[visible(grid.caption)], *blocks, list(map(visible, grid.notes))]
     return "\n".join("".join(line.rstrip() + "\n" for line in part) for part in parts)
 
@@ -234,20 +244,22 @@ def _html(grid: _Grid) -> str:
 
 
 def _latex(grid: _Grid) -> str:
-    def typeset(cell: _Cell) -> _Cell:
-        figure, detail = (re.sub(r"-(?=\d)", "$-$", part) for part in cell[:2])
-        return _Cell(figure, detail and rf"{{\scriptsize {detail}}}", cell.is_bold)
+    """If the page is too narrow, intervals go below their figures, and then columns into blocks."""
 
-    grid = grid._replace(rows=[(name, list(map(typeset, cells))) for name, cells in grid.rows])
-    headings, *rows = (
-        " & ".join(one) + r" \\" for one in _lines(grid, _latex_text, r"\textbf{%s}")
-    )
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\begin{{tabular}}{{l{'r' * len(grid.headings)}}}",
-        *(r"\toprule", headings, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}",
+    def sizes(join: Callable[[tuple[float, float]], float]) -> list[float]:
+        found = []
+        for at, heading in enumerate(grid.headings):
+            cells = (row[at] for _, row in grid.rows)
+            widths = (join((len(one.figure), _SMALL_TYPE * len(one.detail))) for one in cells)
+            found.append(2 + max(cell_len(heading), *widths))
+        return found
+
+    room = _PAGE_LETTERS - max(map(cell_len, ["Model", *(name for name, _ in grid.rows)]))
+    is_stacked = sum(sizes(sum)) > room
+    lines = [r"\begin{table}", r"\centering\small\setlength{\tabcolsep}{4pt}"]
+    for block in _blocks(sizes(max if is_stacked else sum), room):
+        lines += _tabular(grid, block, is_stacked)
+    lines += [
         rf"\caption{{{_latex_text(grid.caption)}}}",
         r"\footnotesize",
         *map(_latex_text, grid.notes),
@@ -257,6 +269,25 @@ def _latex(grid: _Grid) -> str:
     if any(r"\unicodetext" in line for line in lines):
         needs.append(_BY_ENGINE)
     return "\n".join([*needs, *lines, ""])
+
+
+def _tabular(grid: _Grid, block: list[int], is_stacked: bool) -> list[str]:
+    rows = [list(map(_latex_text, ["Model", *(grid.headings[at] for at in block)]))]
+    for name, own in grid.rows:
+        cells = [own[at] for at in block]
+        figures = [rf"\textbf{{{one.figure}}}" if one.is_bold else one.figure for one in cells]
+        details = [one.detail and rf"{{\scriptsize {one.detail}}}" for one in cells]
+        inline = list(map(" ".join, zip(figures, details, strict=True)))
+        for label_cell, parts in (
+            ((name, figures), ("", details)) if is_stacked else ((name, inline),)
+        ):
+            rows.append([_latex_text(label_cell), *(_MINUS.sub("$-$", part) for part in parts)])
+    headings, *body = (" & ".join(cells) + r" \\" for cells in rows)
+    return [
+        rf"\begin{{tabular}}{{l{'r' * len(block)}}}",
+        *(r"\toprule", headings, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}\par\smallskip",
+    ]
 
 
 def _latex_text(text: str) -> str:
