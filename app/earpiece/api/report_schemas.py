@@ -104,6 +104,8 @@ _STATS = _object(
     _SUMMARY,
     headline=TEXT,
     subset_level_metrics=_metrics(subset=TEXT, **_SIZES),
+    steps=_COUNT,
+    step_level_metrics=_metrics(step=_COUNT, **_SIZES),
     subset_averages=_metrics(subset_count=_COUNT),
 )
 STATS: Responses = {200: _reply("The summary. Keys have the form `mean/<field>`.", _STATS)}
@@ -118,6 +120,8 @@ _COMPARISON = _object(
     **_WRITTEN,
     lower_is_better=BOOLEAN,
     subset=TEXT,
+    step=_COUNT,
+    other_step=_COUNT,
     groups=_COUNT,
     **dict.fromkeys(_TEST, _NUMBER),
 )
@@ -143,7 +147,7 @@ _SCORE = either(
     _object({"value": _NUMBER, "statistics": list_of(_AMOUNT)}, signature=TEXT),
 )
 _SCORES = {"type": "object", "minProperties": 1, "additionalProperties": _SCORE}
-_ANY_ROW = {"run": _NAME, "subset": _NAME, "group": _NAME, "choice": _COUNT}
+_ANY_ROW = {"run": _NAME, "subset": _NAME, "step": _COUNT, "group": _NAME, "choice": _COUNT}
 _BY_LABELS = _object({"model": _NAME, "task": _NAME, "scores": _SCORES}, repeat=_COUNT, **_ANY_ROW)
 _BY_ID = _object({"request_id": _NAME, "scores": _SCORES}, **_ANY_ROW)
 _ROW = {"run": "asr", "model": "qwen", "task": "clip-1", "repeat": 0, "scores": {"reward": 1}}

@@ -61,7 +61,8 @@ def router(reports: Reports) -> APIRouter:
         model: Annotated[str, Query(description="Only this model, as clients name it.")] = "",
         tasks: Annotated[bool, Query(description="Fill `group_level_metrics` too.")] = False,
         by: Annotated[
-            Literal["subset", ""], Query(description="`subset` adds `subset_level_metrics`.")
+            Literal["subset", "step", "step,subset", ""],
+            Query(description="Adds `subset_level_metrics`, `step_level_metrics`, or both."),
         ] = "",
         shared: Annotated[
             bool, Query(description="Rest each model's scores on the tasks that all models have.")
@@ -70,7 +71,7 @@ def router(reports: Reports) -> APIRouter:
         """Means and 95% intervals per repeat and per model, under NeMo Gym's keys, with warnings.
         A statistic that is undefined has no key."""
         query = StatsQuery(
-            run or DEFAULT_RUN, model or None, tasks, by == "subset", shared, **stated
+            run or DEFAULT_RUN, model or None, tasks, "subset" in by, shared, "step" in by, **stated
         )
         return await json_response(reports.ask(query))
 
@@ -117,13 +118,14 @@ def router(reports: Reports) -> APIRouter:
         field: Annotated[str, Query(description="By default the run's `headline`.")] = "",
         subset: Annotated[str, Query(description="Only the tasks of this subset.")] = "",
         different_audio: DifferentAudio = False,
+        step: Annotated[int | None, Query(description="Side A's step.", ge=0)] = None,
+        other_step: Annotated[int | None, Query(description="Side B's, if another.", ge=0)] = None,
     ) -> Response:
         """A minus B, paired by task, over the tasks that both have. With fewer than two such
         tasks there is no interval and no p-value. `field=corpus_F` compares corpus figures."""
         sides = (model or None, other_run or None, other_model or None)
-        query = CompareQuery(
-            run or DEFAULT_RUN, *sides, field, subset or None, different_audio, **stated
-        )
+        choices = field, subset or None, different_audio, step, other_step
+        query = CompareQuery(run or DEFAULT_RUN, *sides, *choices, **stated)
         return await json_response(reports.ask(query))
 
     @routes.get("/runs", summary="List the runs", responses=schemas.RUNS)

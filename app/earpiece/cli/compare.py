@@ -32,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--other-model", metavar="MODEL", help="side B")
     parser.add_argument("--other-run", metavar="RUN", help="side B's run, if it is another")
+    parser.add_argument("--step", type=int, metavar="N", help="side A's step of training")
+    parser.add_argument("--other-step", type=int, metavar="N", help="side B's, if it is another")
     parser.add_argument("--field", help="a score or a corpus figure (default: the run's headline)")
     parser.add_argument("--subset", help="only the tasks of this subset")
     parser.add_argument(
@@ -59,13 +61,15 @@ def run(arguments: argparse.Namespace) -> int:
     model, other = [*arguments.model, None, None][:2]
     other = arguments.other_model or other
     with open_run(arguments) as (source, name):
-        if not arguments.other_run and not (model and other):
+        if not arguments.other_run and arguments.other_step is None and not (model and other):
             model, other = _the_two(source, name, model, other)
         sides = {"model": model, "other_model": other, "other_run": arguments.other_run}
+        sides |= {"step": arguments.step, "other_step": arguments.other_step}
         choices = {"field": arguments.field, "subset": arguments.subset, **directions(arguments)}
         found = source.compare(name, **sides, **choices, different_audio=arguments.different_audio)
     ablated = {key: ", ".join(found[key]) for key in ("ablated", "other_ablated")}
-    columns = [*SIDES, *FIGURES, *ablated] if arguments.format == "csv" else FIGURES
+    steps = [key for key in ("step", "other_step") if key in found]
+    columns = [*SIDES, *FIGURES, *ablated, *steps] if arguments.format == "csv" else FIGURES
     title = "Paired by group" if "groups" in found else "Paired by task"
     table = FigureTable(title, columns, [found | ablated])
     heading = f"{found['field']}: {' minus '.join(side_names(found))}"

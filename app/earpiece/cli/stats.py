@@ -17,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="only this model")
     parser.add_argument(
         "--by",
-        choices=("model", "subset", "repeat", "task"),
+        choices=("model", "subset", "repeat", "task", "step", "step,subset"),
+        metavar="model|subset|repeat|task|step|step,subset",
         default="model",
         help="what a row stands for (default: %(default)s)",
     )
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with open_run(arguments) as (source, name):
-        by = "subset" if arguments.by == "subset" else None
+        by = arguments.by if arguments.by.startswith(("subset", "step")) else None
         tasks, shared = arguments.by == "task", arguments.format != "json"
         stats = source.stats(name, arguments.model, tasks, by, shared, **directions(arguments))
     print_report(summary_report(stats, arguments.by, arguments.format), arguments.format)

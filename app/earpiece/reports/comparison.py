@@ -31,8 +31,9 @@ def comparison(
     field: str | None,
     subset: str | None = None,
     different_audio: bool = False,
+    steps: tuple[int | None, int | None] = (None, None),
 ) -> dict[str, Any]:
-    pairs = pair_up(run, model, other, other_model, subset, different_audio)
+    pairs = pair_up(run, model, other, other_model, subset, different_audio, steps)
     is_chosen = bool(field)
     field = field or _headline(pairs, [] if subset else [run, other], run.stated)
     a, b, shared = pairs.a, pairs.b, pairs.pair(field)
@@ -45,6 +46,7 @@ def comparison(
         "field": field,
         **how_written(field, [a, b]),
         **({"subset": subset} if subset else {}),
+        **_steps(pairs),
         **({} if lower is None else {"lower_is_better": lower}),
         "ablated": list(ablations(a.profile_counts)),
         "other_ablated": list(ablations(b.profile_counts)),
@@ -64,6 +66,14 @@ def comparison(
     ]
     warnings += [*_disagreement(pairs, field), *unpaired]
     return {**found, "verdict": _verdict(found), **listed(warnings)}
+
+
+def _steps(pairs: Pairs) -> dict[str, int]:
+    """Of each side that stands at one step."""
+    sides = zip(("step", "other_step"), pairs.sides, strict=True)
+    return {
+        key: int(one.steps[0]) for key, one in sides if len(one.steps) == 1 and one.steps[0] >= 0
+    }
 
 
 def _headline(pairs: Pairs, runs: list[CachedRun], stated: Directions) -> str:
@@ -189,6 +199,8 @@ def side_names(found: dict[str, Any]) -> list[str]:
     names = []
     for side in ("", "other_"):
         name = found[f"{side}model"]
+        if f"{side}step" in found:
+            name += f" at step {found[f'{side}step']}"
         if found["run"] != found["other_run"]:
             name += f" in {found[f'{side}run']}"
         kinds = found.get(f"{side}ablated")

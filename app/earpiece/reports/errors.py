@@ -101,12 +101,10 @@ def _own_rates(samples: Samples, field: str) -> Ints:
 
 def _splits(samples: Samples, rates: Ints) -> Ints:
     """A row for each of SPLIT_PARTS, from the request whose errors each sample counts."""
-    counted_errors = samples.columns.numbers["word_errors"].values
-    own = np.where(np.isnan(counted_errors), np.nan, np.arange(len(counted_errors)))
-    rows = np.nan_to_num(samples.turns.merged("word_errors", own)).astype(np.intp)[samples.row]
+    rows = samples.counted_rows
     found = np.zeros((len(SPLIT_PARTS), len(samples)), np.int64)
     for place, rate in enumerate(ERROR_RATES):
-        chosen = samples.replied & (rates == place)
+        chosen = (rows >= 0) & (rates == place)
         found[:, chosen] = [part.values[rows[chosen]] for part in samples.columns.splits[rate]]
     return found
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from earpiece.reports.columns.fields import CORPUS, MEASURES, RATES, TIMINGS
+from earpiece.reports.columns.fields import CORPUS, TIMINGS
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
 from earpiece.stats.arrays import Floats, Ints, Mask, starts
-from earpiece.stats.corpus import RATIO, corpus_figure
+from earpiece.stats.corpus import corpus_figure
 from earpiece.stats.describe import (
     at_k,
     consecutive_means,
@@ -117,14 +117,10 @@ def _corpus_tally(samples: Samples, counts: Floats) -> Tally:
 
 
 def _mean_tally(samples: Samples, field: str, values: Floats) -> Tally:
-    means, high = values, None
+    means = values
     if len(samples.repeat_labels) > 1:
         means = group_means(values, samples.task, samples.task_sizes)
-    if field in samples.posted_counts:
-        high = math.inf if len(samples.posted_counts[field]) == RATIO else 100
-    elif field in (*RATES, *MEASURES):
-        high = math.inf
-    return mean_tally(means, values, high)
+    return mean_tally(means, values, samples.highest(field))
 
 
 def _corpus_by_repeat(samples: Samples, counts: Floats) -> Floats:
@@ -208,7 +204,9 @@ def group_level_metrics(samples: Samples, columns: RunColumns) -> Iterator[list[
     expected = np.bincount(ids)[samples.task_ids]
     names = [columns.tasks[number] for number in samples.task_numbers]
     subsets = [columns.subsets[n] if n >= 0 else "" for n in samples.task_subsets.tolist()]
-    order = np.argsort(np.array(subsets, object), kind="stable")
+    steps = samples.task_steps.tolist()
+    order = np.argsort(samples.task_steps, kind="stable")
+    order = order[np.argsort(np.array(subsets, object)[order], kind="stable")]
     order = order[np.argsort(np.array(names, object)[order], kind="stable")]
     for tasks, places in _blocks(order, samples.task_sizes):
         sizes, which = samples.task_sizes[tasks], samples.by_task[places]
@@ -224,6 +222,7 @@ def group_level_metrics(samples: Samples, columns: RunColumns) -> Iterator[list[
                 "agent_ref": {"name": samples.model},
                 "task": names[task],
                 **({"subset": subsets[task]} if subsets[task] else {}),
+                **({"step": steps[task]} if steps[task] >= 0 else {}),
                 "num_rollouts": size,
                 "expected_num_rollouts": int(expected[task]),
                 "missing_num_rollouts": int(expected[task]) - size,

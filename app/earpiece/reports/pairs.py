@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from earpiece.errors import BadRequest, NotFound, did_you_mean
 from earpiece.reports.cache import CachedRun
-from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.fields import CORPUS
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.metrics import all_signatures, figures, has_value, tally_of
+from earpiece.reports.steps import at_steps
 from earpiece.reports.wording import counted
 from earpiece.stats.arrays import Floats, Ints, Mask, ranks
 from earpiece.stats.corpus import corpus_figure
@@ -54,7 +54,7 @@ class Lineup:
         groups: Sequence[Ints | None] | None = None,
     ) -> None:
         self.sides, self._different_audio = sides, different_audio
-        keys = keys or [side.task_ids for side in sides]
+        keys = keys or _keys_in_run(sides)
         distinct, places = ranks(np.concatenate(keys))
         self.size = len(distinct)
         self.places = np.split(places, np.cumsum([len(own) for own in keys[:-1]], dtype=int))
@@ -226,6 +226,17 @@ class Lineup:
         return {n: replace(own, counts=own.counts * weights[n]) for n, own in tallies.items()}
 
 
+def _by_step(sides: Sequence[Samples]) -> bool:
+    """Whether a task pairs only with the same step. Sides that each have one pair across them."""
+    return any(len(side.steps) > 1 for side in sides)
+
+
+def _keys_in_run(sides: Sequence[Samples]) -> list[Ints]:
+    if _by_step(sides) or not any(side.tasks.has_steps for side in sides):
+        return [side.task_ids for side in sides]
+    return [s.tasks.unstepped(s.task_ids).astype(np.uint64) + s.task_variants for s in sides]
+
+
 def differ(digests: Ints, others: Ints) -> Mask:
     """Where both are known, and are not the same."""
     found: Mask = (digests != others) & (digests > 0) & (others > 0)
@@ -280,37 +291,41 @@ class Pairs(Lineup):
         return self._on_tasks(field, tallies if common.any() else {}, common, has)
 
 
-def _digests(names: NameIndex, numbers: Ints) -> Ints:
-    """Unlike the names' numbers, these are the same in every run. No name gives 0."""
-    found = np.zeros(len(numbers), np.uint64)
-    found[numbers >= 0] = names.digests_of(numbers[numbers >= 0])
-    return found
-
-
 def _keys(run: CachedRun, a: Samples, other: CachedRun, b: Samples) -> list[Ints]:
     """A task's subset and name. The name is enough beside a side with no subsets, if unique."""
     sides = (run.columns, a), (other.columns, b)
     names: list[Ints] = [
-        _digests(columns.tasks, side.task_numbers) + side.task_variants for columns, side in sides
+        own.tasks.digests_of(side.task_numbers) + side.task_variants for own, side in sides
     ]
+    if _by_step([a, b]):
+        names = [own + s.task_steps.astype(np.uint64) for own, s in zip(names, (a, b), strict=True)]
     if any((side.task_subsets < 0).all() for side in (a, b)) and all(
         (side.task_subsets < 0).all() or len(np.unique(own)) == len(own)
         for side, own in zip((a, b), names, strict=True)
     ):
         return names
-    subsets = [_digests(columns.subsets, side.task_subsets) for columns, side in sides]
+    subsets = [columns.subsets.digests_of(side.task_subsets) for columns, side in sides]
     return [name + subset * np.uint64(3) for name, subset in zip(names, subsets, strict=True)]
 
 
 def _groups(run: CachedRun, a: Samples, other: CachedRun, b: Samples) -> list[Ints | None]:
     """Each side's groups, numbered alike."""
-    digests = [
-        None if side.task_groups is None else _digests(own.columns.groups, side.task_groups)
-        for own, side in ((run, a), (other, b))
-    ]
+    digests = [_group_digests(run, a), _group_digests(other, b)]
     labelled = [own for own in digests if own is not None]
     known = np.unique(np.concatenate([np.zeros(1, np.uint64), *labelled]))
     return [None if own is None else np.searchsorted(known, own) - 1 for own in digests]
+
+
+def _group_digests(run: CachedRun, side: Samples) -> Ints | None:
+    """The steps of a task with no group are known by the task's name and subset."""
+    if (groups := side.task_groups) is None:
+        return None
+    columns, is_named = run.columns, groups < side.tasks.group_count
+    own = columns.tasks.digests_of(side.task_numbers) + columns.subsets.digests_of(
+        side.task_subsets
+    )
+    own[is_named] = columns.groups.digests_of(groups[is_named])
+    return own
 
 
 def pair_up(
@@ -320,12 +335,15 @@ def pair_up(
     other_model: str | None,
     subset: str | None = None,
     different_audio: bool = False,
+    steps: tuple[int | None, int | None] = (None, None),
 ) -> Pairs:
     """A model may be left out if its run has only one. So may `other_model`, if it is `model`."""
     a = side_of(run, model, "model", subset)
     if other_model is None and a.model in other.samples().by_model:
         other_model = a.model
-    return Pairs(run, a, other, side_of(other, other_model, "other_model", subset), different_audio)
+    b = side_of(other, other_model, "other_model", subset)
+    a, b = at_steps(a, b, *steps, is_same_model=run.name == other.name and a.model == b.model)
+    return Pairs(run, a, other, b, different_audio)
 
 
 def side_of(run: CachedRun, model: str | None, param: str, subset: str | None) -> Samples:

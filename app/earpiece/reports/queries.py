@@ -61,12 +61,14 @@ class StatsQuery(_FiguresQuery):
     with_tasks: bool = False
     by_subset: bool = False
     shared: bool = False
+    by_step: bool = False
 
     def answer(self, runs: "RunCache") -> Iterator[bytes]:
         from earpiece.reports.summary import reused_summary
 
         run = yield from self._load(runs, self.run)
-        yield from reused_summary(run, self.model, self.with_tasks, self.by_subset, self.shared)
+        choices = self.model, self.with_tasks, self.by_subset, self.shared, self.by_step
+        yield from reused_summary(run, *choices)
 
 
 @dataclass
@@ -119,19 +121,22 @@ class CompareQuery(_FiguresQuery):
     field: str | None = None
     subset: str | None = None
     different_audio: bool = False
+    step: int | None = None
+    other_step: int | None = None
 
     def answer(self, runs: "RunCache") -> Iterator[bytes]:
         from earpiece.reports.comparison import comparison
 
-        if not (self.other_run or self.other_model):
-            message = "Give other_model or other_run: there is nothing to compare with."
+        if not (self.other_run or self.other_model or self.other_step is not None):
+            message = "Give other_model, other_run or other_step: there is nothing to compare with."
             raise BadRequest(message, param="other_model")
         run = other = yield from self._load(runs, self.run)
         if self.other_run and self.other_run != self.run:
             other = yield from runs.require(self.other_run, "other_run")
             other = other.directed(run.stated) if run.stated else other
         sides = run, self.model, other, self.other_model
-        yield encode(comparison(*sides, self.field, self.subset, self.different_audio))
+        steps = self.step, self.other_step
+        yield encode(comparison(*sides, self.field, self.subset, self.different_audio, steps))
 
 
 @dataclass

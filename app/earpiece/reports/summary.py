@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.json import encode
 
-from earpiece.reports import counts, metrics
+from earpiece.reports import counts, metrics, steps
 from earpiece.reports import warnings as run_warnings
 from earpiece.reports.cache import CachedRun
 from earpiece.reports.columns.arrays import NameIndex
@@ -44,6 +44,7 @@ def summary(
     with_tasks: bool,
     by_subset: bool = False,
     shared: bool = False,
+    by_step: bool = False,
 ) -> Iterator[bytes]:
     """Counts and warns before it yields anything, because the run may grow between pieces."""
     columns, built = run.columns, run.samples()
@@ -62,6 +63,7 @@ def summary(
             one.model: counts.model_counts(by_model[one.model]) for one in models
         },
         **counts.sample_counts(models),
+        **steps.count_steps(models),
     }
     rate = leading_rate(sampled)
     warnings = [
@@ -71,6 +73,7 @@ def summary(
         *chain(*map(run_warnings.about_model, models)),
         *chain(*(run_warnings.about_scores(samples, rate, columns.tasks) for samples in sampled)),
         *chain(*map(_without_subset, sampled if by_subset else [])),
+        *chain(*map(steps.without_step, sampled if by_step else [])),
         *run_warnings.about_signatures(sampled),
         *run_warnings.about_storage(columns.unreadable, built.lost_scores),
         *run_warnings.about_changes(head["requests"]["changes"]),
@@ -83,6 +86,10 @@ def summary(
     yield from _member("agent_metrics", ([entry] for entry in _entries(sampled, unranked)))
     if by_subset:
         yield from _subsets(sampled, columns.subsets, unranked)
+    if by_step:
+        subsets = columns.subsets if by_subset else None
+        curves = (steps.step_level_metrics(samples, subsets) for samples in sampled)
+        yield from _member("step_level_metrics", chain(*curves))
     tasks = [metrics.group_level_metrics(one, columns) for one in sampled if with_tasks]
     yield from _member("group_level_metrics", chain(*tasks))
     filters = [one.samples for one in warnings]

@@ -13,6 +13,7 @@ from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.headline import how_written, leading_fields, lower_is_better
 from earpiece.reports.pairs import CLEAR, Lineup
+from earpiece.reports.steps import comparable
 from earpiece.reports.wording import RunWarning, about_gaps, counted, have, listed
 from earpiece.stats.arrays import Floats, Mask
 from earpiece.stats.intervals import Estimate, average, difference, estimate, holm
@@ -28,6 +29,7 @@ def table(
     run: CachedRun, models: list[Samples], field: str | None = None, different_audio: bool = False
 ) -> Generator[bytes, None, dict[str, Any]]:
     """Without a `field`, each leading score has a column. It pauses after each step."""
+    models, about_steps = comparable(models)
     subsets = yield from _scored_subsets(run, models, field, different_audio)
     sizes = sum((subset.sizes for subset in subsets), Counter[str]())
     short = _lacking_most_tasks(subsets, sizes)
@@ -59,7 +61,7 @@ def table(
         "rows": [{"model": name, "cells": [own.get(name) for own in cells]} for name in order],
         "incomplete": list(incomplete),
         "unranked": unranked if parts else [],
-        **listed([*about_gaps(run.gaps), *warnings]),
+        **listed([*about_gaps(run.gaps), *about_steps, *warnings]),
     }
 
 

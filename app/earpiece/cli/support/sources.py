@@ -81,7 +81,8 @@ class StoredRecords(RunCache):
         shared: bool = False,
         **directions: Any,
     ) -> dict[str, Any]:
-        return self.ask(StatsQuery(run, model, tasks, by == "subset", shared, **directions))
+        by_subset, by_step = ("subset" in (by or ""), "step" in (by or ""))
+        return self.ask(StatsQuery(run, model, tasks, by_subset, shared, by_step, **directions))
 
     def compare(self, run: str, **choices: Any) -> dict[str, Any]:
         return self.ask(CompareQuery(run, **choices))

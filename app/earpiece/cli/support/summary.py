@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 from rich.console import Console
@@ -138,6 +139,8 @@ def summary_report(
         tables = [_breakdown("Tasks", stats["group_level_metrics"], "task", "num_rollouts", fields)]
     elif by == "repeat":
         tables = [_breakdown("Repeats", repeats, "_ng_rollout_index", "sample_count", fields)]
+    elif by.startswith("step"):
+        tables = [_steps(ranked("step_level_metrics"), fields, form)]
     elif by == "subset":
         tables = [
             _means(ranked("subset_level_metrics"), fields, form, ["subset"]),
@@ -221,6 +224,10 @@ def _remarks(stats: Metrics, by: str) -> Iterator[str]:
     for kind, title in (("changes", "Changes to requests"), ("flags", "Flagged replies")):
         if counts := stats["requests"][kind]:
             yield f"{title}: {', '.join(f'{name} ({count:,})' for name, count in counts.items())}"
+    if by == "model" and stats.get("steps", 0) > 1:
+        yield f"The figures pool {stats['steps']:,} steps. --by step gives each step's own."
+    if by.startswith("step") and not stats["step_level_metrics"]:
+        yield "No sample has a step. Set the request option 'step', or post it with the scores."
     if by == "repeat" and not stats["repeat_level_metrics"]:
         yield "No model of this run has more than one repeat."
     if by == "subset" and not stats["subset_level_metrics"]:
@@ -280,6 +287,23 @@ def _for_people(row: Metrics, with_tasks: bool) -> Metrics:
     return row
 
 
+def _steps(entries: list[Metrics], fields: list[str], form: str) -> FigureTable:
+    """Each figure's curve. People are shown the scores, and best@k for each step's largest k."""
+    scores, rows = [field for field in fields if field not in MEASURES], []
+    for field in (scores or fields) if form in FOR_PEOPLE else fields:
+        mean = field if _mean_key(field, entries) == field else f"mean_across_tasks/{field}"
+        keys = {end: f"{end}_across_tasks/{field}" for end in (LOW, HIGH)}
+        keys |= {"step": "step", "subset": "subset", "mean": mean}
+        keys["tasks"] = f"count_across_tasks/{field}"
+        for entry in (entry for entry in entries if mean in entry):
+            tries = [row for row in _at_k_rows(entry) if row["field"] == field]
+            rows.append(
+                _row(entry, keys, field=field) | max(tries, key=itemgetter("k"), default={})
+            )
+    columns = ["field", "model", "subset", "step", "mean", LOW, HIGH, "tasks", "k", *AT_K]
+    return FigureTable("Steps", columns, rows)
+
+
 def _at_k(models: list[Metrics]) -> FigureTable:
     rows = [row for model in models for row in _at_k_rows(model)]
     return FigureTable("Over k repeats", ["field", "model", "k", *AT_K], rows)
@@ -297,6 +321,8 @@ def _breakdown(
     title: str, entries: list[Metrics], label: str, size: str, fields: list[str]
 ) -> FigureTable:
     keys = {title.lower().removesuffix("s"): label, "samples": size}
+    if any("step" in entry for entry in entries):
+        keys["step"] = "step"
     for field in fields:
         key = _mean_key(field, entries)
         if any(key in entry for entry in entries):

@@ -134,6 +134,7 @@ def capture(exchange: Exchange, body: FinalBody, error: GatewayError | None) -> 
         reference=exchange.options.reference,
         language=exchange.options.language,
         chunks=exchange.attempt.chunk_entries,
+        choices=[choice.text for choice in _choices(exchange)],
     )
 
 
