@@ -10,7 +10,6 @@ from rich.table import Table
 from rich.text import Text
 
 from earpiece.reports.formats import markdown_text
-from earpiece.reports.formats import write_csv as write_csv
 from earpiece.reports.wording import number, visible
 
 LOW, HIGH = "ci_low_95", "ci_high_95"
