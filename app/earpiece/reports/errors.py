@@ -6,7 +6,6 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
-from earpiece.reports.listing.texts import answers
 
 from earpiece.errors import BadRequest
 from earpiece.reports.cache import CachedRun, RunCache
@@ -19,6 +18,7 @@ from earpiece.reports.columns.fields import (
 )
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.headline import leading_rate
+from earpiece.reports.listing.texts import answers
 from earpiece.reports.pairs import side_of
 from earpiece.reports.wording import RunWarning, about_gaps, counted, have, label, listed
 from earpiece.scoring.edits import align
