@@ -7,7 +7,7 @@ from copy import copy
 from typing import Protocol
 
 from earpiece.audio.headers import read_wav, wav_header
-from earpiece.errors import HungUp
+from earpiece.errors import GatewayError, HungUp, Unavailable
 from earpiece.proxy.audio.read import Clip
 from earpiece.proxy.exchange import Exchange, FinalBody, Findings
 from earpiece.proxy.pipeline import Pipeline
@@ -80,7 +80,7 @@ class LiveTurn:
         turn = self.turn
         await self._conditions.until(lambda: turn.waiting_seconds >= seconds or not turn.is_open)
         if turn.is_dropped:
-            raise _dropped()
+            raise _dropped(turn)
 
     def take(self, size: int | None = None) -> bytes:
         """Returns the next bytes of mono 16-bit audio, or all that wait."""
@@ -135,7 +135,7 @@ class LiveTurn:
             except TimeoutError:
                 if not self.turn.is_dropped:
                     raise
-                raise _dropped() from None
+                raise _dropped(self.turn) from None
             finally:
                 self._deadline = None
         else:
@@ -160,5 +160,7 @@ class LiveTurn:
                 exchange.captured = self._request, {slot: Clip(slot, wav, info, [])}
 
 
-def _dropped() -> HungUp:
+def _dropped(turn: Turn) -> GatewayError:
+    if turn.is_cut_off:
+        return Unavailable("The gateway shut down before the turn was answered.")
     return HungUp("The client hung up, or cleared the turn's audio.")

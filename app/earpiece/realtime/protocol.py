@@ -105,6 +105,7 @@ class Turn:
         self.has_speech = True
         self.is_begun = False  # its transcription has begun, so its `config` stays
         self.is_dropped = False  # nobody waits for its text
+        self.is_cut_off = False  # it was dropped because a shutdown could wait no longer
         self.keeps_audio = False  # `taken` holds every piece, and not only the last
         self.taken: list[bytes] = []
         self.digest = xxhash.xxh3_128()  # of what has been taken

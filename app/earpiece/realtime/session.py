@@ -103,6 +103,10 @@ class Session:
             await asyncio.wait([answering])
             await self._send([error_event(ending.error)] if ending.error else [])
             await self._socket.close(ending.code, ending.reason)
+        except asyncio.CancelledError:
+            for turn in self._buffer.turns:
+                turn.is_cut_off = not turn.is_dropped
+            raise
         finally:
             self.hang_up()
             try:

@@ -10,8 +10,6 @@ import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from websockets.exceptions import InvalidStatus
-from websockets.sync.client import connect as connect_websocket
 
 from tests.support.audio import tone
 from tests.support.chat import clips_in, user, with_audio
@@ -98,7 +96,7 @@ def test_a_silent_connection_past_the_cap_is_told_so_and_closed(capped):
 @pytest.mark.parametrize(
     ("sent", "status"),
     [
-        (get("/v1/realtime", WEBSOCKET + KEY), b"404"),
+        (get("/v1/other", WEBSOCKET + KEY), b"404"),
         (get("/v1/realtime", WEBSOCKET), b"400"),
         (post(extra=WEBSOCKET + KEY), b"400"),
         (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", b"400"),
@@ -112,13 +110,6 @@ def test_what_is_no_plain_request_is_answered_and_gives_its_place_back(capped, s
         assert reply.read().split()[1] == status
     with ExitStack() as sockets:
         assert len(fill(capped, sockets)) == CAP
-
-
-def test_a_websocket_reaches_the_app_which_has_no_route_for_it(gateway):
-    with pytest.raises(InvalidStatus) as refusal:
-        connect_websocket(f"ws://127.0.0.1:{gateway.port}/v1/realtime", proxy=None)
-    assert refusal.value.response.status_code == 404
-    assert "/v1/realtime" in json.loads(refusal.value.response.body)["error"]["message"]
 
 
 def test_requests_arrive_whole_however_they_are_framed_and_split(gateway, backend):
