@@ -14,6 +14,7 @@ from earpiece.proxy.pipeline import Pipeline
 from earpiece.realtime.config import Config
 from earpiece.realtime.protocol import Turn
 from earpiece.wire.body import Json
+from earpiece.wire.reply.refusals import is_refusal
 from earpiece.wire.reply.stats import ReplyStats
 from earpiece.wire.request import Request
 from earpiece.wire.request.content import AudioBytes
@@ -115,8 +116,8 @@ class LiveTurn:
         }
         if turn.is_dropped:
             return
-        if outcome.error:
-            await self._send([turn.failed(outcome.error, report)])
+        if error := outcome.error:
+            await self._send([turn.failed(error, report | {"refused": is_refusal(error)})])
         else:
             await self._send([turn.completed(self._transcript, report)])
 

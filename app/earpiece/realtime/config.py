@@ -3,7 +3,7 @@
 import os
 import re
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -76,6 +76,8 @@ class Config:
 
     options: Options
     given: Json = field(default_factory=dict)  # all of the client's updates, merged
+    unused: tuple[str, ...] = ()  # names the settings that a native model cannot use
+    dialect: str | None = None  # of a native model's socket
     _session: _Session = field(default_factory=_Session)
 
     def updated(self, update: Any, max_label_length: int) -> "Config":
@@ -92,13 +94,18 @@ class Config:
         options = copy(self.options)
         apply_options(options, update.pop("earpiece", None) or {}, max_label_length)
         given = _merged(self.given, update)
-        config = replace(self, options=options, given=given, _session=_parse(given))
+        config = Config(options, given, _session=_parse(given))
         config._check(max_label_length)
         return config
 
     @property
     def model(self) -> str | None:
         return self._input.transcription.model or None
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether the upstream acts on `given` itself."""
+        return self.dialect == "openai"
 
     @property
     def format(self) -> str:
@@ -125,12 +132,14 @@ class Config:
             "delay": asked.transcription.delay,
             "idle_timeout_ms": detection and detection.idle_timeout_ms,
         }
-        return [name for name, value in values.items() if value]
+        ours = [name for name, value in values.items() if value and not self.is_relayed]
+        return [*ours, *self.unused]
 
     @property
     def changes(self) -> list[str]:
         changes = [f"dropped:{name}" for name in self.dropped]
-        if (asked := self._input.turn_detection) and asked.type == "semantic_vad":
+        asked = self._input.turn_detection
+        if asked and asked.type == "semantic_vad" and not self.is_relayed:
             changes.append("changed:semantic_vad>server_vad")
         return changes
 

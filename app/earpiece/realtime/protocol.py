@@ -242,9 +242,21 @@ class InputBuffer:
             self._remove_loose(min(self.finder.keep_from, self._position - kept))
         elif self._loose:
             turn = self._claim(self._position)
-            if turn.seconds >= self._max_seconds or turn.size >= self._max_bytes:
+            if self.is_too_long(turn.size):
                 events += self._commit()
         return events
+
+    def is_too_long(self, size: int) -> bool:
+        return size >= min(2 * self.config.rate * self._max_seconds, self._max_bytes)
+
+    def hand_over(self, config: Config) -> bytes:
+        """A relay takes over. Returns the audio that has come for it, before it was configured."""
+        pcm = bytes(self._open.pcm + self._loose if self._open else self._loose)
+        is_pcm = self.config.format not in _G711
+        self._drop_open_turn()
+        self._restart_count()
+        self.config = config
+        return pcm if is_pcm else b""
 
     def commit(self) -> list[Json]:
         size = len(self._loose) + (self._open.size if self._open else 0)

@@ -12,15 +12,18 @@ from typing import NamedTuple, Protocol
 
 from earpiece.audio.decoders.vad_model import find_vad_model, has_vad
 from earpiece.audio.turns import detector
-from earpiece.errors import BadRequest, GatewayError, NotFound, OutOfMemory, SlowSender
+from earpiece.errors import BadReply, BadRequest, GatewayError, NotFound, OutOfMemory, SlowSender
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.exchange import Exchange, Identity
 from earpiece.proxy.pipeline import Pipeline
+from earpiece.proxy.routing import Target
 from earpiece.realtime import protocol
 from earpiece.realtime.answering import Conditions, LiveTurn, Transcriber
 from earpiece.realtime.clips import ClipTranscriber
 from earpiece.realtime.config import Config, new_id
+from earpiece.realtime.native import VllmTranscriber, fitted
 from earpiece.realtime.protocol import ClientEvent, InputBuffer, Turn, error_event, event
+from earpiece.realtime.relay import Relay
 from earpiece.routes.transcription import TRANSCRIPTIONS
 from earpiece.settings import Settings
 from earpiece.wire.body import Json, dumps
@@ -72,6 +75,7 @@ class Session:
         self._id = new_id("sess")
         self._buffer = InputBuffer(config, settings.max_audio_seconds, settings.max_body_mb * 2**20)
         self._clips = ClipTranscriber(pipeline, settings.session_buffer_seconds / 2)
+        self._relay: Relay | None = None  # once it is set, it has the audio, and finds the turns
         self._lead_seconds = math.inf  # of an open turn, before its transcription begins
         self._has_vad_model = False
         # One lease holds all of the session's memory. With several, it could wait for itself.
@@ -98,6 +102,8 @@ class Session:
         try:
             ending = await self._wait_for_ending()
             async with self._handling:
+                if self._relay:
+                    await self._relay.finish()
                 self._takes_events = False
                 await self._send(self._buffer.finish())
             await asyncio.wait([answering])
@@ -113,6 +119,8 @@ class Session:
                 await asyncio.wait([answering])
             finally:
                 self._lease.release()
+                if self._relay:
+                    await self._relay.close()
 
     # What the connection calls.
 
@@ -123,6 +131,8 @@ class Session:
     def hang_up(self) -> None:
         self._end(_Ending(_NORMAL, ""))
         self._takes_events = False
+        if self._relay:
+            self._relay.abandon()
         self._buffer.abandon()
         self._note_change()
         if self._reader:
@@ -162,6 +172,8 @@ class Session:
             cause = asked.event_id
             if asked.type == protocol.APPEND:
                 await self._append(asked.audio_bytes())
+            elif self._relay and asked.type in (protocol.COMMIT, protocol.CLEAR):
+                await self._relay.ask(asked.type, cause)
             elif asked.type == protocol.COMMIT:
                 await self._send(self._buffer.commit())
             elif asked.type == protocol.CLEAR:
@@ -182,6 +194,9 @@ class Session:
             if start:
                 await asyncio.sleep(0)
                 await self._wait_for_room()
+            if self._relay:
+                await self._relay.append(audio[start : start + _SLICE_BYTES])
+                continue
             pcm = buffer.decode(audio[start : start + _SLICE_BYTES])
             if buffer.finder and self._has_vad_model:
                 edges = await asyncio.wrap_future(_VAD_THREAD.submit(buffer.finder.feed, pcm))
@@ -195,9 +210,11 @@ class Session:
 
     async def _configure(self, config: Config) -> list[Json]:
         options, lead_seconds = config.options, self._settings.session_buffer_seconds / 2
+        target = None
         try:
-            policy = self._pipeline.router.route(config.model)[0].settings
-            strict, vad = policy.strict, policy.vad
+            target = self._pipeline.router.route(config.model)[0]
+            strict, vad = target.settings.strict, target.settings.vad
+            config = fitted(config, target) if target.settings.realtime == "native" else config
             lead_seconds = self._transcriber_for(config).lead_seconds(config)
         except NotFound:
             if config.model:
@@ -210,6 +227,11 @@ class Session:
                 param=config.dropped[0],
                 code="unsupported_parameter",
             )
+        if target and (config.is_relayed or self._relay):
+            await self._configure_relay(config, target)
+            return []
+        if self._relay:
+            raise BadRequest("A relayed session cannot lose its model.", param="session")
         vad, vad_model = vad if options.vad is None else options.vad, None
         if config.detection and (has_vad() if vad is None else vad):
             loading = _VAD_THREAD.submit(_load_vad_model, self._settings.vad_model)
@@ -218,9 +240,20 @@ class Session:
         self._lead_seconds, self._has_vad_model = lead_seconds, vad_model is not None
         return self._buffer.configure(config, vad_model)
 
+    async def _configure_relay(self, config: Config, target: Target) -> None:
+        self._lease.owner = (self._who.key or "", config.options.run)
+        if self._relay:
+            await self._relay.update(config, target)
+            self._buffer.config = config
+            return
+        caller = Exchange(TRANSCRIPTIONS, self._headers, self._who, self._lease).attempt.caller
+        self._relay = await Relay.open(config, target, caller, self._buffer, self._send)
+        self._relay.reading.add_done_callback(self._end_if_failed)
+        await self._append(self._buffer.hand_over(config))
+
     def _session_event(self, verb: str) -> Json:
         config = self._buffer.config
-        session = config.describe(self._id)
+        session = self._relay.session if self._relay else config.describe(self._id)
         return event(f"session.{verb}", session=session, earpiece={"changes": config.changes})
 
     async def _send(self, events: list[Json]) -> None:
@@ -239,7 +272,9 @@ class Session:
     # The turns.
 
     def _transcriber_for(self, config: Config) -> Transcriber:
-        return self._clips
+        if config.is_relayed and self._relay:
+            return self._relay
+        return VllmTranscriber() if config.dialect else self._clips
 
     async def _answer_turns(self) -> None:
         turns = self._buffer.turns
@@ -286,7 +321,8 @@ class Session:
         return seconds < self._settings.session_buffer_seconds and len(turns) < _MAX_WAITING_TURNS
 
     def _needed_bytes(self) -> int:
-        return self._buffer.held + self._message_bytes + self._arriving_bytes
+        relayed = self._relay.held if self._relay else 0
+        return self._buffer.held + relayed + self._message_bytes + self._arriving_bytes
 
     def _ask_for_memory(self) -> asyncio.Future[None] | None:
         if (more := self._needed_bytes() - self._charged) <= 0:
@@ -322,6 +358,8 @@ class Session:
         fault = None if work.cancelled() else work.exception()
         if isinstance(fault, OutOfMemory):
             self._end(_Ending(_OVERLOADED, "The gateway is out of memory.", fault))
+        elif isinstance(fault, BadReply):  # from a relay
+            self._end(_Ending(_FAILED, "The upstream's session has ended. Connect again.", fault))
         elif fault:
             log.error("Session %s failed.", self._id, exc_info=fault)
             message = f"The gateway failed. Its log has the cause, under {self._id}."
