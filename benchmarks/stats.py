@@ -8,6 +8,9 @@ of five answers, each after one more request to that run, so none comes from a c
 the first answer after that gateway was killed and started again. Memory is the sum of the peaks of
 all the gateway's processes. `--against` names the `app` folder of another checkout, which then
 answers for the same records. The exit status is 1 if this checkout misses a target.
+
+`--shape steps` is 1,000 steps of 512 scored samples, whatever `--records` is. It gives the CPU time
+of /stats?by=step as a multiple of that of /stats on the same samples with no steps.
 """
 
 import argparse
@@ -42,17 +45,22 @@ SHAPES = {
     "scored": (2, 8, False, "posted"),
     "imported": (2, 8, False, "imported"),
 }
+# Each step has 64 tasks with 8 repeats. The shape "steps" says which step, and "no-steps" does not.
+TRAINING, STEPS, STEP_SIZE = (1, 8, False, "posted"), 1000, 512
+STEP_TARGETS = {"cold ratio": 1.5}
 TARGETS = {"restart CPU s": 3, "restart MiB": 500, "peak MiB": 500, "p99 ms": 50}
 Answer = namedtuple("Answer", "seconds cpu body")
 
 
 def entries(count, shape):
-    models, repeats, labelled, scored = SHAPES[shape]
+    models, repeats, labelled, scored = SHAPES.get(shape, TRAINING)
     tasks, rng, start = max(1, count // models // repeats), random.Random(0), time.time() - 3600
     for number in range(count):
         prompt, completion = rng.randrange(200, 900), rng.randrange(5, 300)
         errors, words = rng.randrange(8), rng.randrange(10, 80)
         task, repeat = number // models % tasks, number // models // tasks
+        if shape not in SHAPES:
+            task = number // repeats % (10_000 if shape == "steps" else tasks)
         record = Record(
             request_id=new_request_id(RUN),
             run=RUN,
@@ -63,6 +71,7 @@ def entries(count, shape):
             model=f"model-{number % models}",
             task=f"{task:032x}",
             repeat=repeat if labelled else None,
+            step=number // STEP_SIZE if shape == "steps" else None,
             upstream="local",
             latency_s=rng.lognormvariate(0, 0.5),
             ttft_s=rng.random() / 5,
@@ -118,18 +127,18 @@ async def beside_traffic(gateway, work):
     return task.result(), 1000 * load.Result(latencies).percentile(99)
 
 
-async def timed_stats(client, meter):
+async def timed_stats(client, meter, by=""):
     started, cpu = time.perf_counter(), meter.cpu_seconds()
-    reply = (await client.get("/stats", params={"run": RUN})).raise_for_status()
+    reply = (await client.get("/stats", params={"run": RUN, "by": by})).raise_for_status()
     return Answer(time.perf_counter() - started, meter.cpu_seconds() - cpu, reply.json())
 
 
-async def cold_and_warm(client, meter):
-    answers = [await timed_stats(client, meter)]
+async def cold_and_warm(client, meter, by=""):
+    answers = [await timed_stats(client, meter, by)]
     for _ in range(5):
         sent = await client.post(f"/run/{RUN}/v1/chat/completions", json=chat.text_body())
         sent.raise_for_status()
-        answers.append(await timed_stats(client, meter))
+        answers.append(await timed_stats(client, meter, by))
     return answers
 
 
@@ -178,6 +187,24 @@ async def measure_posting(gateway, count):
         reply, p99 = await beside_traffic(gateway, posting)
     assert reply.json()["stored"] == count, reply.text
     return {"peak MiB": Meter(gateway.process.pid).peak_mib(), "p99 ms": p99}
+
+
+async def answers_of(gateway, by):
+    async with httpx.AsyncClient(base_url=gateway.url, timeout=600, trust_env=False) as client:
+        return await cold_and_warm(client, Meter(gateway.process.pid), by)
+
+
+def measure_steps(store):
+    found = {}
+    for shape, by in {"no-steps": "", "steps": "step"}.items():
+        with filled_store(store, shape, STEPS * STEP_SIZE) as start, start(None) as gateway:
+            cold, *warm = asyncio.run(answers_of(gateway, by))
+        assert len(cold.body.get("step_level_metrics", ())) == (STEPS if by else 0)
+        found[f"{shape} cold CPU s"] = cold.cpu
+        found[f"{shape} warm CPU s"] = statistics.median(answer.cpu for answer in warm)
+    for kind in ("cold", "warm"):
+        found[f"{kind} ratio"] = found[f"steps {kind} CPU s"] / found[f"no-steps {kind} CPU s"]
+    return found
 
 
 class ChildrenMeter(Meter):
@@ -229,14 +256,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--store", choices=["sqlite", "redis"], action="append")
-    parser.add_argument("--shape", choices=[*SHAPES, "posting"], action="append")
+    parser.add_argument("--shape", choices=[*SHAPES, "posting", "steps"], action="append")
     parser.add_argument("--against", type=Path, metavar="APP")
     arguments = parser.parse_args()
     count, apps = arguments.records, [None, *filter(None, [arguments.against])]
     print(f"{count:,} records, or for 'posting' one batch of as many scores. Targets: {TARGETS}")
     status = 0
     for store in arguments.store or ["sqlite", "redis"]:
-        for shape in arguments.shape or [*SHAPES, "posting"]:
+        for shape in arguments.shape or [*SHAPES, "posting", "steps"]:
+            if shape == "steps":
+                status |= bool(report(f"{store}, steps", measure_steps(store), STEP_TARGETS))
+                continue
             posting = shape == "posting"
             with filled_store(store, shape, 0 if posting else count) as gateway_of:
                 for app in apps:

@@ -1,14 +1,17 @@
 """Figures over training: each step's own, and what a task's steps are in the figures of all."""
 
+import csv
 import random
 
 import pytest
 
-from earpiece.errors import BadRequest
+from earpiece.cli import main
+from earpiece.errors import BadRequest, NotFound
 from earpiece.records import Choice, Planned, Score
 from earpiece.reports.metrics import agent_metrics
+from earpiece.reports.queries import CompareQuery, StatsQuery
 from earpiece.reports.steps import step_level_metrics
-from tests.reports.desk import request, scored
+from tests.reports.desk import request, scored, strict_json
 
 
 def rewarded(task, step, reward, **fields):
@@ -142,3 +145,99 @@ async def test_perturbed_answers_are_no_repeats_of_clean_ones(desk):
 
     assert names == ["m", "m (channels=1)", "m (perturb=noise:10)"]
     assert desk.agent("sets")["task_count"] == 2
+
+
+def ask(desk, query):
+    return strict_json(b"".join(query.answer(desk.runs)))
+
+
+CURVE = {0: [[0, 0]] * 9 + [[0, 1]], 5: [[0, 1]] * 10, 10: [[1, 1]] * 9 + [[0, 1]]}
+
+
+async def test_the_curve_has_an_entry_for_each_step_and_for_each_subset_if_asked(desk):
+    await desk.write(*training(CURVE, subset="train"), *training({10: [[0], [0]]}, subset="dev"))
+    await desk.write(request("unlabelled", subset="dev"))
+
+    pooled, apart = (ask(desk, StatsQuery("r", by_subset=own, by_step=True)) for own in (0, 1))
+
+    curve = [(e["step"], e["task_count"], e["best@2/reward"]) for e in pooled["step_level_metrics"]]
+    assert curve == [pytest.approx(one) for one in [(0, 10, 0.075), (5, 10, 0.75), (10, 12, 0.975)]]
+    assert [(e["subset"], e["step"], e["mean/reward"]) for e in apart["step_level_metrics"]] == [
+        ("dev", 10, 0),
+        ("train", 0, 0.05),
+        ("train", 5, 0.5),
+        ("train", 10, 0.95),
+    ]
+    assert pooled["steps"] == 3
+    assert "no_step" in pooled["warning_codes"]
+
+
+async def test_two_steps_are_compared_task_by_task(desk):
+    await desk.write(*training(CURVE))
+
+    found = ask(desk, CompareQuery("r", step=10, other_step=0))
+
+    assert (found["tasks"], found["difference"]) == (10, pytest.approx(0.9))
+    assert "higher for m at step 10 than for m at step 0" in found["verdict"]
+    with pytest.raises(NotFound, match=r"no samples at step 7\. Its steps are from 0 to 10"):
+        ask(desk, CompareQuery("r", step=7, other_step=0))
+    with pytest.raises(BadRequest, match="Give step too"):
+        ask(desk, CompareQuery("r", other_step=0))
+
+
+@pytest.mark.parametrize("other_run", ["r", "other"])
+async def test_two_curves_pair_by_task_and_step_and_a_task_is_one_unit(desk, other_run):
+    await desk.write(*training(CURVE, model="a"), *training(CURVE, model="b", run=other_run))
+
+    found = desk.compare(other_run=other_run)
+
+    assert (found["tasks"], found["groups"], found["difference"]) == (30, 10, 0)
+
+
+async def test_a_model_with_no_steps_meets_a_chosen_step_or_the_last(desk):
+    await desk.write(*training(CURVE), *training({None: CURVE[0]}, model="base"))
+    sides = {"model": "m", "other_model": "base"}
+
+    rows = desk.stats()["table"]["rows"]
+
+    assert [(row["model"], row["cells"][0]["value"]) for row in rows] == [
+        ("m", 0.95),
+        ("base", 0.05),
+    ]
+    assert ask(desk, CompareQuery("r", **sides, step=5))["difference"] == pytest.approx(0.45)
+    with pytest.raises(BadRequest, match="share no step"):
+        ask(desk, CompareQuery("r", **sides))
+
+
+async def test_checkpoints_with_names_of_their_own_are_ranked_on_the_same_tasks(desk):
+    for step, tasks in CURVE.items():
+        await desk.write(*training({step: tasks}, model=f"at-{step}"))
+
+    table = desk.stats()["table"]
+
+    assert [row["model"] for row in table["rows"]] == ["at-10", "at-5", "at-0"]
+    assert table["warnings"] == []
+
+
+async def test_samples_are_listed_by_step(desk):
+    await desk.write(*training(CURVE))
+
+    assert {(one["step"], one["scores"]["reward"]) for one in desk.samples(step=[5])} == {
+        (5, 0),
+        (5, 1),
+    }
+
+
+async def test_the_commands_print_the_curve_and_compare_two_steps(desk, capsys):
+    await desk.write(*training(CURVE))
+    where = ["r", "--data-dir", str(desk.settings.data_dir)]
+
+    assert main(["stats", *where, "--by", "step", "--format", "csv"]) == 0
+    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert main(["stats", *where, "--by", "step"]) == 0
+    assert "best@k" in capsys.readouterr().out
+    gate = ["compare", *where, "--step", "0", "--other-step", "10", "--fail-if-worse"]
+
+    assert [(row["step"], row["mean"], row["best@k"]) for row in rows][1] == ("5", "0.5", "0.75")
+    assert all(float(row["ci_low_95"]) < float(row["mean"]) for row in rows)
+    assert main(gate) == 3

@@ -30,8 +30,8 @@ _LOCK_WAIT_SECONDS = 30
 _STEP_BYTES = 8 << 20
 _ROW_BYTES = 24 << 10  # of the pages that removing a capture changes, besides those of its text
 _MOVE_BYTES = 12 << 10  # the same for giving one page back to the disk
-_BLOCK_BYTES = 2 << 20
-_IS_WHOLE = "substr(json, 1, 1) != x'00'"  # erasing starts at the front
+_BLOCK_BYTES = 1 << 20
+_ERASED = 0  # the first byte of a text that is being overwritten
 _COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
 _VERSION = 2
 _USED = (
@@ -89,26 +89,32 @@ class Archive:
     @contextmanager
     def looking_up(self) -> Iterator[Callable[[str], bytes | None]]:
         """Gives a function from a key to its text, for any number of keys on one connection."""
-        query = f"SELECT max(json) FROM captures WHERE request_id = ? AND {_IS_WHOLE}"
-        with self._reading() as sql:
-            yield lambda key: sql.execute(query, (key,)).fetchall()[0][0] if sql else None
+        query = "SELECT json FROM captures WHERE request_id = ?"
 
-    def scan(self, run: str, holding: bytes) -> Iterator[list[tuple[str, bytes]]]:
-        """A run's keys and texts, in blocks. No lock is held between them."""
+        def look_up(key: str) -> bytes | None:
+            rows = sql.execute(query, (key,)).fetchall() if sql else []
+            return next((text for (text,) in rows if text[0] != _ERASED), None)
+
+        with self._reading() as sql:
+            yield look_up
+
+    def scan(self, run: str, holding: bytes | None) -> Iterator[dict[str, bytes]]:
+        """A run's texts by key, in blocks. No lock is held between them."""
         query = (
-            "SELECT request_id, json, time, id FROM captures WHERE run = ? AND (time, id) > (?, ?)"
-            f" AND {_IS_WHOLE} AND instr(json, ?) ORDER BY time, id"
+            "SELECT request_id, json, time, id FROM captures WHERE run = ?1"
+            " AND (time, id) > (?2, ?3) AND (?4 IS NULL OR instr(json, ?4)) ORDER BY time, id"
         )
         after: tuple[float, int] = (0, 0)
         while True:
-            block, size = [], 0
+            block, size = {}, 0
             with self._reading() as sql:
-                for row in sql.execute(query, (run, *after, holding or b"{")) if sql else ():
-                    block.append(row[:2])
-                    after, size = row[2:], size + len(row[1])
-                    if size > _BLOCK_BYTES:
-                        break
-            if not block:
+                if not sql:
+                    return
+                with closing(sql.execute(query, (run, *after, holding))) as rows:
+                    while size < _BLOCK_BYTES and (some := rows.fetchmany(16)):
+                        block.update({row[0]: row[1] for row in some if row[1][0] != _ERASED})
+                        after, size = some[-1][2:], size + sum([len(row[1]) for row in some])
+            if not size:
                 return
             yield block
 

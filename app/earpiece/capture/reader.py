@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -36,13 +36,14 @@ class Texts(msgspec.Struct, gc=False):
     repeat: int = 0
 
 
-_decode_texts = msgspec.json.Decoder(Texts).decode
+_decode_texts = msgspec.json.Decoder(list[Texts]).decode
 
 
-def _texts(stored: bytes) -> Texts:
-    found = _decode_texts(stored)
-    if b"://" in stored:
-        return _decode_texts(hide_url_secrets(msgspec.json.encode(found)))
+def _texts(stored: Iterable[bytes]) -> list[Texts]:
+    found = _decode_texts(b"[%s]" % b",".join(stored))
+    for place, one in enumerate(found):  # looking for one character is ten times as quick
+        if "/" in (one.reference or "") or "/" in (one.reply or "") or one.error:
+            found[place] = _decoded(msgspec.json.encode(one), Texts) or one
     return found
 
 
@@ -116,8 +117,8 @@ class CaptureReader:
     def texts(self, run: str, only_errors: bool = False) -> Iterator[dict[str, Texts]]:
         """All of a run's captures and notes by key, in blocks."""
         with self._faults_explained():
-            for block in self._archive.scan(storable(run), b'"error":"' if only_errors else b""):
-                yield {key: _texts(stored) for key, stored in block}
+            for block in self._archive.scan(storable(run), b'"error":"' if only_errors else None):
+                yield dict(zip(block, _texts(block.values()), strict=True))
 
     @contextmanager
     def _faults_explained(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ from earpiece.wire.body import text_of
 _SHOWN_CHARACTERS = 200
 # Shorter texts, such as "cafe" or "007", would turn up in some random id.
 _PART_OF_ID = re.compile(r"req_[0-9a-f]+|[0-9a-f]{8,}")
+_DOTTED_I = "İ".casefold()
 _SPAN = re.compile(r" \(in the audio from [\d.]+ s to [\d.]+ s\)")
 
 
@@ -70,7 +71,8 @@ def _folded(text: str) -> str:
     """Without case or Unicode form. Turkish has two i's, whose capitals other languages mix up."""
     if text.isascii():
         return text.lower()
-    return unicodedata.normalize("NFKC", text.casefold()).replace("i̇", "i").replace("ı", "i")
+    text = unicodedata.normalize("NFKC", text.casefold())
+    return text.replace("\N{LATIN SMALL LETTER DOTLESS I}", "i").replace(_DOTTED_I, "i")
 
 
 class Search:
@@ -87,16 +89,19 @@ class Search:
         whole += [text] if is_id else []
         for block in runs.captures.texts(run) if text else ():
             for key, texts in block.items():
-                in_reference = text in _folded(texts.reference or "")
-                if key.startswith(NOTE):
-                    if in_reference:
+                if texts.reference and text in _folded(texts.reference):
+                    if texts.task:
                         self._tasks.append(Texts(task=texts.task, subset=texts.subset))
-                elif in_reference or (is_id and text in key):
+                    else:
+                        whole.append(key)
+                elif is_id and text in key:
                     whole.append(key)
-                else:
-                    for choice, reply in enumerate(_replies(texts)):
+                elif texts.choices:
+                    for choice, reply in enumerate(texts.choices):
                         if text in _folded(reply):
                             self._requests[choice].append(key)
+                elif texts.reply and text in _folded(texts.reply):
+                    self._requests[0].append(key)
             yield b""
 
     def found(self, rows: ListRows) -> Mask:
