@@ -9,7 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.scripted_runs import running_gateway, transcription_run
 from tests.support.shared import missing
 
-expect.set_options(timeout=60_000)
+WAIT_MS = 60_000
+expect.set_options(timeout=WAIT_MS)
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +29,9 @@ def browser():
 @pytest.fixture
 def page(browser):
     """Fails the test if a script throws, or the page asks for anything but its own routes."""
-    opened, faults = browser.new_page(), []
+    opened, faults = browser.new_page(permissions=["clipboard-read", "clipboard-write"]), []
     own = ("http://127.0.0.1:", "blob:http://127.0.0.1:", "data:")
-    opened.set_default_timeout(60_000)
+    opened.set_default_timeout(WAIT_MS)
     opened.on("pageerror", faults.append)
     opened.on("console", lambda note: "Failed to" in note.text or faults.append(note.text))
     opened.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent))
@@ -41,7 +42,20 @@ def page(browser):
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
-    """It has the run "asr". Tests add runs of their own."""
+    """It has the runs "asr" and "three". Tests add runs of their own."""
     with running_gateway(tmp_path_factory.mktemp("site")) as gateway:
         transcription_run(gateway, "asr", capture=True)
+        three_models(gateway)
         yield gateway
+
+
+def three_models(gateway):
+    """Accuracy on two data sets of 40 tasks. "close" ties with "best", and "weak" leads on one."""
+    right = {"best": (36, 30), "close": (35, 29), "weak": (8, 32)}
+    rows = [
+        {"model": model, "subset": subset, "task": f"t{n}", "scores": {"accuracy": n < count}}
+        for model, counts in right.items()
+        for subset, count in zip(("music", "speech"), counts, strict=True)
+        for n in range(40)
+    ]
+    gateway.http.post("/scores?run=three", json=rows).raise_for_status()

@@ -14,12 +14,17 @@ from earpiece.errors import NotFound
 router = APIRouter(tags=["Reports"])
 
 _FOLDER = Path(__file__).with_name("page")
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".woff2": "font/woff2",
+}
 _HEADERS = {
     # The page may load its own files and call its own gateway, and nothing else.
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "connect-src 'self'; media-src 'self' blob:; img-src data:; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'none'",
+    "font-src 'self'; connect-src 'self'; media-src 'self' blob:; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
