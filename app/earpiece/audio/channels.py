@@ -24,7 +24,7 @@ _SEARCHED = 5 * RATE  # a turn that is too long is cut at the quietest place in 
 
 _SPEECH_PERCENTILE = 80  # of the levels of a channel's sounds
 # In dB. A sound this far below its side's speech, or the louder side's, is a breath or a rustle.
-_FAINTEST, _FAINTEST_SIDE = 24, 45
+_FAINTEST, _FAINTEST_SIDE = 20, 45
 _SLOPE = 40  # dB for a score of 1, so a turn that has started goes on 6 dB below that
 _CLEAR, _MOST_BOOST = 30, 3  # scores are raised where speech is fewer dB than this above the noise
 
@@ -72,7 +72,8 @@ def packed_turns(
         _mute_crosstalk(*pair, progress)
     groups = []
     for number, channel in enumerate(channels):
-        pieces = _pieces(channel, speech_spans(channel.scores, _THRESHOLD, _SILENCE_MS), longest)
+        spans = speech_spans(channel.scores, _THRESHOLD, _SILENCE_MS)
+        pieces = list(_pieces(channel, spans, longest))
         groups += [(group[0].speech[0], number, group) for group in _grouped(pieces, longest)]
         progress()
     del channels
@@ -165,7 +166,17 @@ def _pieces(channel: _Channel, spans: list[Span], longest: int) -> Iterator[_Pie
         yield _Piece((start, end), (speech_start, speech_end))
 
 
-def _grouped(pieces: Iterator[_Piece], longest: int) -> list[list[_Piece]]:
+def _grouped(pieces: list[_Piece], longest: int) -> list[list[_Piece]]:
+    """Makes as few packs as fit, of about equal length, so that the last has context too."""
+    groups = _filled(pieces, longest)
+    for size in range(longest - RATE, 0, -RATE):
+        if len(evener := _filled(pieces, size)) > len(groups):
+            break
+        groups = evener
+    return groups
+
+
+def _filled(pieces: list[_Piece], longest: int) -> list[list[_Piece]]:
     groups, room = list[list[_Piece]](), 0
     for piece in pieces:
         size = piece.audio[1] - piece.audio[0] + _GAP

@@ -22,7 +22,8 @@ from earpiece.wire.reply.transcripts import DIARIZED
 from earpiece.wire.request import Request
 
 _LEAST_FILE_BYTES = 1_000_000
-_PACK_SECONDS = 30  # in a longer pack of turns, more words would be given to the wrong turn
+# Asked for times, Whisper leaves out speech near the end of its 30 s, as if more were to follow.
+_PACK_SECONDS = 25
 
 
 @dataclass(slots=True)

@@ -23,6 +23,8 @@ def texts(lengths, transcript):
 def test_without_times_the_turns_lengths_and_the_punctuation_decide():
     said = ["Hi.", "My name is Patricia Brown,", "I lost my debit card. Can you send one?", "Bye."]
     assert texts([0.4, 1.5, 2.4, 0.5], {"text": " ".join(said)}) == said
+    said = ["Which one would you like to check?", "It has $134."]
+    assert texts([1.3, 1.6], {"text": " ".join(said)}) == said
     said = ["你好。", "我的银行卡丢了，可以补办吗？", "谢谢。"]
     assert texts([0.5, 3, 0.5], {"text": "".join(said)}) == said
 

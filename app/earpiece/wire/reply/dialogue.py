@@ -139,7 +139,7 @@ def _share_out(words: list[Word], turns: dict[int, float]) -> list[int]:
     """Returns each word's turn, such that the pace is even and turns end at punctuation."""
     if not words:
         return []
-    said = [0, *accumulate(columns(word.text) + len(word.space) for word in words)]
+    said = [0, *accumulate(map(_spoken_length, words))]
     pace = sum(turns.values()) / said[-1]
     # By the number of words given out so far: the least cost, and each turn's last word.
     best: dict[int, tuple[float, tuple[int, ...]]] = {0: (0, ())}
@@ -162,9 +162,14 @@ def _share_out(words: list[Word], turns: dict[int, float]) -> list[int]:
     ]
 
 
+def _spoken_length(word: Word) -> int:
+    """In letters. A digit takes as long to say as about five."""
+    return len(word.space) + columns(word.text) + 4 * sum(map(str.isdigit, word.text))
+
+
 def _cost(seconds: float, needed: float, words: list[Word], end: int) -> float:
     """How unlikely it is that a turn holds words that take `needed` seconds, up to word `end`."""
-    misfit = (needed - seconds) ** 2 / (0.1 + 0.16 * seconds)
+    misfit = (needed - seconds) ** 2 / (0.1 + 0.16 * seconds)  # a longer turn may be further off
     if not needed:
         return min(misfit, _WORDLESS)
     word = words[end - 1]
