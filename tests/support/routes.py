@@ -43,6 +43,7 @@ def request_for(route, text="Hello", clip=None, format="wav", **fields):
     body = {
         "chat": {"messages": messages},
         "explain": {"messages": messages},
+        "live_clip": {"messages": messages, "heard": {"text": "Hi there."}},
         "tokenize": {"messages": messages},
         "responses": {"input": messages},
         "completions": {"prompt": text},

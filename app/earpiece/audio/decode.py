@@ -108,3 +108,23 @@ def _resample(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:
     for frame in chain(frames, [None]):  # None flushes the resampler
         for resampled in resampler.resample(frame):
             yield cast(Samples, resampled.to_ndarray()[0])
+
+
+class Resampler:
+    """Changes the rate of mono 16-bit samples that arrive in pieces."""
+
+    def __init__(self, rate: int, new_rate: int) -> None:
+        self._rate, self._resampler = rate, av.AudioResampler("s16", "mono", new_rate)
+
+    def feed(self, pcm: bytes) -> bytes:
+        if not pcm:
+            return b""
+        frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
+        frame.sample_rate = self._rate
+        return self._output(frame)
+
+    def finish(self) -> bytes:
+        return self._output(None)
+
+    def _output(self, frame: av.AudioFrame | None) -> bytes:
+        return b"".join(one.to_ndarray().tobytes() for one in self._resampler.resample(frame))

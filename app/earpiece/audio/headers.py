@@ -2,7 +2,7 @@
 
 import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from earpiece.audio import mpeg, riff
 from earpiece.errors import BadAudio
@@ -38,6 +38,13 @@ class Edit:
     seed: int = 0
     phone: bool = False
     speed: float = 1
+
+    def with_perturbation(self, perturb: str | None, digest: str) -> "Edit":
+        """`perturb` is the option's value, and the clip's `digest` seeds the noise."""
+        kind, _, amount = (perturb or "").partition(":")
+        if kind == "noise":
+            return replace(self, noise=float(amount), seed=int(digest[:7], 16))
+        return replace(self, phone=kind == "phone", speed=float(amount or 1))
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from earpiece.proxy.budget import Lease
 from earpiece.proxy.routing import Target
 from earpiece.records import Intent, new_request_id
 from earpiece.routes import Route
+from earpiece.routes.chat import Heard
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.body import JSON, Json
 from earpiece.wire.conversation import Conversation
@@ -121,6 +122,7 @@ class Exchange:
         self.conversation = _NO_CONVERSATION
         self.sampling: dict[str, float | str] | None = None
         self.loglikelihood = False
+        self.heard: Heard | None = None  # set if this sums up a live session's turns
         self.captured: tuple[Request, Clips] | None = None  # set only if its content is to be kept
         self.callers: list[Caller] = []  # of every attempt
         self.parts: list[Exchange] = []  # the requests that were answered on this one's behalf

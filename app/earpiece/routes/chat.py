@@ -1,7 +1,11 @@
 """Chat completions, their dry run `/explain`, and the older completions of a prompt."""
 
 import time
+from typing import Annotated
 
+import msgspec
+
+from earpiece.errors import BadRequest
 from earpiece.routes.base import (
     BOOLEAN,
     INTEGER,
@@ -62,6 +66,10 @@ class Completion(Reply):
         return _choice_count(sent) if isinstance(sent.get("prompt"), str) else None
 
 
+_Note = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,128}\Z")]  # it goes into a header
+_Notes = Annotated[list[_Note], msgspec.Meta(max_length=64)]
+
+
 class Chat(Completion):
     """A reply whose choices are messages."""
 
@@ -96,6 +104,26 @@ class Explanation(Reply):
     source = "plan"
 
 
+class Heard(msgspec.Struct, forbid_unknown_fields=True):
+    """What the turns of a live session made of one clip."""
+
+    text: str
+    latency_s: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
+    turns: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    changes: _Notes = []
+    flags: _Notes = []
+
+    @classmethod
+    def read(cls, given: object) -> "Heard":
+        try:
+            return msgspec.convert(given, cls)
+        except msgspec.ValidationError as error:
+            raise BadRequest(
+                f"'heard' must be an object with the clip's 'text': {str(error)[:200]}.",
+                param="heard",
+            ) from None
+
+
 def _choice_count(fields: Json) -> int | None:
     return count if isinstance(count := fields.get("n") or 1, int) else None
 
@@ -115,6 +143,15 @@ EXPLAIN = Route(
     summary="Show what a chat request would become",
     under_v1=False,
     is_recorded=False,
+    dry_run_of=CHAT,
+)
+LIVE_CLIP = Route(
+    "live_clip",
+    "/live_clips",
+    CHAT.body,
+    Chat(),
+    summary="Record a clip as one sample, with what a live session `heard` in it",
+    under_v1=False,
     dry_run_of=CHAT,
 )
 COMPLETIONS = Route(

@@ -103,12 +103,8 @@ def _edited(clip: Clip, options: Options) -> Clip:
         repairs = tuple(repair for repair in info.repairs if repair != "repaired:phase")
         info = replace(info, channels=1, repairs=repairs)
     if options.perturb:
-        kind, _, amount = options.perturb.partition(":")
-        if kind == "noise":
-            edit = replace(edit, noise=float(amount), seed=int(clip.content.digest[:7], 16))
-        else:
-            edit = replace(edit, phone=kind == "phone", speed=float(amount or 1))
-        changes.append(f"perturbed:{kind}")
+        edit = edit.with_perturbation(options.perturb, clip.content.digest)
+        changes.append(f"perturbed:{options.perturb.partition(':')[0]}")
     if changes == clip.changes:
         return clip
     info = replace(info, seconds=info.seconds / edit.speed, edit=edit)
