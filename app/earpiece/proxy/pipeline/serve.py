@@ -49,12 +49,14 @@ from earpiece.proxy.plan import Plan, make_plan
 from earpiece.proxy.routing import Router, Target
 from earpiece.proxy.transcriber import transcribe_clips
 from earpiece.routes import Route
+from earpiece.routes.chat import LIVE_CLIP, Heard
 from earpiece.settings import Settings
 from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
 from earpiece.upstream.upstream import is_transient
 from earpiece.wire.body import dumps
 from earpiece.wire.reply.errors import scrub
+from earpiece.wire.reply.stats import ReplyStats
 from earpiece.wire.request import Request
 from earpiece.wire.request.options import Options, UrlOptions
 
@@ -282,6 +284,8 @@ class Pipeline:
         """Routes the request and reads its audio, then tries each model in turn."""
         fallbacks = _Fallbacks(exchange, self.router.route(exchange.model))
         clips = await self._reader.read_audio(exchange, request, clips)
+        if exchange.route is LIVE_CLIP:
+            return _as_heard(exchange, request, clips)
         for target in fallbacks:
             with fallbacks:
                 asked, transcriber = request, target.settings.transcriber
@@ -344,6 +348,17 @@ class Pipeline:
             return error
         log.error("Request %s failed.", exchange.id, exc_info=fault)
         return GatewayError(f"The gateway failed. Its log has the cause, under {exchange.id}.")
+
+
+def _as_heard(exchange: Exchange, request: Request, clips: Clips) -> FinalBody:
+    """No model is asked, since the client brings the text."""
+    exchange.heard = heard = Heard.read(request.body.pop("heard", None))
+    exchange.recorded_as = "realtime"
+    stats, edits = ReplyStats(), [change for clip in clips.values() for change in clip.changes]
+    stats.add({"text": heard.text})
+    exchange.note(Findings([*edits, *heard.changes], heard.flags, heard.turns, stats=stats))
+    message = {"role": "assistant", "content": heard.text}
+    return FinalBody(dumps({"choices": [{"index": 0, "message": message}]}))
 
 
 def _from_model(exchange: Exchange, plan: Plan) -> Answer:
