@@ -123,9 +123,18 @@ def router(reports: Reports) -> APIRouter:
     ) -> Response:
         """A minus B, paired by task, over the tasks that both have. With fewer than two such
         tasks there is no interval and no p-value. `field=corpus_F` compares corpus figures."""
-        sides = (model or None, other_run or None, other_model or None)
-        choices = field, subset or None, different_audio, step, other_step
-        query = CompareQuery(run or DEFAULT_RUN, *sides, *choices, **stated)
+        query = CompareQuery(
+            run or DEFAULT_RUN,
+            model or None,
+            other_run or None,
+            other_model or None,
+            field,
+            subset or None,
+            different_audio,
+            step,
+            other_step,
+            **stated,
+        )
         return await json_response(reports.ask(query))
 
     @routes.get("/runs", summary="List the runs", responses=schemas.RUNS)
