@@ -114,11 +114,18 @@ async def finish(
         error.extra_headers += (("x-earpiece-refused", "true"),)
     if reference is not None:
         _add_reference(record, reference, counts)
+    await _write(record, exchange, store, metrics)
+    return record
+
+
+async def _write(record: Record, exchange: Exchange, store: Store, metrics: Metrics) -> None:
+    if exchange.heard:  # its turns have the cost, and are in the metrics
+        record.latency_s, record.cost = exchange.heard.latency_s, None
     if exchange.route.is_recorded:
         await store.append(record)
-    metrics.count(record, sum(caller.retries for caller in exchange.callers))
+    if not exchange.heard:
+        metrics.count(record, sum(caller.retries for caller in exchange.callers))
     log_request(record)
-    return record
 
 
 def capture(exchange: Exchange, body: FinalBody, error: GatewayError | None) -> Draft:
