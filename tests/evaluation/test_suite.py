@@ -131,11 +131,11 @@ def test_a_bad_suite_is_refused_by_name_and_nothing_is_sent(evaluate, backend, o
 
 def test_a_suite_is_read_as_people_type_it(tmp_path):
     typed = "Model: 4, b\r\nMax-Tokens: '9'\r\nguard: off\r\nrun: 2024-01-02\r\n"
-    typed += "perturb:\r\n- noise: 10\r\n"
+    typed += "language: ｄｅ.\r\nperturb:\r\n- noise: 10\r\n"
     (path := tmp_path / "s.yaml").write_text(typed + "Data sets:\r\n  007: x.csv\r\n", "utf-8-sig")
     suite = parse_suite(path)
     assert (suite.models, suite.max_tokens, suite.guard) == (["4", "b"], 9, "off")
-    assert (suite.run, suite.perturb) == ("2024-01-02", ["noise:10"])
+    assert (suite.run, suite.perturb, suite.language) == ("2024-01-02", ["noise:10"], "de")
     assert [(one.name, one.source) for one in suite.datasets] == [("007", ["x.csv"])]
     with pytest.raises(UsageError, match="no suite file"):
         parse_suite(tmp_path / "absent.yaml")

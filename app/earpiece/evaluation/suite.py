@@ -1,6 +1,8 @@
 """A suite: the data sets, models and settings of a run, from YAML, flags or keywords."""
 
+import glob
 import os
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -63,6 +65,11 @@ def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _keyword(text: str) -> str:
+    """Without what typing adds: full-width letters, or a final stop."""
+    return unicodedata.normalize("NFKC", text).rstrip(".")
+
+
 def _scorer(name: str) -> str:
     if name.lower() not in SCORERS:
         raise ValueError(f"'{name}' is no scorer. Give one of: {', '.join(SCORERS)}.")
@@ -122,6 +129,7 @@ def _option(name: str) -> BeforeValidator:
 
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
 Place = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
+Keyword = Annotated[Text, AfterValidator(_keyword)]
 Count = Annotated[int, Field(ge=1)]
 Names = Annotated[list[Annotated[str, AfterValidator(column_name)]], BeforeValidator(_split)]
 Columns = Annotated[dict[Annotated[str, AfterValidator(_role)], Names], BeforeValidator(_columns)]
@@ -133,8 +141,8 @@ class Reading(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     prompt: str | None = None
-    language: Text | None = None
-    score: Annotated[Text, AfterValidator(_scorer)] | None = None
+    language: Keyword | None = None
+    score: Annotated[Keyword, AfterValidator(_scorer)] | None = None
     audio_dir: Place | None = None
     columns: Columns = {}
     header: Names = []
@@ -336,4 +344,5 @@ def _found(name: str, bases: list[Path]) -> str:
     if name.startswith(HUB_PREFIX) or "://" in name or os.path.isabs(os.path.expanduser(name)):
         return name
     paths = [os.path.relpath(os.path.join(os.path.realpath(base), name)) for base in bases]
-    return next(filter(os.path.exists, paths), paths[0])
+    pattern = os.path.normpath(os.path.join(glob.escape(os.path.relpath(bases[0])), name))
+    return next(filter(os.path.exists, paths), pattern)
