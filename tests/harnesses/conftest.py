@@ -33,6 +33,9 @@ ENVIRONMENTS = {
             " iso639-lang langcodes langdetect contractions func-timeout bs4 scikit-learn",
         ],
     ),
+    "agents": ("3.11", ["openai-agents[voice]==0.30.0"]),
+    "livekit": ("3.11", ["livekit-plugins-openai==1.8.9"]),
+    "pipecat": ("3.11", ["pipecat-ai[openai]==1.15.0"]),
     "trinity": (
         "3.11",
         [
@@ -46,6 +49,8 @@ OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
     "RAY_USAGE_STATS_ENABLED": "0",
     "WANDB_MODE": "disabled",
 }
