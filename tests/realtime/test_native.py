@@ -2,11 +2,16 @@
 
 import json
 import uuid
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from aiohttp import web
+from yarl import URL
 
+from earpiece.settings import Settings
+from earpiece.upstream.address import resolve_addresses
+from earpiece.upstream.http import Connections
 from tests.realtime.support import COMPLETED, FAILED, kinds, quiet, session, voice
 from tests.support.gateway import Gateway, free_port, wait_for
 from tests.support.sockets import OpenAI, Vllm
@@ -194,6 +199,29 @@ def test_a_refused_handshake_gives_its_cause_and_no_key(gateway, backend):
     with session(gateway, ANY) as live:
         error = live.update(transcription={"model": "gpt"})["error"]
     assert (error["message"], error["code"]) == ("Wrong key [key]", "invalid_api_key")
+
+
+def test_a_key_in_a_transcript_is_hidden_and_reported(gateway, backend):
+    class Telling(OpenAI):
+        async def transcribe(self, item, text):
+            await super().transcribe(item, f"Say {KEY}")
+
+    backend.answer = Telling.answer
+    with session(gateway, OPENAI, manual=True) as live:
+        done = live.turn(voice(1))
+    assert (done["transcript"], done["earpiece"]["changes"]) == ("Say [key]", ["redacted:key"])
+    assert KEY not in json.dumps(live.events)
+
+
+async def test_the_socket_goes_through_the_upstreams_proxy(upstream):
+    upstream.answer, closed = Vllm.answer, URL(f"http://127.0.0.1:{free_port()}{ANY}")
+    address = resolve_addresses(Settings())[0]["default"]
+    connections = Connections(replace(address, proxy=upstream.url.removesuffix("/v1")))
+    socket = await connections.open_socket(closed, {})
+    assert (await socket.receive())["type"] == "session.created"
+    await socket.aclose()
+    await connections.close()
+    assert upstream.calls[0].headers["host"] == closed.authority
 
 
 def test_a_redirect_is_not_followed(gateway, backend):

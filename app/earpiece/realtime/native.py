@@ -61,7 +61,8 @@ def note_transcript(live: LiveTurn, text: str) -> None:
     exchange = live.exchange
     assert exchange.attempt.target
     guard = exchange.options.guard or exchange.attempt.target.settings.guard or "flag"
-    exchange.note(Findings(flags=flags_for(guard, [text]), chunks=1))
+    changes = ["redacted:key"] if exchange.attempt.caller.redacted else []
+    exchange.note(Findings(changes, flags_for(guard, [text]), chunks=1))
 
 
 class VllmTranscriber:

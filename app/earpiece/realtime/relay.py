@@ -168,11 +168,14 @@ class Relay:
     async def transcribe(self, live: LiveTurn) -> Json:
         item = live.turn
         assert isinstance(item, _Item)
-        live.exchange.attempt.caller.tries = 1
+        caller = live.exchange.attempt.caller
+        caller.tries = 1
         await self._wait_for(lambda: item.result)
         if isinstance(item.result, GatewayError):
             raise item.result
         transcript = as_dict(item.result) | {"text": text_of(as_dict(item.result)["transcript"])}
+        redactor = self._socket.redactor
+        caller.redacted = bool(redactor and redactor.has_found) and "[key]" in transcript["text"]
         note_transcript(live, transcript["text"])
         return transcript
 
