@@ -25,6 +25,7 @@ _SEARCHED = 5 * RATE  # a turn that is too long is cut at the quietest place in 
 _SPEECH_PERCENTILE = 80  # of the levels of a channel's sounds
 # In dB. A sound this far below its side's speech, or the louder side's, is a breath or a rustle.
 _FAINTEST, _FAINTEST_SIDE = 20, 45
+_AUDIBLE = 101  # the level of -36 dBFS, which counts even beside a far louder ring tone
 _SLOPE = 40  # dB for a score of 1, so a turn that has started goes on 6 dB below that
 _CLEAR, _MOST_BOOST = 30, 3  # scores are raised where speech is fewer dB than this above the noise
 
@@ -108,7 +109,7 @@ def _weigh_by_level(channels: list[_Channel]) -> None:
         # Where speech is barely above the noise, less must count. An idle side has only noise.
         above_noise, is_idle = own - np.percentile(level, 10), own < max(speech) - _FAINTEST
         boost = 1 if is_idle else np.clip(_CLEAR / (above_noise + 1), 1, _MOST_BOOST)
-        faintest = max(own - _FAINTEST, max(speech) - _FAINTEST_SIDE)
+        faintest = min(max(own - _FAINTEST, max(speech) - _FAINTEST_SIDE), _AUDIBLE)
         most = _THRESHOLD + (level - faintest) / _SLOPE
         channel.scores[:] = np.minimum(boost * channel.scores, most)
 

@@ -168,6 +168,12 @@ def test_speech_in_loud_noise_is_found_and_an_idle_sides_rumble_is_not(gateway, 
     assert [(turn["channel"], round(turn["start"])) for turn in turns] == [(0, 2), (0, 5)]
 
 
+def test_a_loud_ring_tone_does_not_hide_the_quiet_speaker_who_answers(gateway):
+    call = call_of([(0, "Three.", 1, 4)], 12) * 5 + call_of([(0, "One.", 10, 11)], 12) / 5
+    turns = upload(gateway, call).json()["earpiece"]["chunks"]
+    assert [round(turn["start"]) for turn in turns] == [1, 10]
+
+
 def test_with_vad_a_tone_is_no_turn(gateway, backend):
     if not has_vad():
         missing("needs the extra `vad`")
