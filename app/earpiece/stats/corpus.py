@@ -33,9 +33,11 @@ def part_residuals(sums: Floats, part: Ints, totals: Floats) -> Floats:
     """As `linearised`, for the units of several figures. `totals` has a column for each `part`."""
     with np.errstate(all="ignore"):
         if len(sums) == RATIO:
-            return (sums[0] - _ratio(totals).take(part) * sums[1]) / totals[1].take(part)
-        residuals: Floats = (_slopes(totals)[:, part] * sums).sum(axis=0)
-        return residuals - (np.bincount(part, residuals) / np.bincount(part)).take(part)
+            found: Floats = (sums[0] - _ratio(totals).take(part) * sums[1]) / totals[1].take(part)
+        else:
+            found = (_slopes(totals)[:, part] * sums).sum(axis=0)
+            found -= (np.bincount(part, found) / np.bincount(part)).take(part)
+    return found
 
 
 def _slopes(totals: Floats) -> Floats:

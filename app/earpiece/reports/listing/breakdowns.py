@@ -32,8 +32,8 @@ _EDGES = (0, 2, 5, 10, 15, 20, 30, 60, 120, 300, 1200)  # in seconds; the last r
 def differences(query: DifferencesQuery, runs: RunCache) -> Iterator[bytes]:
     run = yield from runs.require(query.run)
     other = yield from runs.require(query.other_run or query.run, "other_run")
-    sides, asked = (run, query.model, other, query.other_model), (query.step, query.other_step)
-    pairs = pair_up(*sides, None, query.different_audio, asked)
+    asked = query.step, query.other_step
+    pairs = pair_up(run, query.model, other, query.other_model, None, query.different_audio, asked)
     shared = pairs.pair(query.field)
     a, b = [corpus_figure(one.counts) for one in shared.tallies.values()] or np.zeros((2, 0))
     in_a, columns = pairs.own[0][shared.tasks], run.columns

@@ -165,7 +165,7 @@ class ListRows:
     @cached_property
     def failures(self) -> Ints:
         """One row for each sample that has no answer."""
-        found = [np.empty(0, np.intp)]
+        found: list[Ints] = [np.empty(0, np.intp)]
         for samples, rows, places, absent in self._models:
             found += [rows[last_of_each(places, len(samples))[samples.refused]], absent]
         return np.concatenate(found)

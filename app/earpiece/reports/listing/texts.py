@@ -121,7 +121,8 @@ class Search:
 
 
 def _task_keys(task: Ints, subset: Ints) -> Ints:
-    return task.astype(np.int64) << 32 | subset.astype(np.uint32)
+    keys: Ints = task.astype(np.int64) << 32 | subset.astype(np.uint32)
+    return keys
 
 
 def _noted_tasks(rows: ListRows, notes: list[Texts]) -> Ints:
