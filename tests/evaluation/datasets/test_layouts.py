@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -434,7 +435,7 @@ def test_parquet_clips_can_be_read_in_any_order():
     rows = [{"audio": cell(clip), "text": text} for _, clip, text in PAIRS * 4]
     write({"t.parquet": parquet(rows, row_group_size=3)})
     dataset = read("t.parquet")
-    dataset.tasks[:] = [dataset.tasks[n] for n in (5, 4, 4, 0, 7, 2)]
+    dataset = replace(dataset, tasks=[dataset.tasks[n] for n in (5, 4, 4, 0, 7, 2)])
     assert heard_and_expected(dataset) == [RIGHT[n % 2] for n in (5, 4, 4, 0, 7, 2)]
 
 
