@@ -54,6 +54,7 @@ def test_the_printed_command_shows_and_plays_every_sample(page, home, spawn, man
         {"id": "choice", **choices},
         {"id": "exact", "question": "Name it.", "answer": "a cornet"},
         *({"id": f"long-{n}", "question": "Is it long?", "answer": "no"} for n in range(2)),
+        {"id": "german", "translation": "Ein Horn.", "target_lang": "de"},
         {"id": "rude", "question": "Is it rude?", "answer": "no"},
         {"id": "damaged", "question": "Who?", "answer": "nobody", "audio_filepath": "bad.wav"},
     ]
@@ -62,7 +63,7 @@ def test_the_printed_command_shows_and_plays_every_sample(page, home, spawn, man
     calls = len(upstream.calls)
     viewer = open_printed(page, spawn, printed)
 
-    expect(page.locator("#failures .card-head")).to_contain_text("4 of 6 samples")
+    expect(page.locator("#failures .card-head")).to_contain_text("4 of 7 samples")
     for message, count in zip(COMPLAINTS.values(), "21", strict=True):
         group = page.locator("#failures tr", has_text=message)
         expect(group.locator("td.number")).to_have_text(count)
@@ -77,6 +78,7 @@ def test_the_printed_command_shows_and_plays_every_sample(page, home, spawn, man
         ("What plays?", "A violin", "A trumpet."),
         ("Who?", "nobody", "Error"),
         ("Name it.", "a cornet", "A trumpet."),
+        ("Translate", "Ein Horn.", "A trumpet."),
         ("Is it long?", "no", COMPLAINTS["long"]),
     ]
     for question, right, answer in shown:

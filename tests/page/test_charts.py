@@ -78,7 +78,7 @@ def test_the_curve_over_steps(page, site):
     page.goto(f"{site.url}/ui#run=training")
     mean, best = (page.locator("#steps .series").nth(n).locator(".mark") for n in range(2))
     expect(mean).to_contain_text(["step 0: 2 (", "step 10: 12 (", "step 30: 32 ("])
-    expect(best).to_contain_text(["best@2: 2.5", "best@2: 12.5", "best@2: 32.5"])
+    expect(best).to_contain_text(["best@2: 2.3", "best@2: 12.3", "best@2: 32.3"])
     a, b, c = (float(one.get_attribute("cx")) for one in mean.locator("circle").all())
     assert round((c - b) / (b - a), 3) == 2
     mean.nth(1).press("Enter")

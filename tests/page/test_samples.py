@@ -1,6 +1,7 @@
 """The list of samples and the view of one, in a real browser."""
 
 import re
+import shutil
 
 import numpy as np
 from aiohttp import web
@@ -189,6 +190,9 @@ def test_a_looping_or_failed_chunk_is_marked_one_click_from_its_badge(page, serv
     page.get_by_role("link", name="Next").click()
     expect(page.locator(".chunk.flagged")).to_have_accessible_name(re.compile("failed"))
     expect(page.locator(".answer .error")).to_contain_text("Too short.")
+
+    shutil.rmtree(gateway.folder / "data" / "capture")
+    expect(page.locator(".answer")).to_contain_text("its content was deleted")
 
 
 def test_a_split_call_is_a_dialogue(page, site):

@@ -8,7 +8,7 @@ import { Card, asOptions, link, menu, modelName, note, table } from "./parts.js"
 import { nameOf } from "./run.js";
 import { html } from "./vendor/htm-preact.js";
 
-const [MOST_REPEATS, MOST_ERROR_MODELS, MOST_CONFUSIONS] = [200, 24, 8];
+const [MOST_STEPS, MOST_REPEATS, MOST_ERROR_MODELS, MOST_CONFUSIONS] = [1000, 200, 24, 8];
 const REPEATS_FROM = {
   label: "Repeats are labelled.",
   seed: "Repeats are told apart by their seeds.",
@@ -43,7 +43,9 @@ export async function bySteps(run, field, signal) {
   if (!run.stats.steps) return null;
   const { step_level_metrics: entries = [] } = await ask("stats", { run: run.name, by: "step" }, signal);
   const byModel = Map.groupBy(entries, nameOf);
-  const curves = (read, words) => seriesOf(run, field, (model) => (byModel.get(model) ?? []).map((entry) =>
+  const every = Math.ceil(run.stats.steps / MOST_STEPS);
+  const drawn = (model) => (byModel.get(model) ?? []).filter((_, place, own) => place % every === 0 || place === own.length - 1);
+  const curves = (read, words) => seriesOf(run, field, (model) => drawn(model).map((entry) =>
     ({ ...read(entry), x: entry.step, about: `step ${entry.step}${words}`, filters: { step: entry.step } })));
   const [series, missing] = curves((entry) => field.estimate(entry), "");
   if (!series.length) return null;
@@ -51,7 +53,11 @@ export async function bySteps(run, field, signal) {
   const k = Math.max(1, ...ks.filter(Boolean));
   const [best] = k > 1 ? curves((entry) => ({ value: entry[`best@${k}/${field.name}`] }), `, best@${k}`) : [[]];
   const plot = pointPlot([...series, ...best.map((one) => ({ ...one, isDashed: true }))], field, "Step");
-  const notes = [`Bands are 95% intervals.${k > 1 ? ` A dashed line is best@${k}: the best of ${k} tries at each task.` : ""}`, missing];
+  const notes = [
+    `Bands are 95% intervals.${k > 1 ? ` A dashed line is best@${k}: the best of ${k} tries at each task.` : ""}`,
+    every > 1 && `One step in ${every} is drawn.`,
+    missing,
+  ];
   return html`<${Chart} key="steps" id="steps" title="${field.label} over training" plot=${plot} legend=${series} notes=${notes} wide />`;
 }
 

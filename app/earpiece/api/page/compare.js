@@ -60,9 +60,11 @@ class Pair {
   }
 }
 
-const refusal = (found) => (found.code === "different_audio"
-  ? notice("The two sides heard different audio for the same tasks. ", link(changed({ different_audio: "true" }), "Compare them all the same"))
-  : notice(found.refusal));
+// The gateway's own words name its parameters, which the page does not show.
+const refusal = ({ code, refusal: words }) => notice({
+  different_audio: ["The two sides heard different audio for the same tasks. ", link(changed({ different_audio: "true" }), "Compare them all the same")],
+  different_steps: "The two sides share no step, so they cannot be paired.",
+}[code] ?? words);
 
 // The gateway says whether the difference is clear.
 function verdict({ field, names: [first, second] }, found) {

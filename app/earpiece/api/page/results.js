@@ -92,8 +92,10 @@ export function resultsTable(run, ranking, field) {
     const signature = run.stats.signatures[perSample];
     return description && `${label} is the ${description}${signature ? ` (${signature})` : ""}. `;
   };
+  const isOverSteps = run.stats.steps > 1 && !ranking.warning_codes.includes("last_step");
+  const about = byField.map(aboutColumn).join("; ") + (isOverSteps ? ". Each figure is over all the steps that the models share." : "");
   return html`
-    <${Card} id="results" title="Results" about=${byField.map(aboutColumn).join("; ")} wide
+    <${Card} id="results" title="Results" about=${about} wide
       tools=${[fieldMenu(run), byField.map((column, place) => directionMenu(run, column, place))]}>
       ${drawn}
       <div class="card-foot">

@@ -1,7 +1,8 @@
 // A run's /stats, and how to read a model's figures from it.
 
-// They can be told apart by the colour-blind, and show on white and on dark grey.
+// They show on white and on dark grey. Further models get hues that lie far apart.
 const COLOURS = ["#5b67f1", "#e8792b", "#12a594", "#d6409f", "#8e9a1f", "#2a9fd8", "#a066dd", "#d5484f", "#a8793e", "#7c8698"];
+const GOLDEN_ANGLE = 137.5;
 
 export const nameOf = (entry) => entry.agent_ref.name;
 
@@ -25,7 +26,10 @@ export class Run {
   score = (name) => this.field(`corpus_${name}`) ?? this.field(name) ?? { label: name };
   agent = (model) => this.stats.agent_metrics.find((entry) => nameOf(entry) === model);
   // A model keeps its colour when the ranking changes.
-  colour = (model) => COLOURS.at(this.alphabetical.indexOf(model) % COLOURS.length);
+  colour(model) {
+    const place = this.alphabetical.indexOf(model);
+    return COLOURS[place] ?? `hsl(${Math.round(place * GOLDEN_ANGLE) % 360}, 55%, 52%)`;
+  }
 }
 
 // One kind of figure. It is a ratio over the whole corpus, or else a mean in which each task counts
