@@ -31,13 +31,15 @@ import uvloop
 from benchmarks.support.cached_model import CachedModel
 from benchmarks.support.meter import Meter
 from benchmarks.support.mock import TEXT, mock_upstream
+from earpiece.audio.decoders.vad_model import has_vad
 from tests.realtime.support import COMPLETED, RATE, quiet, session
 from tests.support.gateway import Gateway
 from tests.support.shared import ROOT
 from tests.support.upstream import Upstream
 
 MOST_DELAY_MS, MOST_WER = 20, 0.18
-DETECTORS = {"energy": "false", "silero": "true"}  # the option `vad`
+# Silero is the default where it is installed. `vad=true` would also check each turn once more.
+DETECTORS = {"energy": "/with/vad=false", "silero": "/with/subset=silero"}
 FRAME_MS = 50  # as LiveKit sends them
 SPEAKERS = ("caller", "agent")  # by channel
 
@@ -88,9 +90,9 @@ async def talk(socket, appends, start, seconds):
     return delays
 
 
-async def load(gateway, vad, appends, sessions, seconds):
+async def load(gateway, prefix, appends, sessions, seconds):
     """Each session begins at another place in the speech, and at another moment of a frame."""
-    url = f"{gateway.url}/with/vad={vad}/v1/realtime?model=m"
+    url = f"{gateway.url}{prefix}/v1/realtime?model=m"
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         sockets = [await http.ws_connect(url) for _ in range(sessions)]
         talks, start = [], time.monotonic()
@@ -126,9 +128,9 @@ def measure_delay(arguments, stack, folder):
     return misses
 
 
-def transcript(gateway, vad, audio):
+def transcript(gateway, prefix, audio):
     """The turns do not depend on the pace, so the audio is sent at once."""
-    with session(gateway, f"/with/vad={vad}/v1/realtime", ping_interval=None) as live:
+    with session(gateway, f"{prefix}/v1/realtime", ping_interval=None) as live:
         live.update(transcription={"model": "whisper", "language": "en"})
         live.append(audio + quiet(1))
         live.send("input_audio_buffer.clear")
@@ -190,6 +192,8 @@ def main():
         command.add_argument("--detectors", nargs="+", choices=DETECTORS, default=list(DETECTORS))
         command.set_defaults(measure=measure)
     arguments = parser.parse_args()
+    if "silero" in arguments.detectors and not has_vad():
+        parser.error("silero needs the extra `vad`")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         misses = arguments.measure(arguments, stack, folder)
