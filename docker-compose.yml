@@ -16,7 +16,8 @@ services:
       EARPIECE_CONFIG: /etc/earpiece/earpiece.yaml
       EARPIECE_REDIS_URL: redis://redis:6379/0
     volumes:
-      - ./deploy/compose/earpiece.yaml:/etc/earpiece/earpiece.yaml:ro
+      # The folder, since a mounted file stays the old one when an editor replaces it.
+      - ./deploy/compose:/etc/earpiece:ro
       - journal:/var/lib/earpiece
       - /tmp # on disk, since the chunks of long clips wait here
     # Services stop in the reverse of this order, so the model and Redis outlast the drain.

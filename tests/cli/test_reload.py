@@ -1,6 +1,7 @@
 """SIGHUP reloads the upstreams, models and keys."""
 
 import asyncio
+import gc
 import json
 import signal
 import threading
@@ -12,7 +13,10 @@ import psutil
 import pytest
 import yaml
 from websockets.exceptions import InvalidStatus
+from yarl import URL
 
+from earpiece.proxy.routing import Router
+from earpiece.settings import Settings
 from tests.realtime.support import COMPLETED, session, voice
 from tests.support.audio import speechlike
 from tests.support.chat import user, with_audio
@@ -258,3 +262,21 @@ def test_a_setting_that_needs_a_restart_is_named_each_time(serve, upstream):
     assert upstream.calls[-1].json["model"] == "n"
     assert ask(gateway, top_k=2).status_code == 400
     assert "hush" not in gateway.log
+
+
+async def test_a_replaced_upstreams_connections_are_closed_once_nothing_can_call_it(upstream):
+    settings = Settings(upstream=upstream.url)
+    old, new = Router(settings), Router(settings)
+    [target] = old.route("m")
+    connections, url = target.upstream.connections, URL(f"{upstream.url}/models")
+    new.take_over(old)
+    del old
+    gc.collect()
+    (await connections.send(url, {}, ())).close()
+    await new.close_unused()
+    (await connections.send(url, {}, ())).close()
+    del target
+    gc.collect()
+    await new.close_unused()
+    with pytest.raises(RuntimeError, match="closed"):
+        await connections.send(url, {}, ())

@@ -95,3 +95,32 @@ def test_the_workflow_is_valid_and_calls_the_ci_script(tool):
     workflow = ROOT / ".github/workflows/ci.yml"
     tool("actionlint", workflow)
     assert {"run": ".ci/run"} in yaml.safe_load(workflow.read_text())["jobs"]["test"]["steps"]
+
+
+def test_the_images_workflow_is_valid_and_brings_up_the_cpu_profile(tool, compose):
+    workflow = ROOT / ".github/workflows/image.yml"
+    tool("actionlint", workflow)
+    job = yaml.safe_load(workflow.read_text())["jobs"]["compose"]
+    commands = "\n".join(step.get("run", "") for step in job["steps"])
+    assert re.search(r"compose build\n.*compose up .*\ndeploy/smoke.sh", commands)
+    named = set(re.findall(r"compose (?:exec -T|kill --signal HUP|stop) (\w+)", commands))
+    assert named | {"whisper"} == set(compose(job["env"]["COMPOSE_PROFILES"]))
+
+
+def test_the_smoke_test_passes_only_if_the_whole_clip_is_heard(serve, upstream):
+    gateway = serve(upstream=upstream.url)
+    command = [ROOT / "deploy/smoke.sh", "m", gateway.url]
+    failed = subprocess.run(command, capture_output=True, text=True)
+    assert (failed.returncode, failed.stderr[:24]) == (1, "Expected whole recording")
+    upstream.answer = lambda call: {"text": "You have now heard the whole recording."}
+    upstream.health = 503  # it waits for a model that loads
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as smoke:
+        assert "503" in smoke.stderr.readline()
+        upstream.health = 200
+        assert smoke.wait(120) == 0
+
+
+def test_a_settings_file_that_an_editor_replaces_reaches_the_gateway(compose):
+    gateway = compose()["gateway"]
+    folders = [one["target"] for one in gateway["volumes"] if one["type"] == "bind"]
+    assert folders == [str(Path(gateway["environment"]["EARPIECE_CONFIG"]).parent)]
