@@ -6,6 +6,7 @@ from tests.support.shared import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
+TRAINING = ROOT / "docs" / "training.md"
 
 
 def blocks(page, *languages):

@@ -11,11 +11,13 @@ import httpx
 import pytest
 
 from tests.support.gateway import Gateway, clean_environment, free_port, wait_for
+from tests.support.training import policy_settings
 
 KEY = "key-of-vllm"
 LOAD_SECONDS = 1500
 VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_SERVER_DEV_MODE": "1",  # for /sleep and /wake_up
     "DO_NOT_TRACK": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -70,7 +72,7 @@ def vllm(python, folder, flags):
 @contextmanager
 def sidecar(folder, direct, **settings):
     """A gateway, whose `direct` is the client that goes past it."""
-    upstream = {"base_url": str(direct.base_url), "api_key": KEY}
+    upstream = policy_settings() | {"base_url": str(direct.base_url), "api_key": KEY}
     upstream["startup_wait_seconds"] = LOAD_SECONDS
     gateway = Gateway(folder, upstreams={"local": upstream}, **settings)
     gateway.direct = direct

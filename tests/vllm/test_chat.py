@@ -3,6 +3,8 @@ import json
 import openai
 import pytest
 
+from tests.support.training import train
+
 pytestmark = pytest.mark.timeout(1800)
 
 QUESTION = "What is the capital of France?"
@@ -109,3 +111,22 @@ def test_responses_streamed_or_not(chat):
 def test_the_tokenizer_is_described_as_vllm_describes_it(chat):
     direct = chat.direct.get("/tokenizer_info").raise_for_status().json()
     assert chat.http.get("/tokenizer_info").json() == direct
+
+
+def test_the_manuals_training_loop(chat):
+    curve = train(chat)
+    assert [step for step, _, _ in curve] == [0, 1, 2]
+    assert all(0 < mean <= best <= 1 for _, mean, best in curve), curve
+    assert chat.direct.get("/is_sleeping").json() == {"is_sleeping": False}
+
+
+def test_control_routes_answer_as_vllms_own(chat):
+    calls = [("GET", "/health"), ("POST", "/sleep?level=1"), ("GET", "/is_sleeping")]
+    calls += [("POST", "/wake_up"), ("GET", "/is_sleeping"), ("POST", "/sleep?level=9")]
+    ours, theirs = (
+        [(reply.status_code, reply.text) for reply in (client.request(*call) for call in calls)]
+        for client in (chat.http, chat.direct)
+    )
+    assert ours == theirs
+    assert [status for status, _ in ours] == [200] * 5 + [400]
+    assert [json.loads(ours[at][1])["is_sleeping"] for at in (2, 4)] == [True, False]
