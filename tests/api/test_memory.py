@@ -243,6 +243,7 @@ def sample(rig):
 ROWS = {
     "/scores": {"model": "m", "task": "t", "repeat": 0, "scores": {"reward": 1}},
     "/plan": {"model": "m", "task": "t"},
+    "/notes": {"task": "t", "question": "Who speaks?", "reference": "a fox " * 100},
     "/imports": {"kind": "score", "run": "posted", "time": 1, "imported": "harness"}
     | {"model": "m", "task": "t", "repeat": 0, "scores": {"reward": 1}},
 }
@@ -250,6 +251,7 @@ QUERIES = {
     "/stats": {"tasks": True},
     "/stats/compare": {"model": "a", "other_model": "b"},
     "/stats/errors": {"model": "m"},
+    "/samples": {"q": "hi"},
     "/samples/differences": {"model": "a", "other_model": "b"},
     "/records": {"scores": True},
 }
