@@ -21,6 +21,7 @@ from aiohttp import web
 
 from earpiece.routes import ROUTES
 from earpiece.wire.request.options import OPTION_SCHEMAS
+from tests.realtime.support import session, voice
 from tests.support.audio import RATE, encode, to_wav, tone
 from tests.support.chat import audio_part, user
 from tests.support.gateway import Gateway, wait_for
@@ -179,6 +180,24 @@ def test_long_clips_on_a_proxied_route(rig, name, model):
     assert (statuses(usual), last in (200, 400, 413)) == ({200}, True), usual[0]
 
 
+def test_live_sessions_that_send_faster_than_the_model_answers(rig):
+    def talk(_):
+        with session(rig.gateway, manual=True, ping_interval=None) as live:
+            live.append(voice(80), size=BODY_MB * MIB // 2)
+            return live.turn(b"")["usage"]["seconds"]
+
+    Path(f"/proc/{rig.worker.pid}/clear_refs").write_text("5")
+    rig.go_on.clear()
+    with ThreadPoolExecutor(12) as pool:
+        turns = pool.map(talk, range(12))
+        try:
+            wait_for(rig.waiting_for_memory, 120)
+        finally:
+            rig.go_on.set()
+        assert list(turns) == [80] * 12
+    rig.check_peaks(12, allowance("Live sessions")[0])
+
+
 def test_a_long_prompt_that_goes_with_each_chunk(rig):
     content = [audio_part(flac(30), "flac"), {"type": "text", "text": TEXT}]
     options = {"task_type": "asr", "chunk_seconds": 4}
@@ -263,7 +282,9 @@ def test_a_route_of_the_gateways_own(rig, sample, method, path):
     params = {"run": "large", "field": "reward", **QUERIES.get(path, {})}
     request = {"method": method, "url": url, "params": params}
     count = 16 if sample in url else 6
-    if method == "POST":
+    if path.endswith("/client_secrets"):
+        request |= {"json": {"session": {"audio": {"input": {"noise_reduction": None}}}}}
+    elif method == "POST":
         tasks = range(MIB // (len(json.dumps(ROWS[path])) + 8))
         rows = [ROWS[path] | {"task": str(task)} for task in tasks]
         request |= {"json": rows, "params": {"run": "posted"}}

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from earpiece.routes import ROUTES
 from earpiece.wire.reply.sse import write_event
 from earpiece.wire.secrets import Redactor, spellings, without_url_secrets
+from tests.realtime.support import session, voice
 from tests.support.audio import speechlike, tone
 from tests.support.chat import changes, user
 from tests.support.routes import can_stream, own_routes, request_for
@@ -105,6 +106,11 @@ def test_no_route_shows_or_keeps_a_secret(serve, upstream, make_upstream):
             for number, upstream.answer in enumerate(ANSWERS):
                 request = request_for(route, **{"clip": tone(1), "model": model, **fields})
                 look(f"{route.name} {list(fields)} {model} {number}", **request)
+    for model in ("keyed:m", "open:m"):
+        with session(gateway, f"/v1/realtime?model={model}", headers=CLIENT, manual=True) as live:
+            for upstream.answer in ANSWERS:
+                live.turn(voice(1))
+        shown[f"live {model}"] = str(live.events).encode()
     assert {"client-hush-key", "upstream/hush+key"} <= {
         call.headers["authorization"].split()[1] for call in upstream.calls + keyless.calls
     }
