@@ -177,8 +177,9 @@ def test_rules_differ_by_model():
 
 @pytest.mark.parametrize("name", FACTS)
 def test_stream_usage_is_asked_only_of_those_that_take_it(name):
-    known = FACTS[name].fields
-    assert chat(name).stream_usage == (known is None or "stream_options" in known)
+    known, rules = FACTS[name].fields, chat(name)
+    is_asked = rules.route.reply.ask_for_usage({"stream": True}, rules)
+    assert is_asked == (known is None or "stream_options" in known)
 
 
 def test_a_user_adds_a_provider():
