@@ -61,10 +61,12 @@ def differences(query: DifferencesQuery, runs: RunCache) -> Iterator[bytes]:
 
 
 def run_results(names: Sequence[str], runs: RunCache) -> Iterator[bytes]:
-    known, listed = {info.run: info for info in runs.reader.runs().runs}, []
+    stored, listed = runs.reader.runs(), []
+    known = {info.run: info for info in stored.runs}
     for info in (known[name] for name in names if name in known):
         found = runs.results.pop(info, None) or (yield from _result(info.run, runs))
-        runs.results = dict([*runs.results.items(), (info, found)][-_KEPT_RESULTS:])
+        if not stored.partial:  # else more of it may turn up, with no new entry
+            runs.results = dict([*runs.results.items(), (info, found)][-_KEPT_RESULTS:])
         listed.append(found)
     yield encode({"runs": listed})
 
