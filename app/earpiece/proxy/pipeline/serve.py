@@ -283,9 +283,10 @@ class Pipeline:
     ) -> FinalBody:
         """Routes the request and reads its audio, then tries each model in turn."""
         fallbacks = _Fallbacks(exchange, self.router.route(exchange.model))
+        heard = Heard.read(request.body.pop("heard", None)) if exchange.route is LIVE_CLIP else None
         clips = await self._reader.read_audio(exchange, request, clips)
-        if exchange.route is LIVE_CLIP:
-            return _as_heard(exchange, request, clips)
+        if heard:
+            return _as_heard(exchange, heard, clips)
         for target in fallbacks:
             with fallbacks:
                 asked, transcriber = request, target.settings.transcriber
@@ -350,10 +351,9 @@ class Pipeline:
         return GatewayError(f"The gateway failed. Its log has the cause, under {exchange.id}.")
 
 
-def _as_heard(exchange: Exchange, request: Request, clips: Clips) -> FinalBody:
+def _as_heard(exchange: Exchange, heard: Heard, clips: Clips) -> FinalBody:
     """No model is asked, since the client brings the text."""
-    exchange.heard = heard = Heard.read(request.body.pop("heard", None))
-    exchange.recorded_as = "realtime"
+    exchange.heard, exchange.recorded_as = heard, "realtime"
     stats, edits = ReplyStats(), [change for clip in clips.values() for change in clip.changes]
     stats.add({"text": heard.text})
     exchange.note(Findings([*edits, *heard.changes], heard.flags, heard.turns, stats=stats))
