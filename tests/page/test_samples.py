@@ -127,6 +127,17 @@ def test_from_the_largest_difference_to_its_words(page, site):
     expect(ticked).to_be_disabled()
 
 
+def test_a_difference_at_one_step_opens_that_steps_samples(page, site):
+    for model, step, text in [("a", 1, "x y"), ("b", 1, "x z"), ("a", 2, "x y"), ("b", 2, "w z")]:
+        send(site, "steps", model, orders={"say": text}, reference="x y", step=step, capture=True)
+    page.goto(f"{site.url}/ui#run=steps&view=differences")
+    expect(page.locator("#differing small")).to_have_text(["step 2", "step 1"])
+    page.locator("#differing a").last.click()
+    expect(page.locator(".reply")).to_have_text(["x y", "x z"])
+    page.get_by_role("link", name="Previous").click()
+    expect(page.locator(".reply")).to_have_text(["x y", "w z"])
+
+
 def test_failures_lead_to_their_samples(page, site):
     page.goto(f"{site.url}/ui#run=asr")
     expect(page.locator("#fates")).to_have_text("22 samples: 16 answered, 3 refused, 3 failed")

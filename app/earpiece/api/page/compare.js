@@ -98,16 +98,17 @@ function differingTasks(pair, found, offset) {
   const { field, run } = pair;
   const figures = Figures.loose(field, found.tasks.flatMap((row) => [row.value, row.other_value]));
   const gaps = new Figures(field, ...found.tasks.map((row) => [0, row.difference]));
-  const open = ({ task, subset }, place) => [
-    link(linkTo({ view: "sample", ...pair.values, task, subset, at: offset + place }), task),
+  const open = ({ task, subset, step }, place) => [
+    link(linkTo({ view: "sample", ...pair.values, task, subset, step, at: offset + place }), task),
     subset && run.subsets.length > 1 && html`<small class="beside">${subset}</small>`,
+    step !== undefined && html`<small class="beside">step ${step}</small>`,
   ];
   return found.tasks.length > 0 && table([
     { title: "Task", kind: "text", cell: (row) => open(row, found.tasks.indexOf(row)) },
     { title: pair.names[0], kind: "number name", cell: (row) => figures.value(row.value) },
     { title: pair.names[1], kind: "number name", cell: (row) => figures.value(row.other_value) },
     { title: "Difference", cell: (row) => gaps.signed(row.difference) },
-  ], found.tasks, ({ task, subset }) => JSON.stringify([task, subset]));
+  ], found.tasks, ({ task, subset, step }) => JSON.stringify([task, subset, step]));
 }
 
 function howManyDiffer({ total, paired, unpaired }) {

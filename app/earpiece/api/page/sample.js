@@ -16,9 +16,9 @@ export async function sample(run, signal) {
   const detail = (id) => ask(`samples/${encodeURIComponent(id)}`, {}, signal);
   const isOfPair = address().has("other");
   const first = !isOfPair && address().has("id") && (await detail(address().get("id")));
-  const { task, subset } = first || { task: address().get("task"), subset: address().get("subset") };
+  const { task, subset, step } = first || Object.fromEntries(address());
   const runs = [run.name, address().get("other_run")].filter(Boolean);
-  const lists = await Promise.all(task ? runs.map((name) => ask("samples", { run: name, task, step: first?.step, sort: "repeat", limit: MOST_LISTED }, signal)) : []);
+  const lists = await Promise.all(task ? runs.map((name) => ask("samples", { run: name, task, step, sort: "repeat", limit: MOST_LISTED }, signal)) : []);
   // Two subsets may use one name for different tasks.
   const siblings = lists.flatMap((list) => list.samples ?? []).filter((one) => !subset || (one.subset ?? subset) === subset);
   const field = run.field(address().get("field") ?? run.stats.headline)?.perSample;
@@ -67,8 +67,8 @@ async function amongDifferences(run, signal) {
   const pair = Object.fromEntries(["field", "model", "other", "other_run", "different_audio"].map((name) => [name, address().get(name)]));
   const offset = Math.max(0, Number(address().get("at")) - 1);
   const { tasks = [], total } = await ask("samples/differences", { run: run.name, ...pair, other: undefined, other_model: pair.other, offset, limit: 3 }, signal);
-  const place = tasks.findIndex(({ task, subset = null }) => task === address().get("task") && subset === address().get("subset"));
-  const to = (n) => place >= 0 && tasks[n] && linkTo({ view: "sample", ...pair, task: tasks[n].task, subset: tasks[n].subset, at: offset + n });
+  const place = tasks.findIndex((row) => ["task", "subset", "step"].every((name) => `${row[name] ?? ""}` === (address().get(name) ?? "")));
+  const to = (n) => place >= 0 && tasks[n] && linkTo({ view: "sample", ...pair, task: tasks[n].task, subset: tasks[n].subset, step: tasks[n].step, at: offset + n });
   const position = place >= 0 ? offset + place : undefined;
   return { position, total, previous: to(place - 1), next: to(place + 1), back: linkTo({ view: "differences", ...pair, offset: pageOf(position) }) };
 }

@@ -2,7 +2,7 @@
 
 import { byLength, byRepeat, bySteps, errors } from "./breakdowns.js";
 import { comparison } from "./compare.js";
-import { Figures, count, duration } from "./format.js";
+import { Figures, count, counted, duration } from "./format.js";
 import { address, ask, directions, get, samplesLink } from "./gateway.js";
 import { Card, badge, joined, link, modelName, note, notice, table } from "./parts.js";
 import { perturbationCharts, resultsCharts, resultsTable } from "./results.js";
@@ -57,7 +57,7 @@ async function failures(run, signal) {
   ];
   const models = (group) => joined(Object.entries(group.models).map(([model, samples]) => `${model} (${count(samples)})`));
   return html`
-    <${Card} id="failures" title="Failures" about="${count(found.samples)} of ${count(planned)} samples have no answer">
+    <${Card} id="failures" title="Failures" about="No answer for ${count(found.samples)} of ${counted(planned, "sample")}">
       ${table([
         { title: "Message", kind: "text words", cell: words },
         { title: "Outcome", kind: "text", cell: ({ fate }) => badge(FATES[fate], fate === "unsent" ? "" : "bad") },
