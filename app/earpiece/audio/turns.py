@@ -62,7 +62,7 @@ class TurnFinder:
     def __init__(self, rules: TurnRules, rate: int = RATE, vad_model: str | None = None) -> None:
         self.rules, self._rate = rules, rate
         self._frame = round(rate * FRAME_SECONDS)
-        self._detect = detector(vad_model)
+        self.detect = detector(vad_model)
         self._pending = b""
         self._judged = self._last_end = self._run = 0
         self._turn: Turn | None = None  # the one that is open
@@ -76,13 +76,16 @@ class TurnFinder:
         return max(self._last_end, speech_start - self._samples(self.rules.prefix_padding_ms))
 
     def feed(self, pcm: Buffer) -> list[Started | Turn]:
+        frames = self.whole_frames(pcm)
+        scores = self.detect(frames) if len(frames) else []
+        return [event for score in scores if (event := self.step(score))]
+
+    def whole_frames(self, pcm: Buffer) -> NDArray[np.int16]:
+        """Returns the frames that `pcm` completes. Each one's score must go to `step`."""
         data = self._pending + pcm
         count = len(data) // (2 * self._frame)
         self._pending = data[2 * count * self._frame :]
-        if not count:
-            return []
-        frames = np.frombuffer(data, "<i2", count * self._frame).reshape(count, self._frame)
-        return [event for score in self._detect(frames) if (event := self.step(score))]
+        return np.frombuffer(data, "<i2", count * self._frame).reshape(count, self._frame)
 
     def step(self, score: float) -> Started | Turn | None:
         """Takes the next frame's score, in place of its samples."""

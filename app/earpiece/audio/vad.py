@@ -26,19 +26,39 @@ class Silero:
         self._context: NDArray[np.int16] | None = None
 
     def __call__(self, frames: NDArray[np.int16]) -> list[float]:
-        return list(map(self._probability, frames))
+        return self.score_together([(self, frames)])[0]
 
-    def _probability(self, frame: NDArray[np.int16]) -> float:
+    @staticmethod
+    def score_together(streams: list[tuple["Silero", NDArray[np.int16]]]) -> list[list[float]]:
+        """Scores the next frames of streams that use one model. That is far cheaper in a batch."""
+        scores = [[0.0] * len(frames) for _, frames in streams]
+        for at in range(max(map(len, scores))):
+            batch = [
+                (stream, window, row)
+                for (stream, frames), row in zip(streams, scores, strict=True)
+                if at < len(frames) and (window := stream._window(frames[at])) is not None
+            ]
+            if not batch:
+                continue
+            windows = np.array([window for _, window, _ in batch], np.float32)
+            states = np.concatenate([stream._state for stream, _, _ in batch], axis=1)
+            inputs = {"input": windows, "state": states, "sr": _RATE}
+            probabilities, states = batch[0][0]._model.run(None, inputs)
+            for number, (stream, _, row) in enumerate(batch):
+                row[at] = probabilities[number].item()
+                stream._state = states[:, number : number + 1].copy()
+        return scores
+
+    def _window(self, frame: NDArray[np.int16]) -> NDArray[np.float64] | None:
+        """Returns what the model hears of a frame, or None for a silent one."""
         size = len(frame) * _CONTEXT // FRAME
         context = np.zeros(size, np.int16) if self._context is None else self._context
         window, self._context = np.concatenate([context, frame]) / 32768, frame[-size:].copy()
         if np.ptp(window) <= _SILENT:
-            return 0
+            return None
         if len(frame) != FRAME:
             window = np.fft.irfft(np.fft.rfft(window), _CONTEXT + FRAME) * FRAME / len(frame)
-        inputs = {"input": window[None].astype(np.float32), "state": self._state, "sr": _RATE}
-        probability, self._state = self._model.run(None, inputs)
-        return float(probability.item())
+        return window
 
 
 def has_speech(samples: NDArray[np.int16], model_path: str, progress: Callable[[], None]) -> bool:
