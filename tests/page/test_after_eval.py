@@ -71,6 +71,7 @@ def test_the_printed_command_shows_and_plays_every_sample(page, home, spawn, man
 
     page.get_by_role("link", name="Samples", exact=True).click()
     page.get_by_label("Sort").select_option("task")
+    expect(page.locator("th[aria-sort]")).to_have_text("Task")
     page.get_by_role("link", name="choice", exact=True).click()
     expect(page.locator("audio")).to_have_js_property("duration", 1)
     expect(page.locator(".wave path")).to_be_attached()
