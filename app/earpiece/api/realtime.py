@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -20,6 +20,9 @@ from earpiece.routes.base import INTEGER, object_of
 from earpiece.settings import Settings
 from earpiece.wire.body import JSON, Json, dumps, parse_body
 from earpiece.wire.request.options import Options, UrlOptions, apply_options, from_headers
+
+if TYPE_CHECKING:
+    from earpiece.realtime.detection import SileroBatches
 
 SOCKET_PATH, SECRETS_PATH = "/realtime", "/realtime/client_secrets"
 CALLER = "earpiece.caller"  # in the scope of a request for a secret: its key and its `UrlOptions`
@@ -44,6 +47,7 @@ class Realtime:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._secrets = settings, ClientSecrets(settings)
         self._sessions = 0
+        self._silero: SileroBatches | None = None
 
     def use(self, access: Access, pipeline: Pipeline) -> None:
         """A session that is open keeps its models, but its key is checked again for each turn."""
@@ -53,8 +57,9 @@ class Realtime:
         self, scope: Scope, headers: dict[str, str], in_url: UrlOptions, socket: "AsgiSocket"
     ) -> None:
         """Runs one session. A `GatewayError` refuses the handshake."""
-        # These are slow to import: one needs NumPy, and the other the WebSocket library.
+        # These are slow to import: they need NumPy and the WebSocket library.
         from earpiece.api.connection.websocket import attach
+        from earpiece.realtime.detection import SileroBatches
         from earpiece.realtime.session import Session
 
         self._access.check_source(scope, headers)
@@ -83,7 +88,10 @@ class Realtime:
             )
         self._sessions += 1
         try:
-            session = Session(self._settings, self._pipeline, socket, identify, headers, config)
+            silero = self._silero = self._silero or SileroBatches()
+            session = Session(
+                self._settings, self._pipeline, silero, socket, identify, headers, config
+            )
             await session.start()
             attach(scope, session)
             await socket.accept(_SUBPROTOCOL if _SUBPROTOCOL in offered else None)

@@ -5,13 +5,9 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from earpiece.audio.decoders.vad_model import find_vad_model, has_vad
-from earpiece.audio.turns import detector
+from earpiece.audio.decoders.vad_model import has_vad
 from earpiece.errors import BadReply, BadRequest, GatewayError, NotFound, OutOfMemory, SlowSender
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.exchange import Exchange, Identity
@@ -21,6 +17,7 @@ from earpiece.realtime import protocol
 from earpiece.realtime.answering import Conditions, LiveTurn, Transcriber
 from earpiece.realtime.clips import ClipTranscriber
 from earpiece.realtime.config import Config, new_id
+from earpiece.realtime.detection import SileroBatches, load_vad_model
 from earpiece.realtime.native import VllmTranscriber, fitted
 from earpiece.realtime.protocol import ClientEvent, InputBuffer, Turn, error_event, event
 from earpiece.realtime.relay import Relay
@@ -34,7 +31,6 @@ _MAX_WAITING_TURNS = 256
 _OF_THE_HANDSHAKE = ("x-request-id", "openai-beta")  # these headers say nothing of a turn
 _SLICE_BYTES = 1 << 15  # a large append is taken in slices, so that other sessions are not held up
 _STEP_BYTES = 1 << 16  # memory is asked for in such steps, and a large message must arrive in them
-_VAD_THREAD = ThreadPoolExecutor(1, "vad")
 # WebSocket close codes.
 _NORMAL, _REFUSED, _FAILED, _RESTARTING, _OVERLOADED = 1000, 1008, 1011, 1012, 1013
 
@@ -63,6 +59,7 @@ class Session:
         self,
         settings: Settings,
         pipeline: Pipeline,
+        silero: SileroBatches,
         socket: Socket,
         identify: Callable[[], Identity],
         headers: Mapping[str, str],
@@ -70,6 +67,7 @@ class Session:
     ) -> None:
         """`identify` checks the client's key, which a reload may take away."""
         self._settings, self._pipeline, self._socket = settings, pipeline, socket
+        self._silero = silero
         self._identify, self._who = identify, identify()
         self._headers = {k: v for k, v in headers.items() if k not in _OF_THE_HANDSHAKE}
         self._id = new_id("sess")
@@ -199,7 +197,7 @@ class Session:
                 continue
             pcm = buffer.decode(audio[start : start + _SLICE_BYTES])
             if buffer.finder and self._has_vad_model:
-                edges = await asyncio.wrap_future(_VAD_THREAD.submit(buffer.finder.feed, pcm))
+                edges = await self._silero.feed(buffer.finder, pcm)
             else:
                 edges = buffer.finder.feed(pcm) if buffer.finder else []
             await self._send(buffer.append(pcm, edges))
@@ -234,8 +232,7 @@ class Session:
             raise BadRequest("A relayed session cannot lose its model.", param="session")
         vad, vad_model = vad if options.vad is None else options.vad, None
         if config.detection and (has_vad() if vad is None else vad):
-            loading = _VAD_THREAD.submit(_load_vad_model, self._settings.vad_model)
-            vad_model = await asyncio.wrap_future(loading)
+            vad_model = await load_vad_model(self._settings.vad_model)
         self._lease.owner = (self._who.key or "", options.run)
         self._lead_seconds, self._has_vad_model = lead_seconds, vad_model is not None
         return self._buffer.configure(config, vad_model)
@@ -364,11 +361,3 @@ class Session:
             log.error("Session %s failed.", self._id, exc_info=fault)
             message = f"The gateway failed. Its log has the cause, under {self._id}."
             self._end(_Ending(_FAILED, message, GatewayError(message)))
-
-
-@cache
-def _load_vad_model(chosen: Path | None) -> str:
-    """Returns the model's path. Once it is loaded, a detector is quick to make."""
-    path = find_vad_model(chosen)
-    detector(path)
-    return path
