@@ -50,7 +50,11 @@ def test_a_clip_is_one_sample_with_its_errors_and_its_delay(run_live, gateway, b
         "none": 2,
     }
     assert {one["route"] for one in records.values()} == {"realtime"}
-    assert "latency_s" not in records["none"]
+    assert ("latency_s" in records["none"], records["none"]["changes"]) == (
+        False,
+        ["skipped:no_speech"],
+    )
+    assert not any("heard" in one.get("sampling", ()) for one in records.values())
     # The silence that ends a turn, and the model's time, wherever in its clip the speech ends.
     assert min(records[name]["latency_s"] for name in ("one", "two")) >= 0.7
     (model,) = gateway.stats()["agent_metrics"]

@@ -243,6 +243,8 @@ class _Stream:
 def _summed(events: list[Json]) -> Json:
     """The words of a turn that the model refused count as missing."""
     text, notes = "", {"changes": list[str](), "flags": list[str]()}
+    if not events:
+        notes["changes"].append("skipped:no_speech")
     for event in events:
         text = join_texts(text, text_of(event.get("transcript")).strip())
         for name, found in notes.items():
