@@ -62,6 +62,7 @@ def test_a_clip_is_one_sample_with_its_errors_and_its_delay(run_live, gateway, b
     assert f"median {model['p50/latency_s']:.2f} s, p95 {model['p95/latency_s']:.2f} s" in " ".join(
         (out + err).split()
     )
+    assert "m, live: corpus_wer_whisper 37.5%; from" in out + err
     assert len(gateway.records(f"{gateway.run}-turns")) == len(backend.calls) == 3
     assert all(("language", "en") in call.form for call in backend.calls)
 

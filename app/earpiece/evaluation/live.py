@@ -39,6 +39,7 @@ _FRAME_BYTES = round(2 * _RATE * _FRAME_SECONDS)
 _SPARE_SECONDS = 2  # of silence past the detector's own, after which an open turn is committed
 _BUSY_SECONDS = 2
 _MOST_NOTES = 64
+_RATES = ("wer", "wer_whisper", "cer", "error_rate")  # how their names end
 _HINTS = ("language", "languages", "prompt", "keywords", "delay")
 _INPUT = ("turn_detection", "noise_reduction")
 # Options that are for the clip as a whole, and not for each of its turns.
@@ -72,7 +73,8 @@ def check_plan(plan: RunPlan) -> None:
 
 def describe_delays(stats: Json) -> Iterator[str]:
     """A line for each model, from the body of /stats."""
-    leading = [f"corpus_{entry['name']}" for entry in stats["fields"] if entry.get("leads")]
+    names = (entry["name"] for entry in stats["fields"] if entry.get("leads"))
+    leading = [name for name in names if name.endswith(_RATES)]
     for model in stats["agent_metrics"]:
         rates = "".join(f"{name} {model[name]:.1%}; " for name in leading if name in model)
         if "p95/latency_s" in model:
