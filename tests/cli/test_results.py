@@ -1,10 +1,14 @@
 """`earpiece table`, `earpiece errors` and the gate of `earpiece compare`, on a real gateway."""
 
+import csv
+import io
 import json
+from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
 from aiohttp import web
 
+from earpiece.cli import main
 from tests.reports.desk import scored
 from tests.reports.test_table import rewards
 from tests.support.audio import speechlike
@@ -82,6 +86,17 @@ def test_requests_with_the_option_perturb_give_a_loss(gateway, backend):
         2,
         pytest.approx(1 / 3),
     )
+    text = gateway.http.get("/stats/table", params={"run": gateway.run, "format": "csv"}).text
+    clean, phone = csv.DictReader(io.StringIO(text))
+    assert (clean["perturb"], phone["perturb"]) == ("", "phone")
+    assert float(phone["difference_ci_high_95"]) == loss["ci_high_95"]
+
+
+def test_a_command_writes_to_any_stream_of_text(gateway):
+    post(gateway, rewards("a", [1, 0], "all", "accuracy"))
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()):
+        assert main(["table", gateway.run, "--format", "csv", "--gateway", gateway.url]) == 0
+    assert "0.5" in out.getvalue()
 
 
 GOOD, POOR = [1] * 36 + [0] * 4, [1] * 16 + [0] * 24
@@ -93,6 +108,7 @@ GOOD, POOR = [1] * 36 + [0] * 4, [1] * 16 + [0] * 24
         ("accuracy", POOR, GOOD, [], 3, "a is clearly worse than b in accuracy"),
         ("accuracy", POOR, GOOD, [0.1], 3, "by more than 0.1000 (10.00 points)"),
         ("accuracy", POOR, GOOD, [0.45], 0, "It may lose up to"),
+        ("der", [1] * 2 + [0] * 10, [0] * 12, [], 4, "cannot rule out a loss"),
         ("accuracy", GOOD, POOR, [], 0, "Passed"),
         ("accuracy", GOOD, GOOD, [], 0, "Passed"),
         ("error_rate", GOOD, POOR, [], 3, "Failed"),

@@ -111,9 +111,11 @@ def _gate(found: dict[str, Any], margin: float) -> tuple[int, str]:
         return WORSE, f"Failed: {a} is clearly {worse}. It loses at least {amount(least)}."
     reasons, unit = list(found["incomplete"]), "group" if "groups" in found else "task"
     size = found[f"{unit}s"]
+    # Error rates are small, so less doubt hides a model that is several times worse.
+    most_doubt = max(abs(found.get("other_mean", 0)) / 2, 0.2 if found["lower_is_better"] else 0.5)
     if size < FEWEST_UNITS or math.isinf(most):
         reasons.append(f"too few {unit}s: the sides share {size}, and a test needs {FEWEST_UNITS}")
-    elif most - margin > max(abs(found["other_mean"]), 1) / 2:
+    elif most - margin > most_doubt:
         reasons.append(f"too few {unit}s: {size} cannot rule out a loss of {amount(most)}")
     if reasons:
         return CANNOT_TELL, f"Cannot tell if {a} is {worse}: {'; '.join(reasons)}."

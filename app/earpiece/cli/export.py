@@ -75,7 +75,7 @@ def _cell(value: Any) -> Any:
 def _output(path: Path | None, encoding: str) -> Iterator[IO[str]]:
     """A file is replaced only once all of it is written."""
     if path is None:
-        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        terminal.reconfigure(sys.stdout, "utf-8")
         yield sys.stdout
         return
     special = path.is_symlink() or (path.exists() and not path.is_file())

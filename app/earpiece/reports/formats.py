@@ -22,6 +22,7 @@ Json = dict[str, Any]
 LOW, HIGH = "ci_low_95", "ci_high_95"
 _DAGGER, _GAP = "†", "   "
 _CSV_COLUMNS = ("model", "subset", "field", "value", LOW, HIGH, "tasks", "failed", "top", "note")
+_LOSS_COLUMNS = ("perturb", "difference", f"difference_{LOW}", f"difference_{HIGH}")
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
@@ -71,7 +72,8 @@ def render(table: Json, form: str, *, ansi: bool = False, width: int = 1_000_000
     if form == "json":
         return json.dumps(table, indent=2) + "\n"
     if form == "csv":
-        write_csv(out := io.StringIO(), _CSV_COLUMNS, _csv_rows(table))
+        columns = _CSV_COLUMNS + (_LOSS_COLUMNS if "perturbations" in table else ())
+        write_csv(out := io.StringIO(), columns, _csv_rows(table))
         return out.getvalue()
     if form == "table":
         return "\n".join(_text(grid, ansi, width) for grid in _grids(table, "* marks"))
@@ -171,6 +173,8 @@ def _csv_rows(table: Json) -> Iterator[Json]:
             is_ranked = cell and column.get("lower_is_better") is not None
             top = cell["top"] if is_ranked else None
             yield names | (cell or {}) | {"top": top, "note": _note(table, row)}
+    for loss in table.get("perturbations", ()):  # its interval is the difference's
+        yield {f"difference_{key}" if key in (LOW, HIGH) else key: loss[key] for key in loss}
 
 
 def _blocks(sizes: Sequence[float], room: float) -> list[list[int]]:

@@ -96,7 +96,7 @@ def print_table(table: Metrics, form: str = "table") -> None:
     """Prints the body of /stats/table."""
     out = terminal.console()
     if form != "table":  # it goes into a file, whatever the terminal's encoding
-        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        terminal.reconfigure(sys.stdout, "utf-8")
     print(render(table, form, ansi=out.color_system is not None, width=out.width), end="")
     for warning in table["warnings"] if form == "csv" else ():
         terminal.warn(warning)
