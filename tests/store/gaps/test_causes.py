@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from earpiece.store import shipper, writer
-from earpiece.store.gaps import causes, heartbeats, unwritten
+from earpiece.store.gaps import causes, heartbeats, losses
 from earpiece.store.journal import Journal
 from earpiece.store.redis_store import RedisMemory, RedisStore
 from tests.store.entries import ids, records
@@ -114,16 +114,16 @@ async def test_a_removed_journal_is_a_loss(replica):
 async def test_a_killed_worker_is_a_loss_only_if_its_machine_stopped(
     replica, monkeypatch, rebooted
 ):
-    monkeypatch.setattr(unwritten, "_boot_id", lambda: "first")
+    monkeypatch.setattr(losses, "_boot_id", lambda: "first")
     one = await replica().start()
     await one.add(1, "finished")
     time.sleep(0.02)
-    status = unwritten.StatusFile(one.folder, "killed")
+    status = losses.StatusFile(one.folder, "killed")
     time.sleep(0.02)
     await one.add(1)
     await one.stop()
     status.close(keep=True)
-    monkeypatch.setattr(unwritten, "_boot_id", lambda: "second" if rebooted else "first")
+    monkeypatch.setattr(losses, "_boot_id", lambda: "second" if rebooted else "first")
     before = one.gaps()
     await one.start()
     await until(lambda: not (one.folder / "workers" / "killed").exists())

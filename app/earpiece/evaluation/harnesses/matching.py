@@ -170,9 +170,9 @@ class StoredRun:
         request = find(named, choice)
         model[request >= 0] = self.candidates.model[request[request >= 0]]  # not its fallback
         newest_first = np.argsort(self._times)[::-1]
-        samples, first = np.unique(combined(model, sample)[newest_first], return_index=True)
+        distinct, first = np.unique(combined(model, sample)[newest_first], return_index=True)
         # For each sample that was imported before: its key, its content's key and its request.
-        self.samples, self.contents = samples, content[newest_first[first]]
+        self.samples, self.contents = distinct, content[newest_first[first]]
         self.requests = request[newest_first[first]]
         del self._imports, self._times, self._sieve
 
