@@ -1,4 +1,4 @@
-"""The tutorial works as written, with the real local model. Only its two ports are changed."""
+"""The tutorial works as written, with the real local models. Only its ports are changed."""
 
 import os
 import re
@@ -28,31 +28,33 @@ def listens(port, server):
 
 
 def test_the_tutorial(tmp_path):
-    ports = {"8000": str(free_port()), "8080": str(free_port())}
+    ports = {port: str(free_port()) for port in ("8000", "8001", "8080")}
     env = clean_environment(PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     options = {"cwd": tmp_path, "env": env, "text": True}
+    starting, promised = {}, []
     with ExitStack() as servers:
-        for language, code in blocks(TUTORIAL, "sh", "python", "text"):
-            code = re.sub(r"\b80[08]0\b", lambda port: ports[port[0]], code)
-            if language == "python":
-                (tmp_path / "make_clips.py").write_text(code)
-            elif code.startswith(SERVERS):
+        for language, code in blocks(TUTORIAL, "sh", "text"):
+            code = re.sub(r"\b80(?:00|01|80)\b", lambda port: ports[port[0]], code)
+            if code.startswith(SERVERS):
                 command = ["bash", "-c", f"exec {code}"]
                 server = servers.enter_context(subprocess.Popen(command, **options))
                 servers.callback(server.terminate)
-                wait_for(lambda: listens(code.split()[-1], server), 550, code)  # noqa: B023
+                starting[code.split()[-1]] = server
             elif language == "sh":
+                if "127.0.0.1" in code and not code.startswith("cat"):
+                    wait_for(lambda: all(listens(*one) for one in starting.items()), 550, code)
                 command = ["bash", "-euo", "pipefail", "-c", code]
                 result = subprocess.run(command, capture_output=True, **options)
                 assert result.returncode == 0, f"{code}\n{result.stdout}\n{result.stderr}"
             else:  # what the tutorial says that the last command prints; "..." leaves text out
-                for part in code.split("..."):
-                    assert shape(part) in shape(result.stdout), result.stdout
+                promised += [(part, result.stdout) for part in code.split("...")]
 
         with httpx.Client(base_url=f"http://127.0.0.1:{ports['8080']}", trust_env=False) as http:
             assert "<title>Earpiece</title>" in http.get("/ui").text
-            sides = "/stats/compare?run=noisy&other_run=clean"
-            assert http.get(sides).json()["error"]["code"] == "different_audio"
-            found = http.get(f"{sides}&different_audio=true").json()
-    assert (found["tasks"], found["caveats"]) == (6, [])
-    assert found["other_mean"] < 0.1 < found["mean"]
+            table = http.get("/stats/table?run=story").json()
+    assert [row["cells"][0]["value"] < 0.1 for row in table["rows"]] == [True, True]
+    losses = {(one["model"], one["perturb"]): one for one in table["perturbations"]}
+    assert [one["tasks"] for one in losses.values()] == [6] * 4
+    assert losses["whisper-tiny", "noise:0"]["difference"] > 0
+    for part, printed in promised:
+        assert shape(part) in shape(printed), printed
