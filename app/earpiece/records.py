@@ -133,6 +133,7 @@ class Score(_Stored, tag="score", kw_only=True):
     counts: dict[str, tuple[float, ...]] = {}
     signatures: dict[str, str] = {}  # by a score's name, sacreBLEU's signature
     imported: str | None = None  # the harness and benchmark that it was read from
+    remove: tuple[str, ...] = ()  # the names of earlier scores that the sample loses
 
 
 class Planned(_Stored, tag="plan", kw_only=True):
