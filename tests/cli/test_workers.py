@@ -75,6 +75,25 @@ def test_a_worker_that_dies_is_replaced(serve, upstream):
     assert gateway.stop() == 0
 
 
+STARTING_WORKER = """
+import os, socket
+from earpiece.cli.serve import serve_app
+from earpiece.settings import Settings
+
+listener = socket.create_server(("127.0.0.1", 0))
+os.set_blocking(listener.fileno(), False)  # as a worker that serves already has made it
+
+async def app(scope, receive, send):
+    os._exit(7 if os.get_blocking(listener.fileno()) else 0)
+
+serve_app(Settings(), app, listener)
+"""
+
+
+def test_a_worker_that_starts_does_not_make_the_others_block_in_accept():
+    assert subprocess.run([sys.executable, "-c", STARTING_WORKER]).returncode == 0
+
+
 def test_the_probes_answer_head(gateway):
     replies = [gateway.http.head(path) for path in ("/healthz", "/readyz")]
     assert [(reply.status_code, reply.content) for reply in replies] == [(200, b"")] * 2

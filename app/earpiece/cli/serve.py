@@ -103,6 +103,8 @@ def serve_app(settings: Settings, app: ASGIApp, listener: socket.socket) -> int:
     # Once it has drained, uvicorn raises the signal again. A clean stop is exit status 0.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
+    # `dup` gives all workers' copies this one's mode, and a blocking one would freeze them.
+    listener.setblocking(False)
     server.run([listener, *(listener.dup() for _ in range(_LISTENERS - 1))])
     return 0 if server.started else CANNOT_START
 
