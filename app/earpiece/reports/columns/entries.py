@@ -119,6 +119,7 @@ class StoredScore(StoredEntry, tag="score", kw_only=True):
     signatures: dict[str, str] | None = None
     imported: str | None = None
     choice: int = -1
+    remove: tuple[str, ...] = ()
 
 
 class StoredPlan(StoredEntry, tag="plan", kw_only=True):

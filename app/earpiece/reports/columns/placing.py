@@ -139,7 +139,7 @@ class NewestScores:
             is_newest = np.zeros(len(rows) + 1, bool)
             is_newest[newest], is_newest[-1] = True, False
             for form, place, numbers in forms:
-                if len(chosen := np.flatnonzero(is_newest.take(place))):
+                if numbers and len(chosen := np.flatnonzero(is_newest.take(place))):
                     self._add(form, sample.take(place[chosen]), [n.values[chosen] for n in numbers])
 
     def _add(self, form: ScoreForm, samples: Ints, numbers: list[Floats]) -> None:

@@ -20,7 +20,7 @@ class ScoreForm(NamedTuple):
     """One way in which a score was given. A name can have several, such as a number and a ratio."""
 
     name: str
-    counts: int  # how many; 0 for a plain number
+    counts: int  # how many; 0 for a plain number, and -1 for rows that remove the score
     signature: str
 
 
@@ -41,7 +41,10 @@ class ScoreColumns(EntryColumns):
             for name in dict.fromkeys(chain.from_iterable(plain))
         }
         with_counts: dict[tuple[str, int, str], dict[int, tuple[float, ...]]] = defaultdict(dict)
+        removed: dict[str, list[int]] = defaultdict(list)
         for place, score in enumerate(scores):
+            for name in score.remove:
+                removed[name].append(place)
             for name, counts in score.counts.items() if score.counts else ():
                 signature = score.signatures.get(name, "") if score.signatures else ""
                 with_counts[name, len(counts), signature][place] = counts
@@ -55,6 +58,8 @@ class ScoreColumns(EntryColumns):
         for name, own in values.items():
             if (given := ~np.isnan(own)).any():
                 self._add_form(name, "", rows[given], own[given])
+        for name, removing in removed.items():
+            self._add_form(name, "", rows[removing])
         self._extend(scores, labels)
         self.model.extend(labels.models.add([score.model for score in scores]))
         self.imported.extend(np.array([score.imported is not None for score in scores]))

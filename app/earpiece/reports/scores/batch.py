@@ -88,7 +88,7 @@ class _ScoreBatch:
         score = ScoreRow(row, self._runs.settings.max_label_length, self.values).score(self._time)
         if score:
             self.has_any = True
-            self.names.update(score.scores, score.counts)
+            self.names.update(score.scores, score.counts, score.remove)
             self._refuse_mixed_forms(row.place, score)
         if len(self.names) + len(self.values.ignored) > MOST_NAMES:
             raise bad_row(row.place, f"a batch may have {MOST_NAMES} columns or scores.", "scores")

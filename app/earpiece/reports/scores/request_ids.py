@@ -165,7 +165,8 @@ def _unnumbered(columns: RunColumns) -> dict[tuple[int, str], float]:
     several = np.append(requests.choices.values, 1)[scores.request_row.values] > 1
     several &= scores.choice.values < 0
     found: dict[tuple[int, str], float] = {}
-    for form, (rows, values, *_) in scores.by_form.items():
+    given_forms = (entry for entry in scores.by_form.items() if entry[0].counts >= 0)
+    for form, (rows, values, *_) in given_forms:
         chosen = several[rows.values]
         ids = scores.request_id.values[rows.values[chosen]].tolist()
         given = values.values[chosen].tolist()

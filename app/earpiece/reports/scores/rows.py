@@ -166,10 +166,11 @@ class ScoreRow:
         """The score's `run` is empty if the row names no run."""
         score = Score(run="", time=time, scores={})
         try:
+            score.remove = self._removed()
             self._add_scores(score)
         except BadScore as fault:
             raise bad_row(self._place, str(fault), "scores") from None
-        if not (score.scores or score.counts or self._only_names_subset()):
+        if not (score.scores or score.counts or self._needs_no_scores()):
             return None
         score.run = self._label("run") or ""
         score.subset, score.group = self._label("subset"), self._label("group")
@@ -185,10 +186,21 @@ class ScoreRow:
             raise bad_row(self._place, cause, name)
         return score
 
-    def _only_names_subset(self) -> bool:
-        """Such a row puts a request into a subset after it was made."""
+    def _needs_no_scores(self) -> bool:
+        """Such a row removes scores, or puts a request into a subset after it was made."""
         fields = self._fields
-        return fields.get("scores") == {} and all(map(fields.get, ("request_id", "subset")))
+        has_purpose = fields.get("remove") or all(map(fields.get, ("request_id", "subset")))
+        return fields.get("scores") == {} and bool(has_purpose)
+
+    def _removed(self) -> tuple[str, ...]:
+        """In a flat row, `remove` is a column like any other."""
+        names = self._fields.get("remove") if "scores" in self._fields else None
+        if not names:
+            return ()
+        is_list = isinstance(names, list) and all(isinstance(name, str) for name in names)
+        if not is_list or not set(names).isdisjoint(self._scores_object()):
+            raise BadScore("'remove' must be a list of the names of other scores than the row's.")
+        return tuple(dict.fromkeys(self._checked(n, "a score's name", "remove") for n in names))
 
     def _label(self, name: str) -> str | None:
         if (value := self._fields.get(name)) is None:
@@ -247,7 +259,7 @@ class ScoreRow:
             elif not values.add(score, name, value):
                 wanted = 'a finite number, true, false or a ratio such as {"errors": 1, "of": 29}'
                 raise BadScore(f"the score '{name}' must be {wanted}, not {shown(value)}.")
-        may_be_empty = values.is_export if is_flat else self._only_names_subset()
+        may_be_empty = values.is_export if is_flat else self._needs_no_scores()
         if not (score.scores or score.counts or may_be_empty):
             texts = [
                 f"'{name}' is {shown(given[name])}" for name in values.ignored if name in given
