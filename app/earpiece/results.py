@@ -96,8 +96,8 @@ def _number(score: Any) -> Any:
 
 
 def table_from_replies(run: SavedRun, field: str | None = None) -> Json:
-    """As a gateway would give it, if it had only the folder's samples and their latest scorers."""
-    cached, entries = CachedRun(run.name), map(encode_entry, _entries(run, field))
+    """As a gateway would give it, if it had only the folder's samples."""
+    cached, entries = CachedRun(run.name), map(encode_entry, _entries(run))
     while block := list(islice(entries, _ENTRIES_AT_ONCE)):
         cached.add(block)
     models = list(cached.samples().by_model.values())
@@ -114,7 +114,7 @@ def table_from_replies(run: SavedRun, field: str | None = None) -> Json:
         return dict(json.loads(json.dumps(end.value)))
 
 
-def _entries(run: SavedRun, field: str | None) -> Iterator[Entry]:
+def _entries(run: SavedRun) -> Iterator[Entry]:
     """Their times only keep them in order."""
     times, values = count(), ScoreValues()
     failures = read_lines(run.folder / FAILURES_FILE, Json)
@@ -133,9 +133,8 @@ def _entries(run: SavedRun, field: str | None) -> Iterator[Entry]:
             record |= {"status": 400, "outcome": "failed", "refused": True}
         yield Record(time=next(times), **{"status": 200, "outcome": "ok", **sample, **record})
         score = Score(time=next(times), scores={}, run=run.name, request_id=saved.request_id)
-        for name, value in saved.scores.items():
-            if name != "wer" and (field or name in task.fields):
-                values.add(score, name, value)
+        for name, value in saved.scores.items() if task.scorer != "wer" else ():
+            values.add(score, name, value)
         if score.scores or score.counts:
             yield score
 

@@ -155,3 +155,42 @@ def test_rescoring_by_a_judge_asks_only_it_and_only_once(evaluate, earpiece, gat
         assert values(json.loads(out)) == {"m": [pytest.approx(2 / 3)]}
     (model,) = gateway.stats()["agent_metrics"]
     assert (model["sample_count"], model["mean/judge"]) == (3, pytest.approx(2 / 3))
+
+
+def test_the_gateway_and_the_folder_follow_the_last_scoring(evaluate, earpiece, gateway, backend):
+    def leading(*flags):
+        if flags:
+            status, _, errors = earpiece("rescore", "out", "--gateway", gateway.url, *flags)
+            assert (status, errors) == (0, "")
+        table = gateway.http.get("/stats/table", params={"run": gateway.run}).json()
+        assert values(package.load("out").table()) == values(table)
+        assert not table["incomplete"]
+        return [column["field"] for column in table["columns"] if not column["average"]]
+
+    sets, own = ["dev.jsonl", "quiz.jsonl"], ["corpus_wer_whisper", "accuracy"]
+    evaluate(sets, models=["m"])
+    assert leading("--score=exact") == ["exact_match", "exact_match"]
+    assert leading("--score=wer", "--subset=dev") == ["corpus_wer_whisper", "exact_match"]
+    assert leading("--judge=judge") == ["judge", "judge"]
+    assert leading("--format=json") == own
+    assert leading("--score=exact") == ["exact_match", "exact_match"]
+    assert not any("exact_match" in row for row in evaluate(sets, models=["m", "deaf"]).samples())
+    assert (leading(), len(backend.calls)) == (own, 15)
+
+
+def test_a_credential_is_in_no_file_and_capture_may_change_on_resuming(evaluate, backend):
+    flags = {"models": "m", "channels": 0, "extra_body": {"api_key": "sk-one"}}
+    evaluate("dev.jsonl", **flags)
+    assert not any("sk-one" in path.read_text() for path in Path("out").iterdir())
+    assert "channels: 0" in Path("out/suite.yaml").read_text()
+    assert len(evaluate("dev.jsonl", **flags, capture=True).samples()) == len(backend.calls) == 3
+    with pytest.raises(UsageError, match="change of: request parameters"):
+        evaluate("dev.jsonl", **flags | {"extra_body": {"api_key": "sk-two"}})
+
+
+def test_a_misspelt_language_is_refused_and_an_unknown_one_is_not(evaluate):
+    for typo in ("englsh", "Frnech (Canada)", "chinse"):
+        with pytest.raises(UsageError, match="is no known language"):
+            evaluate("dev.jsonl", models="m", language=typo, dry_run=True)
+    for language in ("Kurdish", "kab", "en-GB"):
+        assert evaluate("dev.jsonl", models="m", language=language, dry_run=True).samples() == []

@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", type=_own_key, action="append", default=[], metavar="NAME.KEY=VALUE", help=own)
     add("--audio-dir", metavar="DIR", help="where relative paths start")
     roles = f"ROLE is one of: {', '.join([*ROLES, IGNORE])}"
-    column = _checked(str, read_column)
+    column = checked(str, read_column)
     add("--column", type=column, action="append", dest="columns", metavar="ROLE=NAME", help=roles)
     add("--header", metavar="A,B,C", help="for a table that has none")
     add("--encoding", metavar="NAME", help="of its text, such as cp1250 (default: detected)")
@@ -78,7 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--vad", action="store_true", default=None, help="do not send chunks with no speech")
     add("--channels", metavar="mix|split|N", help="which of a clip's channels are heard")
     add("--capture", action="store_true", default=None, help="keep audio and texts, for the page")
-    fields = _checked(json.loads, check_extra_body)
+    fields = checked(json.loads, check_extra_body)
     add("--extra-body", type=fields, metavar="JSON", help="further fields")
     add_gateway_arguments(parser)
 
@@ -174,7 +174,7 @@ def _own_key(text: str) -> tuple[str, str, str]:
     return found[1], found[2], found[3]
 
 
-def _checked(parse: Callable[[str], Any], check: Callable[[Any], object]) -> Callable[[str], Any]:
+def checked(parse: Callable[[str], Any], check: Callable[[Any], object]) -> Callable[[str], Any]:
     """A flag's type that shows the check's own message."""
 
     def read(text: str) -> Any:

@@ -157,6 +157,7 @@ def _write_suite(runner: Runner, suite: Suite) -> None:
     plan, replies = runner.plan, runner.replies
     record = provenance.earlier_record(replies.folder) if replies.resumed else {}
     facts = as_dict(record.get("models")) | _facts(plan)
+    record.pop("rescored", None)
     record |= provenance.made_with(plan.data)
     record["models"] = {m: facts[m] for m in facts if m in replies.repeats or m == plan.judge}
     record["replies"] = _names(replies)
@@ -187,6 +188,8 @@ async def _prepare(
     for replies, kept in zip(saved, records, strict=True):
         await in_thread(resume.drop_abandoned_models, replies, gateway)
         await in_thread(resume.rename_subsets, replies, gateway)
+        if replies.is_rescored:
+            listener.note("The rescored replies get this command's scorers back.")
         replies.begin()
         plan = replace(replies.plan, backends=backends)
         runners.append(runner := Runner(plan, replies, gateway, config=options.config))

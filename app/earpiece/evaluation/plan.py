@@ -1,7 +1,8 @@
 """What a run is to do: its samples, and the request that each one makes."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,6 +21,7 @@ from earpiece.scoring.scorers import SCORERS, AnswerKey
 from earpiece.wire.body import Json, as_dict
 from earpiece.wire.languages import language_code
 from earpiece.wire.request.intent import decide_intent
+from earpiece.wire.secrets import SECRET_NAME, without_url_secrets
 
 TASKS, LABELS = "manifest, audio, prompt or scoring", "languages, subsets or groups"
 _SAMPLED_BYTES = 1 << 16
@@ -156,6 +158,28 @@ class RunPlan:
             "temperature": 0,
             "earpiece": {**labels, "subset": sample.task.subset, **_NO_FALLBACKS},
         }
+
+
+def without_keys(value: Any, mask: Callable[[str], str] | None = None) -> Any:
+    """Masks or leaves out each text that is named like a credential, and the secrets of URLs."""
+    if isinstance(value, list):
+        return [without_keys(item, mask) for item in value]
+    if not isinstance(value, dict):
+        plain = without_url_secrets(value, "url")
+        return mask(value) if mask and plain != value else plain
+    kept = {}
+    for name, item in value.items():
+        if not (isinstance(item, str) and _is_credential(name)):
+            kept[name] = without_keys(item, mask)
+        elif mask:
+            kept[name] = mask(item)
+    return kept
+
+
+def _is_credential(name: str) -> bool:
+    """By its last word: `api_key` is one, and `keywords` is not."""
+    last = re.sub(r".*(?:[-_]|(?<=[a-z])(?=[A-Z]))", "", name).lower()
+    return bool(SECRET_NAME.search(last)) and not last.startswith(("keyw", "keyt", "tokeni"))
 
 
 def _task_type(task: Task) -> str:

@@ -5,7 +5,6 @@ Saved runs hold the digests of their data: keep them stable.
 
 import json
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -19,11 +18,11 @@ import yaml
 
 from earpiece import __version__
 from earpiece.errors import UsageError
+from earpiece.evaluation.plan import without_keys
 from earpiece.evaluation.replies import SUITE_FILE, write_whole
 from earpiece.evaluation.suite import Suite, parse_suite
 from earpiece.evaluation.tasks import AudioFile, Task, files_of, map_files
 from earpiece.wire.body import Json, as_dict
-from earpiece.wire.secrets import SECRET_NAME, without_url_secrets
 
 _BLOCK, _BLOCKS = 1 << 16, 64  # of a file that are read for its digest
 _DIGESTS = ("audio", "references", "prompts", "labels")
@@ -145,7 +144,7 @@ def _changed(subject: str, was: Json, now: Json, keys: Iterable[str]) -> Iterato
 def _shown(value: Any) -> str:
     if value in (None, [], {}):
         return "not set"
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(_without_keys(value))
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(without_keys(value))
 
 
 def earlier_record(folder: Path) -> Json:
@@ -162,7 +161,7 @@ def write_suite(folder: Path, suite: Suite, record: Json) -> None:
     """Relative paths stay as they were given, and the record says where they started."""
     keys = suite.model_dump(exclude_defaults=True, exclude={"made_with"})
     if "extra_body" in keys:
-        keys["extra_body"] = _without_keys(suite.extra_body)
+        keys["extra_body"] = without_keys(suite.extra_body)
     sets = []
     for one in keys["datasets"]:
         source = one["source"][0] if len(one["source"]) == 1 else one["source"]
@@ -186,19 +185,3 @@ def note_rescoring(folder: Path, scorers: Iterable[str], flags: Json) -> None:
 def _write(folder: Path, suite: Json) -> None:
     text = yaml.safe_dump(suite, sort_keys=False, allow_unicode=True, width=100)
     write_whole(folder / SUITE_FILE, [(_HEADING + text).encode()])
-
-
-def _without_keys(value: Any) -> Any:
-    """Leaves out each text whose name is that of a credential."""
-    if isinstance(value, dict):
-        kept = (k for k, v in value.items() if not (isinstance(v, str) and _is_credential(k)))
-        return {name: _without_keys(value[name]) for name in kept}
-    if isinstance(value, list):
-        return list(map(_without_keys, value))
-    return without_url_secrets(value, "url")
-
-
-def _is_credential(name: str) -> bool:
-    """By its last word: `api_key` is one, and `keywords` is not."""
-    last = re.sub(r".*(?:[-_]|(?<=[a-z])(?=[A-Z]))", "", name).lower()
-    return bool(SECRET_NAME.search(last)) and not last.startswith(("keyw", "keyt", "tokeni"))

@@ -1,6 +1,7 @@
 """A run's output folder: what was asked of which servers, and the replies."""
 
 import fcntl
+import hashlib
 import json
 import os
 from collections import defaultdict
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from earpiece.errors import UsageError
+from earpiece.evaluation.judge import judge_scores
 from earpiece.evaluation.plan import (
     LABELS,
     TASKS,
@@ -24,6 +26,7 @@ from earpiece.evaluation.plan import (
     fingerprint,
     label_fingerprint,
     score_reply,
+    without_keys,
 )
 from earpiece.evaluation.tasks import Task
 from earpiece.wire.body import Json, as_dict
@@ -36,12 +39,7 @@ SUITE_FILE = "suite.yaml"
 TABLE_FILE = "table.json"
 _MOST_NAMES = 10
 _PARAMETERS = "request parameters"
-_FIELDS = {
-    "exact": ("exact_match", "unparsed"),
-    "choice": ("accuracy", "unparsed"),
-    "bleu": ("bleu", "chrf"),
-    "judge": ("judge", "unparsed"),
-}
+_SCORERS = {"exact_match": "exact", "accuracy": "choice", "bleu": "bleu", "judge": "judge"}
 
 T = TypeVar("T")
 
@@ -58,6 +56,8 @@ class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
     scores: dict[str, Any] = {}  # as POST /scores takes them
     judge: str | None = None  # the judge's reply
     judged_by: str | None = None
+    rescored: bool = False  # its scores are those of `earpiece rescore`
+    removed: tuple[str, ...] = ()  # the scores that it had before
     changes: list[str] = []
     reply: dict[str, Any]
 
@@ -65,14 +65,31 @@ class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
     def key(self) -> Key:
         return Key(intern(self.model), intern(self.subset), intern(self.task), self.repeat)
 
-    def judged(self, model: str | None, verdict: str | None, scores: Json) -> "Saved":
-        scores = self.scores | scores
-        return msgspec.structs.replace(self, judge=verdict, judged_by=model, scores=scores)
+    def has_verdict(self, judge: str | None, runs_judge: str | None) -> bool:
+        """The first format did not say who judged, and had only the run's own judge."""
+        is_judged = bool(self.judged_by or self.judge or "judge" in self.scores)
+        return is_judged and (self.judged_by or runs_judge) == judge
+
+    def scored(self, scores: Json, *, rescored: bool = False) -> "Saved":
+        """With these scores in place of its others."""
+        removed = tuple(sorted({*self.removed, *self.scores} - scores.keys()))
+        return msgspec.structs.replace(self, scores=scores, removed=removed, rescored=rescored)
 
     def score_row(self) -> Json | None:
         """As POST /scores takes it. Only the gateway may count `wer`."""
         scores = {name: value for name, value in self.scores.items() if name != "wer"}
-        return {"request_id": self.request_id, "scores": scores} if scores else None
+        row = {"request_id": self.request_id, "scores": scores}
+        if removed := [name for name in self.removed if name != "wer"]:
+            return row | {"remove": removed}
+        return row if scores else None
+
+
+class Scoring(msgspec.Struct, omit_defaults=True, gc=False):
+    """What `earpiece rescore` used in place of a task's own."""
+
+    scorer: str
+    language: str | None = None
+    tokeniser: str | None = None
 
 
 class SavedTask(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -82,16 +99,17 @@ class SavedTask(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     task: str
     scorer: str
     expected: tuple[str, ...] = ()
-    question: str = ""
+    question: str | None = None  # None: not kept, as in the first format
     choices: tuple[str, ...] = ()
     language: str | None = None
     group: str | None = None
     tokeniser: str | None = None
+    rescored: Scoring | None = None
 
-    @property
-    def fields(self) -> tuple[str, ...]:
-        """The scores that its scorer saves with a reply."""
-        return _FIELDS.get(self.scorer, ())
+    def as_last_scored(self) -> "SavedTask":
+        if not self.rescored:
+            return self
+        return msgspec.structs.replace(self, **msgspec.structs.asdict(self.rescored))
 
     @classmethod
     def of(cls, task: Task) -> "SavedTask":
@@ -131,6 +149,7 @@ class ReplyLog:
         self.folder, self.path = folder, folder / REPLIES_FILE
         self._places: dict[Key, int] = {}
         self._refused: set[Key] = set()
+        self.is_rescored = False
         self.names: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for place, saved in _placed_lines(self.path, Saved):
             self._note(saved, place)
@@ -187,6 +206,7 @@ class ReplyLog:
 
     def _note(self, saved: Saved, place: int) -> None:
         self._places[key := saved.key] = place
+        self.is_rescored |= saved.rescored
         if saved.refused:
             self._refused.add(key)
         else:
@@ -215,7 +235,7 @@ class SavedRun:
         identity = as_dict(fields.get("identity", fields))
         if "run" not in identity:
             raise UsageError(f"{folder} is no output folder of 'earpiece eval': no {PLAN_FILE}.")
-        self.name = str(identity["run"])
+        self.name, self.judge = str(identity["run"]), identity.get("judge")
         self.options = as_dict(as_dict(identity.get(_PARAMETERS)).get("earpiece"))
         self._repeats = as_dict(fields.get("repeats"))
 
@@ -231,7 +251,8 @@ class SavedRun:
         return {(task.subset, task.task): task for task in found}
 
     def task_of(self, saved: Saved) -> SavedTask:
-        return self.tasks.get((saved.subset, saved.task)) or _task_shown_by(saved)
+        task = self.tasks.get((saved.subset, saved.task)) or _task_shown_by(saved)
+        return task.as_last_scored()
 
     def planned(self) -> Iterator[Key]:
         for model, repeats in self._repeats.items():
@@ -240,10 +261,8 @@ class SavedRun:
 
 
 def _task_shown_by(saved: Saved) -> SavedTask:
-    """Of several scorers, the last to be used has its scores last."""
-    scorers = [name for score in saved.scores for name in _FIELDS if _FIELDS[name][0] == score]
-    scorer = scorers[-1] if scorers else "wer" if len(saved.expected) == 1 else "none"
-    scorer = "wer" if list(saved.scores)[-1:] == ["cer"] else scorer
+    usual = "wer" if len(saved.expected) == 1 else "none"
+    scorer = next((_SCORERS[name] for name in saved.scores if name in _SCORERS), usual)
     return SavedTask(subset=saved.subset, task=saved.task, scorer=scorer, expected=saved.expected)
 
 
@@ -253,11 +272,12 @@ class Replies(ReplyLog):
     def __init__(self, folder: Path, plan: RunPlan) -> None:
         super().__init__(folder)
         self.plan, self._plan_path = plan, folder / PLAN_FILE
-        identity = {"run": plan.run, "judge": plan.judge, _PARAMETERS: plan.parameters}
+        identity: Json = {"run": plan.run, "judge": plan.judge, _PARAMETERS: _kept(plan.parameters)}
         identity["--live"] = plan.live or None
         digests = {subset: facts["digests"] for subset, facts in plan.data.items()}
         answered = {key.subset for key in self.samples() if self.has_answer(key)}
         earlier, is_old = self._earlier_plan(digests, must_exist=bool(answered))
+        earlier.identity[_PARAMETERS] = _kept(as_dict(earlier.identity.get(_PARAMETERS)))
         self.renamed = _renamed(earlier.digests, digests)
         earlier.identity["judge"] = earlier.identity.get("judge") or plan.judge
         changes = [name for name in identity if earlier.identity.get(name) != identity[name]]
@@ -288,10 +308,26 @@ class Replies(ReplyLog):
     def begin(self) -> None:
         if self.renamed:
             self.rewrite(self._in_new_subset)
+        if self.is_rescored:
+            self._restore_scores()
         self.compact()
         (self.folder / TABLE_FILE).unlink(missing_ok=True)
         write_lines(self.folder / TASKS_FILE, map(SavedTask.of, self.plan.tasks))
         write_json(self._plan_path, self._plan)
+
+    def _restore_scores(self) -> None:
+        """All models are ranked by the plan's scorers. A verdict of another judge is asked anew."""
+        tasks, judge = self.plan.tasks, self.plan.judge
+        places = {(task.subset or "", task.name): at for at, task in enumerate(tasks)}
+
+        def restored(saved: Saved) -> Saved:
+            if not saved.rescored or (at := places.get((saved.subset, saved.task))) is None:
+                return saved
+            if tasks[at].method == "judge" and saved.has_verdict(judge, judge):
+                return saved.scored(judge_scores(saved.judge))
+            return saved.scored(score_reply(tasks[at], saved.text))
+
+        self.rewrite(restored)
 
     def _in_new_subset(self, saved: Saved) -> Saved:
         return msgspec.structs.replace(saved, subset=self.renamed.get(saved.subset, saved.subset))
@@ -326,11 +362,25 @@ class Replies(ReplyLog):
             if saved.task in places:
                 task = self.plan.tasks[places[saved.task]]
                 saved.subset = task.subset or ""
-                saved.scores = score_reply(task, saved.text) or saved.scores
+                if not saved.rescored:
+                    saved.scores = score_reply(task, saved.text) or saved.scores
             return saved
 
         self.rewrite(migrated)
         self.begin()
+
+
+def _kept(parameters: Json) -> Json:
+    """The parameters that must not change. A credential is kept as a digest."""
+    options = {k: v for k, v in as_dict(parameters.get("earpiece")).items() if k != "capture"}
+    fields = {name: value for name, value in parameters.items() if name != "earpiece"}
+    return dict(without_keys(fields | ({"earpiece": options} if options else {}), _digest))
+
+
+def _digest(secret: str) -> str:
+    if secret.startswith("sha256:"):
+        return secret
+    return f"sha256:{hashlib.sha256(secret.encode(errors='replace')).hexdigest()[:16]}"
 
 
 def _renamed(before: Mapping[str, Json], after: Mapping[str, Json]) -> dict[str, str]:

@@ -10,13 +10,14 @@ from earpiece.errors import UsageError
 from earpiece.evaluation.datasets import require_data_extra
 from earpiece.evaluation.datasets.rows import accepted_answers, check_answers
 from earpiece.evaluation.judge import judge_scores
-from earpiece.evaluation.plan import RunPlan, Sample, score_reply
+from earpiece.evaluation.plan import Key, RunPlan, Sample, score_reply
 from earpiece.evaluation.replies import (
     TABLE_FILE,
     TASKS_FILE,
     Saved,
     SavedRun,
     SavedTask,
+    Scoring,
     write_lines,
 )
 from earpiece.evaluation.runner import GIVE_UP_AFTER
@@ -37,7 +38,7 @@ def count_word_errors(task: SavedTask, text: str, options: Json) -> ErrorCounts:
 
 
 def own_scores(task: SavedTask, saved: Saved, options: Json) -> Json:
-    """All that can be scored without a model. A refusal is wrong."""
+    """A refusal is wrong. For a judged task, the reply must have its verdict."""
     if task.scorer == "wer":
         counts = count_word_errors(task, saved.text, options)
         return {
@@ -46,7 +47,7 @@ def own_scores(task: SavedTask, saved: Saved, options: Json) -> Json:
             "cer": {"errors": counts.char_errors, "of": counts.reference_chars},
         }
     if task.scorer == "judge":
-        return {"judge": 0} if saved.refused else {}
+        return {"judge": 0} if saved.refused else dict(judge_scores(saved.judge))
     scores = score_reply(_as_task(task), saved.text)
     return {k: v for k, v in scores.items() if not (saved.refused and k == "unparsed")}
 
@@ -59,7 +60,7 @@ def _as_task(task: SavedTask) -> Task:
     return Task(
         task.task,
         task.task,
-        [{"role": "user", "content": task.question}],
+        [{"role": "user", "content": task.question or ""}],
         expected,
         task.scorer,
         choices=task.choices,
@@ -86,14 +87,10 @@ class Rescoring:
         if self.subset and self.subset not in (subsets := {subset for subset, _ in known}):
             names = ", ".join(sorted(subsets - {""})) or "none"
             raise UsageError(f"--subset: the run has no '{self.subset}'. Its subsets are: {names}.")
-        if self.scorer in ("choice", "judge") and not (self.run.folder / TASKS_FILE).exists():
-            raise UsageError(
-                f"{self.run.folder} has no {TASKS_FILE}, which holds the questions. Run the same "
-                "'earpiece eval' once more to write it. That sends only what is missing."
-            )
         chosen = (key for key in known if self.subset in (None, key[0]))
         self._tasks = {key: self._changed(known[key]) for key in chosen}
         self._choose_tokenisers()
+        self.judge = self.judge or self.run.judge
 
     @property
     def scorers(self) -> set[str]:
@@ -102,6 +99,13 @@ class Rescoring:
     def _changed(self, task: SavedTask) -> SavedTask:
         language = self.language or task.language
         task = structs.replace(task, scorer=self.scorer or task.scorer, language=language)
+        if task.question is None and self.scorer in ("choice", "judge"):
+            raise UsageError(
+                f"{self.run.folder} does not hold the questions. Run the same 'earpiece eval' once "
+                "more to write them. That sends only what is missing."
+            )
+        if task.question is None and not self.scorer and task.scorer == "choice":
+            raise UsageError(f"{self.run.folder} does not hold the choices. Give --score exact.")
         try:
             if not task.expected and task.scorer != "none":
                 raise UsageError("it has no reference or answer.")
@@ -124,43 +128,52 @@ class Rescoring:
             for task in tasks:
                 task.tokeniser = chosen if self.language else task.tokeniser or chosen
 
+    def unjudged(self) -> list[Key]:
+        """The replies that lack the judge's verdict."""
+        return [
+            saved.key
+            for saved in self.run.replies.answers()
+            if (task := self._tasks.get((saved.subset, saved.task)))
+            and task.scorer == "judge"
+            and not saved.has_verdict(self.judge, self.run.judge)
+        ]
+
     async def ask_judge(self, send: Send, concurrency: int) -> list[str]:
-        """Saves each verdict as it comes, and returns the failures. Earlier verdicts are kept."""
+        """Saves each verdict as it comes, and returns the failures."""
         replies, failures = self.run.replies, list[str]()
         replies.compact()
         plan = RunPlan(self.run.name, [], [], 1, self.judge)
-        waiting, in_a_row = iter(list(replies.samples())), 0
+        waiting, in_a_row = filter(None, map(replies.answer, self.unjudged())), 0
 
         async def work() -> None:
             nonlocal in_a_row
-            while in_a_row < GIVE_UP_AFTER and (key := next(waiting, None)):
-                task, saved = self._tasks.get((key.subset, key.task)), replies.answer(key)
-                if not (task and saved) or saved.judged_by == self.judge:
-                    continue
+            while in_a_row < GIVE_UP_AFTER and (saved := next(waiting, None)):
+                task = _as_task(self._tasks[saved.subset, saved.task])
+                request = plan.judge_request(Sample(saved.model, task, saved.repeat), saved.text)
                 try:
-                    verdict, sample = None, Sample(key.model, _as_task(task), key.repeat)
-                    if strip_markup(saved.text).strip():
-                        verdict = (await send(plan.judge_request(sample, saved.text))).text
-                    replies.add(saved.judged(self.judge, verdict, judge_scores(verdict)))
-                    in_a_row = 0
+                    has_words = strip_markup(saved.text).strip()
+                    saved.judge = (await send(request)).text if has_words else None
+                    judge_scores(saved.judge)  # which fails if that is no verdict
+                    saved.judged_by, in_a_row = self.judge, 0
+                    replies.add(saved)
                 except Failed as error:
-                    failures.append(f"{key.task} ({key.model}, repeat {key.repeat}): {error}")
+                    failures.append(f"{saved.task} ({saved.model}, repeat {saved.repeat}): {error}")
                     in_a_row += 1
 
         await asyncio.gather(*(work() for _ in range(concurrency)))
         return failures
 
     def save(self) -> None:
-        """Adds the scores to each reply. Those of another name stay."""
+        """The new scores take the place of each reply's others. Each task keeps its own scorer."""
         run = self.run
 
         def rescored(saved: Saved) -> Saved:
             if task := self._tasks.get((saved.subset, saved.task)):
-                saved.scores = saved.scores | own_scores(task, saved, run.options)
+                return saved.scored(own_scores(task, saved, run.options), rescored=True)
             return saved
 
+        for key, task in self._tasks.items():
+            run.tasks[key].rescored = Scoring(task.scorer, task.language, task.tokeniser)
         (run.folder / TABLE_FILE).unlink(missing_ok=True)
+        write_lines(run.folder / TASKS_FILE, run.tasks.values())
         run.replies.rewrite(rescored)
-        run.tasks.update(self._tasks)
-        if (run.folder / TASKS_FILE).exists():
-            write_lines(run.folder / TASKS_FILE, run.tasks.values())

@@ -137,9 +137,8 @@ class Runner:
         if sample.task.method != "judge":
             return self.replies.has_answer(sample.key)
         saved = self.replies.answer(sample.key)
-        return bool(
-            saved and "judge" in saved.scores and saved.judged_by in (None, self.plan.judge)
-        )
+        judge = self.plan.judge
+        return bool(saved and "judge" in saved.scores and saved.has_verdict(judge, judge))
 
     async def _finish(self, sample: Sample, send: Send) -> None:
         saved = self.replies.answer(sample.key) or await self._ask(sample, send)
@@ -200,7 +199,8 @@ class Runner:
                 verdict = (await self._send(self.plan.judge_request(sample, saved.text), send)).text
             except Failed as error:  # also a refusal, which is not the judged model's
                 raise Failed(f"The judge failed: {error}", "judge_failed") from None
-        saved = saved.judged(self.plan.judge, verdict, judge_scores(verdict))
+        saved = saved.scored(judge_scores(verdict))
+        saved.judge, saved.judged_by = verdict, self.plan.judge
         self.replies.add(saved)
         return saved
 

@@ -2,8 +2,10 @@
 
 import glob
 import os
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -27,6 +29,7 @@ from earpiece.evaluation.datasets.source import column_name
 from earpiece.scoring.scorers import SCORERS
 from earpiece.settings.load import Loader, describe_invalid, read_yaml
 from earpiece.wire.body import Json, as_dict
+from earpiece.wire.languages import LANGUAGE_NAMES, language_code
 from earpiece.wire.request.options import Options, apply_options
 
 PARAMETERS = ("temperature", "max_tokens", "seed")
@@ -68,6 +71,17 @@ def _path(value: Any) -> Any:
 def _keyword(text: str) -> str:
     """Without what typing adds: full-width letters, or a final stop."""
     return unicodedata.normalize("NFKC", text).rstrip(".")
+
+
+def check_language(name: str) -> str:
+    """An unknown language is scored as any that is not English, so a typo would change the rate."""
+    first = re.split(r"[-_ (]", name.strip().lower())[0]
+    near = get_close_matches(first, LANGUAGE_NAMES, n=1, cutoff=0.8) if len(first) > 3 else []
+    if near and not language_code(name):
+        raise ValueError(
+            f"'{name}' is no known language. Did you mean '{near[0]}'? For another, give its code."
+        )
+    return name
 
 
 def _scorer(name: str) -> str:
@@ -141,7 +155,7 @@ class Reading(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     prompt: str | None = None
-    language: Keyword | None = None
+    language: Annotated[Keyword, AfterValidator(check_language)] | None = None
     score: Annotated[Keyword, AfterValidator(_scorer)] | None = None
     audio_dir: Place | None = None
     columns: Columns = {}
@@ -204,7 +218,7 @@ class Suite(Reading):
     cut: Annotated[str, _option("cut")] | None = None
     guard: Annotated[str, _option("guard")] | None = None
     vad: bool | None = None
-    channels: Annotated[str, _option("channels")] | None = None
+    channels: Annotated[str | int, _option("channels")] | None = None
     capture: bool | None = None
     extra_body: Annotated[dict[str, JsonValue], BeforeValidator(check_extra_body)] = {}
     made_with: Json = {}  # what the run that wrote the suite found: see provenance.py
