@@ -4,7 +4,7 @@ A model mishears a short turn that is sent alone, and its times stretch over sil
 to it together, with equal pauses between them. `wire/reply/dialogue.py` maps the times back.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, combinations, islice
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ _WINDOW = np.hanning(FRAME).astype(np.float32)
 _DELAYS = range(-2, 13)  # frames by which crosstalk or a line's echo may follow its source
 _LOUD = 10**-1.5  # of a channel's greatest power
 _LEAK_PERCENTILE, _LEAK_MARGIN = 20, 8  # a leak varies, and may be this many times as strong
+_COPY = 0.95  # the correlation of two channels' spectra over time, if one is a copy of the other
 _OWN_SHARE = 0.25  # of a frame's power; with less that no leak explains, it is crosstalk
 
 Span = tuple[int, int]  # in samples
@@ -118,12 +119,32 @@ def _mute_crosstalk(one: _Channel, other: _Channel, progress: Callable[[], None]
     """Mutes what a channel holds only as a copy of the other. No moment is muted in both."""
     if other.bands.sum() > 2 * one.bands.sum():
         one, other = other, one
-    other.scores[_is_leak(one, other, progress)] = 0
+    # A steady tone leaks as strongly at every delay, so the whole clip must show a copy's delay.
+    delay = _delay_of_copy(one, other)
+    if delay is not None and delay < _DELAYS.start:
+        one, other, delay = other, one, -delay
+    other.scores[_is_leak(one, other, _DELAYS if delay is None else [delay], progress)] = 0
     has_own_speech = _greatest_nearby(other.scores, before=_DELAYS.stop, after=3) >= _THRESHOLD
-    one.scores[_is_leak(other, one, progress) & has_own_speech] = 0
+    one.scores[_is_leak(other, one, _DELAYS, progress) & has_own_speech] = 0
 
 
-def _is_leak(source: _Channel, heard: _Channel, progress: Callable[[], None]) -> NDArray[np.bool_]:
+def _delay_of_copy(one: _Channel, other: _Channel) -> int | None:
+    """The frames by which `other` follows `one`, or None if it is no copy of it."""
+    first, second = np.sqrt(one.bands), np.sqrt(other.bands)
+    first -= first.mean(axis=0)
+    second -= second.mean(axis=0)
+
+    def match(delay: int) -> float:
+        return float(np.vdot(first, np.roll(second, -delay, axis=0)))
+
+    delay = max(sorted(range(1 - _DELAYS.stop, _DELAYS.stop), key=abs), key=match)
+    is_copy = match(delay) >= _COPY * np.linalg.norm(first) * np.linalg.norm(second)
+    return delay if is_copy else None
+
+
+def _is_leak(
+    source: _Channel, heard: _Channel, delays: Iterable[int], progress: Callable[[], None]
+) -> NDArray[np.bool_]:
     """Marks the frames of `heard` that hold little but the sound of `source`.
 
     A leak is there whenever its source is loud, and a second speaker only at times. So its strength
@@ -133,7 +154,7 @@ def _is_leak(source: _Channel, heard: _Channel, progress: Callable[[], None]) ->
     if not len(loud := np.flatnonzero(power > _LOUD * power.max())):
         return np.zeros(len(power), np.bool_)
     spectra, leaks = source.bands[loud].astype(np.float64), []
-    for delay in _DELAYS:
+    for delay in delays:
         found = heard.bands[(loud + delay).clip(0, len(power) - 1)]
         shares = (found * spectra).sum(axis=1) / (spectra**2).sum(axis=1)
         leaks.append((float(np.percentile(shares, _LEAK_PERCENTILE)), delay))
