@@ -1,6 +1,7 @@
 """`channels`: one side of a call, or a dialogue of both. Each word here is a tone of its own."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -103,10 +104,21 @@ def test_subtitles_name_the_speaker_and_keep_their_rules_when_both_speak(gateway
     call = call_of([(0, "One.", 1, 12), (1, "Two.", 2, 11)], 12)
     call *= np.abs(np.sin(np.arange(len(call)) * 10 / RATE))[:, None]  # syllables
     cues = usable_cues(upload(gateway, call, response_format=format).text, format, 12)
+    lines = [line for *_, text in cues for line in re.split(r"\n(?=[AB]: )", text)]
     for label, word in (("A: ", "One."), ("B: ", "Two.")):
-        said = " ".join(text[3:] for _, _, text in cues if text.startswith(label)).split()
+        said = " ".join(line[3:] for line in lines if line.startswith(label)).split()
         assert (said.count("on"), set(said)) == (6, {word, "and", "so", "on"})
-    assert {text[0] for start, _, text in cues if start < 7} == {"A", "B"}
+    assert all(re.fullmatch("A: .*\nB: .*", text) for start, _, text in cues if 3 < start < 9)
+
+
+def test_an_interruption_is_on_screen_while_it_is_spoken(gateway, backend):
+    said = {" One.": "one two six ten red", " Two.": "Yes."}
+    backend.answer = lambda call: {"text": said[listen(call)["text"]]}
+    call = call_of([(0, "One.", 1, 6), (1, "Two.", 2, 3)], 8)
+    cues = usable_cues(upload(gateway, call, response_format="srt").text, "srt", 8)
+    ((start, end),) = [cue[:2] for cue in cues if "B: Yes." in cue[2]]
+    assert (cues[0][0], start, end, cues[-1][1]) == pytest.approx((1, 2, 3, 6), abs=0.1)
+    assert re.findall("[a-z]{3}", " ".join(cue[2] for cue in cues)) == said[" One."].split()
 
 
 @pytest.mark.parametrize("format", ["json", "text", "diarized_json"])
@@ -146,6 +158,16 @@ def test_channels_that_are_copies_give_one_transcript(gateway, backend, gain, fo
     side = call_of()[:, 0]
     reply = upload(gateway, encode(to_wav(np.stack([side, gain * side], axis=1)), format))
     assert (reply.json()["text"], len(backend.calls)) == ("A: One. Three.", 1)
+
+
+@pytest.mark.parametrize("pitch", [400, 425, 1000])
+@pytest.mark.parametrize(("gain", "delay"), [(1, 0), (-1, 0), (0.3, 0.21), (1, -0.21)])
+def test_copies_of_a_pure_tone_give_one_transcript(gateway, pitch, gain, delay):
+    time = np.arange(8 * RATE) / RATE
+    side = 9000 * np.sin(2 * np.pi * pitch * time) * np.isin(time // 0.5, [1, 2, 8, 9])
+    call = np.stack([side, gain * np.roll(side, round(delay * RATE))], axis=1)
+    turns = upload(gateway, call).json()["earpiece"]["chunks"]
+    assert [turn["speaker"] for turn in turns] == ["B" if delay < 0 else "A"] * 2
 
 
 @pytest.mark.parametrize(("gain", "delay"), [(0.03, 0), (0.3, 0.01), (0.1, 0.2)])

@@ -1,6 +1,7 @@
 """Cues, the times of their words, and text that the model gave no times."""
 
 import csv
+import re
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -9,7 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earpiece.proxy.pauses import SoundFinder
-from earpiece.wire.reply.subtitles import are_usable, read_subtitles
+from earpiece.wire.reply.subtitles import (
+    are_usable,
+    dialogue_cues,
+    read_subtitles,
+    spaced,
+    write_subtitles,
+)
 from earpiece.wire.reply.timing import Passage, missing_text, timed_words
 from earpiece.wire.reply.transcripts import TranscriptJoiner
 from tests.support import audio
@@ -165,6 +172,17 @@ def test_the_models_times_are_kept_and_two_speakers_share_no_cue():
     turns = [(1, 3, "so we went there", "A"), (3, 3.3, "right", "B"), (3.3, 6, "and left", "A")]
     segments = [dict(zip(("start", "end", "text", "speaker"), one, strict=True)) for one in turns]
     assert subtitles([{"text": "", "segments": segments}])[0] == [turn[:3] for turn in turns]
+
+
+@given(st.lists(st.tuples(TIMES, TIMES, TEXTS), min_size=1, max_size=3), KINDS)
+def test_speakers_at_once_get_usable_cues_that_lose_nothing(turns, kind):
+    said = {f"#{n}: ": Passage(*sorted(times), text) for n, (*times, text) in enumerate(turns)}
+    cues = spaced(dialogue_cues(sorted(said.items(), key=lambda one: one[1].start)), 0, 60)
+    shown = "\n".join(texts(usable_cues(write_subtitles(cues, kind), kind, 60)))
+    parts = re.split(r"(?m)^(#\d:)", shown)
+    for label, passage in said.items():
+        own = [text for whose, text in pairwise(parts) if whose == label.strip()]
+        assert signs("".join(own)) == signs(passage.text)
 
 
 def test_word_times_place_the_punctuated_text():

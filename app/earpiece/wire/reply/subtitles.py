@@ -3,8 +3,9 @@
 import html
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
 from earpiece.wire.reply.joining import gap
 from earpiece.wire.reply.timing import LONG_PAUSE, Passage, Sound, timed_words, use_times
@@ -39,7 +40,7 @@ def cues_for(
     """
     words: list[Word] = []
     borders: dict[int, float] = {}  # by the number of words before it, what a break there costs
-    for number, segment in enumerate(apart(segments)):
+    for number, segment in enumerate(_apart(segments)):
         more = timed_words(segment, sound)
         if words and more:
             more[0].space = gap(words[-1].text, more[0].text)
@@ -57,7 +58,49 @@ def cues_for(
     ]
 
 
-def apart(segments: Sequence[Passage]) -> list[Passage]:
+def dialogue_cues(segments: Sequence[tuple[str, Passage]]) -> list[Passage]:
+    """Makes cues of segments that overlap, each with its label and in order of their starts.
+
+    A cue ends where somebody starts or stops speaking, and has a line for each who speaks in it.
+    """
+    spoken: list[tuple[str, Word]] = []
+    latest: dict[str, str] = {}
+    for label, segment in segments:
+        if words := timed_words(segment, ()):
+            words[0].space = gap(latest.get(label, ""), words[0].text)
+            latest[label] = words[-1].text
+            spoken += [(label, word) for word in words]
+    spoken.sort(key=lambda one: one[1].start)
+    end = max(segment.end for _, segment in segments)
+    stops = [segment.end for _, segment in segments if segment.end <= end - _READABLE_SECONDS]
+    borders: list[float] = []
+    for time in sorted([*(segment.start for _, segment in segments), *stops]):
+        if not borders or time - borders[-1] >= _READABLE_SECONDS:
+            borders.append(time)
+    ends = [*borders, end]
+    stretches = groupby(spoken, lambda one: bisect_right(borders, one[1].start))
+    return [cue for number, some in stretches for cue in _shared_cues(list(some), ends[number])]
+
+
+def _shared_cues(spoken: list[tuple[str, Word]], until: float) -> list[Passage]:
+    """Halves labelled words until each speaker's fit on one line, or one speaker is left."""
+    start, end = spoken[0][1].start, min(until, max(word.end for _, word in spoken))
+    texts = {
+        label: text_from([word for whose, word in spoken if whose == label])
+        for label in sorted({label for label, _ in spoken})
+    }
+    if len(texts) == 1:
+        ((label, text),) = texts.items()
+        return cues_for([Passage(start, end, text)], label=label)
+    lines = [label + text for label, text in texts.items()]
+    is_brief = spoken[-1][1].start - start <= LONGEST_SECONDS - _READABLE_SECONDS
+    if len(lines) == 2 and is_brief and max(map(_written_width, lines)) <= LINE_COLUMNS:
+        return [Passage(start, end, "\n".join(lines))]
+    half = len(spoken) // 2
+    return _shared_cues(spoken[:half], spoken[half][1].start) + _shared_cues(spoken[half:], until)
+
+
+def _apart(segments: Sequence[Passage]) -> list[Passage]:
     """Segments that overlap, as when two people speak at once, share the time that they have."""
     placed: list[Passage] = []
     for start, end, text in segments:
@@ -110,9 +153,13 @@ def _breaks(words: list[Word], costs: list[float], indent: int) -> list[int]:
     return breaks[::-1]
 
 
-def _width(text: str) -> int:
+def _width(word: str) -> int:
+    return min(LINE_COLUMNS, _written_width(word))
+
+
+def _written_width(text: str) -> int:
     """Escapes count too, so that a line is short enough also as it stands in the file."""
-    return min(LINE_COLUMNS, max(columns(_escaped(text, kind)) for kind in ("srt", "vtt")))
+    return max(columns(_escaped(text, kind)) for kind in ("srt", "vtt"))
 
 
 def _wrapped(words: list[Word], label: str) -> str:

@@ -27,7 +27,13 @@ from earpiece.wire.reply.segments import (
     timed,
 )
 from earpiece.wire.reply.stats import all_counts
-from earpiece.wire.reply.subtitles import apart, cues_for, read_subtitles, spaced, write_subtitles
+from earpiece.wire.reply.subtitles import (
+    cues_for,
+    dialogue_cues,
+    read_subtitles,
+    spaced,
+    write_subtitles,
+)
 from earpiece.wire.reply.timing import Passage, Sound
 from earpiece.wire.request import is_true
 
@@ -71,7 +77,8 @@ class TranscriptJoiner(Joiner):
         self._fields: Json = {}
         self._usages: list[Any] = []
         self._cues: list[Passage] = []
-        self._spoken_cues: list[Passage] = []  # of a dialogue; they may overlap
+        self._spoken_cues: list[Passage] = []  # of a dialogue
+        self._overlapping: list[tuple[str, Passage]] = []  # its latest segments, with no cues yet
         self._segment_count, self._end = 0, 0.0
 
     def add(self, reply: Json, start: float, end: float | None, sound: Sound = ()) -> Addition:
@@ -119,8 +126,15 @@ class TranscriptJoiner(Joiner):
             fields |= {"segments": segments} | ({"words": words} if words else {})
         if self._wanted in SUBTITLES:
             for passage, segment in zip(passages(segments), segments, strict=True):
-                self._spoken_cues += cues_for([passage], label=label(segment))
+                self._add_spoken(label(segment), passage)
         return Addition("", events, merge(self._fields, fields), (TRUNCATED,) if is_cut_off else ())
+
+    def _add_spoken(self, opening: str, passage: Passage) -> None:
+        held = self._overlapping
+        if held and all(earlier.end <= passage.start for _, earlier in reversed(held)):
+            self._spoken_cues += dialogue_cues(held)
+            held.clear()
+        held.append((opening, passage))
 
     def _add_text(self, text: str) -> Json:
         delta = gap(self._text, text) + text
@@ -149,8 +163,8 @@ class TranscriptJoiner(Joiner):
 
     def reply(self, seconds: float | None) -> Json:
         whole = {"text": self._text, **self._fields}
-        if self._spoken_cues:
-            cues = apart(sorted(self._spoken_cues, key=lambda cue: cue.start))
+        if self._overlapping:
+            cues = self._spoken_cues + dialogue_cues(self._overlapping)
             self._cues = spaced(cues, 0, seconds or cues[-1].end)
         for key in SEGMENT_KEYS:
             for number, segment in enumerate(dicts(whole.get(key))):
