@@ -12,7 +12,7 @@ from websockets.exceptions import InvalidStatus
 from earpiece.errors import Unauthorized
 from earpiece.realtime.client_secrets import PREFIX, ClientSecrets, Grant
 from earpiece.settings import Settings
-from tests.realtime.support import session, voice
+from tests.realtime.support import kinds, quiet, session, voice
 from tests.support.gateway import Gateway, wait_for
 from tests.support.upstream import Upstream
 
@@ -158,8 +158,13 @@ def test_a_reload_drops_no_session_but_that_of_a_key_which_it_revokes(serve, ups
     with (
         session(gateway, key=KEY, manual=True) as kept,
         session(gateway, key=secret, manual=True) as ended,
+        session(gateway, key=secret) as hasty,
+        session(gateway, "/with/chunk_seconds=2/v1/realtime?model=m", key=secret) as endless,
     ):
         kept.append(voice(1))
+        endless.update(turn_detection=None)
+        endless.append(voice(3.5), size=1 << 20)
+        endless.until("delta")
         settings = yaml.safe_load(gateway.config.read_text()) | {"api_keys": [KEY]}
         gateway.config.write_text(yaml.safe_dump(settings))
         gateway.process.send_signal(signal.SIGHUP)
@@ -167,5 +172,13 @@ def test_a_reload_drops_no_session_but_that_of_a_key_which_it_revokes(serve, ups
         assert kept.turn(voice(1))["usage"]["seconds"] == 2
         ended.commit(voice(1))
         assert ended.closing_code() == 1008
+        assert ended.events[-2]["error"]["code"] == "invalid_api_key"
+        hasty.append((quiet(1) + voice(0.6)) * 20, size=1 << 22)
+        assert hasty.closing_code() == 1008
+        assert kinds(hasty.events).count("failed") == kinds(hasty.events).count("committed") > 0
+        assert len(upstream.calls) == 2
+        endless.append(voice(20), size=1 << 20)
+        assert endless.closing_code() == 1008
+        assert endless.events[-2]["usage"]["seconds"] == 3.5
         assert kept.turn(voice(1))["transcript"] == "Hi there."
     assert refusal(gateway, key=secret) == (401, "invalid_api_key")

@@ -1,11 +1,13 @@
 """`realtime: native`: OpenAI's socket is relayed, and vLLM's is translated."""
 
 import json
+import signal
 import uuid
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 from aiohttp import web
 from yarl import URL
 
@@ -331,3 +333,19 @@ def test_sigterm_finishes_the_turn_that_openai_is_hearing(serve, upstream):
         gateway.process.terminate()
         assert live.closing_code() == 1012
     assert live.events[-1]["transcript"] == "1 seconds"
+
+
+def test_no_audio_is_relayed_for_a_key_that_a_reload_has_removed(serve, upstream):
+    upstream.answer = OpenAI.answer
+    gateway = serve(**settings(upstream.url), api_keys=["kept-key", "revoked-key"])
+    with session(gateway, OPENAI, key="revoked-key", manual=True) as live:
+        assert live.turn(voice(1))["type"] == COMPLETED
+        reloaded = yaml.safe_load(gateway.config.read_text()) | {"api_keys": ["kept-key"]}
+        gateway.config.write_text(yaml.safe_dump(reloaded))
+        gateway.process.send_signal(signal.SIGHUP)
+        revoked = {"authorization": "Bearer revoked-key"}
+        wait_for(lambda: gateway.http.get("/stats", headers=revoked).status_code == 401)
+        got = upstream.calls[0].session.got
+        before = list(got)
+        live.append(voice(5), size=1 << 20)
+        assert (live.closing_code(), got) == (1008, before)

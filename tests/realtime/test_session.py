@@ -200,6 +200,17 @@ def test_a_long_turn_that_fails_says_so_after_its_commit(gateway, backend):
     assert [(r["status"], r["audio_seconds"]) for r in gateway.records()] == [(400, 8)]
 
 
+@pytest.mark.parametrize("good", [0, 1, 3])
+def test_a_failed_piece_names_the_seconds_that_have_no_text(gateway, backend, good):
+    failure = web.json_response({"error": {"message": "No."}}, status=400)
+    backend.answer = lambda call: failure if len(backend.calls) > good else {"text": "Yes."}
+    path = "/with/chunk_seconds=2,cut=fixed/v1/realtime?model=m"
+    with session(gateway, path, manual=True) as live:
+        message = live.turn(voice(8))["error"]["message"]
+    assert message == f"The turn has no text from {2 * good}.00 s to its end at 8.00 s: No."
+    assert (kinds(live.events).count("delta"), len(backend.calls)) == (good, good + 1)
+
+
 @pytest.mark.parametrize("how", ["clear", "hang up"])
 def test_a_turn_that_nobody_waits_for_is_stopped_and_recorded(gateway, backend, how):
     backend.answer = lambda call: asyncio.sleep(60)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import parse_qsl
 
@@ -73,8 +74,12 @@ class Realtime:
             grant = await self._secrets.open(secret)
             keys, first = [grant.key] if grant.key else [], grant.session
 
+        @lru_cache(maxsize=1)  # the answer changes only with a reload
+        def identify_by(access: Access) -> Identity:
+            return access.identify(keys, "send")
+
         def identify() -> Identity:
-            return self._access.identify(keys, "send")
+            return identify_by(self._access)
 
         identify()
         query = dict(parse_qsl(scope["query_string"].decode("latin-1")))

@@ -73,6 +73,7 @@ class LiveTurn:
         self._request = Request(turn.config.upload_fields(), source, slots=[Slot("audio", source)])
         self._transcript: Json = {"text": ""}
         self._deadline: asyncio.Timeout | None = None
+        self.piece_start: float | None = None  # in seconds, if the turn is sent in pieces
 
     # What a transcriber calls.
 
@@ -97,11 +98,15 @@ class LiveTurn:
 
     # What the session calls.
 
-    async def answer(self, pipeline: Pipeline, transcriber: Transcriber) -> None:
-        """Records the turn, and then sends its last event."""
+    async def answer(
+        self, pipeline: Pipeline, transcriber: Transcriber, refusal: GatewayError | None
+    ) -> None:
+        """Records the turn, and then sends its last event. A `refusal` fails it unheard."""
         turn, exchange = self.turn, self.exchange
 
         async def transcribe() -> FinalBody:
+            if refusal:
+                raise refusal
             exchange.attempt.target = pipeline.router.route(exchange.model)[0]
             await self._transcribe(transcriber)
             return FinalBody(b"")
@@ -117,7 +122,11 @@ class LiveTurn:
         if turn.is_dropped:
             return
         if error := outcome.error:
-            await self._send([turn.failed(error, report | {"refused": is_refusal(error)})])
+            failed = turn.failed(error, report | {"refused": is_refusal(error)})
+            if self.piece_start is not None:
+                lost = f"from {self.piece_start:.2f} s to its end at {turn.seconds:.2f} s"
+                failed["error"]["message"] = f"The turn has no text {lost}: {error.message}"
+            await self._send([failed])
         else:
             await self._send([turn.completed(self._transcript, report)])
 

@@ -54,6 +54,7 @@ class ClipTranscriber:
             pcm = live.take(_piece_size(turn.pcm, config.rate, window, cut))
             is_whole = len(pcm) == turn.size
             if not is_whole:
+                live.piece_start = start
                 exchange.note(Findings([f"cut:{cut}"]))
             if is_whole or is_measured(config.options) or not is_silent(pcm):
                 replies.append(await self._upload(pcm, config, exchange))
@@ -99,7 +100,7 @@ class ClipTranscriber:
         return reply | {"text": said}
 
     def _prompt_with_context(self, config: Config, prompt: str) -> str | None:
-        """A short turn is heard better after the text before it."""
+        """Returns the prompt with the text before this turn, if the models take that."""
         context = _last_words(self._earlier_text, _PROMPT_CHARACTERS - len(prompt))
         if context and all(map(_takes_context, self._targets(config))):
             return join_texts(prompt, context)

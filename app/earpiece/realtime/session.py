@@ -192,6 +192,8 @@ class Session:
             if start:
                 await asyncio.sleep(0)
                 await self._wait_for_room()
+            if (self._relay or self._answering) and self._check_key():
+                return  # this audio might go straight on to the model
             if self._relay:
                 await self._relay.append(audio[start : start + _SLICE_BYTES])
                 continue
@@ -283,12 +285,14 @@ class Session:
                 return
             turn = turns[0]
             turn.is_begun = True
-            self._check_key()
+            refusal, transcriber = self._check_key(), self._transcriber_for(turn.config)
+            if transcriber is self._relay:  # the upstream heard this turn while the key was valid
+                refusal = None
             exchange = Exchange(TRANSCRIPTIONS, self._headers, self._who, self._lease)
             self._answering = LiveTurn(turn, exchange, self._conditions, self._send)
-            await self._answering.answer(self._pipeline, self._transcriber_for(turn.config))
+            await self._answering.answer(self._pipeline, transcriber, refusal)
             turns.popleft()
-            del turn, exchange
+            del turn, exchange, refusal
             self._answering, self._active_at = None, time.monotonic()
             self._lease.shrink(self._lease.held - self._charged)  # what the pipeline took
             self._give_back_memory()
@@ -299,12 +303,14 @@ class Session:
 
     # The limits.
 
-    def _check_key(self) -> None:
-        """If the key has been revoked, the turns in hand are the last."""
+    def _check_key(self) -> GatewayError | None:
+        """If the key has been revoked, ends the session and returns the error."""
         try:
             self._who = self._identify()
         except GatewayError as error:
             self._end(_Ending(_REFUSED, "The key is not valid any more.", error))
+            return error
+        return None
 
     async def _wait_for_room(self) -> None:
         """Meanwhile the socket is not read, so TCP slows the client."""
