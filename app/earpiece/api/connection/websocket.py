@@ -1,6 +1,7 @@
-"""uvicorn's WebSocket protocol, with the three things that ASGI does not tell an app."""
+"""Stands around uvicorn's WebSocket protocol, for the three things that ASGI does not tell apps."""
 
 import asyncio
+from copy import copy
 from typing import TYPE_CHECKING, Any, cast
 
 from starlette.types import Scope
@@ -18,28 +19,41 @@ def attach(scope: Scope, session: "Session | None") -> None:
         websocket.session = session
 
 
-class WebSocket(WebSocketsSansIOProtocol):
+class WebSocket(asyncio.Protocol):
     """Tells a session of a shutdown, of a message that is still arriving, and of a hang-up while
     it is not reading."""
 
-    def __init__(self, *, app_state: dict[str, Any], **arguments: Any) -> None:
-        super().__init__(app_state=app_state | {_WEBSOCKET: self}, **arguments)
+    def __init__(self, *, server_state: Any, app_state: dict[str, Any], **arguments: Any) -> None:
+        # The server shuts down each of its `connections`, so we take the inner one's place there.
+        self._connections, inner_state = server_state.connections, copy(server_state)
+        inner_state.connections = set()
+        self._inner = WebSocketsSansIOProtocol(
+            server_state=inner_state, app_state=app_state | {_WEBSOCKET: self}, **arguments
+        )
         self.session: Session | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
-        super().connection_made(transport)
+        self._connections.add(self)
+        self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        self._inner.data_received(data)
         # uvicorn stops reading whenever it has a whole message.
         is_partial = not self._socket.is_closing() and self._socket.is_reading()
         if is_partial and self.session and (granted := self.session.count_arriving(len(data))):
             self._socket.pause_reading()
             granted.add_done_callback(self._read_on)
 
+    def pause_writing(self) -> None:
+        self._inner.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._inner.resume_writing()
+
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
+        self._connections.discard(self)
+        self._inner.connection_lost(exc)
         if self.session:
             self.session.hang_up()
 
@@ -48,7 +62,7 @@ class WebSocket(WebSocketsSansIOProtocol):
         if self.session:
             self.session.shut_down()
         else:
-            super().shutdown()
+            self._inner.shutdown()
 
     def _read_on(self, granted: asyncio.Future[None]) -> None:
         if not (self._socket.is_closing() or granted.cancelled() or granted.exception()):
