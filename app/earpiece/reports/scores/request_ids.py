@@ -31,6 +31,7 @@ class _IdIndex(NamedTuple):
     ids: Ints  # their digests, in rising order
     labelled: Mask  # whether that request has a model and a task
     choices: Ints  # how many its reply has
+    steps: Ints  # its own, or the one that this batch has given it. Negative if it has none.
     unnumbered: dict[tuple[int, str], float]  # the scores of several choices that named none
 
 
@@ -116,8 +117,10 @@ class RequestFinder:
             other = (replies > 0) & (replies != own)
             order = np.argsort(ids := np.append(own, replies[other]))
             rows = np.append(rows, rows[other])[order]
-            choices = requests.choices.values[rows]
-            self._indexes[run] = _IdIndex(ids[order], labelled[rows], choices, _unnumbered(columns))
+            choices, steps = requests.choices.values[rows], requests.step.values[rows]
+            self._indexes[run] = _IdIndex(
+                ids[order], labelled[rows], choices, steps.astype(np.int64), _unnumbered(columns)
+            )
         return self._indexes[run]
 
     def _unknown(self, place: str, score: Score) -> GatewayError:
@@ -141,6 +144,11 @@ def _check(place: str, score: Score, run: str, index: _IdIndex, at: int) -> None
         raise bad_row(
             place, f"the request {named} is in the run {run!r}, not {score.run!r}.", "run"
         )
+    if score.step is not None:
+        if (step := int(index.steps[at])) >= 0 and step != score.step:
+            cause = f"the request {named} is at step {step}, not {score.step}."
+            raise bad_row(place, f"{cause} Leave out 'step', or check the id.", "step")
+        index.steps[at] = score.step
     if score.choice is not None and score.choice >= choices:
         cause = f"the reply {named} has {counted(choices, 'choice')}, numbered from 0, and so no"
         raise bad_row(place, f"{cause} choice {score.choice}.", "choice")
