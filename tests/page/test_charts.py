@@ -79,6 +79,7 @@ def test_the_curve_over_steps(page, site):
     mean, best = (page.locator("#steps .series").nth(n).locator(".mark") for n in range(2))
     expect(mean).to_contain_text(["step 0: 2 (", "step 10: 12 (", "step 30: 32 ("])
     expect(best).to_contain_text(["best@2: 2.3", "best@2: 12.3", "best@2: 32.3"])
+    expect(page.locator("#steps")).to_contain_text("replacement")
     a, b, c = (float(one.get_attribute("cx")) for one in mean.locator("circle").all())
     assert round((c - b) / (b - a), 3) == 2
     mean.nth(1).press("Enter")

@@ -294,3 +294,46 @@ def test_users_text_stays_text_and_extreme_values_are_drawn(page, site):
     for place in ("#task", ".prompt", ".answer"):
         expect(page.locator(place)).to_contain_text(name)
     expect(page.locator("img")).to_have_count(0)
+
+
+def test_the_table_takes_one_step_and_two_steps_of_a_model_are_compared(page, site):
+    rows = [
+        {"model": "m", "task": f"t{n}", "step": step, "reward": int(n < right)}
+        for step, right in {0: 1, 5: 2, 10: 3}.items()
+        for n in range(4)
+    ]
+    site.http.post("/scores?run=stepped", json=rows).raise_for_status()
+    page.goto(f"{site.url}/ui#run=stepped")
+    expect(page.locator("#results h2")).to_have_text("Results, pooled over steps")
+    expect(page.locator("#comparison .chart")).to_contain_text("m at step 10 minus m at step 0")
+    expect(page.locator("#comparison .headline")).to_contain_text("+0.5")
+    page.locator("#comparison").get_by_role("link", name="t1").click()
+    expect(page.locator(".answer h2")).to_contain_text(["step 10", "step 0"])
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("#task")).to_have_text("t2")
+    page.get_by_role("link", name="List").click()
+    page.locator("#other_step").select_option("5")
+    expect(page.locator("#comparison .headline")).to_contain_text("+0.25")
+
+    page.goto(f"{site.url}/ui#run=stepped")
+    page.locator("#step").select_option("0")
+    expect(page.locator("#results h2")).to_have_text("Results at step 0")
+    expect(values(page)).to_contain_text(["0.25"])
+    values(page).click()
+    expect(page.locator("#samples h2")).to_have_text("4 samples")
+
+
+def test_a_cell_with_only_failures_leads_to_them_and_notes_name_their_model(page, site):
+    for subset, text in {"en": "a blue jay", "zh": "我们去公园"}.items():
+        for model in ("up", "down"):
+            fails = (model, subset) == ("down", "zh")
+            orders = {"status": 500, "code": "crashed"} if fails else {"say": text}
+            for task in ("t0", "t1"):
+                send(site, "dead", model, task, orders, reference=text, subset=subset)
+    row = site.http.get("/stats/table?run=dead").json()["rows"][1]
+    assert (row["model"], row["cells"][1], row["failed"][:2]) == ("down", None, [0, 2])
+    page.goto(f"{site.url}/ui#run=dead")
+    expect(page.locator("#errors")).to_contain_text("Errors by cause, in words or characters")
+    expect(page.locator("#errors")).to_contain_text("2 samples of down have no errors to count")
+    page.locator("#results").get_by_role("link", name="2 failed").first.click()
+    expect(page.locator("#samples h2")).to_have_text("2 samples")

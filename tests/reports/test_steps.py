@@ -1,6 +1,7 @@
 """Figures over training: each step's own, and what a task's steps are in the figures of all."""
 
 import csv
+import json
 import random
 
 import pytest
@@ -9,7 +10,7 @@ from earpiece.cli import main
 from earpiece.errors import BadRequest, NotFound
 from earpiece.records import Choice, Planned, Score
 from earpiece.reports.metrics import agent_metrics
-from earpiece.reports.queries import CompareQuery, StatsQuery
+from earpiece.reports.queries import CompareQuery, StatsQuery, TableQuery
 from earpiece.reports.steps import step_level_metrics
 from tests.reports.desk import request, scored, strict_json
 
@@ -241,3 +242,44 @@ async def test_the_commands_print_the_curve_and_compare_two_steps(desk, capsys):
     assert [(row["step"], row["mean"], row["best@k"]) for row in rows][1] == ("5", "0.5", "0.75")
     assert all(float(row["ci_low_95"]) < float(row["mean"]) for row in rows)
     assert main(gate) == 3
+
+
+async def test_a_score_cannot_move_its_request_to_another_step(desk):
+    await desk.write(stepped := request(step=0), bare := request("u", choices=(Choice(),) * 2))
+
+    def row(record, step, choice=0):
+        return {"request_id": record.request_id, "step": step, "choice": choice, "reward": 1}
+
+    with pytest.raises(BadRequest, match="is at step 0, not 3"):
+        await desk.post([row(stepped, 3)])
+    with pytest.raises(BadRequest, match="is at step 70000, not 2"):
+        await desk.post([row(bare, 70_000), row(bare, 2, choice=1)])
+    await desk.post([row(stepped, 0), row(bare, 4), row(bare, 4, choice=1)])
+
+    assert desk.stats()["table"]["steps"] == [0, 4]
+
+
+async def test_the_table_takes_one_step_or_says_that_it_pools_them(desk, capsys):
+    await desk.write(*training(CURVE), *training({5: CURVE[5]}, model="brief"))
+    await desk.write(
+        *training(
+            {0: CURVE[0], 10: CURVE[5]},
+            run="r-phone",
+            perturb="phone",
+            changes=("perturbed:phone",),
+        )
+    )
+    command = ["table", "r", "--data-dir", str(desk.settings.data_dir)]
+
+    found = json.loads(b"".join(TableQuery("r", step=10).answer(desk.runs)))
+
+    assert [(row["model"], row["cells"][0]["value"]) for row in found["rows"]] == [("m", 0.95)]
+    assert found["warnings"] == ["left out, with no samples at step 10: brief"]
+    assert [(one["clean_value"], one["value"]) for one in found["perturbations"]] == [(0.95, 0.5)]
+    with pytest.raises(NotFound, match=r"no samples at step 7\. Its steps are from 0 to 10"):
+        ask(desk, TableQuery("r", step=7))
+    assert main([*command, "--step", "0"]) == 0
+    assert "Run r, at step 0." in (printed := capsys.readouterr().out)
+    assert "pool" not in printed
+    assert main(command) == 0
+    assert "the figures pool the steps" in capsys.readouterr().out

@@ -59,10 +59,14 @@ _LOSS = _object(
     | {"ci_low_95": _END, "ci_high_95": _END, "tasks": _COUNT, "clear": BOOLEAN}
 )
 _WARNINGS = dict.fromkeys(("warnings", "warning_codes"), list_of(TEXT))
-_RANKED = _object({"model": TEXT, "cells": list_of(either(_CELL, {"type": "null"}))})
+_RANKED = _object(
+    {"model": TEXT, "cells": list_of(either(_CELL, {"type": "null"}))}, failed=list_of(_COUNT)
+)
 _TABLE = _object(
     {"run": TEXT, "columns": list_of(_COLUMN), "rows": list_of(_RANKED)}
     | {"incomplete": list_of(TEXT), "unranked": list_of(TEXT), **_WARNINGS},
+    step=_COUNT,
+    steps=list_of(_COUNT),
     perturbations=list_of(_LOSS),
 )
 TABLE: Responses = {200: _reply("The ranking. A row's `cells` follow `columns`.", _TABLE)}

@@ -85,12 +85,13 @@ def router(reports: Reports) -> APIRouter:
             Literal["json", "table", "markdown", "latex", "csv", ""],
             Query(description="Any but `json` gives the text that `earpiece table` prints."),
         ] = "",
+        step: Annotated[int | None, Query(description="By default they are pooled.", ge=0)] = None,
     ) -> Response:
         """A row for each model, the best first. A column for each subset and scorer, and then an
         average for each field that several subsets share.
         A column's figures rest on the same tasks."""
         form = format or "json"
-        query = TableQuery(run or DEFAULT_RUN, field or None, different_audio, form, **stated)
+        query = TableQuery(run or DEFAULT_RUN, field or None, different_audio, form, step, **stated)
         if form == "json":
             return await json_response(reports.ask(query))
         text = b"".join([piece async for piece in reports.ask(query)])

@@ -81,10 +81,11 @@ def errors(
     chosen = substituted[::every]
     confused, unread = yield from _confusions(runs, run, samples, rates, chosen)
     if unread:
-        text = f"{have(unread, 'wrong sample')} no kept text, and no part in the confusions"
+        text = f"{have(unread, 'wrong sample', samples.model)} no kept text"
+        text += ", and no part in the confusions"
         warnings.append(RunWarning("no_texts", f"{text}: the option `capture` keeps it"))
     if confused and every > 1:
-        text = f"the confusions are counted in one wrong sample of every {every}"
+        text = f"{samples.model}'s confusions are counted in one wrong sample of every {every}"
         warnings.append(RunWarning("sampled", text))
     commonest = sorted(confused.items(), key=lambda one: (-one[1], one[0]))[:_CONFUSIONS_SHOWN]
     pairs = [{"reference": a, "reply": b, "count": count} for (a, b), count in commonest]
@@ -135,9 +136,8 @@ def _confusions(
 def _about_samples(samples: Samples, wrong: Ints, unsplit: Mask) -> Iterator[RunWarning]:
     if unsplit.any():
         some = counted(int(wrong[unsplit].sum()), "error")
-        yield RunWarning("unsplit", f"the parts leave out {some}, since {_WHY_UNSPLIT}")
+        text = f"the parts leave out {some} of {samples.model}, since {_WHY_UNSPLIT}"
+        yield RunWarning("unsplit", text)
     if lacking := len(samples.absent.task):
-        text = (
-            f"{have(lacking, 'sample')} no errors to count: they could not be run, or were not sent"
-        )
-        yield RunWarning("unanswered", text)
+        text = f"{have(lacking, 'sample', samples.model)} no errors to count"
+        yield RunWarning("unanswered", f"{text}: they could not be run, or were not sent")

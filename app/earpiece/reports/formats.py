@@ -103,7 +103,8 @@ def _grids(table: Json, marks: str) -> Iterator[_Grid]:
         notes.append("An average gives each subset the same weight.")
     notes += [f"{_DAGGER} {row['model']}: {note}." for row in rows if (note := _note(table, row))]
     notes += [f"Warning: {text}." for text in table["warnings"]]
-    caption = " ".join([f"Run {table['run']}.", *dict.fromkeys(map(_legend, columns))])
+    step = f", at step {table['step']}" if "step" in table else ""
+    caption = " ".join([f"Run {table['run']}{step}.", *dict.fromkeys(map(_legend, columns))])
     yield _Grid(caption, [_heading(column, columns) for column in columns], lines, notes)
     for kind, losses in groupby(table.get("perturbations", ()), lambda loss: loss["perturb"]):
         yield _loss_grid(table, kind, list(losses))

@@ -32,9 +32,12 @@ def with_losses(table: Json, run: CachedRun, runs: RunCache) -> Generator[bytes,
         warnings += about_gaps(gap for gap in other.gaps if gap not in run.gaps)
         ours, theirs = run.samples().by_model, other.samples().by_model
         for model in (row["model"] for row in table["rows"] if row["model"] in theirs):
-            own = _losses(table["columns"], other, theirs[model], run, ours[model])
+            clean, perturbed = ours[model], theirs[model]
+            if "step" in table:
+                clean, perturbed = clean.at_step(table["step"]), perturbed.at_step(table["step"])
+            own = _losses(table["columns"], other, perturbed, run, clean)
             losses += [{"model": model, "run": name, "perturb": kind, **loss} for loss in own]
-            if lacking := len(theirs[model].absent.task):
+            if lacking := len(perturbed.absent.task):
                 text = f"{model} is incomplete in {name}: it lacks {counted(lacking, 'sample')}"
                 warnings.append(RunWarning("unanswered", text))
             yield b""

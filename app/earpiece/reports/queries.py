@@ -79,6 +79,7 @@ class TableQuery(_FiguresQuery):
     field: str | None = None
     different_audio: bool = False
     format: str = "json"
+    step: int | None = None
 
     def answer(self, runs: "RunCache") -> Iterator[bytes]:
         from earpiece.reports.formats import render
@@ -90,7 +91,7 @@ class TableQuery(_FiguresQuery):
         models = list(run.samples().by_model.values())
         if self.field:
             require_field(self.field, models, "field")
-        found = yield from table(run, models, self.field, self.different_audio)
+        found = yield from table(run, models, self.field, self.different_audio, self.step)
         found = yield from with_losses(found, run, runs)
         yield encode(found) if self.format == "json" else render(found, self.format).encode()
 

@@ -31,8 +31,11 @@ _BLOCK = 1000
 
 def count_steps(models: list[Samples]) -> dict[str, int]:
     """The key `steps` of /stats."""
-    steps = {step for samples in models for step in samples.steps.tolist()} - {NO_STEP}
-    return {"steps": len(steps)} if steps else {}
+    return {"steps": len(steps)} if (steps := steps_of(models)) else {}
+
+
+def steps_of(models: list[Samples]) -> list[int]:
+    return sorted({step for samples in models for step in samples.steps.tolist()} - {NO_STEP})
 
 
 def without_step(samples: Samples) -> Iterator[RunWarning]:
@@ -42,13 +45,33 @@ def without_step(samples: Samples) -> Iterator[RunWarning]:
         yield RunWarning("no_step", text)
 
 
-def comparable(models: list[Samples]) -> tuple[list[Samples], list[RunWarning]]:
-    """Models are ranked on the steps that they share. If they share none, each at its last."""
+def comparable(models: list[Samples], step: int | None) -> tuple[list[Samples], list[RunWarning]]:
+    """Models are ranked at `step`, or on those that they share, or else each at its last."""
+    if step is not None:
+        return _all_at(models, step)
     steps = [set(samples.steps.tolist()) for samples in models if len(samples)]
-    if all(len(own) == 1 for own in steps) or set.intersection(*steps):
+    if all(len(own) == 1 for own in steps):
         return models, []
+    if set.intersection(*steps):
+        advice = "for one step, give earpiece table --step N (in a URL, step=N)"
+        return models, [RunWarning("pooled_steps", f"the figures pool the steps: {advice}")]
     last = [one.at_step(int(one.steps[-1])) if len(one) else one for one in models]
     return last, [RunWarning("last_step", "the models share no step, so each stands at its last")]
+
+
+def _all_at(models: list[Samples], step: int) -> tuple[list[Samples], list[RunWarning]]:
+    parts = (samples.at_step(step) for samples in models)
+    having = [part for part in parts if len(part) or len(part.absent.task)]
+    if not having:
+        message = f"The run has no samples at step {step}. {_known(steps_of(models))}"
+        raise NotFound(message, param="step", code="step_not_found")
+    others = sorted({one.model for one in models} - {one.model for one in having})
+    text = f"left out, with no samples at step {step}: {', '.join(others)}"
+    return having, [RunWarning("not_at_step", text)] if others else []
+
+
+def _known(steps: list[int]) -> str:
+    return f"Its steps are from {steps[0]} to {steps[-1]}." if steps else "It has none."
 
 
 def at_steps(
@@ -68,10 +91,9 @@ def at_steps(
 def _at_step(samples: Samples, step: int | None, theirs: int | None, param: str) -> Samples:
     if step is None and (theirs is None or len(samples.steps) < 2):
         return samples
-    step, steps = theirs if step is None else step, samples.steps[samples.steps != NO_STEP]
-    if step is None or step not in steps.tolist():
-        known = f"Its steps are from {steps[0]} to {steps[-1]}." if len(steps) else "It has none."
-        message = f"The model {samples.model!r} has no samples at step {step}. {known}"
+    step, steps = theirs if step is None else step, steps_of([samples])
+    if step is None or step not in steps:
+        message = f"The model {samples.model!r} has no samples at step {step}. {_known(steps)}"
         raise NotFound(message, param=param, code="step_not_found")
     return samples.at_step(step)
 

@@ -13,7 +13,7 @@ from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.headline import how_written, leading_fields, lower_is_better
 from earpiece.reports.pairs import CLEAR, Lineup
-from earpiece.reports.steps import comparable
+from earpiece.reports.steps import comparable, steps_of
 from earpiece.reports.wording import RunWarning, about_gaps, counted, have, listed
 from earpiece.stats.arrays import Floats, Mask
 from earpiece.stats.intervals import Estimate, average, difference, estimate, holm
@@ -26,10 +26,15 @@ _WHY_UNRANKED = {
 
 
 def table(
-    run: CachedRun, models: list[Samples], field: str | None = None, different_audio: bool = False
+    run: CachedRun,
+    models: list[Samples],
+    field: str | None = None,
+    different_audio: bool = False,
+    step: int | None = None,
 ) -> Generator[bytes, None, dict[str, Any]]:
-    """Without a `field`, each leading score has a column. It pauses after each step."""
-    models, about_steps = comparable(models)
+    """Without a `field`, each leading score has a column. It pauses now and then."""
+    steps = steps_of(models)
+    models, about_steps = comparable(models, step)
     subsets = yield from _scored_subsets(run, models, field, different_audio)
     sizes = sum((subset.sizes for subset in subsets), Counter[str]())
     short = _lacking_most_tasks(subsets, sizes)
@@ -57,8 +62,10 @@ def table(
     warnings = [*incomplete.values(), *_about_directions(parts), *_about_sharing(parts, short)]
     return {
         "run": run.name,
+        **({} if step is None else {"step": step}),
+        **({"steps": steps} if steps else {}),
         "columns": [_heading(column, models) for column in columns],
-        "rows": [{"model": name, "cells": [own.get(name) for own in cells]} for name in order],
+        "rows": [_row(name, columns, cells) for name in order],
         "incomplete": list(incomplete),
         "unranked": unranked if parts else [],
         **listed([*about_gaps(run.gaps), *about_steps, *warnings]),
@@ -201,13 +208,24 @@ def _cells(column: list[_Part]) -> dict[str, dict[str, Any]]:
             "value": figure.value,
             **{end: figure.interval().get(end) for end in ("ci_low_95", "ci_high_95")},
             "tasks": figure.tasks,
-            "failed": sum(
-                part.subset.fates[name][fate] for part in column for fate in ("refused", "failed")
-            ),
+            "failed": _failed(name, column),
             "top": name not in behind,
         }
         for name, figure in figures.items()
     }
+
+
+def _failed(model: str, column: list[_Part]) -> int:
+    fates = (part.subset.fates[model] for part in column if model in part.subset.fates)
+    return sum(own["refused"] + own["failed"] for own in fates)
+
+
+def _row(model: str, columns: list[list[_Part]], cells: list[dict[str, Any]]) -> dict[str, Any]:
+    """A null cell cannot count its failures, so a row with such a cell counts each column's."""
+    own = [column.get(model) for column in cells]
+    failed = [_failed(model, column) for column in columns]
+    is_needed = any(count and not cell for count, cell in zip(failed, own, strict=True))
+    return {"model": model, "cells": own, **({"failed": failed} if is_needed else {})}
 
 
 def _mean(parts: list[Estimate]) -> Estimate:

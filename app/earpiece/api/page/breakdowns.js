@@ -54,7 +54,7 @@ export async function bySteps(run, field, signal) {
   const [best] = k > 1 ? curves((entry) => ({ value: entry[`best@${k}/${field.name}`] }), `, best@${k}`) : [[]];
   const plot = pointPlot([...series, ...best.map((one) => ({ ...one, isDashed: true }))], field, "Step");
   const notes = [
-    `Bands are 95% intervals.${k > 1 ? ` A dashed line is best@${k}: the best of ${k} tries at each task.` : ""}`,
+    `Bands are 95% intervals.${k > 1 ? ` A dashed line is best@${k}: the best of ${k} tries at each task, drawn with replacement.` : ""}`,
     every > 1 && `One step in ${every} is drawn.`,
     missing,
   ];
@@ -126,7 +126,7 @@ export async function errors(run, signal) {
   const kind = ([title, key]) => ({ title, cell: (one) => count(one[key]) });
   const kinds = [["Wrong", "substitutions"], ["Missed", "deletions"], ["Added", "insertions"], ["Out of", "words"]].map(kind);
   return [
-    html`<${Chart} key="errors" id="errors" title="Errors by cause, in ${found[0].unit}s" plot=${barPlot(found.map(row))} legend=${Object.values(CAUSES)} notes=${notes}>
+    html`<${Chart} key="errors" id="errors" title="Errors by cause, in ${found[0].unit.replace(" or ", "s or ")}s" plot=${barPlot(found.map(row))} legend=${Object.values(CAUSES)} notes=${notes}>
       ${table([{ title: "Model", kind: "text", cell: ({ model }) => modelName(run, model) }, ...kinds], found, ({ model }) => model)}<//>`,
     confusions(found),
   ];

@@ -1,10 +1,10 @@
-// Two models, or two runs: their paired difference, and the tasks on which they differ most.
+// Two models, runs or steps: their paired difference, and the tasks on which they differ most.
 
 import { Chart, intervalPlot } from "./charts.js";
 import { Figures, count, counted, estimateOf, hasInterval } from "./format.js";
 import { address, ask, changed, directions, go, linkTo, samplesLink } from "./gateway.js";
 import { Card, asOptions, link, menu, note, notice, pager, table } from "./parts.js";
-import { fieldMenu } from "./results.js";
+import { fieldMenu, stepMenu } from "./results.js";
 import { Run } from "./run.js";
 import { html } from "./vendor/htm-preact.js";
 
@@ -12,6 +12,7 @@ const [PAGE, BRIEF] = [50, 5];
 
 // The two sides that the address names. By default they are the table's first two models. In another
 // run, the partner is the model of the same name or the only one, and is otherwise the reader's choice.
+// A model that meets itself does so at two steps: by default the last and the first.
 class Pair {
   static async of(run, field, ranking, signal) {
     const name = address().get("other_run") || undefined;
@@ -23,13 +24,24 @@ class Pair {
     Object.assign(this, { run, field, otherName, otherRun });
     const ranked = ranking.rows.map(({ model }) => model);
     this.model = address().get("model") || ranked[0];
-    this.partners = otherName ? otherRun.models ?? [] : ranked;
+    this.partners = otherName ? otherRun.models ?? [] : run.stats.table.rows.map(({ model }) => model);
     const inOtherRun = this.partners.find((model) => model === this.model || this.partners.length === 1);
-    this.other = address().get("other") || (otherName ? inOtherRun : ranked.find((model) => model !== this.model));
-    this.names = otherName ? [`${this.model} in ${run.name}`, `${this.other} in ${otherName}`] : [this.model, this.other];
+    const { steps = [] } = run.stats.table;
+    this.hasSteps = steps.length > 1;
+    const inThisRun = [...ranked, ...this.partners].find((model) => model !== this.model) ?? (this.hasSteps ? this.model : undefined);
+    this.other = address().get("other") || (otherName ? inOtherRun : inThisRun);
+    this.isOneModel = !otherName && this.other === this.model;
+    const chosen = (name) => (address().get(name) ? Number(address().get(name)) : undefined);
+    let [step, other_step] = [address().has("own_step") ? chosen("own_step") : ranking.step, chosen("other_step")];
+    if (this.isOneModel && this.hasSteps) {
+      step ??= steps.findLast((one) => one !== other_step);
+      other_step ??= steps.find((one) => one !== step);
+    }
+    const names = otherName ? [`${this.model} in ${run.name}`, `${this.other} in ${otherName}`] : [this.model, this.other];
+    this.names = [step, other_step].map((own, side) => (own === undefined ? names[side] : `${names[side]} at step ${own}`));
     const different_audio = address().get("different_audio") ?? undefined;
-    this.values = { field: field.name, model: this.model, other: this.other, other_run: otherName, different_audio };
-    this.query = { ...this.values, run: run.name, other: undefined, other_model: this.other };
+    this.values = { field: field.name, model: this.model, other: this.other, other_run: otherName, different_audio, own_step: step, other_step };
+    this.query = { ...this.values, run: run.name, other: undefined, other_model: this.other, own_step: undefined, step };
   }
 
   // Why these two cannot be compared, if they cannot.
@@ -37,7 +49,7 @@ class Pair {
     const { run, otherRun, otherName, field } = this;
     if (!otherRun) return `There is no run called “${otherName}”.`;
     if (!this.other) return otherName ? `Choose which model of ${otherName} to compare with.` : "Choose another run to compare with.";
-    if (!otherName && this.other === this.model) return "Choose two different models.";
+    if (this.isOneModel && this.values.own_step === this.values.other_step) return `Choose two different ${this.hasSteps ? "steps" : "models"}.`;
     for (const [own, model] of [[run, this.model], [otherRun, this.other]]) {
       if (!own.models.includes(model)) return `The run ${own.name} has no model “${model}”. Choose another.`;
       if (own.field(field.name)?.estimate(own.agent(model) ?? {}).value === undefined) return `${model} has no ${field.label} in ${own.name}.`;
@@ -46,16 +58,19 @@ class Pair {
   }
 
   menus() {
-    const { run, model, other, otherName } = this;
-    // Choosing the model that is on the other side swaps the two.
-    const chooseFirst = (name) => go({ model: name, other: otherName ? undefined : name === other ? model : other });
-    const chooseSecond = (name) => go({ other: name, model: !otherName && name === model ? other : model });
+    const { run, otherRun, model, other, otherName, isOneModel, values } = this;
+    // Choosing the model that is on the other side swaps the two, unless it has steps to compare.
+    const swaps = !otherName && !this.hasSteps;
+    const chooseFirst = (name) => go({ model: name, other: otherName ? undefined : swaps && name === other ? model : other });
+    const chooseSecond = (name) => go({ other: name, model: swaps && name === model ? other : model });
     const runs = [["", "this run"], ...asOptions(run.otherRuns)];
     return html`
       <div class="controls">
         ${menu("Model", "model", asOptions(run.models), model, chooseFirst)}
+        ${stepMenu("At step", "own_step", run.stats.table.steps, values.own_step, !isOneModel && "all", (own_step) => go({ own_step }))}
         ${(otherName || this.partners.length > 1) && menu("Against", "other", [...(other ? [] : [["", "choose a model"]]), ...asOptions(this.partners)], other ?? "", chooseSecond)}
-        ${runs.length > 1 && menu("In run", "other_run", runs, otherName ?? "", (name) => go({ other_run: name || undefined, other: undefined }))}
+        ${stepMenu("Against step", "other_step", otherRun.stats?.table.steps, values.other_step, !isOneModel && "the same", (step) => go({ other_step: step || undefined }))}
+        ${runs.length > 1 && menu("In run", "other_run", runs, otherName ?? "", (name) => go({ other_run: name || undefined, other: undefined, other_step: undefined }))}
       </div>`;
   }
 }
@@ -63,7 +78,7 @@ class Pair {
 // The gateway's own words name its parameters, which the page does not show.
 const refusal = ({ code, refusal: words }) => notice({
   different_audio: ["The two sides heard different audio for the same tasks. ", link(changed({ different_audio: "true" }), "Compare them all the same")],
-  different_steps: "The two sides share no step, so they cannot be paired.",
+  different_steps: "The two sides share no step, so they cannot be paired. Choose a step.",
 }[code] ?? words);
 
 // The gateway says whether the difference is clear.
@@ -123,7 +138,7 @@ function howManyDiffer({ total, paired, unpaired }) {
 
 // For the summary, which shows the first few tasks and leads to the rest.
 export async function comparison(run, field, ranking, signal) {
-  if (!ranking.rows.length || (ranking.rows.length < 2 && !address().has("other_run"))) return null;
+  if (!ranking.rows.length || (ranking.rows.length < 2 && !(run.stats.steps > 1) && !address().has("other_run"))) return null;
   const pair = await Pair.of(run, field, ranking, signal);
   const found = !pair.obstacle && (await ask("samples/differences", { ...pair.query, limit: BRIEF }, signal));
   const rest = found.total > BRIEF && link(linkTo({ view: "differences", ...pair.values }), "Show them all");

@@ -3,7 +3,7 @@
 import { Chart, intervalPlot } from "./charts.js";
 import { Figures, count, counted, estimateOf } from "./format.js";
 import { address, directions, go, request, samplesLink } from "./gateway.js";
-import { Card, CopyButton, joined, menu, modelName, note, sortable, table } from "./parts.js";
+import { Card, CopyButton, asOptions, joined, menu, modelName, note, sortable, table } from "./parts.js";
 import { html } from "./vendor/htm-preact.js";
 
 const FORMATS = { markdown: "Markdown", latex: "LaTeX", csv: "CSV" };
@@ -14,14 +14,21 @@ const isRanked = (column) => typeof column.lower_is_better === "boolean";
 const direction = (column) => (isRanked(column) ? `${column.lower_is_better ? "lower" : "higher"} is better` : "not ranked");
 const aboutColumn = (column) => `${column.label}, ${direction(column)}`;
 
+// The end of the title of whatever draws the table's figures.
+function whichSteps({ step, warning_codes }) {
+  if (step !== undefined) return ` at step ${step}`;
+  return warning_codes.includes("pooled_steps") ? ", pooled over steps" : "";
+}
+
 // Each column with its cells by model, its way of writing them, and the link to a cell's samples.
 function columnsOf(run, ranking) {
   const columns = ranking.columns.map((column, place) => {
     const cells = new Map(ranking.rows.filter((row) => row.cells[place]).map(({ model, cells }) => [model, cells[place]]));
     const subset = !column.average && run.subsets.includes(column.name) ? column.name : undefined;
     const title = column.average ? "Average" : (subset ?? (run.subsets.length ? column.name : "All samples"));
-    const linkOf = (model, more) => samplesLink({ model, subset, sort: run.field(column.field)?.worstFirst, ...more });
-    return { ...column, id: JSON.stringify([column.name, column.field, column.average]), title, cells, linkOf };
+    const linkOf = (model, more) => samplesLink({ model, subset, step: ranking.step, sort: run.field(column.field)?.worstFirst, ...more });
+    const failed = new Map(ranking.rows.map((row) => [row.model, row.cells[place]?.failed ?? row.failed?.[place]]));
+    return { ...column, id: JSON.stringify([column.name, column.field, column.average]), title, cells, failed, linkOf };
   });
   const figuresOf = ({ field, percent }) =>
     new Figures({ percent }, ...columns.filter((other) => other.field === field).map(({ cells }) => [...cells.values()].map(({ value }) => value)));
@@ -32,6 +39,12 @@ function columnsOf(run, ranking) {
 export function fieldMenu(run) {
   const options = run.fields.map(({ name, label }) => [name, label]);
   return menu("Score", "field", [["", "headline"], ...options], address().get("field") ?? "", (field) => go({ field: field || undefined, sort: undefined }));
+}
+
+// `unset` is the words for no one step, if that is a choice.
+export function stepMenu(label, name, steps = [], chosen, unset, choose) {
+  const options = [...(unset ? [["", unset]] : []), ...asOptions(steps.map(String))];
+  return (steps.length > 1 || chosen !== undefined) && menu(label, name, options, `${chosen ?? ""}`, choose);
 }
 
 // Only a posted score can be turned round. A formula decides which way a rate is better.
@@ -46,13 +59,15 @@ function directionMenu(run, column, place) {
 
 function cell(column, model) {
   const found = column.cells.get(model);
-  if (!found) return "–";
+  const failed = column.failed.get(model);
+  const failures = failed > 0 && html`<a class="failed bad" href=${column.linkOf(model, { flag: ["refused", "failed"] })}>${count(failed)} failed</a>`;
+  if (!found) return failures || "–";
   const isTop = found.top && isRanked(column) && column.cells.size > 1;
   return html`
     <a class=${isTop ? "cell top" : "cell"} href=${column.linkOf(model)} title=${counted(found.tasks, "task")}>
       <span class="value">${column.figures.value(found.value)}</span> <small>${column.figures.interval(estimateOf(found))}</small>
     </a>
-    ${found.failed > 0 && html`<a class="failed bad" href=${column.linkOf(model, { flag: ["refused", "failed"] })}>${count(found.failed)} failed</a>`}`;
+    ${failures}`;
 }
 
 // The gateway's order, until the reader sorts by a column. A model with no value there comes last.
@@ -66,8 +81,9 @@ function inOrder(models, columns, sort) {
 
 export function resultsTable(run, ranking, field) {
   const columns = columnsOf(run, ranking);
+  const steps = stepMenu("Step", "step", ranking.steps, ranking.step, "all", (step) => go({ step: step || undefined, own_step: undefined }));
   if (!columns.length) {
-    return html`<${Card} id="results" title="Results" tools=${run.fields.length > 0 && fieldMenu(run)} wide>
+    return html`<${Card} id="results" title="Results" tools=${[run.fields.length > 0 && fieldMenu(run), steps]} wide>
       ${note("This run has no scores yet. Post some to /scores, or send a reference with each request.")}<//>`;
   }
   const sort = address().get("sort") ?? "";
@@ -86,17 +102,16 @@ export function resultsTable(run, ranking, field) {
   ], inOrder(ranking.rows.map(({ model }) => model), columns, sort), (model) => model);
 
   const copy = ([format, words]) => html`
-    <${CopyButton} label="Copy as ${words}" text=${async () => (await request("stats/table", { run: run.name, field, format, ...directions() })).text()}>${words}<//>`;
+    <${CopyButton} label="Copy as ${words}" text=${async () => (await request("stats/table", { run: run.name, field, step: ranking.step, format, ...directions() })).text()}>${words}<//>`;
   const meaning = ({ field: name, label }) => {
     const { description, perSample } = run.field(name) ?? {};
     const signature = run.stats.signatures[perSample];
     return description && `${label} is the ${description}${signature ? ` (${signature})` : ""}. `;
   };
-  const isOverSteps = run.stats.steps > 1 && !ranking.warning_codes.includes("last_step");
-  const about = byField.map(aboutColumn).join("; ") + (isOverSteps ? ". Each figure is over all the steps that the models share." : "");
+  const about = byField.map(aboutColumn).join("; ");
   return html`
-    <${Card} id="results" title="Results" about=${about} wide
-      tools=${[fieldMenu(run), byField.map((column, place) => directionMenu(run, column, place))]}>
+    <${Card} id="results" title="Results${whichSteps(ranking)}" about=${about} wide
+      tools=${[fieldMenu(run), steps, byField.map((column, place) => directionMenu(run, column, place))]}>
       ${drawn}
       <div class="card-foot">
         ${note(ranking.rows.length > 1 && columns.some(isRanked) && [html`<b>Bold</b>`, " is the best, or not clearly worse than the best. "],
@@ -128,14 +143,15 @@ export function resultsCharts(run, ranking) {
       `Lines are 95% intervals. ${aboutColumn(columns[0])}.`,
       shown.length < columns.length && `These are ${shown.length} of the table's ${count(columns.length)} columns.`,
     ];
-    return html`<${Chart} key=${field} id="models-${place}" title="${columns[0].label} by ${run.subsets.length ? "data set" : "model"}"
+    return html`<${Chart} key=${field} id="models-${place}" title="${columns[0].label} by ${run.subsets.length ? "data set" : "model"}${whichSteps(ranking)}"
       plot=${intervalPlot(groups, columns[0])} notes=${notes} />`;
   };
   return [...Map.groupBy(columnsOf(run, ranking).filter(({ cells }) => cells.size), ({ field }) => field)].map(chart);
 }
 
 // The paired change from this run to each run of the same clips under a perturbation.
-export function perturbationCharts(run, { perturbations = [], rows }) {
+export function perturbationCharts(run, ranking) {
+  const { perturbations = [], rows, step } = ranking;
   const subsetOf = ({ subset }) => run.subsets.find((name) => name === subset);
   const about = ({ perturb, subset }) => (run.subsets.length > 1 ? `${perturb}, ${subset}` : perturb);
   const chart = ([name, entries], place) => {
@@ -147,13 +163,13 @@ export function perturbationCharts(run, { perturbations = [], rows }) {
       const figure = found ? figures.signed(found.difference) : "not run";
       return {
         name: model, figure, estimate, colour: run.colour(model), isBold: found?.clear,
-        href: found && samplesLink({ run: found.run, model, subset: subsetOf(found), sort: field.worstFirst }),
+        href: found && samplesLink({ run: found.run, model, subset: subsetOf(found), step, sort: field.worstFirst }),
         words: `${model}, ${about(own[0])}: ${figure} ${figures.interval(estimate)}`,
       };
     };
     const groups = [...Map.groupBy(entries, about).values()].map((own) => ({ heading: about(own[0]), rows: rows.map((one) => row(own, one)) }));
     const notes = [`Perturbed minus clean${field.percent ? ", in points" : ""}, on the same clips, with 95% intervals. A clear change is bold.`];
-    return html`<${Chart} key=${name} id="perturbations-${place}" title="Change in ${field.label} under each perturbation"
+    return html`<${Chart} key=${name} id="perturbations-${place}" title="Change in ${field.label} under each perturbation${whichSteps(ranking)}"
       plot=${intervalPlot(groups, field, true)} notes=${notes} />`;
   };
   return [...Map.groupBy(perturbations, ({ field }) => field)].map(chart);

@@ -18,11 +18,13 @@ export async function sample(run, signal) {
   const first = !isOfPair && address().has("id") && (await detail(address().get("id")));
   const { task, subset, step } = first || Object.fromEntries(address());
   const runs = [run.name, address().get("other_run")].filter(Boolean);
-  const lists = await Promise.all(task ? runs.map((name) => ask("samples", { run: name, task, step, sort: "repeat", limit: MOST_LISTED }, signal)) : []);
+  const list = (filters) => ask("samples", { task, step, sort: "repeat", limit: MOST_LISTED, ...filters }, signal);
+  const isOfSteps = address().has("own_step") || address().has("other_step");
+  const lists = await Promise.all(!task ? [] : isOfSteps ? atTheirSteps(runs, list) : runs.map((name) => list({ run: name })));
   // Two subsets may use one name for different tasks.
   const siblings = lists.flatMap((list) => list.samples ?? []).filter((one) => !subset || (one.subset ?? subset) === subset);
   const field = run.field(address().get("field") ?? run.stats.headline)?.perSample;
-  pin({ id: (isOfPair && mostDifferent(siblings, runs, field)) || siblings[0]?.id });
+  pin({ id: (isOfPair && mostDifferent(siblings, runs, field, isOfSteps ? lists : [])) || siblings[0]?.id });
 
   const ids = address().getAll("id");
   const [way, ...shown] = await Promise.all([
@@ -64,9 +66,10 @@ async function amongSamples(run, around, signal) {
 }
 
 async function amongDifferences(run, signal) {
-  const pair = Object.fromEntries(["field", "model", "other", "other_run", "different_audio"].map((name) => [name, address().get(name)]));
+  const pair = Object.fromEntries(["field", "model", "other", "other_run", "different_audio", "own_step", "other_step"].map((name) => [name, address().get(name)]));
   const offset = Math.max(0, Number(address().get("at")) - 1);
-  const { tasks = [], total } = await ask("samples/differences", { run: run.name, ...pair, other: undefined, other_model: pair.other, offset, limit: 3 }, signal);
+  const sides = { ...pair, other: undefined, other_model: pair.other, own_step: undefined, step: pair.own_step };
+  const { tasks = [], total } = await ask("samples/differences", { run: run.name, ...sides, offset, limit: 3 }, signal);
   const place = tasks.findIndex((row) => ["task", "subset", "step"].every((name) => `${row[name] ?? ""}` === (address().get(name) ?? "")));
   const to = (n) => place >= 0 && tasks[n] && linkTo({ view: "sample", ...pair, task: tasks[n].task, subset: tasks[n].subset, step: tasks[n].step, at: offset + n });
   const position = place >= 0 ? offset + place : undefined;
@@ -89,10 +92,21 @@ function Stepper({ position, total, previous, next }) {
     </nav>`;
 }
 
+// Each side's samples at its step. A side that has none chosen is at the other's, if it has that step.
+function atTheirSteps(runs, list) {
+  const [own, other] = ["own_step", "other_step"].map((name) => address().get(name));
+  async function side(run, model, step, theirs) {
+    const found = await list({ run, model, step: step ?? theirs });
+    return found.total || step !== null ? found : list({ run, model });
+  }
+  return [side(runs[0], address().get("model"), own, other), side(runs.at(-1), address().get("other"), other, own)];
+}
+
 // From the list of differences: one sample of each side, as far apart as the task has them.
-function mostDifferent(siblings, runs, field) {
-  const side = (name, model) => siblings.filter((one) => one.run === name && one.model === model && Number.isFinite(valueOf(one, field)));
-  const [a, b] = [side(runs[0], address().get("model")), side(runs.at(-1), address().get("other"))];
+function mostDifferent(siblings, runs, field, [ours, theirs]) {
+  const side = (name, model, list) => siblings.filter((one) =>
+    one.run === name && one.model === model && Number.isFinite(valueOf(one, field)) && (!list || list.samples?.includes(one)));
+  const [a, b] = [side(runs[0], address().get("model"), ours), side(runs.at(-1), address().get("other"), theirs)];
   const mean = (list) => list.reduce((sum, one) => sum + valueOf(one, field), 0) / list.length;
   const sign = mean(a) < mean(b) ? 1 : -1;
   const extreme = (list, way) => list.toSorted((x, y) => way * (valueOf(x, field) - valueOf(y, field)))[0].id;

@@ -3,7 +3,7 @@
 import { byLength, byRepeat, bySteps, errors } from "./breakdowns.js";
 import { comparison } from "./compare.js";
 import { Figures, count, counted, duration } from "./format.js";
-import { address, ask, directions, get, samplesLink } from "./gateway.js";
+import { address, ask, changed, directions, samplesLink } from "./gateway.js";
 import { Card, badge, joined, link, modelName, note, notice, table } from "./parts.js";
 import { perturbationCharts, resultsCharts, resultsTable } from "./results.js";
 import { nameOf } from "./run.js";
@@ -17,7 +17,9 @@ export async function summary(run, signal, preview) {
   const chosen = address().get("field") || undefined;
   const field = run.field(chosen ?? run.stats.headline);
   if (chosen && !field) return [notice(`This run has no score “${chosen}”. Choose another.`), resultsTable(run, run.stats.table)];
-  const ranking = await get("stats/table", { run: run.name, field: chosen, ...directions() }, signal);
+  const step = address().get("step") || undefined;
+  const ranking = await ask("stats/table", { run: run.name, field: chosen, step, ...directions() }, signal);
+  if (ranking.refusal) return notice(ranking.refusal, step && [" ", link(changed({ step: undefined }), "Show all steps")]);
   const top = [resultsTable(run, ranking, chosen), warnings(run, ranking)];
   preview(top);
   const [steps, compared, erred, lengths, failed] = await Promise.all([
@@ -32,8 +34,8 @@ export async function summary(run, signal, preview) {
 }
 
 function warnings({ stats }, ranking) {
-  // The table has a menu for a score's direction, so it needs no words about flags.
-  const ofTable = ranking.warnings.filter((words, place) => ranking.warning_codes[place] !== "unknown_direction" && !stats.warnings.includes(words));
+  // The table has menus for a score's direction and for the step, so it needs no words about flags.
+  const ofTable = ranking.warnings.filter((words, place) => !["unknown_direction", "pooled_steps"].includes(ranking.warning_codes[place]) && !stats.warnings.includes(words));
   const items = [...stats.warnings, ...ofTable].map((words, place) => {
     const filters = stats.warning_filters[place] ?? {};
     return html`<li>${words}${Object.keys(filters).length > 0 && [". ", link(samplesLink(filters), "Show them")]}</li>`;
