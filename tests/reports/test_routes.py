@@ -102,7 +102,7 @@ def test_a_deleted_run_is_gone_and_its_name_is_free(gateway, run):
         ("/records?run=nope", 404, "The newest runs are 'known'"),
         ("/stats/compare?run=known&other_run=nope", 404, "no run called 'nope'"),
         ("/stats/compare?run=known&other_model=x", 404, "no model 'x'"),
-        ("/stats/compare?run=known", 400, "Give other_model or other_run"),
+        ("/stats/compare?run=known", 400, "other_run or other_step"),
         ("/stats?run=known&tasks=perhaps", 400, "tasks"),
     ],
 )
