@@ -126,6 +126,7 @@ class Rig:
         for child in self.worker.children():
             is_reports = "reports" in child.cmdline()[-1]
             part = "A worker's reports" if is_reports else "Each of `decode_workers`"
+            print(f"{part} peaked at {peak(child):.0f} MiB.")
             assert peak(child) <= max(allowance(part)), part
 
 

@@ -23,7 +23,6 @@ FILES = {
 WHOLE = {"x-earpiece-long-audio": "whole"}
 
 NOT_FORWARDED = {
-    "health": 404,
     "version": 404,
     "invocations_without_key": 404,
     "error_malformed_json": 400,
@@ -38,6 +37,7 @@ MENDED = [
 ]
 MODELS = ["models", "whisper_models"]
 IN_TESTS_OF_THEIR_OWN = [
+    "health",
     "audio_chat_uuid_2_reused",
     "chat_legacy_guided_choice_ignored",
     "error_in_stream_status_200",
@@ -162,6 +162,11 @@ def test_a_refusal_keeps_its_status_and_wording(replay, name):
 def test_what_the_gateway_refuses_by_itself(replay, name, status):
     assert replay(name).status_code == status
     assert replay.upstream.calls == []
+
+
+def test_health_is_answered_as_vllm_answers_it(replay):
+    reply = replay("health")
+    assert (reply.status_code, reply.text) == (200, recorded("health"))
 
 
 @pytest.mark.parametrize("name", MENDED)

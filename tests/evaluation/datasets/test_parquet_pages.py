@@ -54,7 +54,7 @@ def test_clips_are_streamed_without_pyarrows_reader(
     rows = write_rows(clips_of_rows(f"{options}{shape}"), shape, **options)
     tasks = read("t.parquet").tasks
     monkeypatch.delattr(pq.ParquetFile, "iter_batches")
-    assert sent(tasks + tasks[7:3:-1]) == rows + rows[7:3:-1]
+    assert sent([*tasks, *tasks[7:3:-1]]) == rows + rows[7:3:-1]
 
 
 @pytest.mark.parametrize(
