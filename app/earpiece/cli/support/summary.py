@@ -161,7 +161,8 @@ def summary_report(
         return Report(stats, _heading(stats), tables, list(_remarks(stats, by)))
     tables += [_ranking(stats["table"], by)] if by in ("model", "subset") else []
     warnings = zip(stats["table"]["warnings"], stats["table"]["warning_codes"], strict=True)
-    findings = [f"In the ranking, {text}." for text, code in warnings if code != "partial"]
+    said = ("partial", "pooled_steps")  # the summary has its own words for these
+    findings = [f"In the ranking, {text}." for text, code in warnings if code not in said]
     remarks = [*_remarks(stats, by), *_about_ranking(stats, by)]
     return Report(stats, _heading(stats), tables, remarks, findings)
 
