@@ -169,13 +169,13 @@ def test_a_request_ends_with_the_settings_that_it_began_with(serve, make_upstrea
     assert (old.calls[-1].json["model"], new.calls) == ("first", [])
 
 
-def test_a_live_session_goes_on_and_its_revoked_key_opens_no_other(serve, make_upstream):
+def test_a_live_session_goes_on_and_a_revoked_key_opens_no_other(serve, make_upstream):
     old, new = make_upstream(), make_upstream()
-    gateway = serve(upstream=old.url, api_keys=["old-key"])
+    gateway = serve(upstream=old.url, api_keys=["old-key", "kept-key"])
     made = gateway.http.post("/v1/realtime/client_secrets", headers={"api-key": "old-key"})
-    with session(gateway, key="old-key", manual=True) as live:
+    with session(gateway, key="kept-key", manual=True) as live:
         assert live.turn(voice(1))["type"] == COMPLETED
-        reload(gateway, upstream=new.url, api_keys=["new-key"])
+        reload(gateway, upstream=new.url, api_keys=["new-key", "kept-key"])
         threading.Event().wait(1.2)
         assert live.turn(voice(1))["type"] == COMPLETED
     assert (len(old.calls), len(new.calls)) == (2, 0)

@@ -116,9 +116,8 @@ def test_vllms_probe_passes_only_while_it_answers(built, upstream):
     script = vllm["livenessProbe"]["exec"]["command"][-1]
     assert script.count("8000") == 1
     command = [sys.executable, "-c", script.replace("8000", str(upstream.port))]
-    upstream.answer = lambda call: {}
     assert subprocess.run(command, capture_output=True).returncode == 0
-    assert [call.path for call in upstream.calls] == ["/health"]
+    assert [call.path for call in upstream.health_checks] == ["/health"]
     upstream.stop()
     assert subprocess.run(command, capture_output=True).returncode != 0
 

@@ -142,6 +142,19 @@ def ranking_in(text):
     return [(one[1], float(one[2])) for one in found if one]
 
 
+def ranking_that_ends(text):
+    """The models and their figures in the table that ends `earpiece eval`, column by column."""
+    table = text[text.rindex("\nModel ") :]
+    scale = 100 if "(%)" in text[: text.rindex("\nModel ")].strip().splitlines()[-1] else 1
+    rows = re.findall(rf"^({'|'.join(MODELS)}|unlucky) (.*\])\s*$", table, re.MULTILINE)
+    figures = [re.findall(r"([\d.]+)\*? +\[", cells) for _, cells in rows]
+    return [
+        (model, float(figure) / scale)
+        for column in zip(*figures, strict=True)
+        for (model, _), figure in zip(rows, column, strict=True)
+    ]
+
+
 def ranking_of(table):
     columns = range(len(table["columns"]))
     return [(row["model"], row["cells"][at]["value"]) for at in columns for row in table["rows"]]
@@ -174,7 +187,8 @@ def check(earpiece, gateway, backend):
 
         printed = [command("stats", f"--format={form}") for form in ("table", "markdown")]
         tables = [get("/stats/table"), json.loads(command("stats", "--format=json"))["table"]]
-        for ranking in [*map(ranking_of, tables), *map(ranking_in, [*printed, *endings])]:
+        rankings = [*map(ranking_of, tables), *map(ranking_in, printed)]
+        for ranking in [*rankings, *map(ranking_that_ends, endings)]:
             assert [figure for _, figure in ranking] == pytest.approx(
                 [truth[model] for model, _ in ranking], rel=1e-3, abs=1e-4
             )

@@ -82,13 +82,13 @@ class Upstream:
     """Set `answer` to a function of a `Call` that returns a dict or an aiohttp response.
 
     GET /v1/models is answered from `models`, and is noted in `probes` and not in `calls`.
-    GET /health is answered with the status in `health`.
+    GET /health is answered with the status in `health`, and is noted in `health_checks`.
     """
 
     def __init__(self, answer=polite):
         self.answer, self.calls, self.probes = answer, [], []
         self.models = [{"id": "m", "object": "model", "max_model_len": 2048}]
-        self.health = 200
+        self.health, self.health_checks = 200, []
         self.in_flight = self.most_in_flight = 0
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/v1"
@@ -121,6 +121,7 @@ class Upstream:
             self.probes.append(call)
             return web.json_response({"object": "list", "data": self.models})
         if request.method == "GET" and request.path.endswith("/health"):
+            self.health_checks.append(call)
             return web.Response(status=self.health)
         self.calls.append(call)
         self.in_flight += 1
