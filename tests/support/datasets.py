@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from earpiece.evaluation.clips import with_audio
-from earpiece.evaluation.datasets.read import ReadOptions, read_dataset
+from earpiece.evaluation.datasets.locate import data_sets
+from earpiece.evaluation.datasets.read import ReadOptions, Wanted, read_datasets
 from earpiece.evaluation.tasks import parts_of
 from tests.support.audio import RATE, seconds, to_wav
 
@@ -71,6 +72,11 @@ def tar(files, mode="w"):
             entry.size = len(data)
             archive.addfile(entry, io.BytesIO(data))
     return out.getvalue()
+
+
+def read_dataset(sources, options):
+    named = data_sets(sources)
+    return read_datasets([Wanted(n if len(named) > 1 else None, named[n], options) for n in named])
 
 
 def read(*sources, **options):

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from earpiece.errors import BadAudio, UsageError
 from earpiece.evaluation.clips import with_audio
-from earpiece.evaluation.datasets.read import ReadOptions, read_dataset
+from earpiece.evaluation.datasets.read import ReadOptions
 from earpiece.evaluation.plan import fingerprint
 from earpiece.evaluation.tasks import DEFAULT_PROMPT, files_of
 from earpiece.tables.cells import is_missing
 from tests.support.audio import samples, speechlike
+from tests.support.datasets import read_dataset
 
 A, B = speechlike(3, seed=1), speechlike(2, seed=2)
 ROWS = [

@@ -20,7 +20,7 @@ from earpiece.evaluation.datasets.columns import (
     cell_at,
 )
 from earpiece.evaluation.datasets.layouts import DataFile, layout_of
-from earpiece.evaluation.datasets.locate import data_sets, locate
+from earpiece.evaluation.datasets.locate import locate
 from earpiece.evaluation.datasets.questions import reference_roles
 from earpiece.evaluation.datasets.rows import TaskBuilder
 from earpiece.evaluation.datasets.selection import Selection
@@ -89,11 +89,6 @@ class Dataset:
     columns: dict[str, list[str]]  # role: the columns taken for it
     ignored: list[str]
     warnings: list[str]
-
-
-def read_dataset(sources: Sequence[str], options: ReadOptions) -> Dataset:
-    named = data_sets(sources)
-    return read_datasets([Wanted(n if len(named) > 1 else None, named[n], options) for n in named])
 
 
 def read_datasets(sets: Sequence[Wanted]) -> Dataset:

@@ -38,10 +38,8 @@ class ErrorCounter:
         self._scheduler = Scheduler(2, sys.maxsize)
         self._places: defaultdict[str, set[Exchange]] = defaultdict(set)  # by key
 
-    async def admit(self, exchange: Exchange) -> None:
+    async def admit(self, exchange: Exchange, reference: str) -> None:
         """A long reference takes its place in the queue here, and a short one once answered."""
-        if (reference := exchange.options.reference) is None:
-            return
         key = exchange.lease.owner[0]
         if len(self._places.get(key, ())) >= self._max_waiting:
             raise Overloaded(

@@ -275,8 +275,8 @@ class Pipeline:
 
     async def _admit(self, exchange: Exchange) -> None:
         await self.check_rate(exchange.who)
-        if exchange.options.reference is not None:
-            await self._counter.admit(exchange)
+        if (reference := exchange.options.reference) is not None:
+            await self._counter.admit(exchange, reference)
 
     async def _answer(
         self, exchange: Exchange, request: Request, clips: Clips | None, open_stream: OpenStream
