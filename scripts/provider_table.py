@@ -9,43 +9,35 @@ from typing import get_args
 
 from earpiece.providers.catalog import load_providers
 from earpiece.providers.schema import Format
-from earpiece.routes import PROVIDER_ROUTES
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/providers.md"
 
 
 def overview(providers):
-    yield "Provider", "Usual URL", "Key variables", "Checked against"
+    yield "Provider", "Default URL", "Key variables"
     for p in providers:
-        url = code([p.base_url] if p.base_url else p.hosts) or "yours"
-        name = f"`{p.name}`" + " (self-hosted)" * p.self_hosted
-        yield name, url, code(p.key_variables), f"**{p.tried}**" if p.tried else "documents only"
+        name = f"`{p.name}` (self-hosted)" if p.self_hosted else f"`{p.name}`"
+        yield name, f"`{p.base_url}`" if p.base_url else "none", code(p.key_variables)
+
+
+def tried(providers):
+    yield "Provider", "Server"
+    yield from ((f"`{p.name}`", p.tried) for p in providers if p.tried)
 
 
 def chat_audio(providers):
-    yield "Provider", "Shape", "Formats sent as they are", "Limits", "URLs"
+    yield "In chat", "Formats", "Limits", "Sent as"
     for p in providers:
         if audio := usual_rules(p, "chat").audio:
-            urls = "yes" if audio.takes_urls else "no"
-            yield f"`{p.name}`", f"`{audio.shape}`", formats(audio), limits(audio), urls
-        else:
-            yield f"`{p.name}`", "none: audio gets 400", "", "", ""
+            yield f"`{p.name}`", formats(audio), limits(audio), f"`{audio.shape}`"
 
 
-def routes(providers):
-    yield "Provider", "Routes besides chat", "Uploads sent as they are", "Upload limits"
+def uploads(providers):
+    yield "In uploads", "Formats", "Limits", "Other audio routes"
     for p in providers:
-        served = ", ".join(route for route in PROVIDER_ROUTES[1:] if usual_rules(p, route))
-        rules = usual_rules(p, "transcriptions")
-        uploads = (formats(rules.audio), limits(rules.audio)) if rules else ("", "")
-        yield f"`{p.name}`", served or "none", *uploads
-
-
-def renames(providers):
-    yield "Provider", "Renamed in chat"
-    for p in providers:
-        if pairs := usual_rules(p, "chat").renames.items():
-            yield f"`{p.name}`", ", ".join(f"`{old}` → `{new}`" for old, new in pairs)
+        if rules := usual_rules(p, "transcriptions"):
+            others = [route for route in ("translations", "speech") if usual_rules(p, route)]
+            yield f"`{p.name}`", formats(rules.audio), limits(rules.audio), ", ".join(others)
 
 
 def usual_rules(provider, route):
@@ -60,7 +52,7 @@ def limits(audio):
     known = [
         audio.chunk_seconds and f"{audio.chunk_seconds:,.0f} s",
         audio.max_seconds and f"at most {audio.max_seconds:,.0f} s",
-        audio.max_bytes and f"{audio.max_bytes / 1e6:.3g} MB a clip",
+        audio.max_bytes and f"{audio.max_bytes / 1e6:.3g} MB",
         audio.max_request_bytes and f"{audio.max_request_bytes / 1e6:.3g} MB a request",
         audio.max_clips and f"{audio.max_clips} clip",
         audio.roles and f"{' or '.join(sorted(audio.roles))} messages",
@@ -80,7 +72,7 @@ def markdown(rows):
 
 def refreshed(page):
     providers = sorted(load_providers({}).values(), key=lambda p: (not p.self_hosted, p.name))
-    tables = {table.__name__: table for table in (overview, chat_audio, routes, renames)}
+    tables = {table.__name__: table for table in (overview, tried, chat_audio, uploads)}
     return re.sub(
         r"(<!-- generated: (\w+) -->\n)(?:\|.*\n)*",
         lambda found: found[1] + markdown(tables[found[2]](providers)),
