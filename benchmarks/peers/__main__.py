@@ -1,4 +1,7 @@
-"""Runs Earpiece, LiteLLM and vllm-router in turns against one mock upstream. Needs Linux."""
+"""Runs Earpiece, LiteLLM and vllm-router in turns against one mock upstream.
+
+It needs Linux, and exits with 1 if a target is missed.
+"""
 
 import argparse
 import os
@@ -11,13 +14,13 @@ import uvloop
 from benchmarks.peers import chart, report
 from benchmarks.peers.clips import CLIP_LOADS
 from benchmarks.peers.contenders import (
-    BASELINE,
     DIRECT,
     EARPIECE,
     FLOOR,
     LITELLM,
     LOW_FLOOR,
     PACKAGES,
+    REFERENCE,
     ROUTER,
     add_baseline,
     install,
@@ -26,6 +29,7 @@ from benchmarks.peers.loads import LOADS, START
 from benchmarks.peers.measure import turn
 from benchmarks.support.load import allow_many_files
 from benchmarks.support.mock import mock_upstream
+from benchmarks.support.targets import judge
 
 GATEWAYS = [EARPIECE, ROUTER, LITELLM]
 ALL_LOADS = [*LOADS, START]
@@ -38,15 +42,18 @@ def main():
     parser.add_argument("--only", nargs="+", choices=GATEWAYS, default=GATEWAYS)
     parser.add_argument("--rounds", type=int, choices=range(1, 10), default=3, metavar="1..9")
     parser.add_argument("--chart", type=Path, help="a full run's default: docs/images/peers.svg")
-    parser.add_argument("--baseline", type=Path, help="another checkout of Earpiece, to compare")
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        help=f"another checkout of Earpiece, to compare; only one of {REFERENCE} has targets",
+    )
     options = parser.parse_args()
     gateways = [name for name in GATEWAYS if name in options.only]
     peers = [name for name in gateways if name in PACKAGES]
     for name in peers:
         install(name)
     if options.baseline:
-        add_baseline(options.baseline)
-        gateways.insert(0, BASELINE)
+        gateways.insert(0, add_baseline(options.baseline))
     allow_many_files()
     with mock_upstream() as port:
         rounds = uvloop.run(_run([DIRECT, *gateways], options.load, options.rounds, port))
@@ -56,11 +63,13 @@ def main():
         ", ".join([f"Medians of {options.rounds} rounds on {machine}", *map(PACKAGES.get, peers)])
     )
     print(f"\n{report.markdown(summary)}")
-    full = gateways == GATEWAYS and set(options.load) == set(ALL_LOADS)
+    full = set(options.only) == set(GATEWAYS) and set(options.load) == set(ALL_LOADS)
     if path := options.chart or (full and CHART):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(chart.svg(summary))
-    return any(contenders.get(EARPIECE, {}).get("errors") for contenders in summary.values())
+    if REFERENCE not in gateways:
+        print(f"\nThe targets over {REFERENCE} need --baseline with a checkout of that commit.")
+    return judge(report.checks(summary, [DIRECT, *gateways]))
 
 
 async def _run(contenders, loads, count, upstream_port):

@@ -4,7 +4,8 @@ from html import escape
 
 from benchmarks.peers.contenders import EARPIECE, LITELLM, ROUTER
 from benchmarks.peers.loads import START
-from benchmarks.peers.report import HEADINGS, number, title
+from benchmarks.peers.report import HEADINGS, title
+from benchmarks.support.targets import number
 
 PANELS = {
     "text": "cpu_ms",

@@ -90,6 +90,11 @@ CLIP_LOADS = {
     "cut": ClipLoad("70 s WAV, cut into three", 8, 3, "wav", 70),
     "flac": ClipLoad("10 s FLAC", 8, 3, "flac", 10),
     "mp3": ClipLoad("10 s MP3", 8, 3, "mp3", 10),
-    "again": ClipLoad("The same 10 s MP3 again", 8, 2, "mp3", 10, repeated=True),
     "long-mp3": ClipLoad("5 minutes of MP3", 2, 4, "mp3", 300),
+    "mp3-again": ClipLoad("10 s MP3 again", 8, 2, "mp3", 10, repeated=True),
+    "flac-again": ClipLoad("10 s FLAC again", 8, 2, "flac", 10, repeated=True),
+    # The shortest clips that are cut have the least decoding to set against the cost of two calls.
+    "cut-flac-again": ClipLoad("35 s FLAC again", 8, 2, "flac", 35, repeated=True),
+    "long-mp3-again": ClipLoad("5 minutes of MP3 again", 2, 3, "mp3", 300, repeated=True),
+    "long-flac-again": ClipLoad("5 minutes of FLAC again", 2, 3, "flac", 300, repeated=True),
 }

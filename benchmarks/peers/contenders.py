@@ -1,5 +1,6 @@
 """How each gateway is installed and started: one worker, on loopback, with no outside call."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -14,10 +15,11 @@ from benchmarks.support.mock import DELAYS
 from tests.support.gateway import clean_environment, free_port
 
 DIRECT, EARPIECE, LITELLM, ROUTER = "direct", "earpiece", "litellm", "vllm-router"
-BASELINE = "baseline"
+# Another checkout of Earpiece. Targets are set against one commit, whose source has this digest.
+BASELINE, REFERENCE, _REFERENCE_DIGEST = "baseline", "4fa91f9", "fd27605aabd9"
 # vllm-router plus one decoding by PyAV alone: to 16 kHz mono, or with its frames thrown away.
 FLOOR, LOW_FLOOR = "floor", "floor without resampling"
-OURS = (EARPIECE, BASELINE)
+OURS = (EARPIECE, BASELINE, REFERENCE)
 PACKAGES = {LITELLM: "litellm[proxy]==1.108.22", ROUTER: "vllm-router==0.1.17"}
 ENVIRONMENTS = Path(__file__).resolve().parents[2] / ".tools" / "peers"
 KEY = f"sk-{secrets.token_hex(24)}"
@@ -75,11 +77,18 @@ def _earpiece(upstream, folder):
 
 
 def add_baseline(checkout):
-    """Makes another checkout of Earpiece a contender. It runs on this environment's packages."""
-    if not (checkout / "app" / "earpiece").is_dir():
+    """Makes another checkout of Earpiece a contender, and returns its name.
+
+    It runs on this environment's packages. It is known by its source, since a copy has no history.
+    """
+    if not (package := checkout / "app" / "earpiece").is_dir():
         raise SystemExit(f"{checkout} is not a checkout of Earpiece: it has no app/earpiece.")
-    variables = {"PYTHONPATH": str(checkout.resolve() / "app")}
-    _COMMANDS[BASELINE] = lambda upstream, folder: (_earpiece(upstream, folder)[0], variables)
+    source = b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))
+    is_reference = hashlib.sha256(source).hexdigest().startswith(_REFERENCE_DIGEST)
+    name = REFERENCE if is_reference else BASELINE
+    variables = {"PYTHONPATH": str(package.parent.resolve())}
+    _COMMANDS[name] = lambda upstream, folder: (_earpiece(upstream, folder)[0], variables)
+    return name
 
 
 def _litellm(upstream, folder):

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from benchmarks.peers.clips import CLIP_LOADS
 from benchmarks.peers.contenders import (
-    BASELINE,
     DIRECT,
     FLOOR,
     KEY,
     LITELLM,
     LOW_FLOOR,
     OURS,
+    REFERENCE,
     ROUTER,
 )
 from benchmarks.support import chat, mock
@@ -77,20 +77,22 @@ class Target:
 
 
 TARGETS = [
+    Target("text", "cpu_ms", 3, ROUTER),
     Target("text", "cpu_ms", 1 / 25, LITELLM),
-    Target("audio", "cpu_ms", 1 / 8, LITELLM),
-    Target("audio", "cpu_ms", 1, ROUTER),
+    Target("stream", "cpu_ms", 1.2, ROUTER),
     Target("stream", "cpu_ms", 1 / 12, LITELLM),
-    Target("stream", "cpu_ms", 2, ROUTER),
+    Target("audio", "cpu_ms", 0.9, ROUTER),
+    Target("audio", "cpu_ms", 1 / 8, LITELLM),
+    *(Target(load, "cpu_ms", 1.05, REFERENCE) for load in ("text", "stream", "audio")),
     Target("crowd", "errors", 0),
-    Target("crowd", "p99_ms", 1.15, DIRECT),
+    Target("crowd", "p99_ms", 1.05, DIRECT),
     Target("crowd", "peak_mib", 150),
     Target("large", "growth", 2.2),
-    Target(START, "start_s", 1 / 8, LITELLM),
-    Target("cut", "cpu_ms", 2, FLOOR),
-    *(Target(load, "cpu_ms", 1.3, FLOOR) for load in ("flac", "mp3", "long-mp3")),
-    Target("again", "cpu_ms", 1 / 3, FLOOR),
-    # A short clip is only measured, which needs no resampling.
+    Target("cut", "cpu_ms", 1.3, ROUTER),
+    # The lower floor holds wherever a clip needs no resampling: it is only measured, or is known.
     *(Target(load, "cpu_ms", 1.3, LOW_FLOOR) for load in ("flac", "mp3")),
-    *(Target(load, "cpu_ms", 1.05, BASELINE) for load in ("text", "audio", "stream")),
+    Target("long-mp3", "cpu_ms", 1.3, FLOOR),
+    *(Target(name, "cpu_ms", 0.33, LOW_FLOOR) for name, x in CLIP_LOADS.items() if x.repeated),
+    Target(START, "start_s", 1, REFERENCE),
+    Target(START, "start_s", 1 / 8, LITELLM),
 ]

@@ -1,10 +1,11 @@
-"""Turns the rounds' figures into Markdown tables."""
+"""Turns the rounds' figures into Markdown tables, and holds them against the targets."""
 
 from collections import Counter
 from statistics import median
 
-from benchmarks.peers.contenders import BASELINE, DIRECT, EARPIECE
+from benchmarks.peers.contenders import DIRECT, EARPIECE, FLOOR, LOW_FLOOR, ROUTER
 from benchmarks.peers.loads import LOADS, START, START_TITLE, TARGETS
+from benchmarks.support.targets import MISSED, NOT_RUN, Check, at_most, none_of, number, table
 
 HEADINGS = {
     "start_s": "seconds",
@@ -46,20 +47,8 @@ def title(load):
     return START_TITLE if load == START else LOADS[load].title
 
 
-def number(value):
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
-
-
 def markdown(summary):
-    sections = [_load_section(load, contenders) for load, contenders in summary.items()]
-    rows = [
-        _target_row(target, summary)
-        for target in TARGETS
-        if target.load in summary
-        and (target.against != BASELINE or BASELINE in summary[target.load])
-    ]
-    targets = _table(["load", "Earpiece's figure", "target", "measured", "result"], rows)
-    return "\n\n".join([*sections, f"### Targets\n\n{targets}"])
+    return "\n\n".join(_load_section(load, contenders) for load, contenders in summary.items())
 
 
 def _load_section(load, contenders):
@@ -73,28 +62,30 @@ def _load_section(load, contenders):
         for name, figures in contenders.items()
         for fault, count in figures.get("faults", {}).items()
     )
-    table = _table(["", *map(HEADINGS.get, keys)], rows)
-    return f"### {title(load)}\n\n{table}\n{faults}".rstrip()
+    figures = table(["", *map(HEADINGS.get, keys)], rows)
+    return f"### {title(load)}\n\n{figures}\n{faults}".rstrip()
 
 
-def _target_row(target, summary):
-    ours = summary[target.load].get(EARPIECE, {})
-    theirs = summary[target.load].get(target.against, {}) if target.against else {target.figure: 1}
-    what = HEADINGS[target.figure] + (f", over {target.against}'s" if target.against else "")
-    head = [title(target.load), what, f"at most {_ratio(target.limit)}"]
+def checks(summary, ran):
+    """The targets of the summary's loads. `ran` names the contenders that took part."""
+    wrong = [title(load) for load in summary if summary[load].get(EARPIECE, {}).get("errors")]
+    yield none_of("Loads with wrong replies", wrong)
+    took_part = {None, *ran, *([FLOOR, LOW_FLOOR] if ROUTER in ran else [])}
+    for target in TARGETS:
+        if target.load in summary and EARPIECE in ran:
+            yield _check(target, summary[target.load], target.against in took_part)
+
+
+def _check(target, contenders, is_run):
+    ours = contenders.get(EARPIECE, {})
+    theirs = contenders.get(target.against, {}) if target.against else {target.figure: 1}
+    what = f"{title(target.load)}: {HEADINGS[target.figure]}"
+    what += f", over {target.against}" if target.against else ""
+    limit = f"at most {number(target.limit)}"
+    if not is_run:
+        return Check(what, limit, "", NOT_RUN)
     if ours.get("errors") and target.figure != "errors":
-        return [*head, "", "missed: wrong replies"]
+        return Check(what, limit, "wrong replies", MISSED)
     if target.figure not in ours or target.figure not in theirs:
-        return [*head, "", "not measured"]
-    value = ours[target.figure] / theirs[target.figure]
-    return [*head, _ratio(value), "met" if value <= target.limit else "missed"]
-
-
-def _ratio(value):
-    return f"1/{number(1 / value)}" if 0 < value < 0.5 else number(value)
-
-
-def _table(headings, rows):
-    widths = [max(3, *map(len, column)) for column in zip(headings, *rows, strict=True)]
-    lines = [headings, ["-" * width for width in widths], *rows]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        return Check(what, limit, "no figure", MISSED)
+    return at_most(what, ours[target.figure] / theirs[target.figure], target.limit)

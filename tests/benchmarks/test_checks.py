@@ -1,5 +1,6 @@
 """A benchmark's verdict is worth only as much as its checks, so each is shown to fail."""
 
+import math
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -8,12 +9,14 @@ import pytest
 
 from benchmarks import coverage, soak
 from benchmarks.peers import chart, report
-from benchmarks.peers.contenders import EARPIECE, LITELLM, ROUTER
+from benchmarks.peers.contenders import BASELINE, EARPIECE, LITELLM, REFERENCE, ROUTER, add_baseline
 from benchmarks.peers.loads import LOADS
 from benchmarks.support import chat, mock
 from benchmarks.support.load import Client, Reply, Result, drive, post
 from benchmarks.support.meter import Meter
+from benchmarks.support.targets import at_least, at_most, holds, judge, none_of
 from tests.support.gateway import free_port
+from tests.support.shared import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -75,19 +78,46 @@ def turns(*cpu_ms, **faults):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "ending"),
+    ("ours", "theirs", "ending", "status"),
     [
-        (turns(0.1, 0.2, 9), turns(10), ["1/50", "met"]),
-        (turns(0.5), turns(10), ["1/20", "missed"]),
-        (turns(0.1, broken=1), turns(10), ["", "missed: wrong replies"]),
-        (turns(0.1), [{"faults": {"status 500": 4}}], ["", "not measured"]),
+        (turns(0.1, 0.2, 9), turns(10), ("0.02", "met"), 0),
+        (turns(0.5), turns(10), ("0.05", "MISSED"), 1),
+        (turns(0.1, broken=1), turns(10), ("wrong replies", "MISSED"), 1),
+        (turns(0.1), [{"faults": {"status 500": 4}}], ("no figure", "MISSED"), 1),
     ],
 )
-def test_a_targets_verdict(ours, theirs, ending):
+def test_a_targets_verdict(ours, theirs, ending, status):
     summary = report.summarise({"text": {EARPIECE: ours, LITELLM: theirs}})
-    row = report.markdown(summary).splitlines()[-1]
-    assert [cell.strip() for cell in row.split("|")[-3:-1]] == ending
+    checks = list(report.checks(summary, [EARPIECE, LITELLM]))
+    assert [check[2:] for check in checks if LITELLM in check.what] == [ending]
+    assert [check.result for check in checks if ROUTER in check.what] == ["not run"]
+    assert judge(checks) == status
+    assert f"| {LITELLM} " in report.markdown(summary)
     assert "LiteLLM" in ElementTree.fromstring(chart.svg(summary)).itertext()
+
+
+def test_only_the_reference_commit_is_held_against_its_targets():
+    assert add_baseline(ROOT) == BASELINE
+    for name, status in [(BASELINE, 0), (REFERENCE, 1)]:
+        starts = {EARPIECE: [{"start_s": 1.1}], name: [{"start_s": 1}]}
+        assert judge(report.checks(report.summarise({"start": starts}), starts)) == status
+
+
+@pytest.mark.parametrize(
+    "miss",
+    [
+        at_most("x", 1.001, 1),
+        at_most("x", math.nan, 1),
+        at_least("x", 0.999, 1),
+        holds("x", False),
+        none_of("x", ["a fault"]),
+    ],
+)
+def test_one_miss_gives_status_1(miss, capsys):
+    met = [at_most("a", 1, 1), at_least("b", 1, 1), holds("c", True), none_of("d", [])]
+    assert judge(met) == 0
+    assert judge([*met, miss]) == 1
+    assert capsys.readouterr().out.count("MISSED") == 1
 
 
 def test_the_soak_finds_a_lost_or_doubled_record():

@@ -20,6 +20,6 @@ def test_a_missing_chunk_is_a_fault():
     assert fault(reply(28, 27)) == "heard 55.0 s"
 
 
-@pytest.mark.parametrize(("name", "different"), [("flac", 3), ("mp3", 3), ("again", 1)])
+@pytest.mark.parametrize(("name", "different"), [("flac", 3), ("mp3", 3), ("mp3-again", 1)])
 def test_only_the_repeated_load_sends_the_same_clip_again(name, different):
     assert len({CLIP_LOADS[name].next_request(EARPIECE)[0] for _ in range(3)}) == different
