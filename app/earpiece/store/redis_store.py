@@ -1,4 +1,17 @@
-"""Runs in Redis: the key layout, and the operations on those keys."""
+"""Runs in Redis: the key layout, and the operations on those keys.
+
+Later releases must open this layout, format 1. Each key starts with `earpiece:v1:`.
+
+    {RUN}:entries  stream  one item per batch: its `lane`, the numbers `first` and `last`, and
+                           `lines`, the entries as JSON Lines
+    {RUN}:state    hash    `mark:LANE` for each lane; `updated`, in Unix seconds; `deleted`, the
+                           stamp in microseconds, or 0; `loss:ID` for each known loss
+    runs           set     the runs' names
+    gateways       hash    each journal's last heartbeat: the time, the host, what it holds back
+    limit:HASH     string  a client key's counts for the last minute
+
+RUN is the run's name, percent-encoded. The braces keep both of its keys on one Cluster node.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
