@@ -1,4 +1,4 @@
-"""Writes the tables of docs/settings.md from the settings' own definitions."""
+"""Writes the lists of docs/settings.md from the settings' own definitions."""
 
 import json
 import typing
@@ -8,13 +8,19 @@ from earpiece.settings import ApiKey, AudioPolicy, ModelSettings, Prices, Settin
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "settings.md"
 MARK = "<!-- The rest is written by `python -m scripts.settings_reference`. -->\n"
-SECTIONS = {
-    "At the top": Settings,
-    "At the top, on an upstream or on a model": AudioPolicy,
-    "On an upstream": UpstreamSettings,
-    "On a model": ModelSettings,
-    "In a model's `prices`": Prices,
-    "On one of `api_keys`": ApiKey,
+# Each heading stands before the setting that is named here, and holds up to the next one.
+HEADINGS = {
+    (Settings, "host"): "Server and models",
+    (Settings, "api_keys"): "Access",
+    (Settings, "audio_root"): "Audio",
+    (Settings, "max_body_mb"): "Limits",
+    (Settings, "data_dir"): "Storage",
+    (Settings, "drain_seconds"): "Shutdown and monitoring",
+    (AudioPolicy, "chunk_seconds"): "At the top, on an upstream or on a model",
+    (UpstreamSettings, "provider"): "On an upstream",
+    (ModelSettings, "upstream"): "On a model",
+    (Prices, "input_per_million"): "In a model's `prices`",
+    (ApiKey, "key"): "On one of `api_keys`",
 }
 
 
@@ -24,22 +30,22 @@ def choices(annotation):
     return [choice for inner in typing.get_args(annotation) for choice in choices(inner)]
 
 
-def row(name, field):
+def item(name, field):
     is_unset = field.default in (None, [], {})
-    default = "" if is_unset else f"`{json.dumps(field.default, default=str).strip(chr(34))}`"
+    default = "" if is_unset else f" (`{json.dumps(field.default, default=str).strip(chr(34))}`)"
     meaning = " ".join(field.description.split())
     if allowed := choices(field.annotation):
-        meaning += f" One of {', '.join(f'`{choice}`' for choice in allowed)}."
-    return f"| `{name}` | {default} | {meaning} |\n"
+        meaning += f" Values: {', '.join(f'`{choice}`' for choice in allowed)}."
+    return f"- **`{name}`**{default}: {meaning}\n"
 
 
 def refreshed(page):
     text = page.partition(MARK)[0] + MARK
-    for title, section in SECTIONS.items():
-        text += f"\n## {title}\n\n| Setting | Default | Meaning |\n|---|---|---|\n"
-        for name, field in section.model_fields.items():
-            if name in section.__annotations__:  # its own, and not inherited
-                text += row(name, field)
+    for section in dict.fromkeys(section for section, _ in HEADINGS):
+        for name in section.__annotations__:  # its own settings, and not those that it inherits
+            if heading := HEADINGS.get((section, name)):
+                text += f"\n## {heading}\n\n"
+            text += item(name, section.model_fields[name])
     return text
 
 
