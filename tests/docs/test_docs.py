@@ -14,6 +14,7 @@ from scripts import settings_reference
 from tests.docs.pages import PAGES, TRAINING, TUTORIAL, blocks
 from tests.support.audio import speechlike
 from tests.support.gateway import clean_environment
+from tests.support.shared import ROOT
 
 RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-euo", "pipefail", "-c"]}
 
@@ -44,7 +45,7 @@ def test_the_settings_load(page, tmp_path):
         assert named <= set(load_providers(settings.providers))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for target, anchor in re.findall(
         r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
