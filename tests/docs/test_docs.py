@@ -11,7 +11,7 @@ import pytest
 from earpiece.providers.catalog import load_providers
 from earpiece.settings import load_settings
 from scripts import settings_reference
-from tests.docs.pages import PAGES, TRAINING, TUTORIAL, blocks
+from tests.docs.pages import PAGES, TUTORIAL, blocks
 from tests.support.audio import speechlike
 from tests.support.gateway import clean_environment
 from tests.support.shared import ROOT
@@ -20,7 +20,7 @@ RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-euo", "pipefail", 
 
 
 def pages_with(*languages):
-    pages = [page for page in PAGES if page not in (TUTORIAL, TRAINING)]  # with their own tests
+    pages = [page for page in PAGES if page != TUTORIAL]  # it has a test of its own
     return [pytest.param(page, id=page.name) for page in pages if blocks(page, *languages)]
 
 
