@@ -8,7 +8,11 @@ from tests.support.redis import RedisServer
 from tests.support.upstream import Upstream, polite
 from tests.support.whisper import LocalModel
 
-pytest_plugins = ["tests.support.commands", "tests.support.shared_gateway"]
+pytest_plugins = [
+    "tests.support.commands",
+    "tests.support.parallel",
+    "tests.support.shared_gateway",
+]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
