@@ -1,23 +1,58 @@
 """A real `earpiece serve` process on loopback."""
 
+import errno
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
 import time
+from collections import deque
 from contextlib import suppress
 
 import httpx
 import openai
 import yaml
 
+PORTS = range(22_000, 32_000)  # below those that the system hands out by itself
+_claims = deque()
+_random = random.SystemRandom()  # tests seed the common one
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A TCP port that no other test takes, in this process or another, before its server listens.
+
+    The claim is a UDP socket on the same number. A process keeps its latest hundred.
+    """
+    while True:
+        address = ("127.0.0.1", _random.choice(PORTS))
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(address)
+            with socket.socket() as probe:
+                probe.bind(address)
+        except OSError as error:
+            claim.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+            continue
+        _claims.append(claim)
+        if len(_claims) > 100:
+            _claims.popleft().close()
+        return address[1]
+
+
+def http_client(url="", **options):
+    """For plain HTTP. By default httpx would load the trusted certificates, at 70 ms a client."""
+    return httpx.Client(base_url=url, timeout=120, trust_env=False, verify=False, **options)
+
+
+def sdk_client(url, api_key, **options):
+    http = openai.DefaultHttpxClient(trust_env=False, verify=False)
+    options = {"max_retries": 0, "http_client": http, **options}
+    return openai.OpenAI(base_url=url, api_key=api_key, **options)
 
 
 def wait_for(condition, seconds=30, what="the condition"):
@@ -47,7 +82,7 @@ class Gateway:
         self.config = folder / "earpiece.yaml"
         settings = {"data_dir": folder / "data", "port": self.port, **settings}
         self.config.write_text(yaml.safe_dump(json.loads(json.dumps(settings, default=str))))
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.http = http_client(self.url)
         self.process = None
         self.run = "default"  # where `sdk` sends, and `records` and `stats` look
 
@@ -87,8 +122,7 @@ class Gateway:
 
     def sdk(self, api_key="client-key", path="/v1", **options):
         labels = {} if self.run == "default" else {"x-earpiece-run": self.run}
-        options = {"max_retries": 0, "default_headers": labels, **options}
-        return openai.OpenAI(base_url=self.url + path, api_key=api_key, **options)
+        return sdk_client(self.url + path, api_key, **{"default_headers": labels, **options})
 
     def chat(self, content="Hello", *, headers=None, **fields):
         body = {"model": "m", "messages": [{"role": "user", "content": content}], **fields}

@@ -6,15 +6,15 @@ import tempfile
 from contextlib import suppress
 
 import httpx
-import openai
 
-from tests.support.gateway import clean_environment, free_port, wait_for
+from tests.support.gateway import clean_environment, free_port, http_client, sdk_client, wait_for
 
 
 class LocalModel:
     def __init__(self, model="openai/whisper-tiny"):
         self.model, self.port = model, free_port()
         self.url = f"http://127.0.0.1:{self.port}/v1"
+        self.http = http_client(self.url.removesuffix("/v1"))
         self.process = self._log = None
 
     def start(self):
@@ -36,6 +36,7 @@ class LocalModel:
     def stop(self):
         self.process.kill()
         self.process.wait()
+        self.http.close()
         self._log.close()
 
     def _answers(self):
@@ -44,7 +45,7 @@ class LocalModel:
             return self.health()
 
     def health(self):
-        return httpx.get(self.url.removesuffix("/v1") + "/health", trust_env=False).json()
+        return self.http.get("/health").json()
 
     @property
     def log(self):
@@ -52,4 +53,4 @@ class LocalModel:
             return log.read()
 
     def sdk(self):
-        return openai.OpenAI(base_url=self.url, api_key="none", max_retries=0)
+        return sdk_client(self.url, "none")
