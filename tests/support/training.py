@@ -5,19 +5,19 @@ import sys
 
 import yaml
 
-from tests.docs.pages import TRAINING, blocks
+from tests.docs.pages import CLIENTS, blocks
 from tests.support.gateway import clean_environment
 
 
 def policy_settings():
     """The manual's settings for the upstream."""
-    [(_, text)] = blocks(TRAINING, "yaml")
+    [(_, text)] = blocks(CLIENTS, "yaml", under="Training")
     return yaml.safe_load(text)["upstreams"]["policy"]
 
 
 def train(gateway):
     """Returns the curve that the loop prints: each step, its mean reward and its best of 8."""
-    [(_, code)] = blocks(TRAINING, "python")
+    [(_, code)] = blocks(CLIENTS, "py", under="Training")
     command = [sys.executable, "-c", code.replace("http://127.0.0.1:8080", gateway.url)]
     done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
