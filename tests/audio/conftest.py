@@ -1,6 +1,7 @@
 import pytest
 
 from earpiece.audio.decoders import Decoders
+from earpiece.audio.decoders.pool import DecoderPool
 from earpiece.settings import Settings
 
 
@@ -20,3 +21,11 @@ async def make_decoders():
 @pytest.fixture
 def decoders(make_decoders):
     return make_decoders()
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """The jobs that reach a decoder."""
+    seen, run = [], DecoderPool.run
+    monkeypatch.setattr(DecoderPool, "run", lambda *args: seen.append(args[1]) or run(*args))
+    return seen

@@ -12,7 +12,7 @@ class MeasureJob(Struct):
     exact_up_to: float
 
 
-class CutJob(Struct):
+class CutJob(Struct, frozen=True):
     max_seconds: float
     limit: float | None
     at_pauses: bool

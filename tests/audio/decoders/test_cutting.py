@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 from earpiece.audio import decoders as decoders_module
-from earpiece.audio.decoders.pool import DecoderPool
 from earpiece.audio.headers import AudioInfo, Edit
 from earpiece.errors import BadAudio
 from earpiece.wire.request.content import AudioBytes
@@ -26,14 +25,6 @@ FLAC = encode(SPEECH, "flac", rate=22050)
 async def read_all(cutting):
     async with aclosing(cutting):
         return [chunk async for chunk in cutting]
-
-
-@pytest.fixture
-def jobs(monkeypatch):
-    """The jobs that reach a decoder."""
-    seen, run = [], DecoderPool.run
-    monkeypatch.setattr(DecoderPool, "run", lambda *args: seen.append(args[1]) or run(*args))
-    return seen
 
 
 async def test_at_the_spools_bound_decoding_waits_and_loses_nothing(make_decoders, decoders):
@@ -129,10 +120,10 @@ async def test_a_clip_is_measured_once_for_each_key_within_a_bound(decoders, job
     assert await decodings(2, key="b") == 1
 
 
-async def test_repeats_that_arrive_together_are_not_all_decoded(make_decoders, jobs):
+async def test_repeats_that_arrive_together_are_measured_once(make_decoders, jobs):
     decoders, clip = make_decoders(decode_workers=2), encode(tone(1), "mp3")
     await asyncio.gather(*(decoders.inspect(clip, exact_up_to=30) for _ in range(16)))
-    assert len(jobs) == 2
+    assert len(jobs) == 1
 
 
 async def test_a_decoder_gives_back_the_memory_of_a_large_clip(decoders):

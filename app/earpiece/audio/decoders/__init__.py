@@ -3,8 +3,10 @@
 import asyncio
 from collections import OrderedDict
 from contextlib import aclosing
+from weakref import WeakValueDictionary
 
 from earpiece.audio import errors
+from earpiece.audio.decoders.cache import ChunkCache
 from earpiece.audio.decoders.cutting import Chunk, Cutting, DecodedCutting, DirectCutting
 from earpiece.audio.decoders.pool import DecoderPool
 from earpiece.audio.decoders.spool import Spool
@@ -19,11 +21,14 @@ from earpiece.wire.request.content import AudioBytes
 __all__ = ["Chunk", "Cutting", "Decoders"]
 
 REMEMBERED_CLIPS = 20_000  # about 10 MiB
+_CACHE_SHARE = 1 / 8  # of `max_inflight_mb`
 _NOBODY = ("", "")
 _INLINE_BYTES = 1 << 20  # a larger WAV is examined in a thread
 # Measuring mostly counts packets. This many bytes take as long as decoding one second.
 _MEASURED_BYTES = 100_000
 _LONG_BYTES = 1 << 23
+
+_Name = tuple[str, str, float]  # of a measurement: a key, a digest, and `exact_up_to`
 
 
 class Decoders:
@@ -33,7 +38,9 @@ class Decoders:
         self._settings = settings
         self._pool = DecoderPool(settings)
         self._spool = Spool(settings.max_spool_mb * 2**20 / settings.workers)
-        self._measured: OrderedDict[tuple[str, str, float], AudioInfo] = OrderedDict()
+        self._cache = ChunkCache(_CACHE_SHARE * settings.max_inflight_mb * 2**20 / settings.workers)
+        self._measured: OrderedDict[_Name, AudioInfo] = OrderedDict()
+        self._measuring: WeakValueDictionary[_Name, asyncio.Lock] = WeakValueDictionary()
 
     @property
     def waiting(self) -> int:
@@ -44,7 +51,12 @@ class Decoders:
     def spool_bytes(self) -> int:
         return self._spool.used
 
+    @property
+    def cached_bytes(self) -> int:
+        return self._cache.used
+
     async def close(self) -> None:
+        self._cache.clear()
         await self._pool.close()
 
     async def inspect(
@@ -76,7 +88,7 @@ class Decoders:
     ) -> Cutting:
         """Starts to cut a clip into chunks of `limit` seconds. With no limit, it is one chunk.
 
-        `info` is what `inspect` found. Without it, the clip is decoded and counts as a long one.
+        `info` is what `inspect` found. Without it, the clip is always decoded, and counts as long.
         """
         content, at_pauses = _content(clip), cut == "pause"
         edit = info.edit if info else None
@@ -87,7 +99,8 @@ class Decoders:
         job = CutJob(self._settings.max_audio_seconds, limit, at_pauses, model, edit or Edit())
         seconds = info.seconds if info else self._settings.max_audio_seconds
         seconds *= 2 * job.edit.split or 1  # each channel is decoded twice
-        return DecodedCutting(self._pool, self._spool, job, content, owner, seconds)
+        cache = self._cache if info else ChunkCache(limit=0)
+        return DecodedCutting(self._pool, self._spool, cache, job, content, owner, seconds)
 
     async def has_speech(
         self, clip: AudioBytes | Buffer, *, owner: Owner = _NOBODY, info: AudioInfo | None = None
@@ -101,13 +114,13 @@ class Decoders:
         """Returns the path of the VAD model, or raises an error that says how to get it."""
         return find_vad_model(self._settings.vad_model)
 
-    async def _measure(
-        self, content: AudioBytes, name: tuple[str, str, float], owner: Owner
-    ) -> AudioInfo:
+    async def _measure(self, content: AudioBytes, name: _Name, owner: Owner) -> AudioInfo:
         if content.head[8:12] == b"WAVE" and (info := await _describe_wav(content)):
             return info
         cost, long = 1 + content.size / _MEASURED_BYTES, content.size > _LONG_BYTES
-        async with self._pool.scheduler.slot(owner, cost, long=long):
+        # Repeats that arrive together take turns, or each would start a process of its own.
+        turn = self._measuring.setdefault(name, asyncio.Lock())
+        async with self._pool.scheduler.slot(owner, cost, long=long), turn:
             if info := self._measured.get(name):  # a repeat of this clip was ahead in the queue
                 return info
             job = MeasureJob(self._settings.max_audio_seconds, exact_up_to=name[-1])

@@ -4,13 +4,15 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from msgspec.structs import replace
 
+from earpiece.audio.decoders.cache import CachedClip, ChunkCache
 from earpiece.audio.decoders.pool import DecoderPool
 from earpiece.audio.decoders.spool import Spool, SpoolFile
 from earpiece.audio.fairness import Owner
@@ -156,55 +158,84 @@ class DecodedCutting(Cutting):
     """Cuts a clip in a decoder process, which runs ahead of the model while there is room.
 
     The next chunk waits in memory, and later ones in the spool. A full spool pauses decoding, but
-    never keeps the reader from its next chunk.
+    never keeps the reader from its next chunk. A clip that is in the `cache` needs no decoder.
     """
 
     def __init__(
         self,
         pool: DecoderPool,
         spool: Spool,
+        cache: ChunkCache,
         job: CutJob,
         content: AudioBytes,
         owner: Owner,
         seconds: float,
     ) -> None:
-        self._pool, self._file = pool, SpoolFile(spool)
+        self._pool, self._file, self._cache = pool, SpoolFile(spool), cache
+        self._cached: CachedClip | None = None  # which this clip is read from, or added to
         self._ready: deque[tuple[ChunkEnd, Buffer | int]] = deque()  # a WAV, or its size on disk
         self._drained = asyncio.Event()
         self._wav = bytearray()  # the chunk that is arriving
         self._held: ChunkEnd | None = None  # set once it has arrived, until there is room for it
         self._started = self._paused_seconds = 0.0
-        super().__init__(self._decode(job, content, owner, seconds))
+        super().__init__(self._cut(job, content, owner, seconds))
 
     async def aclose(self) -> None:
         await super().aclose()
         self._file.close()
         self._ready.clear()
         self._wav = bytearray()
+        self._leave_cache()
 
-    async def _decode(self, job: CutJob, content: AudioBytes, owner: Owner, seconds: float) -> None:
-        while True:
-            with suppress(_Preempted):
-                async with self._pool.scheduler.slot(
-                    owner, 1 + seconds, long=seconds > _SHORT_SECONDS
-                ):
-                    self._started, self._paused_seconds = time.monotonic(), 0
-                    await self._pool.run(job, content, self._receive)
-                if self._held is None:
-                    return
-            assert self._held
-            job = replace(job, first_sample=self._held.end, first_chunk=self._count + 1)
-            last = self._held.last
+    async def _cut(self, job: CutJob, content: AudioBytes, owner: Owner, seconds: float) -> None:
+        name = (owner[0], content.digest, content.is_base64, job)
+        slot = partial(self._pool.scheduler.slot, owner, 1 + seconds, long=seconds > _SHORT_SECONDS)
+        if await self._read_cache(name, content):
+            return
+        async with slot():
+            if await self._read_cache(name, content):  # a repeat was ahead in the queue
+                return
+            self._cached = self._cache.begin(name, content.data, 2 * RATE * seconds)
+            is_done = await self._decode(job, content)
+        while held := self._held:
+            job = replace(job, first_sample=held.end, first_chunk=self._count + 1)
             while not await self._store():
                 await self._drained.wait()
-            if last:
-                return
+            if not is_done:
+                async with slot():
+                    is_done = await self._decode(job, content)
+        if self._cached:
+            self._cached.is_whole = True
+            self._leave_cache()
+
+    async def _read_cache(self, name: Hashable, content: AudioBytes) -> bool:
+        self._cached = await self._cache.find(name, content.data)
+        for chunk in self._cached.chunks if self._cached else ():
+            self._ready.append(chunk)
+            self._announce()
+        return self._cached is not None
+
+    def _leave_cache(self) -> None:
+        if self._cached:
+            self._cache.release(self._cached)
+            self._cached = None
+
+    async def _decode(self, job: CutJob, content: AudioBytes) -> bool:
+        """Returns False if the job gave way to another. Either way a chunk may still be held."""
+        self._started, self._paused_seconds = time.monotonic(), 0
+        try:
+            await self._pool.run(job, content, self._receive)
+        except _Preempted:
+            return False
+        return True
 
     async def _receive(self, reply: Output | ChunkEnd, payload: bytes) -> None:
         if isinstance(reply, Output):
             self._wav += payload
             return
         self._held = reply
+        if self._cached and not self._cache.add(self._cached, reply, self._wav):
+            self._leave_cache()
         while not await self._store() and not reply.last:
             # Resuming means decoding from the start again. So give way only after a pause as long
             # as that would take: at most half of the decoder's time is then wasted.
