@@ -89,6 +89,7 @@ class _ChunkSender:
                         place = ChunkReply(chunk.start, chunk.end, None, chunk.pack)
                         sending = self._send(plan, number, place, chunk.seconds, part, previous)
                         previous = group.create_task(sending)
+                        del chunk, part  # or they would stay until the last reply
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
@@ -110,6 +111,7 @@ class _ChunkSender:
         answer = None
         try:
             if part:
+                await self._long.encode(part)
                 answer = await send_guarded(plan, self._caller, seconds, part)
                 self._speakers.label(answer.reply, number, part)
         except (GatewayError, asyncio.CancelledError) as fault:

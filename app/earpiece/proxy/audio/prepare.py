@@ -46,6 +46,11 @@ class LongClip:
         changes = ["unchecked:over_limit"] if is_over else []
         return AudioPart(AudioBytes.of(chunk.wav), "wav"), changes
 
+    async def encode(self, part: AudioPart) -> None:
+        """Puts base64 in the samples' place, so that only one is held while the model works."""
+        if self.limits.as_base64 and part.content:
+            part.content = await offload(part.content.size, part.content.as_base64)
+
 
 @dataclass(slots=True)
 class PreparedAudio:
@@ -226,8 +231,8 @@ async def _add_as_parts(
         async with aclosing(await long.cut()) as chunks:
             async for chunk in chunks:
                 part, changes = long.part_for(chunk)
-                if part and part.content:
-                    part.content = await offload(part.content.size, part.content.as_base64)
+                if part:
+                    await long.encode(part)
                 parts.append(part)
                 span = {"start": round(chunk.start, 3), "end": round(chunk.end, 3)}
                 audio.part_spans.append(span | {"clip": slots.index(slot)})
