@@ -20,6 +20,7 @@ with warnings.catch_warnings():
 SHORTEST = RATE
 _SEARCHED = 5 * RATE
 _FRAME = RATE // 100
+_FLOOR_AND_PEAK = np.array([0.02, 0.95])
 
 Samples = NDArray[np.int16]
 Reader = Callable[[int, int], Samples]
@@ -81,12 +82,14 @@ def longest_pause(samples: Samples) -> int:
     if count == 0:
         return len(samples)
     frames = samples[: count * _FRAME].reshape(count, _FRAME).astype(np.float64)
-    power = np.pad((frames**2).mean(axis=1), 1, mode="edge")
+    power = np.einsum("ij,ij->i", frames, frames) / _FRAME
+    power = np.concatenate((power[:1], power, power[-1:]))
     # The + 1 keeps digital silence at 0 dB, where it would otherwise be minus infinity.
     level = 10 * np.log10((power[:-2] + power[1:-1] + power[2:]) / 3 + 1)
-    floor, peak = np.percentile(level, (2, 95))
-    quiet = level <= floor + (peak - floor) / 4
-    edges = np.flatnonzero(np.diff(quiet, prepend=False, append=False))
+    # These are percentiles. `np.percentile` would take longer than all the rest.
+    floor, peak = np.interp((count - 1) * _FLOOR_AND_PEAK, np.arange(count), np.sort(level))
+    quiet = np.concatenate(([False], level <= floor + (peak - floor) / 4, [False]))
+    [edges] = (quiet[1:] != quiet[:-1]).nonzero()
     starts, ends = edges[0::2], edges[1::2]
     longest = (ends - starts).argmax()
     return int(starts[longest] + ends[longest]) * _FRAME // 2
