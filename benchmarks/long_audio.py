@@ -20,6 +20,7 @@ from typing import NamedTuple
 from benchmarks.support import chat, load
 from benchmarks.support.meter import MIB, Meter
 from benchmarks.support.mock import TEXT, mock_upstream
+from benchmarks.support.targets import at_least, at_most, judge
 from tests.support.audio import encode, speechlike
 from tests.support.gateway import Gateway
 
@@ -114,22 +115,14 @@ def main():
         short, long = measure(port, 6, "instant"), measure(port, 60, "instant")
 
     speed_up, growth = in_turn.seconds / side_by_side.seconds, long.seconds / short.seconds
-    p99 = 1000 * long.small.percentile(99)
-    rows = [
-        ("10 minutes: time in turn over side by side", speed_up, "at least 5", speed_up >= 5),
-        (
-            "60 minutes: added MiB, all processes",
-            long.added_mib,
-            "at most 300",
-            long.added_mib <= 300,
-        ),
-        ("60 minutes: time over 6 minutes'", growth, "at most 10", growth <= 10),
-        ("60 minutes: a small request's p99, ms", p99, "under 50", p99 < 50),
-    ]
-    print("\n| Measure | Result | Target | Met |\n|---|---|---|---|")
-    for name, value, target, met in rows:
-        print(f"| {name} | {value:.1f} | {target} | {'yes' if met else 'NO'} |")
-    return 0 if all(met for *_, met in rows) else 1
+    return judge(
+        [
+            at_least("10 minutes: time in turn over side by side", speed_up, 5),
+            at_most("60 minutes: added MiB, all processes", long.added_mib, 300),
+            at_most("60 minutes: time over 6 minutes'", growth, 10),
+            at_most("60 minutes: a small request's p99, ms", 1000 * long.small.percentile(99), 50),
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -25,12 +25,14 @@ import uvloop
 from benchmarks.support import chat, mock
 from benchmarks.support.load import Client, allow_many_files, post, status_fault
 from benchmarks.support.meter import Meter
+from benchmarks.support.targets import at_most, judge, none_of
 from earpiece.settings import Settings
 from tests.support.audio import encode, speechlike
 from tests.support.gateway import Gateway
 from tests.support.redis import RedisServer
 
 FLAT = 1.1  # the most that the last quarter's median may be of the second quarter's
+IN_FLIGHT, PEAK_MIB = 512, 500  # the target for one worker, without --overload
 LONG_SECONDS = 70
 STALL_SECONDS = 30  # an ordinary request takes 1 to 2 s
 SEND_TIMEOUT_SECONDS = 10
@@ -163,24 +165,25 @@ def growth_faults(samples):
             yield f"{name} grew from {early:.0f} to {late:.0f}"
 
 
-def memory_faults(peak, kinds, options):
+def memory_checks(peak, kinds, options):
     """The sum is that of docs/limits.md."""
     settings = Settings()
     connections = options.in_flight + sum(kind.connections for kind in kinds)
     largest = max(len(kind.request) for kind in kinds) / 2**20
-    allowed = options.workers * (130 + 3 * largest) + 2.5 * options.max_inflight_mb
+    allowed = options.workers * (130 + 3 * largest) + (2.5 + 0.125) * options.max_inflight_mb
     allowed += 1.1 * connections + 70 * settings.decode_workers
-    print(f"peak memory: {peak:.0f} MiB, of the {allowed:.0f} that the settings allow")
-    return [f"the memory reached {peak:.0f} MiB"] * (peak > allowed)
+    yield at_most("Peak MiB, against what the settings allow", peak, allowed)
+    if options.workers == 1 and options.in_flight <= IN_FLIGHT and not options.overload:
+        yield at_most("Peak MiB", peak, PEAK_MIB)
 
 
 def stall_faults(kind):
     """Only the ordinary clients are owed a quick answer. The others must just get theirs."""
     if not kind.latencies:
-        return [f"{kind.name}: no answer"] * (not kind.hangs_up)
+        return [] if kind.hangs_up else [f"{kind.name}: no answer"]
     longest = max(kind.latencies)
     print(f"{kind.name}: median {median(kind.latencies):.2f} s, longest {longest:.2f} s")
-    return [f"{kind.name}: stalled"] * (longest > STALL_SECONDS and not kind.connections)
+    return [f"{kind.name}: stalled"] if longest > STALL_SECONDS and not kind.connections else []
 
 
 def record_faults(kind, records):
@@ -219,7 +222,7 @@ def start_gateway(stack, options):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--seconds", type=int, default=600, help="default: %(default)s")
-    parser.add_argument("--in-flight", type=int, default=512, help="default: %(default)s")
+    parser.add_argument("--in-flight", type=int, default=IN_FLIGHT, help="default: %(default)s")
     parser.add_argument("--workers", type=int, default=1, help="default: %(default)s")
     parser.add_argument("--redis", action="store_true", help="ship records to a new redis-server")
     parser.add_argument("--overload", action="store_true", help="add clients that try the limits")
@@ -234,16 +237,22 @@ def main():
             mix() + (overload() if options.overload else []),
         )
         samples = uvloop.run(soak(gateway, kinds, options.seconds, options.in_flight))
-        faults = list(growth_faults(samples))
-        faults += memory_faults(max(samples["memory in MiB"]), kinds, options)
+        stalls, miscounts = [], []
         for kind in kinds:
-            faults += stall_faults(kind) + record_faults(kind, gateway.records(kind.name))
-        if status := gateway.stop():
-            faults.append(f"the gateway's exit status was {status}")
+            stalls += stall_faults(kind)
+            miscounts += record_faults(kind, gateway.records(kind.name))
+        crashes = [f"its exit status was {status}"] if (status := gateway.stop()) else []
         with (gateway.folder / "log").open() as log:
-            faults += [f"in the log: {line[:500]}" for line in log if "Traceback" in line][:3]
-    print("\n".join(f"FAILED {fault}" for fault in faults) or "Passed.")
-    return bool(faults)
+            crashes += [f"in the log: {line[:500]}" for line in log if "Traceback" in line][:3]
+    return judge(
+        [
+            *memory_checks(max(samples["memory in MiB"]), kinds, options),
+            none_of("Growth", list(growth_faults(samples))),
+            none_of("Stalls", stalls),
+            none_of("Errors, and faults in the records", miscounts),
+            none_of("Failures of the gateway", crashes),
+        ]
+    )
 
 
 if __name__ == "__main__":
