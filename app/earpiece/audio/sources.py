@@ -7,15 +7,19 @@ import os
 import re
 import stat
 from collections.abc import Awaitable, Callable
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-import aiohttp
 from yarl import URL
 
 from earpiece.errors import BadRequest, TimedOut, TooLarge, Unreachable, UsageError
 from earpiece.providers.urls import proxy_for
 from earpiece.settings import Settings
+
+if TYPE_CHECKING:
+    import aiohttp
 
 _HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f:.]+")
 _MAX_PATH = 4096
@@ -131,6 +135,8 @@ class Fetcher:
         self._settings, self._any_host = settings, any_host
         self._hosts = [_host_and_port(entry) for entry in settings.audio_hosts]
         self._session: aiohttp.ClientSession | None = None
+        if self._hosts:  # it takes a tenth of a second: spent at the start, and only if it is used
+            import_module("aiohttp")
 
     def allows(self, url: str) -> bool:
         return self._allowed(url) is not None
@@ -140,6 +146,8 @@ class Fetcher:
         target = self._allowed(url)
         if target is None:
             raise _bad_url("The audio's URL is not on a host in `audio_hosts`.")
+        import aiohttp
+
         seconds = self._settings.audio_fetch_seconds
         timeout, now = asyncio.timeout(seconds), asyncio.get_running_loop().time
 
@@ -188,6 +196,8 @@ class Fetcher:
         return parsed if self._any_host else None
 
     async def _follow(self, url: URL, reserve: Reserve) -> bytes:
+        import aiohttp
+
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
@@ -203,7 +213,7 @@ class Fetcher:
             url = target
         raise _bad_url(f"The audio's URL redirects more than {_MAX_REDIRECTS} times.")
 
-    async def _body(self, url: URL, reply: aiohttp.ClientResponse, reserve: Reserve) -> bytes:
+    async def _body(self, url: URL, reply: "aiohttp.ClientResponse", reserve: Reserve) -> bytes:
         if reply.status >= 500 or reply.status == 429:
             raise _failed(url, f"it answered {reply.status}")
         if reply.status != 200:
