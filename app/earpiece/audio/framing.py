@@ -264,7 +264,11 @@ _FRAMES_BEFORE, _FRAMES_AFTER = 32, 8  # enough to fill the bit reservoir, and t
 
 
 def _lost_nothing(data: memoryview, run: range, last: int, following: int) -> bool:
-    """Judges the bytes between a `run` of frames, whose last starts at `last`, and `following`."""
+    """Judges the bytes between a `run` of frames, whose last starts at `last`, and `following`.
+
+    This is no proof. Of random losses from MP3s with no frame count, about 1 in 1,000 passed as
+    stray bytes, and 1 in 100 from a pure tone.
+    """
     end = run.stop
     # If bytes were lost from the last frame, it seems to reach into the frame after it.
     for start in range(last + 1, end + 1):
