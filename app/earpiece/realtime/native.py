@@ -15,7 +15,7 @@ from earpiece.proxy.routing import Target
 from earpiece.realtime.answering import LiveTurn
 from earpiece.realtime.config import Config
 from earpiece.realtime.protocol import APPEND, COMMIT, UPDATE
-from earpiece.upstream.http import Socket, timed_out
+from earpiece.upstream.session import Socket
 from earpiece.wire.body import Json, as_dict, text_of
 from earpiece.wire.reply.errors import raise_if_error
 
@@ -89,7 +89,7 @@ class VllmTranscriber:
                 await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 await asyncio.wait([hearing], timeout=upstream.settings.timeout_seconds)
                 if not hearing.done():
-                    raise timed_out(upstream.address)
+                    raise upstream.address.timed_out()
                 transcript = hearing.result()
                 if not feeding.done():
                     raise BadReply(

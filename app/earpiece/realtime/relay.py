@@ -19,7 +19,7 @@ from earpiece.realtime.answering import Conditions, LiveTurn
 from earpiece.realtime.config import Config, new_id
 from earpiece.realtime.native import note_transcript
 from earpiece.realtime.protocol import APPEND, CLEAR, COMMIT, UPDATE, InputBuffer, Turn, error_event
-from earpiece.upstream.http import Socket, timed_out
+from earpiece.upstream.session import Socket
 from earpiece.upstream.upstream import Caller
 from earpiece.wire.body import Json, as_dict, text_of
 from earpiece.wire.reply.errors import raise_if_error, scrub
@@ -300,7 +300,7 @@ class Relay:
             async with asyncio.timeout(self._upstream.settings.timeout_seconds):
                 await self._conditions.until(lambda: condition() or self._lost)
         except TimeoutError:
-            raise timed_out(self._upstream.address) from None
+            raise self._upstream.address.timed_out() from None
         if self._lost and not condition():
             raise BadReply(self._lost.message, code=str(self._lost.code))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote, unquote, urlsplit
 
-from earpiece.errors import UsageError, did_you_mean
+from earpiece.errors import TimedOut, UsageError, did_you_mean
 from earpiece.providers.catalog import guess_provider, load_providers
 from earpiece.providers.model import Provider
 from earpiece.providers.urls import proxy_for
@@ -49,6 +49,9 @@ class Address:
         if self.forwards_key and client_key:
             return _with_key(self._spellings, client_key)
         return self._spellings
+
+    def timed_out(self) -> TimedOut:
+        return TimedOut(f"Upstream '{self.name}' was silent for too long. Raise timeout_seconds.")
 
     @property
     def secrets(self) -> list[str]:

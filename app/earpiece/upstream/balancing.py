@@ -29,11 +29,10 @@ class CallQueue:
         self._interval = 60 * workers / per_minute if per_minute else 0
         self._turns = Turns(self._max_waiting - 1, self._refusal)
         self._next_start = 0.0
+        self.has_limits = bool(most or per_minute)  # without them, a call need not `enter`
 
     async def enter(self, key: str, *, admitted: bool) -> None:
         """An `admitted` call, a retry or a later chunk, is never refused: its work has begun."""
-        if not (self._places or self._interval):
-            return
         if not (admitted or self._max_waiting) and self._must_wait():
             raise self._refusal()
         await self._turns.acquire(key, refusable=not admitted)

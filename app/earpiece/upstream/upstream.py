@@ -5,11 +5,11 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
 
+import msgspec
 from yarl import URL
 
 from earpiece.errors import BadReply, GatewayError, Overloaded, TimedOut, Unreachable, UpstreamError
@@ -17,10 +17,13 @@ from earpiece.routes import Route
 from earpiece.routes.passthrough import MODELS
 from earpiece.upstream.address import Address
 from earpiece.upstream.balancing import CallQueue, Replica, Replicas
-from earpiece.upstream.http import Connections, NotConnected, Reply, Socket
+from earpiece.upstream.http import Connections, NotConnected, Reply
 from earpiece.wire.body import JSON, Buffer
 from earpiece.wire.reply.errors import from_status, scrub
 from earpiece.wire.secrets import Redactor
+
+if TYPE_CHECKING:
+    from earpiece.upstream.session import Socket
 
 T = TypeVar("T")
 
@@ -33,20 +36,18 @@ _PROBE_SECONDS = 2
 _ERROR_BYTES = 1 << 21  # enough for an error that quotes a 30 s clip before it names the cause
 
 
-@dataclass(slots=True)
-class Caller:
+class Caller(msgspec.Struct):
     """One request's use of one upstream: what it passes on, and a count of its calls."""
 
     client_key: str | None
     passed_headers: dict[str, str]
-    client_headers: Mapping[str, str] = field(default_factory=dict)  # for `forward_headers`
+    client_headers: Mapping[str, str] = {}  # for `forward_headers`
     tries: int = 0
     retries: int = 0
     redacted: bool = False  # a reply quoted a key
 
 
-@dataclass(slots=True)
-class Call:
+class Call(msgspec.Struct):
     """One HTTP request to an upstream, ready to be sent any number of times."""
 
     route: Route
@@ -76,7 +77,7 @@ class Upstream:
         """
         return self._retrying(partial(self._try, call, caller, read), caller, retry=call.retry)
 
-    def open_socket(self, caller: Caller, query: Mapping[str, str]) -> Awaitable[Socket]:
+    def open_socket(self, caller: Caller, query: Mapping[str, str]) -> Awaitable["Socket"]:
         """Opens its live transcription. The socket counts as a call in flight until it closes."""
         return self._retrying(partial(self._try_socket, caller, query), caller, retry=True)
 
@@ -85,6 +86,8 @@ class Upstream:
         loading_until = time.monotonic() + self.settings.startup_wait_seconds
         while True:
             try:
+                if self._queue.has_limits:
+                    await self._queue.enter(caller.client_key or "", admitted=caller.tries > 0)
                 return await once()
             except Overloaded:
                 raise
@@ -118,10 +121,10 @@ class Upstream:
             self._has_answered |= old._has_answered
 
     def headers_for(self, caller: Caller) -> dict[str, str]:
-        headers = dict(caller.passed_headers)
+        headers = caller.passed_headers
         for name in self.settings.forward_headers:
             if name in caller.client_headers:
-                headers[name] = caller.client_headers[name]
+                headers = headers | {name: caller.client_headers[name]}
         return headers | self.address.headers_for(caller.client_key)
 
     async def is_ready(self) -> bool:
@@ -133,9 +136,8 @@ class Upstream:
     async def close(self) -> None:
         await self.connections.close()
 
-    async def _enter(self, caller: Caller) -> tuple[Replica, Redactor | None, Callable[[], None]]:
-        """Takes a place in the queue and at a replica. What it returns last gives them back."""
-        await self._queue.enter(caller.client_key or "", admitted=caller.tries > 0)
+    def _enter(self, caller: Caller) -> tuple[Replica, Redactor | None, Callable[[], None]]:
+        """Takes a place at a replica. What it returns last gives that back, and the queue's."""
         caller.tries += 1
         replica = self.replicas.choose()
         replica.in_flight += 1
@@ -151,10 +153,11 @@ class Upstream:
         return replica, redactor, leave
 
     async def _try(self, call: Call, caller: Caller, read: Callable[[Reply], Awaitable[T]]) -> T:
-        replica, redactor, leave = await self._enter(caller)
+        replica, redactor, leave = self._enter(caller)
         reply = None
         try:
-            reply = await self._send(replica, call, caller)
+            first = await self._send(replica, call, caller)
+            reply = await self._poll(first, replica, caller) if first.status == 202 else first
             reply.on_close = leave
             if redactor:
                 reply.hide_keys(redactor)
@@ -173,8 +176,8 @@ class Upstream:
             self._note_failure(replica, error)
             raise
 
-    async def _try_socket(self, caller: Caller, query: Mapping[str, str]) -> Socket:
-        replica, redactor, leave = await self._enter(caller)
+    async def _try_socket(self, caller: Caller, query: Mapping[str, str]) -> "Socket":
+        replica, redactor, leave = self._enter(caller)
         try:
             url, headers = replica.socket_url(query), self.headers_for(caller)
             socket = await self.connections.open_socket(url, headers)
@@ -194,16 +197,15 @@ class Upstream:
         if isinstance(error, UpstreamError) and not _says_loading(error):
             self._has_answered = True
 
-    async def _send(self, replica: Replica, call: Call, caller: Caller) -> Reply:
-        headers = self.headers_for(caller)
-        sent = {"content-type": call.content_type, **headers} if call.body else headers
-        url = replica.url(call.route)
+    def _send(self, replica: Replica, call: Call, caller: Caller) -> Awaitable[Reply]:
+        headers, url = self.headers_for(caller), replica.url(call.route)
+        if call.body:
+            headers.setdefault("content-type", call.content_type)
         if call.query:
             url = url.with_query({**call.query, **url.query})
-        reply = await self.connections.send(url, sent, call.body)
-        return await self._poll(reply, replica, headers) if reply.status == 202 else reply
+        return self.connections.send(url, headers, call.body)
 
-    async def _poll(self, reply: Reply, replica: Replica, headers: dict[str, str]) -> Reply:
+    async def _poll(self, reply: Reply, replica: Replica, caller: Caller) -> Reply:
         """Follows NVIDIA's 202 until the answer is there."""
         job = reply.headers.get(self.provider.poll_header or "")
         if not (job and self.provider.poll_url):
@@ -217,7 +219,7 @@ class Upstream:
             if time.monotonic() > deadline:
                 raise TimedOut(f"Upstream '{self.name}' never finished. Raise timeout_seconds.")
             await asyncio.sleep(_POLL_PAUSE_SECONDS)
-            reply = await self.connections.send(url, headers, ())
+            reply = await self.connections.send(url, self.headers_for(caller), ())
         return reply
 
     async def _is_loading(self, error: GatewayError) -> bool:

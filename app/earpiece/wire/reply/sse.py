@@ -38,7 +38,8 @@ class Framer:
 
     def rest(self) -> bytes:
         """What is left when the stream ends: an event with no blank line after it."""
-        return bytes(self._pending)
+        rest, self._pending = bytes(self._pending), bytearray()
+        return rest
 
 
 def split_events(block: bytes) -> list[bytes]:
