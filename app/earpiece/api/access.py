@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 from collections.abc import Mapping
+from functools import lru_cache
 
 from starlette.types import Scope
 
@@ -26,6 +27,7 @@ class Access:
     def __init__(self, settings: Settings) -> None:
         self._keys = [(_digest(_text(key, i)), key) for i, key in enumerate(settings.api_keys)]
         self.origins = [origin.rstrip("/").lower() for origin in settings.cors_origins]
+        self._holder_of = lru_cache(maxsize=256)(self._find_holder)  # a refusal is not remembered
 
     def admit(
         self, scope: Scope, headers: Mapping[str, str], *, proxied: bool, forwarded: bool = False
@@ -51,6 +53,9 @@ class Access:
     def identify(self, presented: list[str], right: str) -> Identity:
         if not self._keys:
             return Identity(presented[0] if presented else None)
+        return self._holder_of(right, *presented)
+
+    def _find_holder(self, right: str, *presented: str) -> Identity:
         for text in presented:
             given = _digest(text)
             # Every key is compared, in full, so the time tells nothing.

@@ -6,16 +6,14 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
-import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from earpiece.api.access import Access
 from earpiece.api.connection.body import BodyReader, UploadThrottle
 from earpiece.api.connection.client import AsgiClient
-from earpiece.api.connection.protocol import connection_of
+from earpiece.api.connection.protocol import LEASE, connection_of
 from earpiece.api.errors import no_route
 from earpiece.api.forwarding import HEALTH, Forwarding
-from earpiece.api.leases import LEASE
 from earpiece.api.realtime import CALLER, SECRETS_PATH, SOCKET_PATH, AsgiSocket, Realtime
 from earpiece.errors import BadRequest, GatewayError, WrongMethod
 from earpiece.processes.turns import client_key
@@ -33,7 +31,7 @@ from earpiece.wire.request.options import UrlOptions
 _BY_PATH = {route.path: route for route in ROUTES.values()}
 _PATHS = (*_BY_PATH, SOCKET_PATH, SECRETS_PATH)
 _LABELS = re.compile(
-    r"(?:/run/(?P<run>[^/]+)(?:/repeat/(?P<repeat>[^/]+))?)?(?:/with/(?P<listed>[^/]+))?"
+    r"(?:/run/(?P<run>[^/]+))?(?:/repeat/(?P<repeat>[^/]+))?(?:/with/(?P<listed>[^/]+))?"
 )
 # The routes that reach a model, under each of their prefixes.
 _PATTERN = re.compile(
@@ -176,11 +174,17 @@ class Dispatcher:
 
 
 def _read_headers(scope: Scope) -> dict[str, str]:
-    """Clients write a label's accents in UTF-8 or in Latin-1, and httpx reads both."""
     return {
-        name.decode("latin-1"): v.decode() if v.isascii() else httpx.Headers({b"v": v})["v"]
-        for name, v in scope["headers"]
+        name.decode("latin-1"): value.decode() if value.isascii() else _accented(value)
+        for name, value in scope["headers"]
     }
+
+
+def _accented(value: bytes) -> str:
+    """Clients write a label's accents in UTF-8 or in Latin-1, and httpx reads both."""
+    import httpx  # few requests need it, so the start does not
+
+    return httpx.Headers({b"value": value})["value"]
 
 
 def _on_demand(body: BodyReader | None, lease: Lease, receive: Receive) -> Receive:

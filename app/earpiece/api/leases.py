@@ -4,9 +4,8 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from earpiece.api.connection.protocol import LEASE
 from earpiece.proxy.budget import Lease
-
-LEASE = "earpiece.lease"  # a key of the scope. Whoever sets it releases the lease after the reply.
 
 
 async def _lease(request: Request) -> Lease:

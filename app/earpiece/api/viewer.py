@@ -7,8 +7,8 @@ from fastapi import Depends, FastAPI, Request
 
 from earpiece.api import reports, samples, ui
 from earpiece.api.access import Access
+from earpiece.api.connection.protocol import LEASE
 from earpiece.api.errors import handle_failures
-from earpiece.api.leases import LEASE
 from earpiece.errors import WrongMethod
 from earpiece.processes.turns import client_key
 from earpiece.proxy.budget import Budget, Lease

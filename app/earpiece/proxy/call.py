@@ -1,8 +1,8 @@
 """Calls the upstream for a plan, and accepts its reply only if it is an answer."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from earpiece.errors import BadReply
@@ -19,10 +19,12 @@ from earpiece.wire.reply.transcripts import TRUNCATED
 from earpiece.wire.request.shapes import AudioPart
 
 
-async def encode(plan: Plan, chunk: AudioPart | None = None) -> Call:
+def encode(plan: Plan, chunk: AudioPart | None = None) -> Awaitable[Call]:
     """Returns the call for the whole request, or for one chunk of its long clip."""
-    size = plan.audio.size + (chunk.content.size if chunk and chunk.content else 0)
-    return await offload(size, _write, plan, chunk)
+    size = plan.audio.size if plan.audio.parts else 0
+    if chunk and chunk.content:
+        size += chunk.content.size
+    return offload(size, _write, plan, chunk)
 
 
 def _write(plan: Plan, chunk: AudioPart | None) -> Call:
@@ -66,7 +68,7 @@ def is_stream(reply: Reply) -> bool:
 async def send_once(plan: Plan, caller: Caller, chunk: AudioPart | None) -> BufferedReply:
     """Returns the upstream's reply to the plan's request, or to one chunk."""
     call = await encode(plan, chunk)
-    reply = await plan.target.upstream.call(call, caller, lambda reply: read_buffered(plan, reply))
+    reply = await plan.target.upstream.call(call, caller, partial(read_buffered, plan))
     if plan.rules.route.reply.mark_if_cut(reply.parsed, plan.rules):
         return replace(reply, raw=dumps(reply.parsed), changes=(TRUNCATED,))
     return reply
@@ -74,11 +76,13 @@ async def send_once(plan: Plan, caller: Caller, chunk: AudioPart | None) -> Buff
 
 async def read_buffered(plan: Plan, reply: Reply) -> BufferedReply:
     kind = plan.rules.route.reply
-    with closing(reply):
+    try:
         if is_stream(reply) and (assembly := kind.assembly()):
             parsed = await _assemble(reply, assembly, kind.expected_choices(plan.body))
             return BufferedReply(dumps(parsed), JSON, _checked(parsed, plan), reply.headers)
         raw, content_type = await reply.read(), reply.headers.get("content-type", JSON)
+    finally:
+        reply.close()
     parsed = kind.parse(raw, content_type, plan.body)
     raise_if_error(parsed)
     return BufferedReply(raw, content_type, _checked(parsed, plan), reply.headers)

@@ -2,10 +2,11 @@
 
 import string
 import time
-from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
+
+import msgspec
 
 from earpiece.errors import GatewayError
 from earpiece.proxy.audio.read import Clips
@@ -24,14 +25,13 @@ from earpiece.wire.request.shapes import Slot
 
 EVENT_STREAM = "text/event-stream; charset=utf-8"
 
-_PASSED_UP = ("traceparent", "tracestate", "x-request-id", "openai-beta", "http-referer", "x-title")
+_PASSED_UP = {"traceparent", "tracestate", "x-request-id", "openai-beta", "http-referer", "x-title"}
 _PASSED_DOWN = ("x-request-id", "x-ratelimit-", "openai-processing-ms")
 _NO_CONVERSATION, _NO_REPLY = Conversation(), ReplyStats()
 _HEADER_SAFE = string.punctuation.replace("%", "")
 
 
-@dataclass(slots=True)
-class Findings:
+class Findings(msgspec.Struct):
     """What a step found or changed. Steps return these, and the pipeline writes them down."""
 
     changes: Iterable[str] = ()
@@ -56,6 +56,7 @@ class FinalBody(NamedTuple):
 
 # An answer as it develops: findings, a stream's bytes to send at once, and last the final body.
 Answer = AsyncGenerator[Findings | bytes | FinalBody, None]
+SendNow = Callable[[bytes], bool]
 
 
 class Client(Protocol):
@@ -68,13 +69,17 @@ class Client(Protocol):
 
     def stop_watching(self) -> None: ...
 
-    async def start(self, status: int, headers: dict[str, str], length: int | None) -> None: ...
+    def start(
+        self, status: int, headers: dict[str, str], length: int | None
+    ) -> Awaitable[None]: ...
 
     def send(self, data: bytes, *, more: bool = True) -> Awaitable[None]: ...
 
+    def send_now(self, data: bytes) -> bool:
+        """Sends more of a stream if that needs no waiting, and says whether it did."""
 
-@dataclass(slots=True)
-class Identity:
+
+class Identity(msgspec.Struct, frozen=True):
     """Who sent a request."""
 
     key: str | None = None  # as presented
@@ -83,19 +88,18 @@ class Identity:
     bucket: str = ""  # names the key's rate limit without giving the key away
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(msgspec.Struct):
     """One model's try at the request. A fallback starts a new one."""
 
     caller: Caller
     target: Target | None = None
-    changes: dict[str, None] = field(default_factory=dict)  # an ordered set
-    flags: dict[str, None] = field(default_factory=dict)
+    changes: dict[str, None] = {}  # an ordered set
+    flags: dict[str, None] = {}
     stats: ReplyStats = _NO_REPLY
     chunks: int | None = None
     joined: bool = False
     resent_seconds: float = 0
-    upstream_headers: Mapping[str, str] = field(default_factory=dict)
+    upstream_headers: Mapping[str, str] = {}
     upstream_route: Route | None = None
     stream_type: str = EVENT_STREAM
     chunk_entries: Sequence[Json] = ()
@@ -128,6 +132,7 @@ class Exchange:
         self.parts: list[Exchange] = []  # the requests that were answered on this one's behalf
         self.transcribed: dict[tuple[str, Slot], Attempt] = {}  # by transcriber and clip
         self.is_streaming = False  # bytes have left, so no fallback or error status can follow
+        self.send_now: SendNow | None = None  # once a stream to a client's socket is open
         self.last_numbered = b""  # the last of them that held `Reply.number_key`
         self.begin_attempt()
         self._id = ""
@@ -181,8 +186,8 @@ class Exchange:
         if content_type == attempt.stream_type:  # keeps proxies such as nginx from holding it back
             headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
         for name, value in attempt.upstream_headers.items():
-            if name.lower().startswith(_PASSED_DOWN) and value.isascii():
-                headers[name.lower()] = value
+            if name.startswith(_PASSED_DOWN) and value.isascii():
+                headers[name] = value
         return headers
 
 
@@ -196,6 +201,8 @@ class Outcome(NamedTuple):
 
 def passed_up(headers: Mapping[str, str]) -> dict[str, str]:
     """The client's headers that every upstream gets."""
+    if _PASSED_UP.isdisjoint(headers):
+        return {}
     return {
         name: value
         for name in _PASSED_UP

@@ -42,6 +42,7 @@ class Plan:
     guard: Guard = "off"
     is_joined: bool = False  # the gateway builds the reply, in place of relaying the upstream's
     first_reply: Json | None = None  # a relayed reply that looped, and is to be repaired
+    goes_as_relayed: bool = False  # no later step reads or rewrites what the relay yields
     is_split: bool = False  # each channel of its clip is transcribed apart
     hides_usage: bool = False  # the gateway asked for usage, for its record; the client did not
 
@@ -55,7 +56,7 @@ async def make_plan(
 ) -> Plan:
     route, options = exchange.route.dry_run_of or exchange.route, exchange.options
     strict = bool(target.settings.strict if options.strict is None else options.strict)
-    is_split = any(clips[slot].is_split for slot in request.slots if slot in clips)
+    is_split = bool(clips) and any(clips[slot].is_split for slot in request.slots if slot in clips)
     plan = _translated(route, request, target, strict, is_split)
     route, request, rules, plan.is_split = plan.route, plan.request, plan.rules, is_split
     if request.slots:

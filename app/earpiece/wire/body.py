@@ -38,7 +38,7 @@ class Blob:
 
 def parse_body(raw: bytes | bytearray, max_depth: int) -> Json:
     """A client's JSON object, with a `Blob` in place of each long media string."""
-    skeleton, blobs = _extract_blobs(raw)
+    skeleton, blobs = _extract_blobs(raw) if len(raw) > _MIN_BLOB_BYTES else (raw, {})
     try:
         body = msgspec.json.decode(skeleton[3:] if skeleton.startswith(BOM_UTF8) else skeleton)
     except RecursionError:

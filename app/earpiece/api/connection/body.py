@@ -64,18 +64,23 @@ class BodyReader:
         encoding = self._headers.get("content-encoding", "").strip().lower() or "identity"
         if encoding != "identity" and encoding not in _WINDOW_BITS:
             raise BadRequest("This content-encoding is not supported. Use gzip, deflate or none.")
-        stated = int(self._headers.get("content-length") or 0)
-        self._check_size(stated)
-        is_here = self._connection and self._connection.has_whole_body
+        if (stated := int(self._headers.get("content-length") or 0)) > self._limit:
+            raise self._too_large()
+        if self._connection and self._connection.has_whole_body:
+            body = await self._read_pieces(lease, stated, None)
+        else:
+            body = await self._read_in_time(lease, stated)
+        return body if encoding == "identity" else await self._unpack(lease, body, encoding)
+
+    async def _read_in_time(self, lease: Lease, stated: int) -> bytes | bytearray:
         try:
-            async with nullcontext() if is_here else asyncio.timeout(self._seconds) as deadline:
-                body = await self._read_pieces(lease, stated, deadline)
+            async with asyncio.timeout(self._seconds) as deadline:
+                return await self._read_pieces(lease, stated, deadline)
         except TimeoutError:
             raise SlowSender(
                 f"The body stalled for {self._seconds:g} s. Send it faster, or raise "
                 "body_timeout_seconds."
             ) from None
-        return body if encoding == "identity" else await self._unpack(lease, body, encoding)
 
     async def _read_pieces(
         self, lease: Lease, stated: int, deadline: asyncio.Timeout | None
@@ -85,7 +90,8 @@ class BodyReader:
         while (message := await self._receive())["type"] == "http.request":
             pieces.append(message.get("body", b""))
             size, is_last = size + len(pieces[-1]), not message.get("more_body")
-            self._check_size(size)
+            if size > self._limit:
+                raise self._too_large()
             if size > _STEP_BYTES:
                 huge += b"".join(pieces)
                 pieces.clear()
@@ -107,7 +113,8 @@ class BodyReader:
         unpacker, body = zlib.decompressobj(_WINDOW_BITS[encoding]), bytearray()
         try:
             while piece := await asyncio.to_thread(unpacker.decompress, packed, _STEP_BYTES >> 2):
-                self._check_size(len(body) + len(piece))
+                if len(body) + len(piece) > self._limit:
+                    raise self._too_large()
                 if granted := lease.ask(len(piece)):
                     await self._wait(granted)
                 body += piece
@@ -134,9 +141,8 @@ class BodyReader:
         with connection.polling_for_hang_up(give_up) if connection else nullcontext():
             await granted
 
-    def _check_size(self, size: int) -> None:
-        if size > self._limit:
-            raise TooLarge(
-                f"The body is larger than {self._limit / 2**20:g} MiB. Send compressed audio such "
-                "as MP3, name the file by its path, or raise max_body_mb."
-            )
+    def _too_large(self) -> TooLarge:
+        return TooLarge(
+            f"The body is larger than {self._limit / 2**20:g} MiB. Send compressed audio such "
+            "as MP3, name the file by its path, or raise max_body_mb."
+        )

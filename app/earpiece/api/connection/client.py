@@ -23,7 +23,7 @@ class AsgiClient:
         """`body` is None for a route that needs none. One that is sent anyway is never kept."""
         self._connection, self._body, self._receive, self._send = connection, body, receive, send
         self._serving: asyncio.Task[object] | None = None
-        self.is_streaming = self.has_left = False
+        self.has_left = False
 
     async def read_body(self, lease: Lease) -> bytes | bytearray:
         body = await self._body.read(lease) if self._body else b""
@@ -46,13 +46,21 @@ class AsgiClient:
     def stop_watching(self) -> None:
         self._serving = None
 
-    async def start(self, status: int, headers: dict[str, str], length: int | None) -> None:
+    def start(self, status: int, headers: dict[str, str], length: int | None) -> Awaitable[None]:
         """Without a `length`, the reply is a stream."""
-        self.is_streaming = length is None
         pairs = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
         if length is not None:
             pairs.append((b"content-length", b"%d" % length))
-        await self._send({"type": "http.response.start", "status": status, "headers": pairs})
+        return self._send({"type": "http.response.start", "status": status, "headers": pairs})
 
     def send(self, data: bytes, *, more: bool = True) -> Awaitable[None]:
         return self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+    def send_now(self, data: bytes) -> bool:
+        """ASGI's `send` waits only for a full socket. Else it runs to its end in one step."""
+        if not (self._connection and self._connection.takes_writes):
+            return False
+        message = {"type": "http.response.body", "body": data, "more_body": True}
+        for _ in self._send(message).__await__():
+            raise RuntimeError("The server waited to write to a socket that had room.")
+        return True

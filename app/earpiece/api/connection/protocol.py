@@ -24,6 +24,7 @@ from earpiece.settings import Settings
 from earpiece.wire.body import JSON, dumps
 
 BUDGET = "earpiece.budget"  # the key under which the app's lifespan gives us its `Budget`
+LEASE = "earpiece.lease"  # a key of the scope. Whoever sets it releases the lease after the reply.
 KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so they close it first
 
 _CONNECTION = "earpiece.connection"
@@ -40,7 +41,8 @@ _OTHER_UPGRADE = re.compile(rb"(?i)\r\nupgrade:(?![ \t]*websocket[ \t]*\r)[^\r]*
 
 def connection_of(scope: Scope) -> "Connection | None":
     """None if the app runs on a server that is not ours."""
-    return cast("Connection | None", scope.get("state", {}).get(_CONNECTION))
+    connection: Connection | None = scope["state"].get(_CONNECTION) if "state" in scope else None
+    return connection
 
 
 class Connections:
@@ -62,10 +64,11 @@ class Connections:
         if not (connection := connection_of(scope)):
             await self._app(scope, receive, send)
             return
-        if connection in self._excess:
-            self.admit(connection)  # a place may have come free
-        if connection.is_excess and scope["type"] == "http":
-            send = _as_last_reply(receive, send)
+        if connection.is_excess:
+            if connection in self._excess:
+                self.admit(connection)  # a place may have come free
+            if connection.is_excess and scope["type"] == "http":
+                send = _as_last_reply(receive, send)
         try:
             await self._app(scope, receive, send)
         finally:
@@ -148,6 +151,7 @@ class Connection(asyncio.Protocol):
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._on_hang_up: Callable[[], None] | None = None
         self.is_excess = False
+        self.takes_writes = True
 
     # What asyncio calls.
 
@@ -178,19 +182,23 @@ class Connection(asyncio.Protocol):
             self._pass_on(data)
         elif position.heads == heads:
             self._hold_head(data)
-        else:
+        elif self._head or position.is_in_body or len(data) > _BATCH_FROM_BYTES:
             self._begin_request(data)
-        if position.heads > heads:
+        else:  # a small request that came in one piece
+            self._inner.data_received(data)
+        if position.heads > heads and "head" in self._timers:
             self._stop_timer("head")
 
     def eof_received(self) -> bool | None:
         return self._inner.eof_received()
 
     def pause_writing(self) -> None:
+        self.takes_writes = False
         self._inner.pause_writing()
         self._watch_sending()
 
     def resume_writing(self) -> None:
+        self.takes_writes = True
         self._inner.resume_writing()
         self._stop_timer("send")
         self._watch_sending()  # a reply's last bytes may still be left
@@ -216,7 +224,7 @@ class Connection(asyncio.Protocol):
         needed too: only a socket that is being read reports its end."""
         self._on_hang_up = callback
         is_read = not self._transport.is_closing() and self._transport.is_reading()
-        return is_read and self.has_whole_body
+        return is_read and not self._position.is_in_body
 
     @contextmanager
     def polling_for_hang_up(self, callback: Callable[[], None]) -> Iterator[None]:

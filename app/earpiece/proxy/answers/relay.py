@@ -7,7 +7,7 @@ from functools import partial
 from earpiece.errors import BadReply, GatewayError
 from earpiece.proxy.call import BufferedReply, encode, is_stream, read_buffered
 from earpiece.proxy.complete import send_complete
-from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings
+from earpiece.proxy.exchange import Answer, Exchange, FinalBody, Findings, SendNow
 from earpiece.proxy.loops.guard import flags_for, flags_of_reply
 from earpiece.proxy.plan import Plan
 from earpiece.upstream.http import Reply
@@ -46,8 +46,8 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
             if reader.done:
                 break
             try:
-                data = await reply.next_bytes()
-                events = await transform.run(reader.feed, data) if transform else reader.feed(data)
+                send_now = exchange.send_now if plan.goes_as_relayed else None
+                events = await _next_events(plan, reply, reader, send_now)
             except GatewayError:
                 if not reader.closing:
                     raise
@@ -80,6 +80,25 @@ async def open_stream(plan: Plan, reply: Reply, *, read_all: bool) -> BufferedRe
     if not reader.started:
         raise reader.error or BadReply("The upstream's stream held no answer.")
     return reply, reader, events
+
+
+async def _next_events(
+    plan: Plan, reply: Reply, reader: StreamReader, send_now: SendNow | None
+) -> bytes:
+    """Returns the next events that `send_now` does not take. Those that it takes wake no task."""
+    if plan.transform:
+        return await plan.transform.run(reader.feed, await reply.next_bytes())
+    left = b""
+
+    def take(data: bytes) -> bool:
+        nonlocal left
+        if (events := reader.feed(data)) and not (send_now and send_now(events)):
+            left = events
+            return True
+        return reader.done
+
+    await reply.feed(take)
+    return left
 
 
 async def _drain(reply: Reply) -> None:

@@ -26,7 +26,8 @@ async def repair_relayed(answer: Answer, exchange: Exchange, plan: Plan) -> Answ
         async for item in answer:
             if isinstance(item, Findings):
                 stats, loops = item.stats or stats, loops or LOOP in item.flags
-                yield replace(item, flags=[flag for flag in item.flags if flag != LOOP])
+                item.flags = [flag for flag in item.flags if flag != LOOP]
+                yield item
             elif isinstance(item, FinalBody):
                 final = item
             elif not loops:

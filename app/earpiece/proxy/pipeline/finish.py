@@ -5,6 +5,8 @@ import sys
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
+from operator import attrgetter
 
 from earpiece.audio.fairness import Scheduler
 from earpiece.capture.content import Draft, draft_capture
@@ -17,14 +19,15 @@ from earpiece.scoring.writing import writing_of
 from earpiece.store.store import Store
 from earpiece.telemetry.logs import log_request
 from earpiece.telemetry.metrics import Metrics
-from earpiece.wire.conversation import kept_id
+from earpiece.wire.conversation import Conversation, kept_id
 from earpiece.wire.reply.dialogue import without_labels
 from earpiece.wire.reply.refusals import is_refusal
-from earpiece.wire.reply.stats import ChoiceStats
+from earpiece.wire.reply.stats import ChoiceStats, counts_in
 
 # A long text takes seconds to score, so those have a thread of their own.
 _LONG_CHARACTERS = 20_000
 _SHORT_THREAD, _LONG_THREAD = ThreadPoolExecutor(1, "scorer"), ThreadPoolExecutor(1, "long-scorer")
+_TRIES, _RETRIES = attrgetter("tries"), attrgetter("retries")
 
 
 class ErrorCounter:
@@ -87,7 +90,8 @@ async def finish(
 ) -> Record:
     """The client is watched until its errors are counted, so one that hangs up costs no more."""
     is_answered, is_refused = error is None, error is not None and is_refusal(error)
-    reference, counts = exchange.options.reference, list[ErrorCounts]()
+    reference = exchange.options.reference
+    counts: list[ErrorCounts] = []
     if reference is not None:
         try:
             if is_answered or is_refused:
@@ -101,29 +105,23 @@ async def finish(
     if client:
         client.stop_watching()
 
-    record = _record(exchange, error)
-    if is_answered:
-        record.cost = _cost(exchange)
-    if error is None:
+    record = _record(exchange)
+    if error:
+        _add_error(record, error, is_refused=is_refused)
+    else:
         _add_reply(record, exchange, counts)
-    elif record.outcome == "failed":
-        record.refused = is_refused  # also if false, or reports would judge it by its code
-    if error and is_refused:
-        error.extra_headers += (("x-earpiece-refused", "true"),)
     if reference is not None:
         _add_reference(record, reference, counts)
-    await _write(record, exchange, store, metrics)
-    return record
-
-
-async def _write(record: Record, exchange: Exchange, store: Store, metrics: Metrics) -> None:
     if exchange.heard:  # its turns have the cost, and are in the metrics
-        record.latency_s, record.cost = exchange.heard.latency_s, None
+        record.latency_s = exchange.heard.latency_s
+    elif is_answered:
+        record.cost = _cost(exchange)
     if exchange.route.is_recorded:
         await store.append(record)
     if not exchange.heard:
-        metrics.count(record, sum(caller.retries for caller in exchange.callers))
+        metrics.count(record, sum(map(_RETRIES, exchange.callers)))
     log_request(record)
+    return record
 
 
 def capture(exchange: Exchange, body: FinalBody, error: GatewayError | None) -> Draft:
@@ -143,63 +141,68 @@ def capture(exchange: Exchange, body: FinalBody, error: GatewayError | None) -> 
     )
 
 
-def _record(exchange: Exchange, error: GatewayError | None) -> Record:
-    options, attempt = exchange.options, exchange.attempt
-    target, stats = attempt.target, attempt.stats
-    first_token_at = stats.first_token_at if exchange.stream else None
-    sent_on, conversation = attempt.upstream_route, exchange.conversation
-    retry = exchange.headers.get("x-stainless-retry-count", "")
-    model = target.label if target else exchange.model
-    return Record(
+def _record(exchange: Exchange) -> Record:
+    """Its fields are set one by one, since a call with fifty keywords takes twice as long."""
+    attempt, options = exchange.attempt, exchange.options
+    record = Record(
         request_id=exchange.id,
         run=options.run,
         time=exchange.arrived,
         route=exchange.recorded_as,
-        status=error.status if error else 200,
-        outcome="hung_up" if isinstance(error, HungUp) else "failed" if error else "ok",
-        model=model,
-        task=exchange.task or options.task,
-        repeat=options.repeat,
-        seed=exchange.seed,
-        client_retry=int(retry) if retry.isdecimal() and len(retry) < 6 else 0,
-        task_type=options.task_type,
-        client=exchange.who.name,
-        upstream=target.upstream.name if target else None,
-        upstream_model=target.name if target else None,
-        upstream_route=sent_on.name if sent_on and sent_on is not exchange.route else None,
-        fallback_from=None if model in (exchange.model, UNNAMED) else exchange.model or UNNAMED,
-        stream=exchange.stream,
-        tries=sum(caller.tries for caller in exchange.callers) or None,
-        error=(error.code if isinstance(error.code, str) else error.type)[:64] if error else None,
-        finish_reason=stats.finish_reason,
-        latency_s=round(time.monotonic() - exchange.started, 6),
-        ttft_s=round(first_token_at - exchange.started, 6) if first_token_at else None,
-        prompt_tokens=stats.count("prompt_tokens"),
-        completion_tokens=stats.count("completion_tokens"),
-        total_tokens=stats.count("total_tokens"),
-        audio_seconds=exchange.audio_seconds,
-        chunks=attempt.chunks,
-        joined=attempt.joined,
-        language=options.language,
-        subset=options.subset,
-        group=options.group,
-        step=options.step,
-        perturb=options.perturb,
-        channels=None if options.channels in (None, "mix") else str(options.channels),
-        changes=tuple(attempt.changes),
-        flags=tuple(attempt.flags),
-        ablate=options.ablate,
-        captured=exchange.captured is not None,
-        sampling=exchange.sampling,
-        prompts=conversation.prompts,
-        loglikelihood=exchange.loglikelihood,
-        reply_id=stats.reply_id,
-        client_request_id=kept_id(exchange.passed_headers.get("x-request-id")),
-        prompt_digest=conversation.prompt_digest,
-        continues=conversation.continues,
-        intent=exchange.intent,
-        audio_digest=exchange.audio_digest,
+        status=200,
+        outcome="ok",
     )
+    _add_request(record, exchange)
+
+    if target := attempt.target:
+        record.model, record.upstream_model = target.label, target.name
+        record.upstream = target.upstream.name
+        if target.label not in (exchange.model, UNNAMED):
+            record.fallback_from = exchange.model or UNNAMED
+    if attempt.upstream_route and attempt.upstream_route is not exchange.route:
+        record.upstream_route = attempt.upstream_route.name
+    record.tries = sum(map(_TRIES, exchange.callers)) or None
+    record.chunks, record.joined = attempt.chunks, attempt.joined
+    record.changes, record.flags = tuple(attempt.changes), tuple(attempt.flags)
+
+    stats = attempt.stats
+    record.reply_id, record.finish_reason = stats.reply_id, stats.finish_reason
+    record.prompt_tokens, record.completion_tokens, record.total_tokens = counts_in(stats.usage)
+    record.latency_s = round(time.monotonic() - exchange.started, 6)
+    if exchange.stream and stats.first_token_at:
+        record.ttft_s = round(stats.first_token_at - exchange.started, 6)
+    return record
+
+
+def _add_request(record: Record, exchange: Exchange) -> None:
+    options, conversation = exchange.options, exchange.conversation
+    record.model, record.task = exchange.model, exchange.task or options.task
+    record.repeat, record.step, record.seed = options.repeat, options.step, exchange.seed
+    record.task_type, record.intent = options.task_type, exchange.intent
+    record.language, record.subset, record.group = options.language, options.subset, options.group
+    record.ablate, record.perturb = options.ablate, options.perturb
+    if options.channels not in (None, "mix"):
+        record.channels = str(options.channels)
+    record.audio_seconds, record.audio_digest = exchange.audio_seconds, exchange.audio_digest
+    record.stream, record.captured = exchange.stream, exchange.captured is not None
+    record.sampling, record.loglikelihood = exchange.sampling, exchange.loglikelihood
+    record.prompts, record.prompt_digest = conversation.prompts, conversation.prompt_digest
+    record.continues, record.client = conversation.continues, exchange.who.name
+    if exchange.passed_headers:
+        record.client_request_id = kept_id(exchange.passed_headers.get("x-request-id"))
+    if (retry := exchange.headers.get("x-stainless-retry-count", "")).isdecimal():
+        record.client_retry = int(retry) if len(retry) < 6 else 0
+
+
+def _add_error(record: Record, error: GatewayError, *, is_refused: bool) -> None:
+    record.status = error.status
+    record.error = (error.code if isinstance(error.code, str) else error.type)[:64]
+    if isinstance(error, HungUp):
+        record.outcome = "hung_up"
+    else:  # also if false, or reports would judge it by its code
+        record.outcome, record.refused = "failed", is_refused
+    if is_refused:
+        error.extra_headers += (("x-earpiece-refused", "true"),)
 
 
 def _chunk_texts(exchange: Exchange) -> list[str]:
@@ -218,21 +221,25 @@ def _add_reply(record: Record, exchange: Exchange, counts: list[ErrorCounts]) ->
     """The record's own fields are those of the first choice."""
     if not exchange.route.reply.generates:
         return
-    choices = []
-    for said in _choices(exchange):
-        digest = said.digest()
-        conversation = exchange.conversation.with_reply(digest)
-        choices.append(Choice(said.finish_reason, reply_digest=digest, conversation=conversation))
-        choices[-1].empty = said.is_empty()
-    for choice, found in zip(choices, counts, strict=False):
+    choices, conversation = _choices(exchange), exchange.conversation
+    record.reply_digest = choices[0].digest()
+    record.conversation = conversation.with_reply(record.reply_digest)
+    if exchange.route.is_recorded and choices[0].is_empty():
+        record.empty = exchange.route.reply.is_empty(exchange.attempt.stats)
+    if len(choices) > 1:
+        record.choices = tuple(
+            _as_choice(said, conversation, found) for said, found in zip_longest(choices, counts)
+        )
+
+
+def _as_choice(said: ChoiceStats, conversation: Conversation, found: ErrorCounts | None) -> Choice:
+    choice = Choice(said.finish_reason, said.is_empty(), reply_digest=said.digest())
+    choice.conversation = conversation.with_reply(choice.reply_digest)
+    if found:
         choice.word_errors, choice.whisper_errors = found.word_errors, found.whisper_errors
         choice.char_errors, choice.char_split = found.char_errors, found.char_split
         choice.word_split, choice.whisper_split = found.word_split, found.whisper_split
-    record.reply_digest, record.conversation = choices[0].reply_digest, choices[0].conversation
-    if choices[0].empty and exchange.route.is_recorded:
-        record.empty = exchange.route.reply.is_empty(exchange.attempt.stats)
-    if len(choices) > 1:
-        record.choices = tuple(choices)
+    return choice
 
 
 def _add_reference(record: Record, reference: str, counts: list[ErrorCounts]) -> None:
@@ -256,12 +263,10 @@ def _costs(exchange: Exchange) -> list[float | None]:
     if not attempt.target or not (prices := attempt.target.settings.prices):
         return []
     heard = 0 if attempt.target.settings.transcriber and exchange.parts else exchange.audio_seconds
+    tokens_in, tokens_out, _ = counts_in(attempt.stats.usage)
     priced = [
-        (prices.input_per_million / 1e6, attempt.stats.count("prompt_tokens")),
-        (
-            prices.output_per_million / 1e6,
-            attempt.stats.count("completion_tokens") if route.reply.generates else 0,
-        ),
+        (prices.input_per_million / 1e6, tokens_in),
+        (prices.output_per_million / 1e6, tokens_out if route.reply.generates else 0),
         (prices.audio_per_minute / 60, (heard or 0) + attempt.resent_seconds),
     ]
     return [None if price and amount is None else price * (amount or 0) for price, amount in priced]

@@ -5,7 +5,6 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import aclosing
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING
@@ -112,7 +111,9 @@ class Pipeline:
         """Whatever happens, the request is counted once, before its last byte leaves."""
         _, body, error = await self._count(exchange, self._serve(client, exchange, in_url), client)
         if not exchange.is_streaming:
-            headers = exchange.reply_headers(body.content_type) | (error.headers() if error else {})
+            headers = exchange.reply_headers(body.content_type)
+            if error:
+                headers |= error.headers()
             await client.start(error.status if error else 200, headers, len(body.data))
         # Audio that broke off gets no end. The server closes the connection, so the client knows.
         if not (error and exchange.is_streaming and exchange.attempt.stream_type != EVENT_STREAM):
@@ -274,7 +275,8 @@ class Pipeline:
             raise Overloaded(message, code="rate_limit_exceeded", retry_after=wait)
 
     async def _admit(self, exchange: Exchange) -> None:
-        await self.check_rate(exchange.who)
+        if exchange.who.requests_per_minute:
+            await self.check_rate(exchange.who)
         if (reference := exchange.options.reference) is not None:
             await self._counter.admit(exchange, reference)
 
@@ -369,17 +371,19 @@ _SOURCES = {"model": _from_model, "speech": relay_speech, "plan": explain}
 
 
 def _answer_for(exchange: Exchange, request: Request, plan: Plan) -> Answer:
-    answer = _SOURCES[exchange.route.reply.source](exchange, plan)
-    answer = for_client(answer, exchange, request, plan)
+    reply = exchange.route.reply
+    source = _SOURCES[reply.source](exchange, plan)
+    answer = for_client(source, exchange, request, plan)
     if plan.guard == "repair" and not plan.is_joined:
         return repair_relayed(answer, exchange, plan)
+    plan.goes_as_relayed = answer is source and not reply.number_key
     return answer
 
 
 async def _deliver(exchange: Exchange, answer: Answer, open_stream: OpenStream) -> FinalBody:
     """Sends all but the final body."""
     send, number_key = None, exchange.route.reply.number_key
-    async with aclosing(answer):
+    try:  # `aclosing` would cost each request three more calls
         async for item in answer:
             if isinstance(item, bytes):
                 if send is None:
@@ -392,6 +396,8 @@ async def _deliver(exchange: Exchange, answer: Answer, open_stream: OpenStream) 
                 exchange.note(item)
             else:
                 body = item
+    finally:
+        await answer.aclose()
     if exchange.attempt.caller.redacted:
         exchange.note(Findings(["redacted:key"]))
     return body
@@ -399,6 +405,7 @@ async def _deliver(exchange: Exchange, answer: Answer, open_stream: OpenStream) 
 
 async def _open_stream(client: Client, exchange: Exchange) -> Send:
     await client.start(200, exchange.reply_headers(exchange.attempt.stream_type), None)
+    exchange.send_now = client.send_now
     return client.send
 
 

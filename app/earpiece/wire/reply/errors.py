@@ -65,8 +65,10 @@ def raise_if_error(reply: Any) -> None:
         return
     if reply.get("error") or "error" in (reply.get("object"), reply.get("type")):
         raise _build(_unwrap(reply), None)
-    choices = dicts(reply.get("choices"))
-    for holder in (*choices, as_dict(reply.get("x_groq")), as_dict(reply.get("response"))):
+    holders = dicts(reply.get("choices"))
+    if "x_groq" in reply or "response" in reply:
+        holders += dicts([reply.get("x_groq"), reply.get("response")])
+    for holder in holders:
         if holder.get("error"):
             raise _build(_unwrap(holder), None)
         if (reason := holder.get("finish_reason")) in _BROKEN_OFF:

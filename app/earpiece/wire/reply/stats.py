@@ -12,7 +12,6 @@ from earpiece.wire.conversation import call_ids, kept_id, reply_digest
 from earpiece.wire.reply.reasoning import said_text, without_reasoning
 from earpiece.wire.reply.sse import field_of, split_events
 
-_OUTPUT_KEYS = ("tool_calls", "function_call", "audio")
 _THOUGHT_KEYS = ("reasoning", "reasoning_content", "refusal")
 _CUT_SHORT = ("length", "model_length", "max_output_tokens")
 _COUNT_NAMES = {  # in chat, and on the other routes
@@ -114,9 +113,6 @@ class ReplyStats:
             if reason := reply.get("finish_reason"):
                 self._note_finish(str(reason), self._choices[0])
 
-    def count(self, name: str) -> int | None:
-        return _count(self.usage, name)
-
     def note_token(self) -> None:
         if self.first_token_at is None:
             self.first_token_at = time.monotonic()
@@ -139,7 +135,7 @@ class ReplyStats:
         said = as_dict(choice.get("message") or choice.get("delta"))
         text = said.get("content") or as_dict(said.get("audio")).get("transcript")
         self._add_text(said_text(text or choice.get("text")), noted)
-        if any(map(said.get, _OUTPUT_KEYS)):
+        if said.get("tool_calls") or said.get("function_call") or said.get("audio"):
             self.has_output = noted.has_call_or_audio = True
             noted.add_calls([said])
             self.note_token()
@@ -192,15 +188,18 @@ def usage_of(reply: Json) -> Json:
     return as_dict(reply.get("usage") or as_dict(reply.get("x_groq")).get("usage"))
 
 
-def _count(usage: Json, name: str) -> int | None:
-    """`name` is chat's name for the count."""
-    count = usage.get(name, usage.get(_COUNT_NAMES[name]))
-    return count if type(count) is int and 0 <= count < 2**53 else None
+def counts_in(usage: Json) -> list[int | None]:
+    """Tokens in, out and in all, each as far as the upstream gave it."""
+    counts = []
+    for name, other_name in _COUNT_NAMES.items():
+        count = usage[name] if name in usage else usage.get(other_name)
+        counts.append(count if type(count) is int and 0 <= count < 2**53 else None)
+    return counts
 
 
 def all_counts(usage: Json) -> tuple[int, int, int] | None:
     """Tokens in, out and in all. OpenAI's types require the three, and two give the third."""
-    match [_count(usage, name) for name in _COUNT_NAMES]:
+    match counts_in(usage):
         case [int(prompt), int(completion), total]:
             return prompt, completion, total or prompt + completion
         case [int(prompt), None, int(total)] if total >= prompt:

@@ -35,13 +35,17 @@ class Request:
     @property
     def audio_digest(self) -> str | None:
         """Names the clips as the client sent them, in whatever shape. None if one was not read."""
+        if not self.slots:
+            return None
         digests = [slot.digest for slot in self.slots if slot.digest]
-        if not digests or len(digests) < len(self.slots):
+        if len(digests) < len(self.slots):
             return None
         return xxhash.xxh3_64_hexdigest("".join(digests).encode())
 
     def take_options(self) -> Any:
         """Removes the `earpiece` field, also from a literal `extra_body`, and returns it."""
+        if "earpiece" not in self.body and "extra_body" not in self.body:
+            return None
         nested = as_dict(self.body.get("extra_body")).pop("earpiece", None)
         given = self.body.pop("earpiece", nested)
         in_text = loads(given.encode()) if isinstance(given, str) else None  # as a form has it
@@ -55,7 +59,7 @@ class Request:
 
 def is_true(value: Any) -> bool:
     """Reads a boolean, which a form spells as text."""
-    return str(value).lower() in ("true", "1")
+    return value if type(value) is bool else str(value).lower() in ("true", "1")
 
 
 def _stand_in(value: Slot | Blob) -> str:

@@ -92,6 +92,8 @@ OPTION_SCHEMAS = {name: msgspec.json.schema(kind) for name, kind in _KINDS.items
 
 
 def from_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    if _HEADERS.keys().isdisjoint(headers):
+        return {}
     return {_HEADERS[name]: value for name, value in headers.items() if name in _HEADERS and value}
 
 
