@@ -56,7 +56,7 @@ spec:
               exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: 500m, memory: 512Mi}
-            limits: {memory: 4Gi} # follows from the settings: see docs/deployment.md
+            limits: {memory: 4608Mi} # follows from the settings: see docs/deployment.md
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
