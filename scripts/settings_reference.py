@@ -1,7 +1,10 @@
 """Writes the lists of docs/settings.md from the settings' own definitions."""
 
+import ast
+import inspect
 import json
 import typing
+from itertools import pairwise
 from pathlib import Path
 
 from earpiece.settings import ApiKey, AudioPolicy, ModelSettings, Prices, Settings, UpstreamSettings
@@ -30,10 +33,20 @@ def choices(annotation):
     return [choice for inner in typing.get_args(annotation) for choice in choices(inner)]
 
 
-def item(name, field):
+def docstrings(section):
+    """By the setting that each follows. pydantic would read them again at every start."""
+    statements = ast.parse(inspect.getsource(section)).body[0].body
+    return {
+        setting.target.id: following.value.value
+        for setting, following in pairwise(statements)
+        if isinstance(setting, ast.AnnAssign) and isinstance(following, ast.Expr)
+    }
+
+
+def item(name, field, docstring):
     is_unset = field.default in (None, [], {})
     default = "" if is_unset else f" (`{json.dumps(field.default, default=str).strip(chr(34))}`)"
-    meaning = " ".join(field.description.split())
+    meaning = " ".join(docstring.split())
     if allowed := choices(field.annotation):
         meaning += f" Values: {', '.join(f'`{choice}`' for choice in allowed)}."
     return f"- **`{name}`**{default}: {meaning}\n"
@@ -42,10 +55,11 @@ def item(name, field):
 def refreshed(page):
     text = page.partition(MARK)[0] + MARK
     for section in dict.fromkeys(section for section, _ in HEADINGS):
+        described = docstrings(section)
         for name in section.__annotations__:  # its own settings, and not those that it inherits
             if heading := HEADINGS.get((section, name)):
                 text += f"\n## {heading}\n\n"
-            text += item(name, section.model_fields[name])
+            text += item(name, section.model_fields[name], described[name])
     return text
 
 
