@@ -23,7 +23,7 @@ from earpiece.proxy.pipeline import Pipeline
 from earpiece.records import DEFAULT_RUN, Record, new_request_id
 from earpiece.routes import ROUTES, Route
 from earpiece.settings import Settings
-from earpiece.telemetry.logs import log_request
+from earpiece.telemetry.logs import log_requests
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.body import JSON, dumps
 from earpiece.wire.request.options import UrlOptions
@@ -166,11 +166,9 @@ class Dispatcher:
             error=str(error.code),
         )
         self._metrics.count(record)
-        log_request(record)
-        data = dumps(error.body())
+        log_requests([record])
         headers = {"content-type": JSON, "x-earpiece-request-id": record.request_id}
-        await client.start(error.status, headers | error.headers(), len(data))
-        await client.send(data, more=False)
+        await client.reply(error.status, headers | error.headers(), dumps(error.body()))
 
 
 def _read_headers(scope: Scope) -> dict[str, str]:

@@ -109,10 +109,9 @@ class Forwarding:
         client.stop_watching()
         self._count(call, who, answer.status, time.monotonic() - started)
         if not call.is_streaming:
-            await client.start(answer.status, call.stamped(answer), len(answer.body))
-        elif answer.body:  # a stream that broke gets no end, so the client knows
-            return
-        await client.send(answer.body, more=False)
+            await client.reply(answer.status, call.stamped(answer), answer.body)
+        elif not answer.body:  # a stream that broke gets no end, so the client knows
+            await client.send(b"", more=False)
 
     def _as_error(self, fault: BaseException, client: Client, who: Identity) -> GatewayError:
         if isinstance(fault, GatewayError):
@@ -209,7 +208,7 @@ class _Call:
 
     async def _stream(self, answer: _Answer, reply: Reply) -> _Answer:
         self.is_streaming = True
-        await self._client.start(answer.status, self.stamped(answer), None)
+        await self._client.start(answer.status, self.stamped(answer))
         while data := await reply.next_bytes():
             await self._client.send(data)
         return answer

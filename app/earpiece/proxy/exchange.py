@@ -69,9 +69,10 @@ class Client(Protocol):
 
     def stop_watching(self) -> None: ...
 
-    def start(
-        self, status: int, headers: dict[str, str], length: int | None
-    ) -> Awaitable[None]: ...
+    async def reply(self, status: int, headers: dict[str, str], body: bytes) -> None: ...
+
+    def start(self, status: int, headers: dict[str, str]) -> Awaitable[None]:
+        """Starts a stream."""
 
     def send(self, data: bytes, *, more: bool = True) -> Awaitable[None]: ...
 

@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Iterable
+from select import PIPE_BUF
 from typing import Any
 
 import msgspec
@@ -37,13 +39,21 @@ def configure_logging(level: str) -> None:
     _LOGGER.setLevel(level.upper())
 
 
-def log_request(record: Record) -> None:
+def log_requests(records: Iterable[Record]) -> None:
     if not _LOGGER.isEnabledFor(logging.INFO):
         return
-    if _HANDLER in logging.root.handlers:  # going through `logging` costs a tenth of a request
-        _write(b'{"level":"info","message":"request",%s\n' % _encode(record)[1:])
-    else:  # the app is part of another program, which has its own handlers
-        _LOGGER.info("request %s", _encode(record).decode())
+    if _HANDLER not in logging.root.handlers:  # the app is part of a program with its own handlers
+        for record in records:
+            _LOGGER.info("request %s", _encode(record).decode())
+        return
+    lines = b""  # going through `logging` would cost a tenth of each request
+    for record in records:
+        line = b'{"level":"info","message":"request",%s\n' % _encode(record)[1:]
+        if lines and len(lines) + len(line) > PIPE_BUF:  # a longer write may mix with a worker's
+            _write(lines)
+            lines = b""
+        lines += line
+    _write(lines)
 
 
 def _write(line: bytes) -> None:

@@ -9,6 +9,8 @@ from earpiece.api.connection.body import BodyReader
 from earpiece.api.connection.protocol import Connection
 from earpiece.proxy.budget import Lease
 
+_SMALL_BYTES = 1 << 14
+
 
 class AsgiClient:
     """A client's connection, as the pipeline sees it."""
@@ -46,11 +48,18 @@ class AsgiClient:
     def stop_watching(self) -> None:
         self._serving = None
 
-    def start(self, status: int, headers: dict[str, str], length: int | None) -> Awaitable[None]:
-        """Without a `length`, the reply is a stream."""
+    async def reply(self, status: int, headers: dict[str, str], body: bytes) -> None:
+        """A small reply leaves in one packet, which saves the client a wake-up too."""
+        writer = self._connection and len(body) < _SMALL_BYTES and self._connection.writer.cork()
+        try:
+            await self.start(status, {**headers, "content-length": str(len(body))})
+            await self._send({"type": "http.response.body", "body": body})
+        finally:
+            if writer:
+                writer.uncork()
+
+    def start(self, status: int, headers: dict[str, str]) -> Awaitable[None]:
         pairs = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
-        if length is not None:
-            pairs.append((b"content-length", b"%d" % length))
         return self._send({"type": "http.response.start", "status": status, "headers": pairs})
 
     def send(self, data: bytes, *, more: bool = True) -> Awaitable[None]:

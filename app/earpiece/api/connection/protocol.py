@@ -137,6 +137,32 @@ class _Position:
         return parser
 
 
+class Writer:
+    """The socket as uvicorn gets it. While it is corked, what is written is gathered."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._held = transport, list[bytes]()
+        self.write: Callable[[bytes], None] = transport.write
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def cork(self) -> "Writer":
+        self.write = self._held.append
+        return self
+
+    def uncork(self) -> None:
+        self.write = self._transport.write
+        if self._held and not self.is_closing():
+            self.write(b"".join(self._held))
+        self._held.clear()
+
+    def close(self) -> None:
+        self.uncork()
+        self._transport.close()
+
+
 class Connection(asyncio.Protocol):
     """One client's connection. A peer that neither sends nor reads cannot hold it for long."""
 
@@ -157,7 +183,8 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._inner.connection_made(transport)
+        self.writer = Writer(self._transport)
+        self._inner.connection_made(cast(asyncio.Transport, self.writer))
         self._start_timer("idle", KEEP_ALIVE_SECONDS, self._check_idle, 0)
         self._owner.admit(self)
         if self.is_excess:

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
 from operator import attrgetter
@@ -17,7 +18,7 @@ from earpiece.records import Choice, Record, reference_digest
 from earpiece.scoring.error_rates import ErrorCounts, check_reference, count_errors
 from earpiece.scoring.writing import writing_of
 from earpiece.store.store import Store
-from earpiece.telemetry.logs import log_request
+from earpiece.telemetry.logs import log_requests
 from earpiece.telemetry.metrics import Metrics
 from earpiece.wire.conversation import Conversation, kept_id
 from earpiece.wire.reply.dialogue import without_labels
@@ -80,48 +81,60 @@ class ErrorCounter:
             del self._places[key]
 
 
-async def finish(
-    exchange: Exchange,
-    error: GatewayError | None,
-    client: Client | None,
-    store: Store,
-    metrics: Metrics,
-    counter: ErrorCounter,
-) -> Record:
-    """The client is watched until its errors are counted, so one that hangs up costs no more."""
-    is_answered, is_refused = error is None, error is not None and is_refusal(error)
-    reference = exchange.options.reference
-    counts: list[ErrorCounts] = []
-    if reference is not None:
-        try:
-            if is_answered or is_refused:
-                replies = [choice.text for choice in _choices(exchange)] if is_answered else [""]
-                counts = await counter.count(exchange, replies)
-        except asyncio.CancelledError:  # a shutdown costs the counts, and not the answer
-            if is_answered and client and client.has_left:
-                error = HungUp("The client hung up.")
-        finally:
-            counter.release(exchange)
-    if client:
-        client.stop_watching()
+class Recorder:
+    """Ends each request with its record, its metrics and its log line."""
 
-    record = _record(exchange)
-    if error:
-        _add_error(record, error, is_refused=is_refused)
-    else:
-        _add_reply(record, exchange, counts)
-    if reference is not None:
-        _add_reference(record, reference, counts)
-    if exchange.heard:  # its turns have the cost, and are in the metrics
-        record.latency_s = exchange.heard.latency_s
-    elif is_answered:
-        record.cost = _cost(exchange)
-    if exchange.route.is_recorded:
-        await store.append(record)
-    if not exchange.heard:
-        metrics.count(record, sum(map(_RETRIES, exchange.callers)))
-    log_request(record)
-    return record
+    def __init__(self, store: Store, metrics: Metrics, counter: ErrorCounter) -> None:
+        self._store, self._metrics, self._counter = store, metrics, counter
+        self._unreported: list[tuple[Exchange, Record]] = []
+
+    async def finish(
+        self, exchange: Exchange, error: GatewayError | None, client: Client | None
+    ) -> Record:
+        """The client is watched until its errors are counted, so a hang-up ends that work."""
+        is_answered, is_refused = error is None, error is not None and is_refusal(error)
+        reference = exchange.options.reference
+        counts: list[ErrorCounts] = []
+        if reference is not None:
+            try:
+                if is_answered or is_refused:
+                    replies = [one.text for one in _choices(exchange)] if is_answered else [""]
+                    counts = await self._counter.count(exchange, replies)
+            except asyncio.CancelledError:  # a shutdown costs the counts, and not the answer
+                if is_answered and client and client.has_left:
+                    error = HungUp("The client hung up.")
+            finally:
+                self._counter.release(exchange)
+        if client:
+            client.stop_watching()
+
+        record = _record(exchange)
+        if error:
+            _add_error(record, error, is_refused=is_refused)
+        else:
+            _add_reply(record, exchange, counts)
+        if reference is not None:
+            _add_reference(record, reference, counts)
+        if exchange.heard:  # its turns have the cost
+            record.latency_s = exchange.heard.latency_s
+        elif is_answered:
+            record.cost = _cost(exchange)
+        await self._write(exchange, record)
+        return record
+
+    def _write(self, exchange: Exchange, record: Record) -> Awaitable[object]:
+        """Like the journal, the metrics and the log take all of one turn of the loop together."""
+        if not self._unreported:
+            asyncio.get_running_loop().call_soon(self._report)
+        self._unreported.append((exchange, record))
+        return self._store.append(record) if exchange.route.is_recorded else asyncio.sleep(0)
+
+    def _report(self) -> None:
+        finished, self._unreported = self._unreported, []
+        for exchange, record in finished:
+            if not exchange.heard:  # else its turns are in the metrics
+                self._metrics.count(record, sum(map(_RETRIES, exchange.callers)))
+        log_requests([record for _, record in finished])
 
 
 def capture(exchange: Exchange, body: FinalBody, error: GatewayError | None) -> Draft:

@@ -42,7 +42,7 @@ from earpiece.proxy.exchange import (
     Outcome,
 )
 from earpiece.proxy.loops.relayed import repair_relayed
-from earpiece.proxy.pipeline.finish import ErrorCounter, capture, finish
+from earpiece.proxy.pipeline.finish import ErrorCounter, Recorder, capture
 from earpiece.proxy.pipeline.reading import RequestReader
 from earpiece.proxy.plan import Plan, make_plan
 from earpiece.proxy.routing import Router, Target
@@ -87,6 +87,7 @@ class Pipeline:
             math.ceil(settings.max_waiting / settings.workers),
         )
         self._counter = ErrorCounter(math.ceil(settings.max_waiting / settings.workers))
+        self._recorder = Recorder(store, metrics, self._counter)
         self._clips = ClipReader(settings)
         self._reader = RequestReader(settings, self._clips, self.captures)
         self._preparer = AudioPreparer(self._clips.decoders)
@@ -114,9 +115,9 @@ class Pipeline:
             headers = exchange.reply_headers(body.content_type)
             if error:
                 headers |= error.headers()
-            await client.start(error.status if error else 200, headers, len(body.data))
+            await client.reply(error.status if error else 200, headers, body.data)
         # Audio that broke off gets no end. The server closes the connection, so the client knows.
-        if not (error and exchange.is_streaming and exchange.attempt.stream_type != EVENT_STREAM):
+        elif not error or exchange.attempt.stream_type == EVENT_STREAM:
             await client.send(body.data, more=False)
         if exchange.captured:
             await self.captures.wait_while_overfull()
@@ -247,9 +248,7 @@ class Pipeline:
             draft = partial(capture, *outcome)
             self.captures.add(exchange.id, exchange.options.run, draft, exchange.who.key)
         try:
-            record = await finish(
-                exchange, outcome.error, client, self._store, self._metrics, self._counter
-            )
+            record = await self._recorder.finish(exchange, outcome.error, client)
         finally:
             self._unfinished.remove(exchange)
         if self._traces and span:
@@ -404,7 +403,7 @@ async def _deliver(exchange: Exchange, answer: Answer, open_stream: OpenStream) 
 
 
 async def _open_stream(client: Client, exchange: Exchange) -> Send:
-    await client.start(200, exchange.reply_headers(exchange.attempt.stream_type), None)
+    await client.start(200, exchange.reply_headers(exchange.attempt.stream_type))
     exchange.send_now = client.send_now
     return client.send
 
