@@ -79,7 +79,7 @@ class Budget:
         return None
 
     def release(self, lease: "Lease") -> None:
-        if lease.waits or lease.held or lease is self._overdrawer:
+        if lease.waits or lease.pooled or lease.reserved or lease is self._overdrawer:
             for wait in list(lease.waits):
                 self._remove(wait)
             if lease is self._overdrawer:

@@ -47,7 +47,7 @@ class Findings(msgspec.Struct):
     chunk_entries: Sequence[Json] = ()  # the reply's `earpiece.chunks`
 
 
-class FinalBody(NamedTuple):
+class FinalBody(msgspec.Struct, frozen=True):
     """What is sent after the record is committed: a complete reply, or a stream's closing event."""
 
     data: bytes

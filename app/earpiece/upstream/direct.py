@@ -47,8 +47,9 @@ class DirectTransport:
     ) -> "_Response":
         if self._is_closed:
             raise RuntimeError("The upstream's connections are closed.")
-        size = sum(map(len, body)) if body or method not in ("GET", "HEAD") else None
-        server, head = _head(method, url, headers, size)
+        server, head = _head(method, url, *headers.items())
+        if body or method not in ("GET", "HEAD"):
+            head += b"content-length: %d\r\n" % sum(map(len, body))
         idle = self._idle[server]
         while True:
             is_reused = bool(idle)
@@ -57,7 +58,7 @@ class DirectTransport:
                 continue
             response = _Response(connection, has_body=method != "HEAD")
             try:
-                await response.ask([head, *body])
+                await response.ask([head + b"\r\n", *body])
                 return response
             except BaseException as fault:
                 response.release()
@@ -88,26 +89,15 @@ class DirectTransport:
         return connection
 
 
-def _head(
-    method: str, url: URL, headers: Mapping[str, str], size: int | None
-) -> tuple[tuple[str, int], bytes]:
-    """Returns the server's address, and all that is sent before the body."""
-    server, target, usual = _parts_of(url)
-    fields = {**usual, **headers}
-    if size is not None:
-        fields["content-length"] = str(size)
-    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, fields.items()), "\r\n"]
-    head = "\r\n".join(lines)
-    if not head.count("\r") == head.count("\n") == len(lines):
+@lru_cache(maxsize=64)
+def _head(method: str, url: URL, *headers: tuple[str, str]) -> tuple[tuple[str, int], bytes]:
+    """Returns the server's address, and the request's first line with these headers."""
+    fields = {"host": url.host_port_subcomponent or "", "user-agent": USER_AGENT}
+    fields |= {"accept": "*/*", "accept-encoding": "identity", **dict(headers)}
+    lines = [f"{method} {url.raw_path_qs} HTTP/1.1", *map(": ".join, fields.items())]
+    if any("\r" in line or "\n" in line for line in lines):
         raise ValueError("A header for the upstream holds a line break.")
-    return server, head.encode()
-
-
-@lru_cache(maxsize=256)
-def _parts_of(url: URL) -> tuple[tuple[str, int], str, dict[str, str]]:
-    usual = {"host": url.host_port_subcomponent or "", "user-agent": USER_AGENT}
-    usual |= {"accept": "*/*", "accept-encoding": "identity"}
-    return (url.raw_host or "", url.port or 80), url.raw_path_qs, usual
+    return (url.raw_host or "", url.port or 80), "\r\n".join([*lines, ""]).encode()
 
 
 class _Connection(asyncio.Protocol):
@@ -177,7 +167,8 @@ class _Response(asyncio.Protocol):
             raise ConnectionError("it closed the connection")
         self._parser, connection.response = httptools.HttpResponseParser(self), self
         connection.transport.set_protocol(self)
-        connection.transport.writelines(request)
+        # The calls of one turn of the loop leave together, so the server is woken only once.
+        connection.loop.call_soon(self._write, request)
         self._waiter: asyncio.Future[None] = connection.loop.create_future()
         self.waiting_since = time.monotonic()
         return self._waiter
@@ -268,7 +259,11 @@ class _Response(asyncio.Protocol):
         if self.status:
             self.is_over, self._keeps_alive = True, self._parser.should_keep_alive()
 
-    # Reading.
+    # Writing and reading.
+
+    def _write(self, request: Sequence[Buffer]) -> None:
+        if not self._connection.transport.is_closing():
+            self._connection.transport.writelines(request)
 
     def _offer(self, take: Take) -> None:
         try:

@@ -5,7 +5,7 @@ the turn before it because its `continues` equals that request's `conversation`.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
@@ -17,7 +17,7 @@ from earpiece.wire.request.shapes import Slot
 _MAX_ID_LENGTH = 256
 
 
-class Conversation(NamedTuple):
+class Conversation(msgspec.Struct, frozen=True):
     """What a request says, reduced to digests."""
 
     prompt_digest: str | None = None  # of the last user message's text

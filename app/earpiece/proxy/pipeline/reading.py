@@ -23,6 +23,8 @@ async def _parse(
     body: Body, raw: bytes | bytearray, content_type: str, lease: Lease, settings: Settings
 ) -> Request:
     worth_counting = min(_SMALL_BYTES, settings.max_json_values)
+    if len(raw) <= worth_counting:
+        return body.parse(raw, content_type, settings.max_json_depth)
     if len(as_json := body.json_in(raw, content_type)) > worth_counting:
         await _make_room(as_json, lease, settings.max_json_values)
     request = await offload(len(raw), body.parse, raw, content_type, settings.max_json_depth)
