@@ -96,8 +96,8 @@ class AudioPolicy(Section):
     """What can stand at the top, on an upstream or on a model. The nearest wins."""
 
     chunk_seconds: Annotated[float, Field(ge=MIN_CHUNK_SECONDS)] | None = None
-    """The longest clip that the model hears whole. Unset: 30 for self-hosted providers,
-    `nvidia` and `openai-compatible`; for the others their own limit."""
+    """The longest clip that the model hears whole, at least 2. Unset: 30 for self-hosted
+    providers, `nvidia` and `openai-compatible`, and otherwise the provider's own limit."""
     long_audio: Annotated[LongAudio | None, _ANY_CASE] = None
     """What a longer clip gets. Unset: `join` for a transcript or translation, else `parts`."""
     cut: Annotated[Cut | None, _ANY_CASE] = None
@@ -179,7 +179,7 @@ class ModelSettings(AudioPolicy):
     uploads_via: Annotated[Literal["transcriptions", "chat"], _ANY_CASE] = "transcriptions"
     """`chat` lets transcription clients use a model that only chats."""
     realtime: Annotated[Literal["turns", "native"], _ANY_CASE] = "turns"
-    """Live transcription sends each turn as a clip, or with `native` uses the upstream's socket."""
+    """`turns` sends each turn of a live session as a clip. `native` uses the upstream's socket."""
     transcriber: str | None = None
     """Another model, whose transcript of each clip takes the clip's place."""
     fallbacks: Names = []
@@ -210,7 +210,7 @@ class ApiKey(Section):
         "read",
         "delete",
     ]
-    """What the key may do. Posting scores is `send`, and calling `forward_paths` is `control`."""
+    """The key's [rights](deployment.md#rights)."""
 
     @model_validator(mode="before")
     @classmethod
@@ -236,7 +236,7 @@ class Settings(AudioPolicy):
     provider: str | None = None
     """The default upstream's provider."""
     upstreams: dict[str, UpstreamSettings] = {}
-    """Backends, by name."""
+    """The servers that requests go to, by name."""
     default_upstream: str | None = None
     """Where a model with no alias or prefix goes. Needed only with several upstreams."""
     models: dict[str, ModelSettings] = {}
@@ -247,16 +247,16 @@ class Settings(AudioPolicy):
     api_keys: Annotated[list[ApiKey], BeforeValidator(_as_list)] = []
     """Keys that clients must present."""
     allow_anonymous: bool = False
-    """Listen beyond loopback with upstream keys and no `api_keys`."""
+    """Listen beyond loopback with no `api_keys`, even though an upstream has a key."""
     cors_origins: Names = []
     """Other sites whose pages may call the gateway, such as `https://lab.example`. With no
     `api_keys`, also the host names by which a browser may reach it."""
     client_secret_key: Annotated[SecretStr, Field(min_length=32)] | None = None
-    """Random text that seals [client secrets](live.md#browsers). Give all replicas the same.
-    Unset: one is made, and kept in `data_dir`."""
+    """At least 32 random characters that encrypt [client secrets](live.md#browsers). Give all
+    replicas the same. Unset: one is made, and kept in `data_dir`."""
 
     audio_root: UserPath | None = None
-    """The only folder that paths may name. Unset: paths are refused."""
+    """The only folder that a request's audio paths may name. Unset: paths are refused."""
     audio_hosts: Names = []
     """The only hosts that audio is fetched from: `host`, `host:port` or `*.domain`."""
     audio_fetch_seconds: PositiveFloat = 60
@@ -264,7 +264,7 @@ class Settings(AudioPolicy):
     audio_output_dir: UserPath | None = None
     """Where to save audio that models return. Unset: it stays in the reply."""
     decode_workers: PositiveInt = 4
-    """A worker's most decoding processes; at least 2, since one is kept for short clips."""
+    """The most decoding processes for each worker. One is kept for short clips, so 1 means 2."""
     decode_timeout_seconds: PositiveFloat = 60
     """A decoder that makes no progress for this long is killed, and its request fails."""
     vad_model: UserPath | None = None
@@ -285,7 +285,8 @@ class Settings(AudioPolicy):
     max_inflight_mb: PositiveFloat = 1024
     """The MiB of bodies and audio held at one moment. Further large requests wait."""
     max_waiting: NonNegativeInt = 4096
-    """The most requests that wait for memory, and a key's most clips or reports that wait."""
+    """The most requests that wait for memory. It also bounds the queues for decoding, for scoring
+    and for reports."""
     max_connections: PositiveInt = 16384
     """The most client connections that each worker holds. A request on a further one gets 429."""
     max_reply_mb: PositiveFloat = 256
@@ -310,12 +311,12 @@ class Settings(AudioPolicy):
     redis_url: SecretStr | None = None
     """Store records in this Redis; see [Records](records.md)."""
     journal_keep_hours: NonNegativeFloat = 24
-    """How long records shipped to Redis stay in the journal too."""
+    """How long the journal keeps records that Redis has too."""
     retention_days: PositiveFloat | None = None
     """Delete a run this long after its last entry. Unset: runs are kept."""
     capture: Annotated[Literal["request", "text", "always", "never"], _ANY_CASE] = "request"
-    """When a request's prompt, audio and reply are kept. `request`: if it asks for that.
-    `text`: the same, but every request's texts are kept."""
+    """Whose prompt, audio and reply are kept. `request` keeps those of requests that ask for it,
+    and `text` also keeps the texts of all others."""
     capture_dir: UserPath | None = None
     """Where captured content is kept. Unset: under `data_dir`."""
     capture_max_mb: PositiveFloat = 10240
