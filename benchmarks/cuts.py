@@ -2,8 +2,16 @@
 
     python -m benchmarks.cuts FOLDER
 
-Needs the extra `local` and `pip install ctranslate2`. See docs/cutting.md for the folder's layout.
-Transcripts are kept by chunk, so a run that was stopped goes on where it was.
+Needs the extra `local` and `pip install ctranslate2`. For each English recording, the folder has:
+
+    NAME.ogg              the audio; or .wav, .flac, .mp3 or .m4a
+    NAME.txt              what is said
+    NAME.utterances.tsv   the columns start and end, in seconds, under a header line
+    NAME.words.tsv        the same for each word; optional
+
+Every rule has a limit of 30 s. Three passes are pooled, with the first chunk shortened by 0, 8 and
+16 s so that the cuts move. Each chunk is decoded alone, and the texts are joined with spaces.
+Transcripts are kept by chunk under --cache, so a run that was stopped goes on where it was.
 """
 
 import argparse
@@ -137,14 +145,16 @@ def inside_words(recordings, rule):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/earpiece/cuts")
     arguments = parser.parse_args()
     recordings = read_recordings(arguments.folder)
     if not recordings:
-        parser.error(f"{arguments.folder} has no NAME.utterances.tsv; see docs/cutting.md")
+        parser.error(f"{arguments.folder} has no NAME.utterances.tsv; see --help")
     try:
         whisper = Whisper(arguments.model, arguments.cache)
     except ModuleNotFoundError as error:

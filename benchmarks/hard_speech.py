@@ -3,7 +3,12 @@
     python -m benchmarks.hard_speech --calls FOLDER --background FOLDER --speech FOLDER
 
 It uploads each recording to a real gateway in front of the local Whisper. The model's answers are
-kept, so a run that was stopped goes on where it was. See docs/loops.md for the recordings.
+kept, so a run that was stopped goes on where it was. Retries have a fixed seed.
+
+In --calls and --speech, each .flac, .ogg or .wav has its transcript in a .txt beside it. With
+--background too, 120 s go into a pause of macaulay.ogg from --speech: A-law silence, hiss at
+-70 dBFS, a ring tone, and each .opus, with music 6 dB below the speech and noise 15 dB below.
+
 It exits with 1 if plain uploads of the calls, with no option, have a WER above 14%.
 """
 

@@ -16,7 +16,7 @@ from earpiece.reports.listing.rows import FATES, ListRows
 from earpiece.reports.warnings import joined_without_intent
 from earpiece.stats.arrays import Ints, Mask
 
-_ANSWER_FLAGS = ("loop",)  # known even in a run that has none
+_ANSWER_FLAGS = ("loop", "empty_chunk")  # known even in a run that has none
 _COMPARISONS = {
     ">=": operator.ge,
     "<=": operator.le,
