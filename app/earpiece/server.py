@@ -4,22 +4,23 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
-from starlette.types import ASGIApp
+from starlette.routing import Router as LifespanRunner
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from earpiece import __version__
-from earpiece.api import health, imports, reports, samples, ui
 from earpiece.api.access import Access
 from earpiece.api.connection.protocol import BUDGET
 from earpiece.api.dispatch import Dispatcher, reaches_a_model
-from earpiece.api.errors import handle_failures
+from earpiece.api.errors import FAILED, error_response, handle_failures
 from earpiece.api.forwarding import listed_paths
-from earpiece.api.openapi import describe_routes
-from earpiece.errors import UsageError
+from earpiece.api.health import Health
+from earpiece.api.realtime import Realtime
+from earpiece.errors import GatewayError, UsageError
 from earpiece.processes.heap import trim_heap, tune_heap
 from earpiece.processes.supervisor import Reloads
 from earpiece.proxy.pipeline import Pipeline
@@ -31,6 +32,8 @@ from earpiece.store.store import Store
 from earpiece.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
+
     from earpiece.telemetry.traces import Traces
 
 log = logging.getLogger(__name__)
@@ -54,40 +57,25 @@ class Gateway:
         self._store = store = Store(settings, serves=True)
         access, self._traces = Access(settings), _traces(settings)
         self._metrics = metrics = Metrics(settings.models, has_redis=settings.redis_url is not None)
-        metrics.watch(lambda: health.show_store(metrics, store))
         self._pipeline = Pipeline(settings, store, metrics, self._traces)
         self._summaries = Reports(settings, store)
-        self._api = api = FastAPI(
-            title="Earpiece",
-            version=__version__,
-            lifespan=self._lifespan,
-            docs_url=None,
-            redoc_url=None,
-        )
-        api.include_router(reports.router(self._summaries))
-        api.include_router(samples.router(self._summaries, settings))
-        api.include_router(imports.router(settings, store))
-        api.include_router(health.router(lambda: self._pipeline.router.upstreams, store, metrics))
-        api.include_router(ui.router)
-        self._dispatcher = Dispatcher(settings, access, self._pipeline, metrics, api)
-        api.include_router(self._dispatcher.realtime.router())
-        handle_failures(api)
-        describe_routes(api)
+        self._dispatcher = Dispatcher(settings, access, self._pipeline, metrics, self._serve_rest)
+        health = Health(lambda: self._pipeline.router.upstreams, store, metrics)
+        self.own = OwnRoutes(settings, store, self._summaries, health, self._dispatcher.realtime)
         self._check_paths(self._pipeline.router)
         self.app: ASGIApp = self._dispatcher
         if access.origins:
             every = ["*"]
             self.app = CORSMiddleware(self.app, access.origins, every, every, expose_headers=every)
 
-    def prepare(self, settings: Settings) -> tuple[Access, Router]:
-        """Makes the parts that a reload replaces. If that fails, nothing has changed."""
-        access, router = Access(settings), Router(settings)
-        self._check_paths(router)
-        return access, router
+    def check(self, settings: Settings) -> None:
+        """Raises what a reload with these settings would, and changes nothing."""
+        Access(settings)
+        self._check_paths(Router(settings))
 
     def _reload(self, settings: Settings) -> None:
         """Requests and live sessions that have begun keep the old router until they end."""
-        access, router = self.prepare(settings)
+        access, router = Access(settings), Router(settings)
         router.take_over(self._pipeline.router)
         self._pipeline = self._pipeline.with_router(router)
         self._pipeline.captures.hide_keys(settings, router.keys)
@@ -97,23 +85,26 @@ class Gateway:
     def _check_paths(self, router: Router) -> None:
         """A route of the gateway's own would lose its checks and its records if it were relayed."""
         for path, upstreams in listed_paths(router).items():
-            scope = {"type": "http", "method": "GET", "path": path}
-            is_own = any(route.matches(scope)[0] != Match.NONE for route in self._api.routes)
-            if is_own or reaches_a_model(path):
+            if reaches_a_model(path) or self.own.serves(path):
                 raise UsageError(
                     f"upstreams.{upstreams[0].name}.forward_paths: the gateway serves {path} "
                     "itself. Leave it out."
                 )
 
+    async def _serve_rest(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """All that the dispatcher does not serve itself."""
+        app = LifespanRunner(lifespan=self._lifespan) if scope["type"] == "lifespan" else self.own
+        await app(scope, receive, send)
+
     @asynccontextmanager
-    async def _lifespan(self, app: FastAPI) -> AsyncIterator[dict[str, object]]:
+    async def _lifespan(self, app: object) -> AsyncIterator[dict[str, object]]:
         budget, captures = self._pipeline.budget, self._pipeline.captures
         async with AsyncExitStack() as stack:
             if self._traces:
                 stack.callback(self._traces.close)
             await self._store.start()
             captures.start()
-            for part in (self._store, captures, self._summaries):
+            for part in (self._store, captures, self._summaries, self.own):
                 stack.push_async_callback(part.close)
             stack.push_async_callback(lambda: self._pipeline.close())
             chores = [self._tidy(), keep_saved(self._settings, self._summaries.ask_in_background)]
@@ -140,6 +131,68 @@ class Gateway:
                 else:
                     reloads.confirm()
             await asyncio.sleep(_RELOAD_CHECK_SECONDS)
+
+
+class OwnRoutes:
+    """The routes that are not proxied, as an ASGI app.
+
+    Loading FastAPI takes half as long as all the rest of a start, so it waits for the first request
+    that needs it, which no probe or scrape does. It is done in a thread, while others are served.
+    """
+
+    def __init__(
+        self, settings: Settings, store: Store, reports: Reports, health: Health, realtime: Realtime
+    ) -> None:
+        self._settings, self._store, self._reports = settings, store, reports
+        self._health, self._realtime = health, realtime
+        self._started: ASGIApp | None = None
+        self._starting, self._cleanup = asyncio.Lock(), AsyncExitStack()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._health.answers.get((scope["method"], scope["path"]))
+        app = await answer() if answer else self._started or await self._start()
+        await app(scope, receive, send)
+
+    async def close(self) -> None:
+        self._started = None
+        await self._cleanup.aclose()
+
+    def serves(self, path: str) -> bool:
+        """It loads FastAPI, so keep it off the event loop."""
+        scope = {"type": "http", "method": "GET", "path": path}
+        return any(route.matches(scope)[0] != Match.NONE for route in self.api.routes)
+
+    async def _start(self) -> ASGIApp:
+        async with self._starting:
+            if not self._started:
+                try:
+                    # FastAPI finishes a route when it first tries it, and this path tries them all.
+                    await asyncio.to_thread(self.serves, "/no-such-route")
+                except Exception:  # as with no file handle left; the next request retries
+                    log.exception("The gateway's own routes could not be loaded.")
+                    return error_response(GatewayError(FAILED))
+                api = self.api
+                await self._cleanup.enter_async_context(api.router.lifespan_context(api))
+                self._started = api
+            return self._started
+
+    @cached_property
+    def api(self) -> "FastAPI":
+        from fastapi import FastAPI
+
+        from earpiece.api import imports, reports, samples, ui
+        from earpiece.api.openapi import describe_routes
+
+        api = FastAPI(title="Earpiece", version=__version__, docs_url=None, redoc_url=None)
+        api.include_router(reports.router(self._reports))
+        api.include_router(samples.router(self._reports, self._settings))
+        api.include_router(imports.router(self._settings, self._store))
+        api.include_router(self._health.router())
+        api.include_router(ui.router)
+        api.include_router(self._realtime.router())
+        handle_failures(api)
+        describe_routes(api)
+        return api
 
 
 def _traces(settings: Settings) -> "Traces | None":

@@ -6,10 +6,9 @@ import tempfile
 import wave
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import IO
-
-import numpy as np
 
 from earpiece.audio.decoders import Decoders
 from earpiece.audio.headers import RATE
@@ -41,6 +40,9 @@ class Playback:
 
     async def waveform(self, path: Path, lease: Lease) -> dict[str, object]:
         """The clip's length, and the loudest sample, from 0 to 1, in each of its equal parts."""
+        await asyncio.to_thread(import_module, "numpy")  # slow, and no other route needs it
+        import numpy as np
+
         pieces, samples = [], 0
         async with aclosing(self._decode(path, lease)) as decoded:
             async for pcm in decoded:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import parse_qsl
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from earpiece.api.access import Access, presented_keys
@@ -23,6 +24,8 @@ from earpiece.wire.body import JSON, Json, dumps, parse_body
 from earpiece.wire.request.options import Options, UrlOptions, apply_options, from_headers
 
 if TYPE_CHECKING:
+    from fastapi import APIRouter
+
     from earpiece.realtime.detection import SileroBatches
 
 SOCKET_PATH, SECRETS_PATH = "/realtime", "/realtime/client_secrets"
@@ -105,7 +108,9 @@ class Realtime:
             self._sessions -= 1
             attach(scope, None)
 
-    def router(self) -> APIRouter:
+    def router(self) -> "APIRouter":
+        from fastapi import APIRouter
+
         router = APIRouter(tags=["Live transcription"])
         body = {"requestBody": {"content": {JSON: {"schema": _SECRET_BODY}}}}
 

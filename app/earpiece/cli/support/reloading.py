@@ -43,7 +43,7 @@ class Reloader:
             written = self._written.model_copy(update={n: getattr(loaded, n) for n in _RELOADED})
             _check_not_emptied(self._written, written)
             settings = _resolved(written)
-            self.gateway.prepare(settings)
+            self.gateway.check(settings)
         except Exception as error:
             message = "The settings were not reloaded, and the old ones stay in force. %s"
             log.error(message, error, exc_info=not isinstance(error, UsageError))
