@@ -1,10 +1,12 @@
 """The `earpiece` command. Each module here is one command, with `add_arguments` and `run`."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from earpiece import __version__
 from earpiece.errors import UsageError
@@ -38,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:  # only the chosen command's libraries are imported
-            module = import_module(f"earpiece.cli.{name.replace('-', '_')}")
+            module = _import_command(name, owns_process=argv is None)
             module.add_arguments(command)
             command.set_defaults(handler=module.run)
     arguments = parser.parse_args(words)
@@ -54,3 +56,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
+
+
+def _import_command(name: str, *, owns_process: bool) -> ModuleType:
+    """What is imported lives for ever, so collecting it would only slow the start and the exit."""
+    path = f"earpiece.cli.{name.replace('-', '_')}"
+    if not owns_process:
+        return import_module(path)
+    gc.disable()
+    try:
+        return import_module(path)
+    finally:
+        gc.freeze()
+        gc.enable()

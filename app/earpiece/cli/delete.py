@@ -6,7 +6,7 @@ from urllib.parse import quote
 from earpiece.cli.support import terminal
 from earpiece.cli.support.sources import StoredRecords, add_source_arguments, open_run
 from earpiece.errors import UsageError
-from earpiece.evaluation.plan import judge_run
+from earpiece.evaluation.gateway import judge_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 import time
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
@@ -53,7 +54,11 @@ class GatewayClient:
         elif key:
             self.headers["authorization"] = f"Bearer {key}"
         self.proxy = proxy_for(self.name)
-        self.tls = httpx.create_ssl_context()  # slow to make, so all connections share one
+        # Certificates are slow to load, so all connections share them, and plain HTTP gets none.
+        is_plain = root.scheme == "http" and not self.proxy
+        self.tls = (
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else httpx.create_ssl_context()
+        )
         self.own_settings: Settings | None = None  # if this command started it
         self.patience = 0.0  # how many seconds `wait_until_up` waits
         self.on_wait: Callable[[str], None] = lambda message: None
@@ -183,6 +188,11 @@ class GatewayClient:
     def describe_fault(self, error: Exception) -> str:
         cause = str(error).rstrip(".") or type(error).__name__
         return f"No answer from the gateway at {self.name}: {cause}. Is it running?"
+
+
+def judge_run(run: str) -> str:
+    """Names the run that holds the judge's requests, apart from the models' figures."""
+    return f"{run}-judge"
 
 
 def error_of(raw: bytes) -> Json:

@@ -12,6 +12,7 @@ import xxhash
 
 from earpiece.errors import UsageError
 from earpiece.evaluation.clips import with_audio
+from earpiece.evaluation.gateway import judge_run
 from earpiece.evaluation.judge import judge_messages
 from earpiece.evaluation.sender import Body
 from earpiece.evaluation.tasks import AudioFile, Message, Task, files_of
@@ -27,11 +28,6 @@ TASKS, LABELS = "manifest, audio, prompt or scoring", "languages, subsets or gro
 _SAMPLED_BYTES = 1 << 16
 _TASK_TYPES = {"transcript": "asr", "translation": "ast", "answer": "qa"}
 _NO_FALLBACKS = {"fallbacks": False}  # another model's reply is no sample of this one
-
-
-def judge_run(run: str) -> str:
-    """Names the run that holds the judge's requests, apart from the models' figures."""
-    return f"{run}-judge"
 
 
 def score_reply(task: Task, text: str) -> Json:

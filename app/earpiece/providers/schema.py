@@ -4,7 +4,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, create_model
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, create_model
 
 from earpiece.providers.urls import check_host_pattern, check_url
 from earpiece.routes import PROVIDER_ROUTES
@@ -33,12 +33,7 @@ Url = Annotated[str, AfterValidator(check_url)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
 
-class Part(Section):
-    # Deferring the validators, and not parsing the source for docstrings, halves the import time.
-    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=False)
-
-
-class AudioEntry(Part):
+class AudioEntry(Section):
     enabled: bool = True
     shape: Shape | None = None
     formats: Annotated[list[Format], AfterValidator(_has_wav)] | None = None
@@ -54,7 +49,7 @@ class AudioEntry(Part):
     sample_rate: Literal[16000] | None = None
 
 
-class ValueRule(Part):
+class ValueRule(Section):
     """Which values of an allowed field the provider takes, and what stands in for the others."""
 
     needs: dict[str, Any] = {}
@@ -89,7 +84,7 @@ class ValueRule(Part):
     over_seconds: float = 0
 
 
-class RuleSet(Part):
+class RuleSet(Section):
     """One layer of a route's rules. A key that it does not set keeps its earlier value."""
 
     fields: Names | None = None
@@ -146,16 +141,16 @@ RouteOrOff = Annotated[RouteEntry | None, BeforeValidator(_switch)]
 _ROUTE_FIELDS: dict[str, Any] = dict.fromkeys(PROVIDER_ROUTES, (RouteOrOff, None))
 
 
-class Routes(create_model("Routes", __base__=Part, **_ROUTE_FIELDS)):  # type: ignore[misc]
+class Routes(create_model("Routes", __base__=Section, **_ROUTE_FIELDS)):  # type: ignore[misc]
     """A provider's rules, with one field for each route in the table of routes."""
 
 
-class Poll(Part):
+class Poll(Section):
     url: Annotated[Url, Field(pattern=r"\{id\}")]
     header: HeaderName
 
 
-class Entry(Part):
+class Entry(Section):
     extends: str | None = None
     self_hosted: bool = False
     base_url: Url | None = None

@@ -11,37 +11,17 @@ from typing import Any
 import yaml
 from dotenv import dotenv_values
 from pydantic import BaseModel, ValidationError
-from pydantic_settings import (
-    BaseSettings,
-    DotEnvSettingsSource,
-    EnvSettingsSource,
-    SettingsConfigDict,
-)
 
 from earpiece.errors import UsageError, did_you_mean
 from earpiece.settings.model import Settings
-
-
-class _Environment(Settings, BaseSettings):
-    """Gives pydantic-settings the names to look for. Only its sources are used."""
-
-    model_config = SettingsConfigDict(
-        env_prefix="EARPIECE_",
-        env_nested_delimiter="__",
-        env_file=".env",
-        env_file_encoding="utf-8-sig",
-        env_ignore_empty=True,
-        enable_decoding=False,
-        extra="ignore",
-    )
 
 
 def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
     """`flags` maps settings to their command-line values, with None for one not given."""
     config = config or (Path(name) if (name := variable("EARPIECE_CONFIG")) else None)
     merged = read_yaml(config.expanduser()) if config else {}
-    for source in (DotEnvSettingsSource(_Environment), EnvSettingsSource(_Environment)):
-        merged = _overlay(merged, _from_variables(source()))
+    for values in _read_variables():
+        merged = _overlay(merged, _from_variables(values))
     merged = _overlay(merged, {k: v for k, v in (flags or {}).items() if v is not None})
     try:
         return Settings.model_validate(merged)
@@ -96,6 +76,24 @@ def _section_in(annotation: Any, depth: int = 0) -> tuple[type[BaseModel], int] 
     depth += typing.get_origin(annotation) in (dict, list, tuple)
     inner = (_section_in(argument, depth) for argument in typing.get_args(annotation))
     return next(filter(None, inner), None)
+
+
+def _read_variables() -> list[dict[str, Any]]:
+    """Those of `.env`, and those of the environment."""
+    import pydantic_settings as library  # slow, and of no use to a gateway's child processes
+
+    class Names(Settings, library.BaseSettings):
+        model_config = library.SettingsConfigDict(
+            env_prefix="EARPIECE_",
+            env_nested_delimiter="__",
+            env_file=".env",
+            env_file_encoding="utf-8-sig",
+            env_ignore_empty=True,
+            enable_decoding=False,
+            extra="ignore",
+        )
+
+    return [library.DotEnvSettingsSource(Names)(), library.EnvSettingsSource(Names)()]
 
 
 def _from_variables(values: dict[str, Any]) -> dict[str, Any]:

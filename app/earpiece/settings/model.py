@@ -78,7 +78,7 @@ class Section(BaseModel):
 
     model_config = ConfigDict(
         extra="forbid",
-        use_attribute_docstrings=True,
+        defer_build=True,  # many processes are handed their settings, and validate none
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
         hide_input_in_errors=True,

@@ -9,8 +9,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import chardet
-
 from earpiece.errors import BadRequest
 
 # Files that were joined with `cat` have a byte order mark in the middle.
@@ -68,6 +66,8 @@ def iter_rows(data: bytes | str, header: Sequence[str] = ()) -> Iterator[Row]:
 
 
 def detect_encoding(data: bytes) -> str:
+    import chardet  # slow, and most processes read no table
+
     found = chardet.detect(
         data, max_bytes=len(data) + 1, compat_names=False, include_encodings=_ENCODINGS
     )

@@ -13,8 +13,7 @@ from typing import Any
 
 from earpiece.cli.support import terminal
 from earpiece.errors import GatewayError, UsageError
-from earpiece.evaluation.gateway import GatewayClient, Refused
-from earpiece.evaluation.plan import judge_run
+from earpiece.evaluation.gateway import GatewayClient, Refused, judge_run
 from earpiece.reports.cache import RunCache
 from earpiece.reports.imports import read_imported
 from earpiece.reports.queries import (
