@@ -124,6 +124,8 @@ def _servers(model: str, folder: Path) -> Iterator[GatewayClient]:
     start = partial(children.start, env=env, folder=folder)
     with ExitStack() as stack:
         words = ["local-model", f"--model={model}"]
+        if sys.stderr.isatty():  # the model writes to a log, whose last line the spinner shows
+            words.append("--progress")
         whisper = stack.enter_context(start("model", words, stop_seconds=0))
         with _step("Starting the model", f"The model is at {whisper.url}/v1") as show:
             whisper.wait_until_up("/health", show)

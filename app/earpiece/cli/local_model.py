@@ -25,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
+    parser.add_argument(
+        "--progress", action="store_true", help="report a download also when not on a terminal"
+    )
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
@@ -50,15 +53,15 @@ def run(arguments: argparse.Namespace) -> int:
         for name, value in LIBRARY_SETTINGS.items():
             os.environ.setdefault(name, value)
         warnings.simplefilter("ignore")
-        _serve(arguments.model, listener)
+        _serve(arguments.model, listener, arguments.progress or sys.stderr.isatty())
     return 0
 
 
-def _serve(name: str, listener: socket.socket) -> None:
+def _serve(name: str, listener: socket.socket, progress: bool) -> None:
     # Imported late: the libraries read LIBRARY_SETTINGS on import, which takes seconds.
     from earpiece.local_model.download import find_model
 
-    folder = find_model(name, _say)
+    folder = find_model(name, _say if progress else lambda _: None)
     _say(f"Loading {name}")
 
     from aiohttp import web
