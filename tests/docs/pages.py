@@ -7,7 +7,6 @@ from tests.support.shared import ROOT
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 CLIENTS = ROOT / "docs" / "clients.md"
-TRAINING = ROOT / "docs" / "training.md"
 
 
 def blocks(page, *languages, under=None):

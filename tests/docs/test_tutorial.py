@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 
 from tests.docs.pages import TUTORIAL, blocks
-from tests.support.gateway import clean_environment, free_port, wait_for
+from tests.support.gateway import clean_environment, free_port, http_client, wait_for
 
 SERVERS = ("earpiece local-model", "earpiece serve")
 # The model's doubtful words differ between CPUs, and with them every figure and column width.
@@ -21,10 +21,10 @@ def shape(text):
     return " ".join(FIGURE.sub("#", re.sub("[─━]", " ", text)).split())
 
 
-def listens(port, server):
+def listens(http, port, server):
     assert server.poll() is None, f"{server.args[-1]} exited"
     with suppress(httpx.TransportError):
-        return httpx.get(f"http://127.0.0.1:{port}/v1/models", trust_env=False).is_success
+        return http.get(f"http://127.0.0.1:{port}/v1/models").is_success
 
 
 def test_the_tutorial(tmp_path):
@@ -32,7 +32,7 @@ def test_the_tutorial(tmp_path):
     env = clean_environment(PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     options = {"cwd": tmp_path, "env": env, "text": True}
     starting, promised = {}, []
-    with ExitStack() as servers:
+    with ExitStack() as servers, http_client(f"http://127.0.0.1:{ports['8080']}") as http:
         for language, code in blocks(TUTORIAL, "sh", "text"):
             code = re.sub(r"\b80(?:00|01|80)\b", lambda port: ports[port[0]], code)
             if code.startswith(SERVERS):
@@ -42,16 +42,17 @@ def test_the_tutorial(tmp_path):
                 starting[code.split()[-1]] = server
             elif language == "sh":
                 if "127.0.0.1" in code and not code.startswith("cat"):
-                    wait_for(lambda: all(listens(*one) for one in starting.items()), 550, code)
+                    wait_for(
+                        lambda: all(listens(http, *one) for one in starting.items()), 550, code
+                    )
                 command = ["bash", "-euo", "pipefail", "-c", code]
                 result = subprocess.run(command, capture_output=True, **options)
                 assert result.returncode == 0, f"{code}\n{result.stdout}\n{result.stderr}"
             else:  # what the tutorial says that the last command prints; "..." leaves text out
                 promised += [(part, result.stdout) for part in code.split("...")]
 
-        with httpx.Client(base_url=f"http://127.0.0.1:{ports['8080']}", trust_env=False) as http:
-            assert "<title>Earpiece</title>" in http.get("/ui").text
-            table = http.get("/stats/table?run=story").json()
+        assert "<title>Earpiece</title>" in http.get("/ui").text
+        table = http.get("/stats/table?run=story").json()
     assert [row["cells"][0]["value"] < 0.1 for row in table["rows"]] == [True, True]
     losses = {(one["model"], one["perturb"]): one for one in table["perturbations"]}
     assert [one["tasks"] for one in losses.values()] == [6] * 4
