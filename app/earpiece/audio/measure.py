@@ -75,16 +75,19 @@ class _Measurement:
 
     def add(self, track: Track) -> None:
         """Decodes up to `exact_up_to`, then only reads timestamps, if they were right so far."""
-        before, packets, next_sample = self.seconds, track.packets(), 0.0
+        before, packets = self.seconds, track.packets()
+        next_sample = next_check = 0.0
         enough = max(self.exact_up_to - before, _MIN_DECODED_SECONDS)
         for packet in packets:
             frames = track.decode(packet)
-            if track.seconds >= next_sample:
-                next_sample = track.seconds + _SAMPLED_EVERY_SECONDS
-                self._reach(before + track.seconds)
-                if frames and track.channels > 1:
+            if (seconds := track.seconds) >= next_check:
+                next_check = seconds + 1
+                self._reach(before + seconds)
+            if seconds >= next_sample:
+                next_sample = seconds + _SAMPLED_EVERY_SECONDS
+                if track.channels > 1 and frames:
                     self.phase.add(frames[-1])
-            if track.seconds > enough and track.is_on_time(packet):
+            if seconds > enough and track.is_on_time(packet):
                 self._count_rest(track, packets, before)
         self._reach(before + track.seconds)
         self.kinds |= track.kinds

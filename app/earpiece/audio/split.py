@@ -81,8 +81,8 @@ def longest_pause(samples: Samples) -> int:
     count = len(samples) // _FRAME
     if count == 0:
         return len(samples)
-    frames = samples[: count * _FRAME].reshape(count, _FRAME).astype(np.float64)
-    power = np.einsum("ij,ij->i", frames, frames) / _FRAME
+    frames = samples[: count * _FRAME].reshape(count, _FRAME)
+    power = np.einsum("ij,ij->i", frames, frames, dtype=np.float64) / _FRAME
     power = np.concatenate((power[:1], power, power[-1:]))
     # The + 1 keeps digital silence at 0 dB, where it would otherwise be minus infinity.
     level = 10 * np.log10((power[:-2] + power[1:-1] + power[2:]) / 3 + 1)

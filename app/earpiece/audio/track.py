@@ -43,6 +43,7 @@ class Track:
             raise errors.several_tracks(len(tracks))
         self.container, self.stream = container, tracks[0]
         self.has_floats = self.stream.codec_context.name.startswith(("pcm_f32", "pcm_f64"))
+        self._decode = self.stream.codec_context.decode
         self.cut_off = self.has_gaps = False
         self.seconds = 0.0
         self.gap = 0.0  # the seconds of silence before the frames that were decoded last
@@ -76,11 +77,10 @@ class Track:
             for packet in self.container.demux(self.stream):
                 if self.cut_off and packet.size:
                     raise self._damaged()
-                if checks_times and (time := packet.pts) is not None and packet.duration:
-                    jumped = reached is not None and time - reached > packet.duration / 2
-                    if jumped and self._jump_is_loss:
+                if checks_times and (time := packet.pts) is not None and (span := packet.duration):
+                    if self._jump_is_loss and reached is not None and time - reached > span / 2:
                         raise self._damaged()
-                    reached = time + packet.duration
+                    reached = time + span
                 if is_mp4 and packet.has_sidedata("skip_samples"):
                     _keep_end_padding(packet)
                 yield packet
@@ -94,7 +94,7 @@ class Track:
     def decode(self, packet: Packet) -> list[av.AudioFrame]:
         """Only the last packet may fail to decode: `packets` raises if another follows it."""
         try:
-            frames = self.stream.decode(packet)
+            frames = self._decode(packet)
         except av.FFmpegError:
             self.cut_off, frames = True, []
         if self._timed:
@@ -107,7 +107,8 @@ class Track:
                     raise errors.unusual(rate, channels)
                 self._rate, self.channels, self.kinds[rate, channels] = rate, channels, None
             self.seconds += (step := frame.samples / rate)
-            self._usual_step = max(self._usual_step, step)
+            if step > self._usual_step:
+                self._usual_step = step
         return frames
 
     def is_on_time(self, packet: Packet) -> bool:
