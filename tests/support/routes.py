@@ -1,7 +1,6 @@
 """The app's own tables of routes, and a request for each, for the tests that cover them all."""
 
 import re
-from unittest import mock
 
 from fastapi.routing import iter_route_contexts
 
@@ -12,9 +11,7 @@ from tests.support.chat import user, with_audio
 
 def own_routes():
     """The method and path of each route that is not proxied."""
-    with mock.patch.object(server, "Dispatcher", wraps=server.Dispatcher) as dispatcher:
-        server.create_app(Settings())
-    routes = iter_route_contexts(dispatcher.call_args.args[-1].routes)
+    routes = iter_route_contexts(server.Gateway(Settings()).own.api.routes)
     found = {(method, route.path) for route in routes for method in route.methods - {"HEAD"}}
     return sorted((method, re.sub(r":\w+}", "}", path)) for method, path in found)
 
