@@ -71,7 +71,8 @@ def install_packages(*extras, megabytes):
         return
     make_environment()
     say(f"installing Python packages in {VENV}; the first time takes a few minutes")
-    say(f"downloads: up to {megabytes} MB of packages, 200 MB for torch and 290 MB for Whisper")
+    if sys.stderr.isatty():
+        say(f"downloads: up to {megabytes} MB of packages, 200 MB for torch and 295 MB for Whisper")
     if sys.platform == "linux":  # elsewhere, torch's default build is the CPU one
         install_cpu_torch(pins)
     package = f".[{','.join(extras)}]"

@@ -1,5 +1,7 @@
 """run.py, in a checkout whose environment's Python only notes how it is called."""
 
+import os
+import pty
 import shutil
 import subprocess
 import sys
@@ -22,13 +24,13 @@ def checkout(tmp_path):
     return tmp_path
 
 
-def run(checkout, *arguments, fail="nothing"):
+def run(checkout, *arguments, fail="nothing", stderr=subprocess.PIPE):
     """With an empty PATH it finds no program, and no installer for one."""
     calls = checkout / "calls"
     calls.write_text("")
     variables = {"PATH": str(checkout / "empty"), "CALLS": str(calls), "FAIL": fail}
     command = [sys.executable, checkout / "run.py", *arguments]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, stderr=stderr, text=True)
     done.calls = calls.read_text().splitlines()
     done.installs = [call.split()[-1] for call in done.calls if "pip install" in call]
     return done
@@ -41,6 +43,16 @@ def test_it_installs_only_what_is_new(checkout):
     assert run(checkout, "demo").installs == []
     (checkout / "constraints.txt").write_text("av==1\n")
     assert run(checkout, "demo").installs == [".[local]"]
+
+
+def test_only_a_terminal_is_told_of_the_downloads(checkout):
+    assert "download" not in run(checkout, "demo").stderr
+    (checkout / ".venv/installed").unlink()
+    screen, terminal = pty.openpty()
+    run(checkout, "demo", stderr=terminal)
+    os.close(terminal)
+    with open(screen) as lines:
+        assert any("200 MB for torch" in line for line in lines)
 
 
 def test_a_failed_install_is_tried_again(checkout):
@@ -63,7 +75,6 @@ def test_a_failed_install_is_tried_again(checkout):
 def test_it_takes_the_cpu_build_of_torch_if_it_can(checkout, fail, tried, takes_cuda):
     done = run(checkout, "demo", fail=fail)
     assert [call.split()[1] for call in done.calls if call.endswith("+cpu")] == tried
-    assert "200 MB for torch" in done.stderr
     assert ("3 GB" in done.stderr) == takes_cuda
     assert (done.installs[-1], done.returncode) == (".[local]", 0)
 
