@@ -75,13 +75,14 @@ def mebibytes(quantity):
 
 def test_the_limits_cover_what_the_settings_allow(objects, tmp_path):
     pod, settings = gateway_pod(objects), settings_of(objects, tmp_path)
-    connections, reports_process, capture_queue = 2000, 650, QUEUE_BYTES >> 20
+    live_sessions, reports_process, capture_queue = 20, 650, QUEUE_BYTES >> 20
+    decoders = settings.decode_workers + 1  # one is the page's
     memory = (  # the formula in docs/limits.md
         (130 + 3 * settings.max_body_mb) * settings.workers
-        + 2.5 * settings.max_inflight_mb
-        + 0.1 * connections
+        + (2.5 + 0.125) * settings.max_inflight_mb
+        + 0.1 * settings.max_connections * settings.workers
         + settings.max_waiting
-        + (70 * settings.decode_workers + reports_process) * settings.workers
+        + (70 * decoders + live_sessions + reports_process) * settings.workers
         + capture_queue
     )
     assert memory <= mebibytes(pod["containers"][0]["resources"]["limits"]["memory"])
