@@ -45,7 +45,8 @@ def test_a_keys_long_clips_hold_up_neither_short_clips_nor_another_keys(serve, u
         finished.append(key)
 
     with ThreadPoolExecutor(16) as threads:
-        heavy = [threads.submit(send, "heavy", TEN_SECONDS * 40) for _ in range(12)]
+        tags = [b"TAG" + bytes([n]) * 125 for n in range(12)]  # a repeat would need no decoder
+        heavy = [threads.submit(send, "heavy", TEN_SECONDS * 40 + tag) for tag in tags]
         wait_for(lambda: finished)
         light = [threads.submit(send, "light", data) for data in clips]
         assert [one.result() for one in heavy + light] == [None] * 15
