@@ -1,4 +1,4 @@
-"""Long recordings with their text, laid out as in docs/cutting.md, and where cuts fall in them."""
+"""Long recordings with their text, laid out as in benchmarks/cuts.py, and where cuts fall."""
 
 import csv
 from dataclasses import dataclass

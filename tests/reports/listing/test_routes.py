@@ -60,6 +60,7 @@ def test_an_entry_is_the_record_with_its_labels_and_scores(gateway):
         ({"flag": "unanswered"}, 3),
         ({"flag": "refused"}, 3),
         ({"flag": "loop"}, 0),
+        ({"flag": "empty_chunk"}, 0),
         ({"where": ["wer > 0", "audio_seconds<=6"]}, 4),
         ({"where": "corpus_wer_whisper=1"}, 2),
     ],

@@ -232,5 +232,5 @@ def test_pauses_bring_estimated_times_closer_on_read_speech():
                 words = zip(timed_words(passage, sound), said, strict=True)
                 errors += [abs(start + word.start - float(row["start"])) for word, row in words]
     median, high = np.percentile(with_pauses, (50, 95))
-    assert (round(median, 1), round(high, 1)) == (0.3, 1.4)  # as docs/long-audio.md says
+    assert (round(median, 1), round(high, 1)) == (0.3, 1.4)  # as docs/performance.md says
     assert median < 0.8 * np.median(without)
