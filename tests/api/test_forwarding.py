@@ -16,8 +16,8 @@ from earpiece.server import create_app
 from earpiece.settings import Settings, load_settings
 from tests.support.audio import speechlike
 from tests.support.chat import with_audio
-from tests.support.gateway import Gateway, free_port, wait_for
-from tests.support.upstream import Upstream, completion, event, stream
+from tests.support.gateway import free_port, wait_for
+from tests.support.upstream import completion, event, stream
 
 KEY = "key-of-the-server-123"
 
@@ -27,8 +27,8 @@ def done(call):
 
 
 @pytest.fixture(scope="module")
-def _rig(tmp_path_factory):
-    one, left, right = (Upstream().start() for _ in range(3))
+def _rig(servers):
+    one, left, right = (servers.upstream() for _ in range(3))
     upstreams = {
         "one": {
             "base_url": one.url,
@@ -48,8 +48,7 @@ def _rig(tmp_path_factory):
         {"key": "slow-key", "can": ["control"], "requests_per_minute": 1},
         "usual-key",
     ]
-    gateway = Gateway(
-        tmp_path_factory.mktemp("forwarding"),
+    gateway = servers.gateway(
         upstreams=upstreams,
         default_upstream="one",
         models={"reader": {"upstream": "pair", "transcriber": "one:whisper"}},
@@ -59,17 +58,14 @@ def _rig(tmp_path_factory):
         max_reply_mb=1,
     )
     gateway.http.headers["authorization"] = "Bearer trainer-key"
-    yield SimpleNamespace(gateway=gateway.start(), http=gateway.http, servers=(one, left, right))
-    gateway.kill()
-    for server in (one, left, right):
-        server.stop()
+    return SimpleNamespace(gateway=gateway, http=gateway.http, servers=(one, left, right))
 
 
 @pytest.fixture
 def rig(_rig):
     _rig.one, _rig.left, _rig.right = _rig.servers
     for server in _rig.servers:
-        server.answer, server.calls, server.health = done, [], 200
+        server.as_new(done)
     return _rig
 
 

@@ -24,10 +24,10 @@ from earpiece.wire.request.options import OPTION_SCHEMAS
 from tests.realtime.support import session, voice
 from tests.support.audio import RATE, encode, to_wav, tone
 from tests.support.chat import audio_part, user
-from tests.support.gateway import Gateway, wait_for
+from tests.support.gateway import wait_for
 from tests.support.routes import can_stream, is_upload, own_routes, request_for, takes_audio
 from tests.support.shared import ROOT
-from tests.support.upstream import Upstream, chunk, completion, event, stream
+from tests.support.upstream import chunk, completion, event, stream
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads peaks from /proc")
 
@@ -52,10 +52,9 @@ def flac(seconds):
 class Rig:
     """A gateway with small limits, and its upstream."""
 
-    def __init__(self, folder):
-        self.upstream, self.go_on = Upstream(self.answer).start(), threading.Event()
-        self.gateway = Gateway(
-            folder,
+    def __init__(self, servers):
+        self.upstream, self.go_on = servers.upstream(self.answer), threading.Event()
+        self.gateway = servers.gateway(
             upstream=self.upstream.url,
             max_inflight_mb=INFLIGHT_MB,
             max_body_mb=BODY_MB,
@@ -63,7 +62,7 @@ class Rig:
             decode_workers=2,
             models={"reader": {"transcriber": "m"}, "via-chat": {"uploads_via": "chat"}},
             env={"HF_HUB_OFFLINE": "1"},
-        ).start()
+        )
         self.worker = psutil.Process(self.gateway.process.pid)
 
     async def answer(self, call):
@@ -136,11 +135,8 @@ def peak(process):
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    rig = Rig(tmp_path_factory.mktemp("memory"))
-    yield rig
-    rig.gateway.kill()
-    rig.upstream.stop()
+def rig(servers):
+    return Rig(servers)
 
 
 def statuses(replies):

@@ -15,8 +15,8 @@ from aiohttp import web
 
 from tests.support.audio import speechlike, tone
 from tests.support.chat import events, user, with_audio
-from tests.support.gateway import Gateway, wait_for
-from tests.support.upstream import Upstream, chunk, completion, polite, stream
+from tests.support.gateway import wait_for
+from tests.support.upstream import chunk, completion, polite, stream
 
 MIB = 1 << 20
 URL = "/v1/chat/completions"
@@ -25,11 +25,10 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's soc
 
 
 @pytest.fixture(scope="module")
-def _small(tmp_path_factory):
-    upstream = Upstream().start()
+def _small(servers):
+    upstream = servers.upstream()
     keyed_url = f"{upstream.url}?api-version=preview-1&code=pass%2Fword-123"
-    gateway = Gateway(
-        tmp_path_factory.mktemp("small"),
+    gateway = servers.gateway(
         upstreams={
             "u": {"base_url": upstream.url},
             "two": {"base_url": upstream.url, "max_concurrency": 2},
@@ -42,24 +41,20 @@ def _small(tmp_path_factory):
         max_reply_mb=1,
         max_json_values=50_000,
         send_timeout_seconds=1,
-    ).start()
+    )
     gateway.http.headers.update(KEY)
-    yield gateway, upstream
-    gateway.kill()
-    upstream.stop()
+    return gateway, upstream
 
 
 @pytest.fixture
 def upstream(_small):
-    _small[1].answer, _small[1].calls = slow_if_asked, []
-    return _small[1]
+    return _small[1].as_new(slow_if_asked)
 
 
 @pytest.fixture
-def small(_small, upstream, request):
+def small(_small, upstream):
     """Whatever a test has done, the gateway ends up holding nothing."""
-    gateway = _small[0]
-    gateway.run = gateway.http.headers["x-earpiece-run"] = request.node.name[-60:]
+    gateway = _small[0].in_new_run()
     yield gateway
     wait_for(lambda: gauge(gateway, "requests_in_flight") == gauge(gateway, "inflight_bytes") == 0)
     assert "Traceback" not in gateway.log

@@ -19,20 +19,17 @@ from earpiece.settings import load_settings
 from earpiece.store.store import Store
 from tests.support.audio import RATE, encode, to_wav
 from tests.support.chat import audio_part
-from tests.support.gateway import Gateway, wait_for
-from tests.support.upstream import Upstream, completion
+from tests.support.gateway import wait_for
+from tests.support.upstream import completion
 
 BUSY, OTHER = ({"authorization": f"Bearer {name}"} for name in ("busy", "other"))
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    upstream = Upstream().start()
+def rig(servers):
+    upstream = servers.upstream()
     limits = {"base_url": upstream.url, "max_concurrency": 1, "max_queue": 6}
-    gateway = Gateway(tmp_path_factory.mktemp("turns"), upstreams={"one": limits})
-    yield gateway.start(), upstream
-    gateway.kill()
-    upstream.stop()
+    return servers.gateway(upstreams={"one": limits}), upstream
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,6 @@ import pytest
 from earpiece.reports.wording import number
 from tests.support.audio import speechlike
 from tests.support.chat import audio_part
-from tests.support.gateway import Gateway
-from tests.support.upstream import Upstream
 
 ODD = "[red]b|\x1b[2J"
 TASKS = ["=1+1", "007", "café\u2028;@x", "plain"]
@@ -33,16 +31,11 @@ def fill(gateway):
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    upstream = Upstream().start()
-    gateway = Gateway(tmp_path_factory.mktemp("gateway"), upstream=upstream.url).start()
-    try:
-        gateway.chat(earpiece={"run": "older"})
-        fill(gateway)
-        yield gateway
-    finally:
-        gateway.kill()
-        upstream.stop()
+def gateway(servers):
+    gateway = servers.gateway(upstream=servers.upstream().url)
+    gateway.chat(earpiece={"run": "older"})
+    fill(gateway)
+    return gateway
 
 
 @pytest.fixture(params=["named", "stored"])

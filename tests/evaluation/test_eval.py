@@ -53,6 +53,13 @@ def alive(process):
         return False
 
 
+@pytest.fixture
+def gateway(gateway):
+    """`earpiece eval` names its run after the manifest, so each test frees that name."""
+    yield gateway
+    gateway.http.delete("/runs/set")
+
+
 def test_word_errors_through_a_gateway_of_its_own_that_has_keys(earpiece, manifest, upstream):
     spoken = {"id": "a", "data": "UklGRg==", "transcript": "one two three"}
     message = {"role": "assistant", "content": None, "audio": spoken}
@@ -125,9 +132,8 @@ def test_a_judge_stays_out_of_the_figures_and_is_retried_alone(earpiece, manifes
     assert [row["judge"].startswith("VERDICT") for row in saved()] == [True] * 4
 
 
-def test_failures_are_shown_and_only_they_are_sent_again(earpiece, manifest, upstream, serve):
-    upstream.answer = lambda c: refusal(400, "[red]\x1b[2J") if question(c) == "1+1" else adder(c)
-    gateway = serve(upstream=upstream.url)
+def test_failures_are_shown_and_only_they_are_sent_again(earpiece, manifest, backend, gateway):
+    backend.answer = lambda c: refusal(400, "[red]\x1b[2J") if question(c) == "1+1" else adder(c)
     words = ["eval", manifest(sums(3)), "--model=good", "--gateway", gateway.url]
     status, _, errors = earpiece(*words)
     assert status == 1
@@ -135,46 +141,43 @@ def test_failures_are_shown_and_only_they_are_sent_again(earpiece, manifest, ups
     assert r"line 2 (good, repeat 0): 400: [red]\x1b[2J" in errors
     assert [row.get("refused") for row in saved()].count(None) == 2
 
-    upstream.answer = adder
+    backend.answer = adder
     assert earpiece(*words)[0] == 0
     assert [row.get("refused") for row in saved()] == [None] * 3
-    assert [question(call) for call in upstream.calls[3:]] == ["1+1"]
+    assert [question(call) for call in backend.calls[3:]] == ["1+1"]
 
 
-def test_it_gives_up_on_a_model_that_is_not_there(earpiece, manifest, upstream, serve):
-    upstream.answer = lambda c: adder(c) if c.json["model"] == "good" else refusal(404, "No such")
-    gateway = serve(upstream=upstream.url)
+def test_it_gives_up_on_a_model_that_is_not_there(earpiece, manifest, backend, gateway):
+    backend.answer = lambda c: adder(c) if c.json["model"] == "good" else refusal(404, "No such")
     words = ["--model=good", "--model=typo", "--concurrency=1", "--gateway", gateway.url]
     status, _, errors = earpiece("eval", manifest(sums(15)), *words)
     assert status == 1
     assert "and 4 more: Not sent" in errors
-    assert Counter(call.json["model"] for call in upstream.calls) == {"good": 15, "typo": 10}
+    assert Counter(call.json["model"] for call in backend.calls) == {"good": 15, "typo": 10}
 
 
-def test_it_waits_when_told_to(earpiece, manifest, upstream, serve):
+def test_it_waits_when_told_to(earpiece, manifest, backend, gateway):
     busy = web.json_response(
         {"error": {"message": "Busy"}}, status=429, headers={"retry-after": "0"}
     )
-    upstream.answer = lambda call: busy if len(upstream.calls) == 1 else adder(call)
-    gateway = serve(upstreams={"one": {"base_url": upstream.url, "retries": 0}})
+    backend.answer = lambda call: busy if len(backend.calls) == 1 else adder(call)
     assert earpiece("eval", manifest(sums(1)), "--model=good", "--gateway", gateway.url)[0] == 0
-    assert len(upstream.calls) == 2
+    assert len(backend.calls) == 2
 
 
-def test_hundreds_of_requests_are_in_flight_together(earpiece, manifest, upstream, serve):
+def test_hundreds_of_requests_are_in_flight_together(earpiece, manifest, backend, gateway):
     full = asyncio.Event()
 
     async def when_all_have_come(call):
-        if len(upstream.calls) == 300:
+        if len(backend.calls) == 300:
             full.set()
         await full.wait()
         return adder(call)
 
-    upstream.answer = when_all_have_come
-    gateway = serve(upstream=upstream.url)
+    backend.answer = when_all_have_come
     words = ["--model=good", "--repeats=2", "--concurrency=300", "--gateway", gateway.url]
     assert earpiece("eval", manifest(sums(200)), *words)[0] == 0
-    assert (upstream.most_in_flight, gateway.stats("set")["requests"]["ok"]) == (300, 400)
+    assert (backend.most_in_flight, gateway.stats("set")["requests"]["ok"]) == (300, 400)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -274,13 +277,12 @@ def test_a_gateway_that_comes_back_with_another_upstream_is_not_used(
     assert "has come back with other settings" in errors
 
 
-def test_it_refuses_to_mix_runs(earpiece, manifest, upstream, serve):
-    upstream.answer = adder
-    gateway = serve(upstream=upstream.url)
+def test_it_refuses_to_mix_runs(earpiece, manifest, backend, gateway):
+    backend.answer = adder
 
     def refusal_of(*words):
         status, _, errors = earpiece("eval", path, "--model=good", "--gateway", gateway.url, *words)
-        assert len(upstream.calls) == 2
+        assert len(backend.calls) == 2
         return errors if status == 2 else ""
 
     path = manifest(sums(2))
@@ -295,14 +297,13 @@ def test_it_refuses_to_mix_runs(earpiece, manifest, upstream, serve):
     assert "no record of them" in refusal_of()
 
 
-def test_a_reply_whose_record_is_gone_is_asked_again(earpiece, manifest, upstream, serve):
-    upstream.answer = adder
-    gateway = serve(upstream=upstream.url)
+def test_a_reply_whose_record_is_gone_is_asked_again(earpiece, manifest, backend, gateway):
+    backend.answer = adder
     words = ["eval", manifest(sums(2)), "--model=good", "--gateway", gateway.url]
     assert earpiece(*words)[0] == 0
     REPLIES.write_text(REPLIES.read_text().replace(saved()[0]["request_id"], "req_lost"))
     status, _, errors = earpiece(*words)
-    assert (status, len(upstream.calls), len(saved())) == (0, 3, 2)
+    assert (status, len(backend.calls), len(saved())) == (0, 3, 2)
     assert "asked again: 1" in errors
 
 

@@ -11,18 +11,16 @@ from aiohttp import web
 
 from tests.support.audio import RATE, samples, speechlike, to_wav
 from tests.support.datasets import FOX, JAY, jsonl, words_in, write
-from tests.support.gateway import Gateway
 from tests.support.simulated import clips_in
-from tests.support.upstream import Upstream, completion, polite
+from tests.support.upstream import completion, polite
 
 FOX_ROW = {"audio": "fox.wav", "text": "red fox"}
 
 
 @pytest.fixture(scope="module")
-def _servers(tmp_path_factory):
-    backend = Upstream().start()
-    gateway = Gateway(
-        tmp_path_factory.mktemp("requests"),
+def _servers(servers):
+    backend = servers.upstream()
+    gateway = servers.gateway(
         upstreams={
             name: {"provider": name, "base_url": backend.url, "retries": 0}
             for name in ("vllm", "gemini")
@@ -33,15 +31,12 @@ def _servers(tmp_path_factory):
             "guarded": {"name": "down", "fallbacks": ["gemini:spare"]},
         },
     )
-    yield gateway.start(), backend
-    gateway.kill()
-    backend.stop()
+    return gateway, backend
 
 
 @pytest.fixture
 def backend(_servers):
-    _servers[1].answer, _servers[1].calls = polite, []
-    return _servers[1]
+    return _servers[1].as_new()
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.gateway import Gateway
 from tests.support.shared import ROOT, missing
 
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--quiet"]
@@ -67,18 +66,14 @@ def test_it_carries_every_file(installed, source):
     assert run(programs / "earpiece", "--version").startswith("earpiece ")
 
 
-def test_it_serves(installed, upstream, tmp_path, monkeypatch):
+def test_it_serves(installed, serve, upstream, monkeypatch):
     programs, package = installed
     where = run(programs / "python", "-c", "import earpiece; print(*earpiece.__path__)")
     assert Path(where.strip()) == package
     monkeypatch.setattr(sys, "executable", str(programs / "python"))
-    gateway = Gateway(tmp_path, upstream=upstream.url, audio_root=package / "recordings")
-    try:
-        clip = {"type": "audio_url", "audio_url": {"url": "demo.ogg"}}
-        reply = gateway.start().chat([clip]).raise_for_status()
-        assert int(reply.headers["x-earpiece-chunks"]) == len(upstream.calls) > 1
-        assert gateway.stats()["requests"]["chunked"] == 1
-        assert "<html" in gateway.http.get("/ui").text
-    finally:
-        gateway.kill()
-        gateway.http.close()
+    gateway = serve(upstream=upstream.url, audio_root=package / "recordings")
+    clip = {"type": "audio_url", "audio_url": {"url": "demo.ogg"}}
+    reply = gateway.chat([clip]).raise_for_status()
+    assert int(reply.headers["x-earpiece-chunks"]) == len(upstream.calls) > 1
+    assert gateway.stats()["requests"]["chunked"] == 1
+    assert "<html" in gateway.http.get("/ui").text

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from tests.support.gateway import free_port
 from tests.support.harness_output import inspect_sample, write_inspect_log
 from tests.support.scripted_runs import send
-from tests.support.upstream import Upstream, completion
+from tests.support.upstream import completion
 
 COMPLAINTS = {"long": "The clip is too long.", "rude": "The prompt was blocked."}
 
@@ -28,10 +28,8 @@ def model(call):
 
 
 @pytest.fixture
-def upstream():
-    server = Upstream(model).start()
-    yield server
-    server.stop()
+def upstream(make_upstream):
+    return make_upstream(model)
 
 
 def finished(process):

@@ -13,7 +13,6 @@ from playwright.sync_api import expect
 from tests.support.audio import speechlike
 from tests.support.chat import audio_part
 from tests.support.scripted_runs import post_scores, running_gateway, send
-from tests.support.upstream import Upstream
 
 
 def test_it_asks_for_a_key_starts_empty_and_updates_live(page, tmp_path):
@@ -103,7 +102,7 @@ SLOW_NETWORK = """() => {
 
 
 @pytest.fixture
-def prefixed(site):
+def prefixed(site, make_upstream):
     """The gateway behind a proxy that serves it under /lab/ear, and nowhere else."""
 
     async def forward(call):
@@ -114,9 +113,7 @@ def prefixed(site):
             kept = {k: reply.headers[k] for k in ("content-type", "location") if k in reply.headers}
             return web.Response(status=reply.status, headers=kept, body=await reply.read())
 
-    proxy = Upstream(forward).start()
-    yield f"http://127.0.0.1:{proxy.port}/lab/ear"
-    proxy.stop()
+    return f"http://127.0.0.1:{make_upstream(forward).port}/lab/ear"
 
 
 def test_it_works_behind_a_path_prefix(page, prefixed):

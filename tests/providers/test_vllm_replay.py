@@ -10,8 +10,6 @@ import pytest
 from aiohttp import web
 
 from tests.support import audio
-from tests.support.gateway import Gateway
-from tests.support.upstream import Upstream
 
 FOLDER = Path(__file__).parents[1] / "data/vllm/exchanges"
 EXCHANGES = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
@@ -111,13 +109,9 @@ def without_openai_events(text):
 
 
 @pytest.fixture(scope="module")
-def replay(tmp_path_factory):
-    upstream = Upstream().start()
-    gateway = Gateway(tmp_path_factory.mktemp("gateway"), upstream=upstream.url).start()
-    yield Replay(gateway, upstream)
-    gateway.kill()
-    gateway.http.close()
-    upstream.stop()
+def replay(servers):
+    upstream = servers.upstream()
+    return Replay(servers.gateway(upstream=upstream.url), upstream)
 
 
 @pytest.mark.parametrize("name", ANSWERED)

@@ -59,10 +59,10 @@ BAD_INPUT = {
 
 
 @pytest.mark.parametrize("case", BAD_INPUT)
-def test_bad_input_is_a_400_that_is_counted(gateway, backend, case):
-    (gateway.folder / "outside.wav").write_bytes(tone(1))
-    if not (link := gateway.folder / "audio" / "link.wav").is_symlink():
-        link.symlink_to(gateway.folder / "outside.wav")
+def test_bad_input_is_a_400_that_is_counted(gateway, backend, audio_root, case):
+    (audio_root.parent / "outside.wav").write_bytes(tone(1))
+    if not (link := audio_root / "link.wav").is_symlink():
+        link.symlink_to(audio_root.parent / "outside.wav")
     content, param = BAD_INPUT[case]
     reply = gateway.http.post("/v1/chat/completions", content=content)
     error = reply.json()["error"]

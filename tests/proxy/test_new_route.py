@@ -8,8 +8,7 @@ import pytest
 import earpiece
 from tests.support.audio import seconds, speechlike
 from tests.support.chat import changes
-from tests.support.gateway import Gateway
-from tests.support.upstream import Upstream, completion
+from tests.support.upstream import completion
 
 MODULE = """
 from earpiece.routes.base import TEXT, Body, Reply, Route
@@ -31,22 +30,17 @@ async def answer(call):
 
 
 @pytest.fixture(scope="module")
-def extended(tmp_path_factory):
+def extended(servers):
     """A gateway that runs on a copy of the package, with one file more."""
-    folder, backend = tmp_path_factory.mktemp("extended"), Upstream(answer).start()
-    package = shutil.copytree(Path(earpiece.__file__).parent, folder / "app" / "earpiece")
+    package = shutil.copytree(Path(earpiece.__file__).parent, servers.folder / "app" / "earpiece")
     (package / "routes" / "added.py").write_text(MODULE)
-    gateway = Gateway(
-        folder,
+    return servers.gateway(
         env={"PYTHONPATH": str(package.parent)},
-        upstream=backend.url,
+        upstream=servers.upstream(answer).url,
         provider="vllm",
         providers={"vllm": {"routes": RULES}},
         models={"chatty": {"uploads_via": "chat"}},
     )
-    yield gateway.start()
-    gateway.kill()
-    backend.stop()
 
 
 def test_a_json_route_is_adapted_recorded_and_described(extended):

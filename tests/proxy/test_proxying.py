@@ -77,6 +77,7 @@ def test_routing(gateway, backend, model, upstream_name, sent):
         ("/openai/v1/responses", "/v1/responses", "m"),
         ("/openai/deployments/a/b/embeddings?api-version=1", "/v1/embeddings", "a/b"),
         ("/run/r/repeat/1/openai/deployments/d/chat/completions", "/v1/chat/completions", "d"),
+        ("/repeat/1/v1/chat/completions", "/v1/chat/completions", "m"),
         ("/tokenize", "/tokenize", "m"),
         ("/run/r/v1/detokenize", "/detokenize", "m"),
     ],
@@ -109,9 +110,9 @@ def test_body_beats_header_beats_url(gateway):
     assert reply.headers["x-earpiece-task"] == "%E6%97%A5%0A%E6%9C%AC"
 
 
-def test_the_task_is_the_same_in_any_shape_and_differs_with_the_audio(gateway):
+def test_the_task_is_the_same_in_any_shape_and_differs_with_the_audio(gateway, audio_root):
     wav = tone(1)
-    (gateway.folder / "audio" / "a.wav").write_bytes(wav)
+    (audio_root / "a.wav").write_bytes(wav)
     text = {"type": "text", "text": "Write down what is said."}
     as_url = {"type": "audio_url", "audio_url": {"url": f"data:audio/wav;base64,{b64(wav)}"}}
     beside = [{"content": text["text"], "role": "user", "audio": {"path": "a.wav"}}]
@@ -125,8 +126,8 @@ def test_the_task_is_the_same_in_any_shape_and_differs_with_the_audio(gateway):
     assert gateway.chat(with_audio(tone(1.5))).headers["x-earpiece-task"] not in tasks
 
 
-def test_a_message_with_no_role_or_no_content_is_no_crash(gateway, backend):
-    (gateway.folder / "audio" / "b.wav").write_bytes(tone(1))
+def test_a_message_with_no_role_or_no_content_is_no_crash(gateway, backend, audio_root):
+    (audio_root / "b.wav").write_bytes(tone(1))
     messages = [{"content": "Hi"}, {"role": "assistant"}, {"audio": {"path": "b.wav"}}]
     assert gateway.chat(messages=messages).status_code == 200
     sent = backend.calls[0].json["messages"]

@@ -9,15 +9,14 @@ from earpiece.proxy.routing import Router
 from earpiece.settings import load_settings
 from tests.support.audio import seconds, speechlike, tone
 from tests.support.chat import audio_part, changes, streamed_text, user, with_audio
-from tests.support.gateway import Gateway
-from tests.support.upstream import Upstream, polite, say
+from tests.support.upstream import polite, say
 
 TOOLS = [{"type": "function", "function": {"name": "note", "parameters": {"type": "object"}}}]
 
 
 @pytest.fixture(scope="module")
-def _servers(tmp_path_factory):
-    backend = Upstream().start()
+def _servers(servers):
+    backend = servers.upstream()
     upstreams = {
         "own": {"provider": "vllm", "base_url": backend.url, "retries": 0},
         "deaf": {"provider": "anthropic", "base_url": backend.url, "api_key": "k", "retries": 0},
@@ -33,11 +32,7 @@ def _servers(tmp_path_factory):
         },
         "spare": {"transcriber": "ears"},
     }
-    folder = tmp_path_factory.mktemp("cascade")
-    gateway = Gateway(folder, upstreams=upstreams, default_upstream="own", models=models)
-    yield gateway.start(), backend
-    gateway.kill()
-    backend.stop()
+    return servers.gateway(upstreams=upstreams, default_upstream="own", models=models), backend
 
 
 @pytest.fixture
@@ -45,14 +40,12 @@ def backend(_servers):
     async def answer(call):
         return {"text": f"{seconds(call.file[2]):.0f} s."} if call.file else await say(call)
 
-    _servers[1].answer, _servers[1].calls = answer, []
-    return _servers[1]
+    return _servers[1].as_new(answer)
 
 
 @pytest.fixture
-def gateway(_servers, backend, request):
-    _servers[0].run = _servers[0].http.headers["x-earpiece-run"] = request.node.name
-    return _servers[0]
+def gateway(_servers, backend):
+    return _servers[0].in_new_run()
 
 
 def read(call):

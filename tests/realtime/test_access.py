@@ -13,27 +13,24 @@ from earpiece.errors import Unauthorized
 from earpiece.realtime.client_secrets import PREFIX, ClientSecrets, Grant
 from earpiece.settings import Settings
 from tests.realtime.support import kinds, quiet, session, voice
-from tests.support.gateway import Gateway, wait_for
-from tests.support.upstream import Upstream
+from tests.support.gateway import wait_for
 
 KEY, SECRETS = "key-of-the-backend", "/v1/realtime/client_secrets"
 AS_BACKEND = {"authorization": f"Bearer {KEY}"}
 
 
 @pytest.fixture(scope="module")
-def keyed(tmp_path_factory):
-    upstream = Upstream().start()
+def keyed(servers):
+    upstream = servers.upstream()
     keys = [
         {"key": KEY, "name": "backend"},
         {"key": "key-of-a-reader", "can": ["read"]},
         {"key": "key-with-a-limit", "requests_per_minute": 1},
     ]
     settings = {"api_keys": keys, "cors_origins": ["https://app.example"], "workers": 2}
-    gateway = Gateway(tmp_path_factory.mktemp("keyed"), upstream=upstream.url, **settings)
+    gateway = servers.gateway(upstream=upstream.url, **settings)
     gateway.http.headers.update(AS_BACKEND)
-    yield gateway.start()
-    gateway.kill()
-    upstream.stop()
+    return gateway
 
 
 def refusal(gateway, *path, **options):

@@ -11,8 +11,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from tests.realtime.support import heard, kinds, quiet, session, voice
-from tests.support.gateway import Gateway, wait_for
-from tests.support.upstream import Upstream, polite
+from tests.support.gateway import wait_for
+from tests.support.upstream import polite
 
 MIB = 1 << 20
 LIMITS = {
@@ -27,20 +27,16 @@ LIMITS = {
 
 
 @pytest.fixture(scope="module")
-def _pair(tmp_path_factory):
-    upstream = Upstream().start()
+def _pair(servers):
+    upstream = servers.upstream()
     # A chat model needs memory of its own for each turn's base64.
-    settings = {"upstream": upstream.url, "models": {"chat": {"uploads_via": "chat"}}, **LIMITS}
-    gateway = Gateway(tmp_path_factory.mktemp("limits"), **settings).start()
-    yield gateway, upstream
-    gateway.kill()
-    upstream.stop()
+    models = {"chat": {"uploads_via": "chat"}}
+    return servers.gateway(upstream=upstream.url, models=models, **LIMITS), upstream
 
 
 @pytest.fixture
 def model(_pair):
-    _pair[1].answer, _pair[1].calls = polite, []
-    return _pair[1]
+    return _pair[1].as_new()
 
 
 @pytest.fixture

@@ -15,9 +15,8 @@ from earpiece.settings import Settings
 from earpiece.upstream.address import resolve_addresses
 from earpiece.upstream.http import Connections
 from tests.realtime.support import COMPLETED, FAILED, kinds, quiet, session, voice
-from tests.support.gateway import Gateway, free_port, wait_for
+from tests.support.gateway import free_port, wait_for
 from tests.support.sockets import OpenAI, Vllm
-from tests.support.upstream import Upstream
 
 KEY = "upstream-secret-key-1"
 ANY = "/v1/realtime"
@@ -49,12 +48,9 @@ def settings(url):
 
 
 @pytest.fixture(scope="module")
-def _native(tmp_path_factory):
-    backend = Upstream().start()
-    gateway = Gateway(tmp_path_factory.mktemp("native"), **settings(backend.url)).start()
-    yield gateway, backend
-    gateway.kill()
-    backend.stop()
+def _native(servers):
+    backend = servers.upstream()
+    return servers.gateway(**settings(backend.url)), backend
 
 
 @pytest.fixture

@@ -35,9 +35,9 @@ def has_ended(process):
         return True
 
 
-def test_an_unchanged_harness_gets_repeats_and_can_score_by_id(serve, upstream):
-    gateway = serve(upstream=upstream.url)
-    create = gateway.sdk(path="/run/asr/v1").chat.completions.with_raw_response.create
+def test_an_unchanged_harness_gets_repeats_and_can_score_by_id(gateway, backend):
+    client = gateway.sdk(path="/run/asr/v1", default_headers={})
+    create = client.chat.completions.with_raw_response.create
     rows = []
     for repeat in range(3):
         for prompt, reference in {"one": "Hi there!", "two": "Hi you"}.items():
@@ -54,13 +54,12 @@ def test_an_unchanged_harness_gets_repeats_and_can_score_by_id(serve, upstream):
     assert {r["request_id"] for r in gateway.records("asr")} == {r["request_id"] for r in rows}
 
 
-def test_the_sdks_retry_after_its_time_out_is_one_sample(serve, upstream):
+def test_the_sdks_retry_after_its_time_out_is_one_sample(gateway, backend):
     async def hang_once(call):
-        await asyncio.sleep(60 if len(upstream.calls) == 1 else 0)
+        await asyncio.sleep(60 if len(backend.calls) == 1 else 0)
         return await say(call)
 
-    upstream.answer = hang_once
-    gateway = serve(upstream=upstream.url)
+    backend.answer = hang_once
     client = gateway.sdk(timeout=1.5, max_retries=5)
     client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}])
     stats = wait_for(lambda: (found := gateway.stats())["requests"]["failed"] and found)
@@ -183,13 +182,12 @@ def test_a_large_batch_for_several_runs(gateway):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_one_filtered_chunk_makes_a_long_clip_a_refused_sample(serve, upstream, stream):
+def test_one_filtered_chunk_makes_a_long_clip_a_refused_sample(gateway, backend, stream):
     async def filter_the_second(call):
-        is_second = len(upstream.calls) > 1 and call is upstream.calls[1]
+        is_second = len(backend.calls) > 1 and call is backend.calls[1]
         return await (say(call, "", "content_filter") if is_second else say(call))
 
-    upstream.answer = filter_the_second
-    gateway = serve(upstream=upstream.url)
+    backend.answer = filter_the_second
     audio = {"data": base64.b64encode(speechlike(70)).decode(), "format": "wav"}
     content = [{"type": "input_audio", "input_audio": audio}]
     reply = gateway.chat(content, stream=stream, earpiece={"reference": "red fox"})

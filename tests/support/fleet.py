@@ -1,12 +1,8 @@
-"""One gateway in front of a mock of every provider. A `conftest.py` imports the fixtures."""
-
-import uuid
+"""One gateway in front of a mock of every provider."""
 
 import pytest
 
-from tests.support.gateway import Gateway
 from tests.support.providers import PROVIDERS, MockProvider, key_of
-from tests.support.upstream import Upstream
 
 VIA_CHAT = {"uploads_via": "chat"}
 MODELS = {
@@ -21,39 +17,25 @@ MODELS = {
 
 
 @pytest.fixture(scope="session")
-def audio_root(tmp_path_factory):
-    return tmp_path_factory.mktemp("audio")
-
-
-@pytest.fixture(scope="session")
-def _fleet(tmp_path_factory, audio_root):
-    mocks = {name: Upstream().start() for name in PROVIDERS}
+def _fleet(lasting_servers, audio_root):
+    mocks = {name: lasting_servers.upstream() for name in PROVIDERS}
     upstreams = {
         name: {"provider": name, "base_url": mock.url, "api_key": key_of(name), "retries": 0}
         for name, mock in mocks.items()
     }
-    folder = tmp_path_factory.mktemp("fleet")
-    gateway = Gateway(
-        folder, upstreams=upstreams, default_upstream="vllm", models=MODELS, audio_root=audio_root
+    gateway = lasting_servers.gateway(
+        upstreams=upstreams, default_upstream="vllm", models=MODELS, audio_root=audio_root
     )
-    yield gateway.start(), mocks
-    gateway.kill()
-    gateway.http.close()
-    for mock in mocks.values():
-        mock.stop()
+    return gateway, mocks
 
 
 @pytest.fixture
 def mocks(_fleet):
-    """By provider, each as if new."""
-    for name, mock in _fleet[1].items():
-        mock.answer, mock.calls = MockProvider(name), []
-    return _fleet[1]
+    """By provider."""
+    return {name: mock.as_new(MockProvider(name)) for name, mock in _fleet[1].items()}
 
 
 @pytest.fixture
 def fleet(_fleet, mocks):
-    """`mistral:m` is a model of Mistral's. Each test's requests land in a run of its own."""
-    gateway = _fleet[0]
-    gateway.run = gateway.http.headers["x-earpiece-run"] = uuid.uuid4().hex
-    return gateway
+    """`mistral:m` is a model of Mistral's."""
+    return _fleet[0].in_new_run()

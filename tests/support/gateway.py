@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 from collections import deque
 from contextlib import suppress
 
@@ -86,6 +87,17 @@ class Gateway:
         self.process = None
         self.run = "default"  # where `sdk` sends, and `records` and `stats` look
 
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_):
+        self.kill()
+        self.http.close()
+
     def start(self):
         command = [sys.executable, "-m", "earpiece", "serve", "--config", self.config, *self.flags]
         with (self.folder / "log").open("ab") as log:
@@ -115,6 +127,11 @@ class Gateway:
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+
+    def in_new_run(self):
+        """Gives the next test's requests a run of their own."""
+        self.run = self.http.headers["x-earpiece-run"] = uuid.uuid4().hex
+        return self
 
     @property
     def log(self):

@@ -65,10 +65,8 @@ def running_gateway(folder, **settings):
     upstreams = {"local": backend, "hosted": {**backend, "provider": "openai", "api_key": "none"}}
     models = {"flaky": {"fallbacks": ["spare"]}}  # "spare" never fails
     settings = {"upstreams": upstreams, "default_upstream": "local", "models": models, **settings}
-    gateway = Gateway(folder, **settings).start()
     try:
-        yield gateway
+        with Gateway(folder, **settings) as gateway:
+            yield gateway
     finally:
-        gateway.kill()
-        gateway.http.close()
         upstream.stop()

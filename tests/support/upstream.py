@@ -94,6 +94,11 @@ class Upstream:
         self.url = f"http://127.0.0.1:{self.port}/v1"
         self.loop = None
 
+    def as_new(self, answer=polite):
+        """Forgets what the last test did."""
+        self.answer, self.calls, self.most_in_flight, self.health = answer, [], 0, 200
+        return self
+
     def start(self):
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, daemon=True).start()

@@ -74,13 +74,9 @@ def sidecar(folder, direct, **settings):
     """A gateway, whose `direct` is the client that goes past it."""
     upstream = policy_settings() | {"base_url": str(direct.base_url), "api_key": KEY}
     upstream["startup_wait_seconds"] = LOAD_SECONDS
-    gateway = Gateway(folder, upstreams={"local": upstream}, **settings)
-    gateway.direct = direct
-    try:
-        yield gateway.start()
-    finally:
-        gateway.kill()
-        gateway.http.close()
+    with Gateway(folder, upstreams={"local": upstream}, **settings) as gateway:
+        gateway.direct = direct
+        yield gateway
 
 
 @pytest.fixture(scope="module")

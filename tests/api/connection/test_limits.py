@@ -11,21 +11,15 @@ import pytest
 
 from tests.support.audio import tone
 from tests.support.chat import user, with_audio
-from tests.support.gateway import Gateway
-from tests.support.upstream import Upstream, completion
+from tests.support.upstream import completion
 
 URL = "/v1/chat/completions"
 SMALL, LARGE = (json.dumps({"messages": user("x" * size)}).encode() for size in (500_000, 2 << 20))
 
 
 @pytest.fixture(scope="module")
-def tight(tmp_path_factory):
-    upstream = Upstream().start()
-    settings = {"upstream": upstream.url, "max_body_mb": 1, "body_timeout_seconds": 1}
-    gateway = Gateway(tmp_path_factory.mktemp("tight"), **settings).start()
-    yield gateway
-    gateway.kill()
-    upstream.stop()
+def tight(servers):
+    return servers.gateway(upstream=servers.upstream().url, max_body_mb=1, body_timeout_seconds=1)
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tests.support.audio import tone
 from tests.support.chat import clips_in, user, with_audio
-from tests.support.gateway import Gateway, wait_for
-from tests.support.upstream import Upstream, completion
+from tests.support.gateway import wait_for
+from tests.support.upstream import completion
 
 URL = "/v1/chat/completions"
 H2C = "connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nhttp2-settings: AAMAAABk\r\n"
@@ -49,13 +49,10 @@ def ask(connection, *pieces):
 
 
 @pytest.fixture(scope="module")
-def capped(tmp_path_factory):
-    upstream = Upstream().start()
-    gateway = Gateway(tmp_path_factory.mktemp("capped"), upstream=upstream.url, max_connections=CAP)
-    gateway.start().http.close()
+def capped(servers):
+    gateway = servers.gateway(upstream=servers.upstream().url, max_connections=CAP)
+    gateway.http.close()
     yield gateway
-    gateway.kill()
-    upstream.stop()
     assert "error" not in {json.loads(line)["level"] for line in gateway.log.splitlines()}
 
 

@@ -8,29 +8,24 @@ import pytest
 
 from tests.support.audio import encode, seconds, to_wav, tone
 from tests.support.chat import audio_part, clips_in, with_audio
-from tests.support.gateway import Gateway
-from tests.support.upstream import Upstream, completion
+from tests.support.upstream import completion
 
 TEN_MINUTES = encode(to_wav(np.full(16000 * 600, 1000)), "flac")
 
 
 @pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("small")
-    (folder / "a.wav").write_bytes(tone(25))
-    backend = Upstream(lambda call: asyncio.sleep(0.05, completion())).start()
-    gateway = Gateway(
-        folder,
+def small(servers):
+    (servers.folder / "a.wav").write_bytes(tone(25))
+    backend = servers.upstream(lambda call: asyncio.sleep(0.05, completion()))
+    gateway = servers.gateway(
         upstream=backend.url,
         provider="vllm",
         max_inflight_mb=16,
         max_body_mb=4,
-        audio_root=folder,
+        audio_root=servers.folder,
         models={"ears": {}, "deaf": {"transcriber": "ears"}},
     )
-    yield gateway.start(), backend
-    gateway.kill()
-    backend.stop()
+    return gateway, backend
 
 
 @pytest.mark.parametrize(

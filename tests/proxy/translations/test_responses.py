@@ -8,11 +8,10 @@ import pytest
 from aiohttp import web
 
 from tests.support import audio
-from tests.support.gateway import Gateway
 from tests.support.heard import b64, changes, heard
 from tests.support.provider_facts import FACTS
 from tests.support.provider_replies import response
-from tests.support.upstream import USAGE, Upstream, chunk, completion, event, say, stream
+from tests.support.upstream import USAGE, chunk, completion, event, say, stream
 
 WAV = audio.speechlike(1.5)
 URL = f"data:audio/wav;base64,{b64(WAV)}"
@@ -241,19 +240,15 @@ def test_a_debug_block_is_moved_as_on_chat(fleet, mocks):
     assert (reply.output_text, reply.earpiece) == ("Paris.", {"debug_info": {"a": 1}})
 
 
-def test_a_stream_that_a_shutdown_cuts_keeps_its_numbering(tmp_path):
-    backend = Upstream(lambda call: stream(call, [chunk({"content": "Hi"}), 60])).start()
-    gateway = Gateway(tmp_path, upstream=backend.url, provider="vllm", drain_seconds=0.1).start()
+def test_a_stream_that_a_shutdown_cuts_keeps_its_numbering(serve, make_upstream):
+    backend = make_upstream(lambda call: stream(call, [chunk({"content": "Hi"}), 60]))
+    gateway = serve(upstream=backend.url, provider="vllm", drain_seconds=0.1)
     body, events = {"model": "m", "input": said(CLIP), "stream": True}, []
-    try:
-        with gateway.http.stream("POST", "/v1/responses", json=body) as reply:
-            for line in reply.iter_lines():
-                if line.startswith("data: "):
-                    events.append(json.loads(line[6:]))
-                    if events[-1]["type"] == "response.output_text.delta":
-                        gateway.process.terminate()
-    finally:
-        gateway.kill()
-        backend.stop()
+    with gateway.http.stream("POST", "/v1/responses", json=body) as reply:
+        for line in reply.iter_lines():
+            if line.startswith("data: "):
+                events.append(json.loads(line[6:]))
+                if events[-1]["type"] == "response.output_text.delta":
+                    gateway.process.terminate()
     assert events[-1]["type"] == "error"
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
