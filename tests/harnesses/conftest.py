@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harnesses.namespace import is_inside
 from tests.support.gateway import clean_environment
 from tests.support.shared import ROOT
 
@@ -44,6 +45,8 @@ ENVIRONMENTS = {
         ],
     ),
 }
+# Ray tries to reach an outside address when it starts, so these harnesses' tests are `isolated`.
+WITH_RAY = ("nemo-gym", "trinity")
 # Once installed, the harnesses have no reason to call anything but the gateway.
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",
@@ -119,6 +122,7 @@ def recipe(serve, upstream, tmp_path):
     made = []
 
     def make(heading, harness):
+        assert harness not in WITH_RAY or is_inside(), f"{harness} must run in a network namespace"
         environment = install(harness)
         (folder := tmp_path / "work").mkdir()
         gateway = serve(upstream=upstream.url, audio_root=folder)

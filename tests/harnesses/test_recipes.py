@@ -12,6 +12,8 @@ from collections import Counter
 import pytest
 import yaml
 
+from tests.harnesses.conftest import install
+from tests.harnesses.namespace import isolated
 from tests.support.audio import speechlike
 from tests.support.gateway import wait_for
 from tests.support.harness_output import write_lines
@@ -137,6 +139,7 @@ def run_gym(steps, *servers):
     return own
 
 
+@isolated(lambda: install("nemo-gym"))
 def test_nemo_gym(recipe, upstream):
     steps, gateway = recipe("NeMo Gym", "nemo-gym")
     upstream.answer = transcriber()
@@ -180,6 +183,7 @@ def weather_agent(call):
     return {**head, **tools, "status": "completed", "output": output, "usage": usage}
 
 
+@isolated(lambda: install("nemo-gym"))
 def test_nemo_gym_with_tools(recipe, upstream):
     steps, gateway = recipe("NeMo Gym with tools", "nemo-gym")
     upstream.answer = weather_agent
@@ -302,6 +306,7 @@ asyncio.run(main())
 """
 
 
+@isolated(lambda: install("trinity"))
 def test_trinitys_model_wrapper(recipe, upstream):
     steps, gateway = recipe("Trinity-RFT", "trinity")
     choices = [completion(text)["choices"][0] | {"index": n} for n, text in enumerate("344")]
