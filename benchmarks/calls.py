@@ -18,10 +18,11 @@ from pathlib import Path
 import jiwer
 
 from benchmarks.support.cached_model import CachedModel
+from benchmarks.support.targets import at_least, at_most, judge
 from tests.support.gateway import Gateway
 from tests.support.upstream import Upstream
 
-MOST_WER, LEAST_PLACED, TOLERANCE_SECONDS = 0.14, 0.9, 0.5
+MOST_WER, LEAST_PLACED, TOLERANCE_SECONDS = 14, 90, 0.5
 CHANNELS = {"caller": 0, "agent": 1}
 
 
@@ -100,17 +101,16 @@ def main():
 
     normalise = EnglishTextNormalizer()
     wer, placed = word_errors(calls, [{0}, {1}], normalise), changes_placed(calls)
-    share = sum(placed) / len(placed)
     print(f"{len(calls)} calls, in {len(upstream.calls)} requests to the model")
-    print(f"WER, each speaker apart: {wer:.1%} (target: at most {MOST_WER:.0%})")
     print(f"WER, merged by time: {word_errors(calls, [{0, 1}], normalise):.1%}")
-    print(
-        f"Changes of speaker placed within {TOLERANCE_SECONDS} s: {sum(placed)} of {len(placed)}, "
-        f"{share:.1%} (target: at least {LEAST_PLACED:.0%})"
+    changes = f"% of {len(placed)} changes of speaker placed within {TOLERANCE_SECONDS} s"
+    return judge(
+        [
+            at_most("WER %, each speaker apart", 100 * wer, MOST_WER),
+            at_least(changes, 100 * sum(placed) / len(placed), LEAST_PLACED),
+        ]
     )
-    if wer > MOST_WER or share < LEAST_PLACED:
-        sys.exit("A target was missed.")
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -20,6 +20,7 @@ multiple of the median width of the plain t interval. It exits with 1 if a targe
 import argparse
 import csv
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
@@ -28,6 +29,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.support.targets import judge, none_of
 from earpiece.records import Score, encode_entry
 from earpiece.reports.cache import CachedRun
 from earpiece.reports.metrics import agent_metrics
@@ -207,7 +209,7 @@ def measure(design, trials):
     return found
 
 
-def judge(name, design, trials):
+def assess(name, design, trials):
     """The table's cell, and the targets that were missed."""
     coverage = 100 * np.mean([one.low <= one.truth <= one.high for one in trials])
     plain = np.median([one.plain_width for one in trials])
@@ -234,13 +236,12 @@ def main():
             if number == 0:
                 print("\n| Design |", " | ".join(found), "|\n|---|---|---|")
             for name, trials in found.items():
-                cell, misses = judge(name, design, trials)
+                cell, misses = assess(name, design, trials)
                 cells.append(cell)
                 missed += [f"{label}, {name.lower()}: {target}" for target in misses]
             print(f"| {label} |", " | ".join(cells), "|", flush=True)
-    print("\nMissed:", "; ".join(missed) or "nothing")
-    return int(bool(missed))
+    return judge([none_of("Intervals that miss a target", missed)])
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    sys.exit(main())

@@ -26,6 +26,7 @@ from pathlib import Path
 import jiwer
 import numpy as np
 
+from benchmarks.support.targets import at_most, holds, judge
 from earpiece.audio.headers import RATE
 from tests.support.speech import LIMIT, OFFSETS, product_cuts, read_recordings
 
@@ -175,9 +176,14 @@ def main():
         print(f"| {rule} | {wer(blocks):.2f} | {gap} | {inside_words(recordings, rule)} |")
 
     pause, borders, vllm, fixed = map(wer, pooled.values())
-    met = pause <= borders + 0.5 and pause < min(vllm, fixed)
-    print(f"\nWithin 0.5 of true borders, and below the other two: {'yes' if met else 'NO'}")
-    return 0 if met else 1
+    return judge(
+        [
+            at_most("WER points above that of true borders", pause - borders, 0.5),
+            holds(
+                "The WER is below that of vLLM's rule and of fixed cuts", pause < min(vllm, fixed)
+            ),
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.support.mock import mock_upstream
+from benchmarks.support.targets import at_most, judge
 from tests.support.audio import encode, speechlike, tone
 from tests.support.gateway import Gateway, clean_environment
 
@@ -74,8 +75,8 @@ def shards(gateway, folder, name="2GB-hub", rows_per_group=100):
     for number in range(4):
         write_shard(folder / f"data/test-{number}.parquet", 1600, 10, rows_per_group)
     cost = evaluate(gateway, folder / "data", 6400, name)
-    yield f"{name}: under {MOST_MIB} MiB", cost.peak_mib < MOST_MIB
-    yield f"{name}: the first reply within 5 s", cost.first_reply_seconds < 5
+    yield at_most(f"{name}: MiB", cost.peak_mib, MOST_MIB)
+    yield at_most(f"{name}: seconds to the first reply", cost.first_reply_seconds, 5)
     return cost
 
 
@@ -87,9 +88,9 @@ def one_group(gateway, folder):
     once = yield from shards(gateway, folder, "2GB-one-group", None)
     name, flags = "2-models-2-repeats", ("--model=other", "--repeats=2")
     cost = evaluate(gateway, folder / "data/test-0.parquet", 6400, name, *flags)
-    yield f"{name}: under {MOST_MIB} MiB", cost.peak_mib < MOST_MIB
+    yield at_most(f"{name}: MiB", cost.peak_mib, MOST_MIB)
     ratio = cost.cpu_seconds / once.cpu_seconds
-    yield f"{name}: {ratio:.2f} times the CPU of four shards sent once", ratio < 1.25
+    yield at_most(f"{name}: CPU, over that of four shards sent once", ratio, 1.25)
 
 
 def rows(gateway, folder):
@@ -98,7 +99,7 @@ def rows(gateway, folder):
         write_shard(path := folder / f"{count}.parquet", count, 0.2, 100)
         costs.append(evaluate(gateway, path, count, f"{count}-rows"))
     for name, small, large in zip(Cost._fields, *costs, strict=True):
-        yield f"10 times the rows: {large / small:.1f} times the {name}", large < 12 * small
+        yield at_most(f"10 times the rows: growth of {name}", large / small, 12)
 
 
 def segments(gateway, folder):
@@ -111,7 +112,7 @@ def segments(gateway, folder):
         lines = (json.dumps({"audio": "hour.mp3", "text": SENTENCE, **one}) for one in times)
         (path := folder / f"{count}.jsonl").write_text("\n".join(lines))
         costs.append(evaluate(gateway, path, count, f"{count}-segments").cpu_seconds)
-    yield f"1,000 segments: {costs[1] / costs[0]:.1f} times the CPU of one", costs[1] < 5 * costs[0]
+    yield at_most("1,000 segments: CPU, over that of one", costs[1] / costs[0], 5)
 
 
 def main(names):
@@ -126,9 +127,7 @@ def main(names):
                 checks += cases[name](gateway.start(), Path(folder))
             finally:
                 gateway.kill()
-    for claim, holds in checks:
-        print("ok    " if holds else "FAILED", claim)
-    return int(not all(holds for _, holds in checks))
+    return judge(checks)
 
 
 if __name__ == "__main__":

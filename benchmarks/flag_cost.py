@@ -1,10 +1,13 @@
 """The gateway's CPU for transcribing a 30 s WAV, with loop flags on and off.
 
 python -m benchmarks.flag_cost [--baseline CHECKOUT]
+
+It exits with 1 if the flags add more than 5%.
 """
 
 import argparse
 import json
+import sys
 import tempfile
 from collections import deque
 from contextlib import ExitStack
@@ -12,13 +15,14 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.support.meter import Meter
+from benchmarks.support.targets import at_most, judge
 from earpiece.cli.demo import RECORDING
 from tests.support.audio import speechlike
 from tests.support.chat import user, with_audio
 from tests.support.gateway import Gateway
 from tests.support.upstream import Upstream, completion
 
-ROUNDS, REQUESTS = 5, 300
+ROUNDS, REQUESTS, MOST_RATIO = 5, 300, 1.05
 SAID = " ".join(RECORDING.with_suffix(".txt").read_text("utf-8").split()[:80])  # about 30 s
 BODY = json.dumps({"model": "m", "messages": user(with_audio(speechlike(30)))}).encode()
 
@@ -56,7 +60,9 @@ def main():
             f"{name}: {median(one[name] for one in rounds[1:]):.2f} ms a request; flags on costs "
             f"{median(ratios):.3f} times that ({ratios[0]:.2f} to {ratios[-1]:.2f} over the rounds)"
         )
+    ratio = median(one["flags on"] / one["flags off"] for one in rounds[1:])
+    return judge([at_most("CPU with flags on, over flags off", ratio, MOST_RATIO)])
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

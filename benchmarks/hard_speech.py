@@ -9,7 +9,7 @@ In --calls and --speech, each .flac, .ogg or .wav has its transcript in a .txt b
 --background too, 120 s go into a pause of macaulay.ogg from --speech: A-law silence, hiss at
 -70 dBFS, a ring tone, and each .opus, with music 6 dB below the speech and noise 15 dB below.
 
-It exits with 1 if plain uploads of the calls, with no option, have a WER above 14%.
+It exits with 1 if a target is missed. "plain" is an upload with no option, which repairs loops.
 """
 
 import argparse
@@ -23,12 +23,17 @@ import jiwer
 import numpy as np
 
 from benchmarks.support.cached_model import CachedModel
+from benchmarks.support.targets import at_most, judge
 from tests.support.audio import RATE, samples, to_wav
 from tests.support.gateway import Gateway
 from tests.support.upstream import Upstream
 
 MODES = {"plain": {}, "flag": {"guard": "flag"}, "vad": {"vad": "1"}}
-MOST_WER = 0.14  # of plain uploads of the calls
+TARGETS = [  # the most for a set, a mode and a figure
+    ("calls", "plain", "WER %", 14),
+    ("gaps", "plain", "inserted per 100", 10),
+    ("gaps", "vad", "inserted per 100", 3),
+]
 GAP_SECONDS, GAP_AT, SPEECH_SECONDS = 120, 19.27, 39  # both times fall in pauses of the recording
 MUSIC = ("jazz", "celesta", "strings")
 
@@ -66,7 +71,7 @@ def below(speech, decibels, sound):
 
 
 def measure(gateway, recordings, options, normalise):
-    """Returns the WER and the table's cells for one set, and prints each flagged chunk."""
+    """Returns the figures and the table's cells for one set, and prints each flagged chunk."""
     headers = {f"x-earpiece-{name}": value for name, value in options.items()}
     references, heard, chunks = [], [], []
     for name, audio, text in recordings:
@@ -81,11 +86,22 @@ def measure(gateway, recordings, options, normalise):
                 print(f"    loop in {name} at {chunk['start']:.0f} s: ...{chunk['text'][-70:]!r}")
     counts = jiwer.process_words(references, heard)
     words = sum(map(len, counts.references))
-    return counts.wer, (
-        f"{words:,} words, WER {counts.wer:.1%}, {100 * counts.insertions / words:.1f} inserted "
+    inserted = 100 * counts.insertions / words
+    return {"WER %": 100 * counts.wer, "inserted per 100": inserted}, (
+        f"{words:,} words, WER {counts.wer:.1%}, {inserted:.1f} inserted "
         f"per 100; of {len(chunks)} chunks, {sum('flags' in one for one in chunks)} flagged and "
         f"{sum('first_answer' in one for one in chunks)} repaired"
     )
+
+
+def checks(found):
+    """The targets of the sets and modes that were run."""
+    for name, mode, figure, most in TARGETS:
+        if (name, mode) in found:
+            yield at_most(f"{name}, {mode}: {figure}", found[name, mode][figure], most)
+    plain, flag = (found.get(("read speech", mode)) for mode in ("plain", "flag"))
+    if plain and flag:
+        yield at_most("read speech: WER % with repairs", plain["WER %"], flag["WER %"])
 
 
 def main():
@@ -109,7 +125,7 @@ def main():
     from transformers import WhisperTokenizer
 
     normalise = WhisperTokenizer.from_pretrained(arguments.model).normalize
-    rates = {}
+    found = {}
     with ExitStack() as stack:
         model = CachedModel(arguments.model, arguments.cache)
         stack.callback(model.close)
@@ -120,11 +136,10 @@ def main():
         stack.callback(gateway.kill)
         for name, recordings in sets.items():
             for mode in arguments.modes:
-                rates[name, mode], cells = measure(gateway, recordings, MODES[mode], normalise)
+                found[name, mode], cells = measure(gateway, recordings, MODES[mode], normalise)
                 print(f"{name}, {mode}: {cells}", flush=True)
-    if (wer := rates.get(("calls", "plain"), 0)) > MOST_WER:
-        sys.exit(f"Plain uploads of the calls have a WER of {wer:.1%}, above {MOST_WER:.0%}.")
+    return judge(checks(found))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -3,7 +3,8 @@
     python -m benchmarks.imports [--samples N] [--repeats N]
 
 The files are NeMo-Skills' for a speech benchmark. The gateway's memory is the sum of the peaks of
-its processes, over the import and the /stats that follows, as in `benchmarks.stats`.
+its processes, over the import and the /stats that follows, as in `benchmarks.stats`. It exits
+with 1 if that is over the same target.
 """
 
 import argparse
@@ -18,8 +19,10 @@ import time
 from itertools import islice
 from pathlib import Path
 
+from benchmarks.stats import MOST_MIB
 from benchmarks.support.meter import Meter
 from benchmarks.support.mock import mock_upstream
+from benchmarks.support.targets import at_most, judge
 from earpiece.records import Record, new_request_id
 from earpiece.settings import Settings
 from earpiece.store.store import Store
@@ -107,10 +110,11 @@ def main():
             reply = gateway.http.get("/stats", params={"run": RUN}, timeout=600)
             (model,) = reply.raise_for_status().json()["agent_metrics"]
             assert model["sample_count"] == model["count/latency_s"] == count, model
-            print(f"gateway, with /stats on {count:,} samples: peak {meter.peak_mib():.0f} MiB")
+            what = f"The gateway's peak MiB, with /stats on {count:,} samples"
+            return judge([at_most(what, meter.peak_mib(), MOST_MIB)])
         finally:
             gateway.kill()
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -31,13 +31,14 @@ import uvloop
 from benchmarks.support.cached_model import CachedModel
 from benchmarks.support.meter import Meter
 from benchmarks.support.mock import TEXT, mock_upstream
+from benchmarks.support.targets import at_most, judge
 from earpiece.audio.decoders.vad_model import has_vad
 from tests.realtime.support import COMPLETED, RATE, quiet, session
 from tests.support.gateway import Gateway
 from tests.support.shared import ROOT
 from tests.support.upstream import Upstream
 
-MOST_DELAY_MS, MOST_WER = 20, 0.18
+MOST_DELAY_MS, MOST_WER = 20, 18
 # Silero is the default where it is installed. `vad=true` would also check each turn once more.
 DETECTORS = {"energy": "/with/vad=false", "silero": "/with/subset=silero"}
 FRAME_MS = 50  # as LiveKit sends them
@@ -105,7 +106,7 @@ async def load(gateway, prefix, appends, sessions, seconds):
 
 def measure_delay(arguments, stack, folder):
     (speech,) = channels(ROOT / "app/earpiece/recordings/check.wav")
-    appends, misses = as_appends(speech + quiet(1.5)), []
+    appends = as_appends(speech + quiet(1.5))
     port = stack.enter_context(mock_upstream())
     gateway = Gateway(folder, upstream=f"http://127.0.0.1:{port}/v1").start()
     stack.callback(gateway.kill)
@@ -123,9 +124,7 @@ def measure_delay(arguments, stack, folder):
             f"p95 {p95:.1f} ms; {cores:.0%} of a core, {meter.memory_mib():.0f} MiB",
             flush=True,
         )
-        if p95 > MOST_DELAY_MS:
-            misses.append(f"With {name}, the p95 is {p95:.1f} ms, above {MOST_DELAY_MS} ms.")
-    return misses
+        yield at_most(f"{name}: p95 ms", p95, MOST_DELAY_MS)
 
 
 def transcript(gateway, prefix, audio):
@@ -155,7 +154,6 @@ def measure_calls(arguments, stack, folder):
     stack.callback(upstream.stop)
     gateway = Gateway(folder, upstream=upstream.url, provider="vllm").start()
     stack.callback(gateway.kill)
-    misses = []
     for name in arguments.detectors:
         references, heard, turns = [], [], 0
         for path in sorted(arguments.folder.glob("*.flac")):
@@ -174,9 +172,7 @@ def measure_calls(arguments, stack, folder):
         print(
             f"{name}: {len(heard)} sessions, {turns} turns, {words:,} words, WER {counts.wer:.1%}"
         )
-        if counts.wer > MOST_WER:
-            misses.append(f"With {name}, the WER is {counts.wer:.1%}, above {MOST_WER:.0%}.")
-    return misses
+        yield at_most(f"{name}: WER %", 100 * counts.wer, MOST_WER)
 
 
 def main():
@@ -196,9 +192,8 @@ def main():
         parser.error("silero needs the extra `vad`")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        misses = arguments.measure(arguments, stack, folder)
-    sys.exit(" ".join(misses) or None)
+        return judge(arguments.measure(arguments, stack, folder))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -13,11 +13,13 @@ import statistics
 import sys
 import time
 
-from benchmarks.stats import RUN, SHAPES, filled_store, report
+from benchmarks.stats import MOST_MIB, RUN, SHAPES, filled_store, report
 from benchmarks.support import chat
 from benchmarks.support.meter import Meter
+from benchmarks.support.targets import at_most, judge
 
-TARGETS = {"first /stats, CPU s": 3, "first page, CPU s": 1, "peak MiB": 500}
+TARGETS = {"first /stats, CPU s": 3, "first page, CPU s": 1, "peak MiB": MOST_MIB}
+MOST_WARM_SECONDS = 0.5  # for a page; benchmarks.stats holds the target for /stats
 
 
 def questions(count):
@@ -44,9 +46,10 @@ def timed(gateway, path, params):
 def show(name, answers):
     wall, cpu = map(statistics.median, zip(*answers, strict=True))
     print(f"  {name}: {wall:.2f} s, {cpu:.2f} s of CPU", flush=True)
+    return wall
 
 
-def measure(gateway, count):
+def measure(gateway, shape, count):
     meter = Meter(gateway.process.pid)
     found = {
         "first /stats, CPU s": timed(gateway, "/stats", {})[1],
@@ -54,8 +57,11 @@ def measure(gateway, count):
         "peak MiB": meter.peak_mib(),
     }
     for name, question in questions(count).items():
-        show(name, [timed(gateway, *question) for _ in range(3)])
-    return found | {"peak MiB after all of these": meter.peak_mib()}
+        seconds = show(name, [timed(gateway, *question) for _ in range(3)])
+        if question[0] == "/samples":
+            yield at_most(f"{shape}, warm: {name}, s", seconds, MOST_WARM_SECONDS)
+    found["peak MiB after all of these"] = meter.peak_mib()
+    yield from report(f"{shape}, after a restart", found, TARGETS)
 
 
 def main(words=None):
@@ -64,16 +70,15 @@ def main(words=None):
     parser.add_argument("--store", choices=["sqlite", "redis"], default="sqlite")
     parser.add_argument("--shape", choices=SHAPES, action="append")
     arguments = parser.parse_args(words)
-    status = 0
+    checks = []
     for shape in arguments.shape or SHAPES:
         print(f"{arguments.records:,} records, {arguments.store}, {shape}", flush=True)
         with filled_store(arguments.store, shape, arguments.records) as start:
             with start(None) as gateway:
                 show("/stats with no saved columns", [timed(gateway, "/stats", {})])
             with start(None, cold=False) as gateway:
-                if report("  after a restart", measure(gateway, arguments.records), TARGETS):
-                    status = 1
-    return status
+                checks += measure(gateway, shape, arguments.records)
+    return judge(checks)
 
 
 if __name__ == "__main__":

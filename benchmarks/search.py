@@ -19,6 +19,7 @@ import msgspec
 
 from benchmarks.stats import report
 from benchmarks.support.meter import Meter
+from benchmarks.support.targets import judge
 from earpiece.capture.archive import Archive, QueuedCapture
 from earpiece.capture.content import Capture, Draft
 from earpiece.records import Record, new_request_id
@@ -81,7 +82,7 @@ def main():
         finally:
             gateway.kill()
     targets = {f"{name}, CPU s": 1 for name in searches}
-    return 1 if report(f"{count:,} samples", found, targets) else 0
+    return judge(report(f"{count:,} samples", found, targets))
 
 
 if __name__ == "__main__":

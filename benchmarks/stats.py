@@ -31,6 +31,7 @@ import httpx
 from benchmarks.support import chat, load
 from benchmarks.support.meter import Meter
 from benchmarks.support.mock import mock_upstream
+from benchmarks.support.targets import at_most, judge
 from earpiece.records import Record, Score, new_request_id
 from earpiece.settings import Settings
 from earpiece.store.store import Store
@@ -47,8 +48,16 @@ SHAPES = {
 }
 # Each step has 64 tasks with 8 repeats. The shape "steps" says which step, and "no-steps" does not.
 TRAINING, STEPS, STEP_SIZE = (1, 8, False, "posted"), 1000, 512
-STEP_TARGETS = {"cold ratio": 1.5}
-TARGETS = {"restart CPU s": 3, "restart MiB": 500, "peak MiB": 500, "p99 ms": 50}
+MOST_MIB = 500
+STEP_TARGETS = {"cold ratio": 1.5, "warm ratio": 1.5}
+POSTING_TARGETS = {"peak MiB": MOST_MIB, "p99 ms": 50}
+TARGETS = {
+    "cold s": 15,
+    "warm s": 0.5,
+    "restart CPU s": 3,
+    "restart MiB": MOST_MIB,
+    **POSTING_TARGETS,
+}
 Answer = namedtuple("Answer", "seconds cpu body")
 
 
@@ -245,11 +254,10 @@ def filled_store(store, shape, count):
 
 
 def report(label, found, targets):
-    """Prints the figures, and returns the names of those that miss their targets."""
+    """Prints the figures, and returns their checks. `targets` gives the most for some of them."""
     figures = ", ".join(f"{name} {value:.3g}" for name, value in found.items())
-    missed = [name for name, most in targets.items() if found.get(name, 0) > most]
-    print(f"{label}: {figures}; missed: {', '.join(missed) or 'none'}", flush=True)
-    return missed
+    print(f"{label}: {figures}", flush=True)
+    return [at_most(f"{label}: {name}", found[name], most) for name, most in targets.items()]
 
 
 def main():
@@ -260,12 +268,12 @@ def main():
     parser.add_argument("--against", type=Path, metavar="APP")
     arguments = parser.parse_args()
     count, apps = arguments.records, [None, *filter(None, [arguments.against])]
-    print(f"{count:,} records, or for 'posting' one batch of as many scores. Targets: {TARGETS}")
-    status = 0
+    print(f"{count:,} records, or for 'posting' one batch of as many scores.")
+    checks = []
     for store in arguments.store or ["sqlite", "redis"]:
         for shape in arguments.shape or [*SHAPES, "posting", "steps"]:
             if shape == "steps":
-                status |= bool(report(f"{store}, steps", measure_steps(store), STEP_TARGETS))
+                checks += report(f"{store}, steps", measure_steps(store), STEP_TARGETS)
                 continue
             posting = shape == "posting"
             with filled_store(store, shape, 0 if posting else count) as gateway_of:
@@ -277,10 +285,12 @@ def main():
                     if not posting:
                         with gateway_of(app, cold=False) as gateway:
                             found |= asyncio.run(measure_restart(gateway, count))
-                    missed = report(f"{store}, {shape}, {app or 'this checkout'}", found, TARGETS)
-                    if missed and not app:
-                        status = 1
-    return status
+                    if app:
+                        report(f"{store}, {shape}, {app}", found, {})
+                    else:
+                        targets = POSTING_TARGETS if posting else TARGETS
+                        checks += report(f"{store}, {shape}", found, targets)
+    return judge(checks)
 
 
 if __name__ == "__main__":

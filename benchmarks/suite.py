@@ -1,11 +1,11 @@
 """A suite of 10 data sets, 100,000 clips and 3 models: its memory, and a resume after `kill -9`.
 
-    python -m benchmarks.suite [CLIPS]
+    python -m benchmarks.suite [CLIPS [KILLS]]
 
-The real command runs through a real gateway to a mock model. It is killed halfway, and run again.
-Every clip is a file of its own, with its own audio, and the mock's reply is a digest of what it
-heard, so a reply that was saved for the wrong sample shows. It needs Linux, and exits with 1 on
-a miss.
+The real command runs through a real gateway to a mock model. It is killed, once by default, and run
+again. Each kill may lose the replies in flight, which are then asked for twice. Every clip is a
+file of its own, with its own audio, and the mock's reply is a digest of what it heard, so a reply
+that was saved for the wrong sample shows. It needs Linux, and exits with 1 on a miss.
 """
 
 import base64
@@ -23,6 +23,7 @@ import psutil
 
 from benchmarks.support.meter import Meter
 from benchmarks.support.mock import heard, mock_upstream
+from benchmarks.support.targets import at_most, holds, judge
 from tests.support.audio import tone
 from tests.support.gateway import Gateway, clean_environment
 
@@ -84,29 +85,34 @@ def evaluate(folder, gateway, kill_at=None):
     return peak
 
 
-def checks(folder, gateway, clips):
+def checks(folder, gateway, clips, kills):
     right = write_suite(folder, clips)
     total, meter = len(right) * len(MODELS), Meter(gateway.process.pid)
-    peak = max(evaluate(folder, gateway, kill_at=total // 2), evaluate(folder, gateway))
+    kills_at = [total * (number + 1) // (kills + 1) for number in range(kills)]
+    peak = max(evaluate(folder, gateway, kill_at) for kill_at in [*kills_at, None])
     print(
         f"the gateway's processes: {meter.peak_mib():.0f} MiB, {meter.cpu_seconds():.0f} s of CPU"
     )
-    yield f"the command's peak of {peak:.0f} MiB is within {MOST_MIB}", 0 < peak <= MOST_MIB
+    assert peak, "the command's memory was not measured"
+    yield at_most("The command's peak MiB", peak, MOST_MIB)
 
     saved, wrong = Counter(), 0
     with (folder / "earpiece-results/large/replies.jsonl").open() as file:
         for row in map(json.loads, file):
             saved[row["model"], row["subset"], row["task"]] += 1
             wrong += row["text"] != right[row["subset"], row["task"]]
-    yield f"{len(saved):,} of {total:,} samples are saved", len(saved) == total
-    yield f"{saved.total() - len(saved)} are saved twice", saved.total() == len(saved)
-    yield f"{wrong} have the reply to another clip", not wrong
+    yield holds(f"All {total:,} samples are saved ({len(saved):,})", len(saved) == total)
+    yield at_most("Samples saved twice", saved.total() - len(saved), 0)
+    yield at_most("Samples with the reply to another clip", wrong, 0)
 
     stats = gateway.stats("large")
     counted = sum(model["sample_count"] for model in stats["agent_metrics"])
     answered, again = stats["samples"]["answered"], stats["requests"]["ok"] - total
-    yield f"the summary counts {counted:,} samples", counted == answered == total
-    yield f"{again} were answered twice, of {CONCURRENCY} in flight", 0 <= again <= CONCURRENCY
+    yield holds(f"The summary counts each once ({counted:,})", counted == answered == total)
+    yield holds("Each sample has a request", again >= 0)
+    yield at_most(
+        f"Answered twice, with {CONCURRENCY} in flight a kill", again, CONCURRENCY * kills
+    )
     table = json.loads((folder / "earpiece-results/large/table.json").read_text())
     sizes = [
         cell["tasks"]
@@ -114,21 +120,19 @@ def checks(folder, gateway, clips):
         for cell, column in zip(row["cells"], table["columns"], strict=True)
         if not column["average"]
     ]
-    yield "each cell of the table has all its tasks", sizes == [clips // SETS] * SETS * len(MODELS)
+    whole = [clips // SETS] * SETS * len(MODELS)
+    yield holds("Each cell of the table has all its tasks", sizes == whole)
 
 
-def main(clips=100_000):
+def main(clips=100_000, kills=1):
     with mock_upstream() as port, tempfile.TemporaryDirectory() as folder:
         models = {name: {"name": "instant"} for name in MODELS}
         upstream = {"base_url": f"http://127.0.0.1:{port}/v1", "provider": "vllm"}
         gateway = Gateway(Path(folder, "gateway"), upstreams={"mock": upstream}, models=models)
         try:
-            found = list(checks(Path(folder), gateway.start(), clips))
+            return judge(checks(Path(folder), gateway.start(), clips, kills))
         finally:
             gateway.kill()
-    for claim, holds in found:
-        print("ok    " if holds else "FAILED", claim)
-    return int(not all(holds for _, holds in found))
 
 
 if __name__ == "__main__":

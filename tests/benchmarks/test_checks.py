@@ -1,5 +1,6 @@
 """A benchmark's verdict is worth only as much as its checks, so each is shown to fail."""
 
+import ast
 import math
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import coverage, soak
+from benchmarks import coverage, hard_speech, soak
 from benchmarks.peers import chart, report
 from benchmarks.peers.contenders import BASELINE, EARPIECE, LITELLM, REFERENCE, ROUTER, add_baseline
 from benchmarks.peers.loads import LOADS
@@ -120,6 +121,32 @@ def test_one_miss_gives_status_1(miss, capsys):
     assert capsys.readouterr().out.count("MISSED") == 1
 
 
+WITHOUT_TARGETS = ("__init__", "capture", "records")
+PROGRAMS = [*sorted(ROOT.glob("benchmarks/*.py")), *ROOT.glob("benchmarks/*/__main__.py")]
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in PROGRAMS if path.stem not in WITHOUT_TARGETS], ids=lambda p: p.stem
+)
+def test_a_benchmarks_exit_status_is_the_verdict_on_its_targets(path):
+    *parts, last = ast.parse(path.read_text()).body
+    (main,) = [part for part in parts if getattr(part, "name", "") == "main"]
+    returns = [node for node in ast.walk(main) if isinstance(node, ast.Return)]
+    assert ast.unparse(max(returns, key=lambda node: node.lineno)).startswith("return judge(")
+    assert ast.unparse(last.body[0]).startswith("sys.exit(main(")
+
+
+def test_invented_words_and_a_harmful_repair_are_misses():
+    found = {
+        ("calls", "plain"): {"WER %": 13},
+        ("gaps", "plain"): {"inserted per 100": 9},
+        ("gaps", "vad"): {"inserted per 100": 9},
+        ("read speech", "plain"): {"WER %": 5.4},
+        ("read speech", "flag"): {"WER %": 5.3},
+    }
+    assert [one.result for one in hard_speech.checks(found)] == ["met", "met", "MISSED", "MISSED"]
+
+
 def test_the_soak_finds_a_lost_or_doubled_record():
     kind = soak.Kind("text", 1, {}, sent=2, answered={"a", "b"})
     a, b = ({"request_id": name, "outcome": "ok"} for name in "ab")
@@ -139,8 +166,8 @@ def test_the_soak_allows_for_warming_up_but_not_for_growth():
 )
 def test_an_interval_that_misses_a_target_is_named(low, high, missed):
     design, trial = coverage.Design(None), coverage.Trial(low, high, 0.2, 0.5, (0, 1))
-    assert coverage.judge("One model", design, [trial])[1] == missed
-    assert "range" in coverage.judge("One model", design, [trial._replace(low=-0.1)])[1]
+    assert coverage.assess("One model", design, [trial])[1] == missed
+    assert "range" in coverage.assess("One model", design, [trial._replace(low=-0.1)])[1]
 
 
 def test_every_design_runs_and_only_few_clips_with_loops_are_exempt():

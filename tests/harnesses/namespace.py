@@ -31,6 +31,17 @@ def skip_without_namespaces():
         pytest.skip(f"it could reach outside, and no network namespace can be made here: {cause}")
 
 
+def run_inside(test):
+    name = f"{test.__code__.co_filename}::{test.__name__}"
+    command = [*ENTER, sys.executable, "-m", "pytest", "-rP", "-pno:cacheprovider", name]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # Not `run`, which at Ctrl-C would kill it before it has stopped its servers.
+    with subprocess.Popen(command, env=os.environ | {OUTER: current()}, **options) as inner:
+        print(output := inner.communicate()[0])
+    assert inner.returncode == 0, output[-8000:]
+    assert " 1 passed" in output
+
+
 def isolated(prepare=lambda: None):
     """The test runs in another pytest, with its servers. `prepare` runs first, with the network."""
 
@@ -39,17 +50,11 @@ def isolated(prepare=lambda: None):
         def run(**fixtures):
             if OUTER in os.environ:
                 assert is_inside(), "the test's namespace is not a new one with only loopback"
-                return test(**fixtures)
-            skip_without_namespaces()
-            prepare()
-            name = f"{test.__code__.co_filename}::{test.__name__}"
-            command = [*ENTER, sys.executable, "-m", "pytest", "-rP", "-pno:cacheprovider", name]
-            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-            # Not `run`, which at Ctrl-C would kill it before it has stopped its servers.
-            with subprocess.Popen(command, env=os.environ | {OUTER: current()}, **options) as inner:
-                print(output := inner.communicate()[0])
-            assert inner.returncode == 0, output[-8000:]
-            assert " 1 passed" in output
+                test(**fixtures)
+            else:
+                skip_without_namespaces()
+                prepare()
+                run_inside(test)
 
         return run
 

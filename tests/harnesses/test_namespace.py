@@ -29,7 +29,7 @@ def fails():
 
 def test_where_no_namespace_can_be_made_the_test_is_skipped_and_not_run(monkeypatch):
     monkeypatch.setattr(namespace, "ENTER", ["sh", "-c", "echo not permitted >&2; false"])
-    with pytest.raises(pytest.skip.Exception, match="no network namespace .*: not permitted"):
+    with pytest.raises(pytest.skip.Exception, match=r"no network namespace .*: not permitted"):
         fails()
 
 
