@@ -92,6 +92,9 @@ class _ChunkSender:
                         del chunk, part  # or they would stay until the last reply
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
+        except asyncio.CancelledError as fault:  # the client has hung up
+            release_frames(fault)
+            raise
         finally:
             self.results.put_nowait(None)
 
