@@ -30,7 +30,7 @@ KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so they 
 _CONNECTION = "earpiece.connection"
 _MAX_HEAD_BYTES = 1 << 18
 _MOST_EXCESS, _EXCESS_SECONDS = 1024, 2  # connections past the cap, and their time to ask
-_BATCH_FROM_BYTES, _BATCH_TO_BYTES = 1 << 16, 1 << 21
+_BATCH_FROM_BYTES, _BATCH_TO_BYTES = 1 << 16, 1 << 22
 _SEND_CHECKS = 8  # within `send_timeout_seconds`
 _HANG_UP_CHECK_SECONDS, _TCP_PROBE_SECONDS = 1, 10
 
