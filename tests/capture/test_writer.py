@@ -54,7 +54,8 @@ class Worker:
 
     async def keep(self, *clips, **fields):
         request_id = await self.send(*clips, **fields)
-        wait_for(lambda: self.reader.read(request_id))
+        # It can be read a moment before the writer has measured the room that is left.
+        wait_for(lambda: self.reader.read(request_id) and not self.writer._held.used)
         return request_id
 
 

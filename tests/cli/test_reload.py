@@ -8,7 +8,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import httpx
 import psutil
 import pytest
 import yaml
@@ -20,7 +19,7 @@ from earpiece.settings import Settings
 from tests.realtime.support import COMPLETED, session, voice
 from tests.support.audio import speechlike
 from tests.support.chat import user, with_audio
-from tests.support.gateway import free_port, wait_for
+from tests.support.gateway import free_port, http_client, wait_for
 from tests.support.upstream import completion, polite, say
 
 DONE, REFUSED = "Reloaded the settings.", "were not reloaded"
@@ -46,8 +45,8 @@ def reload(gateway, **changes):
 def ask(gateway, key="any", **fields):
     """On a new connection, which any worker may take."""
     body = {"model": "m", "messages": user("Hello"), **fields}
-    url, headers = f"{gateway.url}/v1/chat/completions", {"api-key": key}
-    return httpx.post(url, json=body, headers=headers, timeout=120, trust_env=False)
+    with http_client(gateway.url) as http:
+        return http.post("/v1/chat/completions", json=body, headers={"api-key": key})
 
 
 def workers_of(gateway):

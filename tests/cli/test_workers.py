@@ -2,7 +2,6 @@
 
 import asyncio
 import resource
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +13,8 @@ import pytest
 
 from tests.support.audio import speechlike
 from tests.support.chat import with_audio
-from tests.support.gateway import clean_environment, free_port, wait_for
+from tests.support.gateway import clean_environment, free_port, listens, wait_for
 from tests.support.upstream import completion
-
-
-def refuses(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) != 0
 
 
 def has_ended(process):
@@ -46,7 +40,7 @@ def test_workers_close_the_port_finish_and_end_with_their_supervisor(serve, upst
             wait_for(lambda: len(upstream.calls) == 2)
             family = psutil.Process(gateway.process.pid).children(recursive=True)
             getattr(gateway.process, how)()
-            wait_for(lambda: refuses(gateway.port), what="the port to close")
+            wait_for(lambda: not listens(gateway.port), what="the port to close")
             assert not reply.done()
         finally:
             released.append(True)

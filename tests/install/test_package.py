@@ -68,6 +68,7 @@ def test_it_carries_every_file(installed, source):
 
 def test_it_serves(installed, serve, upstream, monkeypatch):
     programs, package = installed
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     where = run(programs / "python", "-c", "import earpiece; print(*earpiece.__path__)")
     assert Path(where.strip()) == package
     monkeypatch.setattr(sys, "executable", str(programs / "python"))

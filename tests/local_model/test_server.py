@@ -7,7 +7,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import numpy as np
 import openai
 import pytest
@@ -107,7 +106,7 @@ def test_requests_in_one_batch_get_their_own_words(chat):
 def test_it_drops_the_work_of_a_client_that_hung_up(local_model):
     before = local_model.health()["clips_heard"]
     body = {"messages": asking(*[part()] * 200), "stream": True}
-    with httpx.stream("POST", f"{local_model.url}/chat/completions", json=body, timeout=60):
+    with local_model.http.stream("POST", "/v1/chat/completions", json=body):
         assert local_model.health()["jobs"] > 0
     wait_for(lambda: local_model.health()["jobs"] == 0, 120)
     assert local_model.health()["clips_heard"] - before < 100
@@ -157,7 +156,7 @@ def test_segments_follow_the_clips_clock(local_model):
 )
 def test_bad_requests_get_openai_errors(local_model, body, status, param):
     content = body if isinstance(body, str) else json.dumps(body)
-    reply = httpx.post(f"{local_model.url}/chat/completions", content=content, timeout=60)
+    reply = local_model.http.post("/v1/chat/completions", content=content)
     error = reply.json()["error"]
     assert (reply.status_code, error["param"]) == (status, param)
     assert set(error) == {"message", "type", "param", "code"}

@@ -1,9 +1,9 @@
 """What evaluation harnesses really send works with every provider, through the gateway."""
 
-import httpx
 import openai
 import pytest
 
+from tests.support.gateway import http_client
 from tests.support.provider_facts import FACTS
 from tests.support.providers import PROVIDERS, key_of, reports
 
@@ -73,7 +73,7 @@ def test_a_harness_is_answered_and_keeps_its_token_limit(fleet, mocks, harness, 
 def test_without_the_gateway_the_mock_refuses_or_ignores_those_fields(mocks, provider):
     headers = {"authorization": f"Bearer {key_of(provider)}", "api-key": key_of(provider)}
     body = {"model": "m", "messages": [QUESTION], **NEMO_SKILLS, "logprobs": 0}
-    with httpx.Client(base_url=mocks[provider].url, trust_env=False) as client:
+    with http_client(mocks[provider].url) as client:
         reply = client.post("/chat/completions", json=body, headers=headers)
     assert reply.status_code == (FACTS[provider].unknown or 200)
     assert "spaces_between_special_tokens" in reply.text

@@ -10,7 +10,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.gateway import wait_for
+from tests.support.gateway import http_client, wait_for
 from tests.support.redis import Cluster, Sentinels
 
 CLIENTS = 6
@@ -46,7 +46,7 @@ class Load:
 
     def _send(self, url, run, stream):
         body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "stream": stream}
-        with httpx.Client(base_url=f"{url}/run/{run}", timeout=60, trust_env=False) as http:
+        with http_client(f"{url}/run/{run}") as http:
             while not self._stop.wait(0.005):
                 try:
                     with http.stream("POST", "/v1/chat/completions", json=body) as reply:

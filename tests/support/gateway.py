@@ -57,12 +57,18 @@ def sdk_client(url, api_key, **options):
 
 
 def wait_for(condition, seconds=30, what="the condition"):
-    """Returns the first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
+    """Returns the first true value of `condition()`. The longer it waits, the less it asks."""
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"gave up waiting for {what}"
+        time.sleep(min(0.02 + waited / 20, 0.25))
     return value
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def clean_environment(**added):
@@ -115,7 +121,7 @@ class Gateway:
     def _answers(self):
         assert self.process.poll() is None, f"the gateway exited:\n{self.log}"
         with suppress(httpx.TransportError):
-            return self.http.get("/healthz").is_success
+            return listens(self.port) and self.http.get("/healthz").is_success
 
     def stop(self):
         """Sends SIGTERM and returns the exit status."""

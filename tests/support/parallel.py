@@ -14,11 +14,21 @@ MOST_WORKERS = 8  # with more, the longest file sets the time
 # These start first, so that no worker is left alone with one of them at the end.
 LONGEST = (
     "local_model",
+    "tests/docs/test_docs.py",
+    "tests/store/test_faults.py",
+    "tests/api/test_memory.py",
     "tests/docs/test_tutorial.py",
     "tests/cli/test_demo.py",
-    "tests/docs/test_docs.py",
-    "tests/api/test_memory.py",
+    "tests/evaluation/test_eval.py",
+    "tests/api/test_fuzzing.py",
+    "tests/evaluation/test_suite.py",
     "tests/providers/test_audio_matrix.py",
+    "tests/page/test_results.py",
+    "tests/page/test_samples.py",
+    "tests/page/test_after_eval.py",
+    "tests/cli/test_reload.py",
+    "tests/evaluation/test_known_answers.py",
+    "tests/cli/test_shutdown.py",
 )
 
 

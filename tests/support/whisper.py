@@ -7,7 +7,14 @@ from contextlib import suppress
 
 import httpx
 
-from tests.support.gateway import clean_environment, free_port, http_client, sdk_client, wait_for
+from tests.support.gateway import (
+    clean_environment,
+    free_port,
+    http_client,
+    listens,
+    sdk_client,
+    wait_for,
+)
 
 
 class LocalModel:
@@ -42,7 +49,7 @@ class LocalModel:
     def _answers(self):
         assert self.process.poll() is None, f"the local model exited:\n{self.log}"
         with suppress(httpx.TransportError):
-            return self.health()
+            return listens(self.port) and self.health()
 
     def health(self):
         return self.http.get("/health").json()
