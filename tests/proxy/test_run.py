@@ -1,13 +1,17 @@
 """`Pipeline.run` serves a request that no socket brought."""
 
 import asyncio
-from contextlib import asynccontextmanager
+import gc
+import weakref
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import pytest
 from aiohttp import web
 
+from earpiece.audio.decoders import cache
 from earpiece.proxy.budget import Lease
 from earpiece.proxy.exchange import Exchange, Identity
 from earpiece.proxy.pipeline import Pipeline
@@ -19,7 +23,7 @@ from earpiece.wire.body import loads
 from earpiece.wire.request import Request
 from earpiece.wire.request.options import Options
 from earpiece.wire.request.shapes import AudioSource
-from tests.support.audio import seconds, speechlike
+from tests.support.audio import encode, seconds, speechlike
 from tests.support.upstream import Upstream
 
 
@@ -111,3 +115,30 @@ def test_parts_of_a_request_count_on_it_and_not_apart(tmp_path):
             assert (rig.records(), rig.capture.call_count) == ([], 0)
 
     asyncio.run(check())
+
+
+@pytest.mark.parametrize("format", ["wav", "flac"])
+@pytest.mark.parametrize("model", ["m", "down", "slow"])
+async def test_a_cut_clip_is_freed_without_a_garbage_collection_however_it_ends(
+    tmp_path, monkeypatch, model, format
+):
+    monkeypatch.setattr(cache, "UNUSED_SECONDS", 0)
+    data = np.frombuffer(encode(speechlike(40), format), np.uint8).copy()
+    request = Request({"model": model, "stream": "true"}, AudioSource("bytes", memoryview(data)))
+    freed, sent = weakref.ref(data), asyncio.Queue()
+    async with running(tmp_path) as rig:
+        gc.disable()
+        try:
+            options = Options(cut="fixed")
+            run = rig.pipeline.run(request, route=TRANSCRIPTIONS, options=options, send=sent.put)
+            turn = asyncio.create_task(run)
+            if model == "slow":
+                await sent.get()
+                turn.cancel()
+            with suppress(asyncio.CancelledError):
+                await turn
+            del data, request, run, turn
+            await asyncio.sleep(0.1)
+            assert freed() is None
+        finally:
+            gc.enable()
