@@ -14,10 +14,10 @@ MOST_WORKERS = 8  # with more, the longest file sets the time
 # These start first, so that no worker is left alone with one of them at the end.
 LONGEST = (
     "local_model",
+    "tests/docs/test_tutorial.py",
     "tests/docs/test_docs.py",
     "tests/store/test_faults.py",
     "tests/api/test_memory.py",
-    "tests/docs/test_tutorial.py",
     "tests/cli/test_demo.py",
     "tests/evaluation/test_eval.py",
     "tests/api/test_fuzzing.py",
