@@ -53,6 +53,8 @@ def test_it_transcribes_the_whole_recording_and_keeps_only_its_run(
     repeats = re.findall(r"^ +(\d) +(\S+%) ", out, re.MULTILINE)
     assert repeats == [(repeat, f"{edits / words:.1%}") for repeat in "012"]
     assert "Warning" not in out + errors
+    steps = "  (Loading|Serving) openai/|. The (model|gateway) is at |Transcribing: "
+    assert [line for line in errors.splitlines() if not re.match(steps, line)] == []
     assert [path.name for path in home.iterdir()] == [".env"]
     assert (list(scratch.iterdir()), processes_in(scratch), upstream.calls) == ([], [], [])
 
