@@ -88,7 +88,7 @@ routes:
     response_formats: *all_formats
     drops_untimed_text: false
     audio: *upload
-  speech: true
+  speech: true  # OpenAI has announced that its own models for this route close on 2027-01-06
 sources:
   - https://github.com/BerriAI/litellm (1.114.2, for output limits and reasoning defaults)
   - https://github.com/openai/openai-python (3.76.1)
