@@ -1,7 +1,7 @@
 """Calls to a server on plain HTTP with no proxy between, which is how a self-hosted model is run.
 
-Such a server takes thousands of calls and events a second, and there a general client costs more
-than all the rest of the gateway. httptools parses the replies. `session.py` has every other case.
+Such a server takes thousands of calls and events a second, and there a general client would add a
+third to the cost of each. httptools parses the replies. `session.py` has every other case.
 """
 
 import asyncio
