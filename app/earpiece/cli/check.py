@@ -17,7 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--upstream", metavar="URL", help="the backend (default: http://127.0.0.1:8000/v1)")
     add("--provider", metavar="NAME", help="its kind (default: guessed from the URL)")
     add("--model", action="append", default=[], help="check only this model; may be repeated")
-    add("--window", action="store_true", help="also find how many seconds each model hears")
+    window = (
+        "also find how many seconds each model hears: to within 1 s below 120 s, 5 s below 600 s, "
+        "and 30 s up to 1,800 s"
+    )
+    add("--window", action="store_true", help=window)
 
 
 def run(arguments: argparse.Namespace) -> int:

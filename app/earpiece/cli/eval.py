@@ -57,8 +57,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the data sets").add_argument
     own = "for one data set, such as german.language=de; may be repeated"
     add("--set", type=_own_key, action="append", default=[], metavar="NAME.KEY=VALUE", help=own)
-    add("--audio-dir", metavar="DIR", help="where relative paths start")
-    roles = f"ROLE is one of: {', '.join([*ROLES, IGNORE])}"
+    start = (
+        "where relative paths start (default: the table's folder; "
+        "for Kaldi, Lhotse and NeMo Gym also the current one)"
+    )
+    add("--audio-dir", metavar="DIR", help=start)
+    roles = (
+        f"ROLE is one of: {', '.join([*ROLES, IGNORE])}. "
+        "audio, prompt and choices take several columns, as in audio=a,b"
+    )
     column = checked(str, read_column)
     add("--column", type=column, action="append", dest="columns", metavar="ROLE=NAME", help=roles)
     add("--header", metavar="A,B,C", help="for a table that has none")
@@ -70,7 +77,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prompt", help="for rows that have none (default: one that suits the scorer)")
     add("--temperature", type=float)
     add("--max-tokens", type=positive, metavar="N")
-    add("--seed", type=int, help="repeat r is sent SEED + r")
+    seeds = "repeat r is sent SEED + r; with --limit, a model that takes no seed is sent none"
+    add("--seed", type=int, help=seeds)
     add("--long-audio", choices=get_args(LongAudio), help="what to do with a long clip")
     add("--chunk-seconds", metavar="SECONDS", help="the longest chunk of a long clip")
     add("--cut", choices=get_args(Cut), help="where a long clip is cut")
@@ -79,7 +87,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--channels", metavar="mix|split|N", help="which of a clip's channels are heard")
     add("--capture", action="store_true", default=None, help="keep audio and texts, for the page")
     fields = checked(json.loads, check_extra_body)
-    add("--extra-body", type=fields, metavar="JSON", help="further fields")
+    further = 'further fields, such as {"top_p": 0.9}; in place of n, give --repeats'
+    add("--extra-body", type=fields, metavar="JSON", help=further)
     add_gateway_arguments(parser)
 
 

@@ -25,6 +25,12 @@ DEFAULTS = {f.name: f.default for f in fields(Record) if not f.required and f.na
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Each choice of a reply is a line. Only the first has the request's tokens, audio and "
+        "cost, so that those columns add up. In CSV, a name that a spreadsheet would run or "
+        "convert, such as =1+1 or 007, gets a leading apostrophe. If records may be missing, "
+        "the command writes those that it finds, and exits with 1."
+    )
     add_run_argument(parser)
     parser.add_argument("--model", help="only this model")
     parser.add_argument(
