@@ -30,6 +30,8 @@ from tests.support.upstream import completion
 CLOSE = object()
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
+GZIP = b"content-encoding: gzip\r\n"
+BAD = BadReply, Unreachable
 both = pytest.mark.parametrize("proxied", [False, True], ids=["direct", "aiohttp"])
 
 
@@ -113,6 +115,12 @@ FORMS = {
     "HTTP/1.0": [b"HTTP/1.0 200 OK\r\n\r\nHello there", CLOSE],
     "hints first": [b"HTTP/1.1 103 Early\r\nx-note: early\r\n\r\n", whole(b"Hello there")],
     "an empty header": [whole(b"Hello there", b"x-empty:\r\n")],
+    "bare line feeds": [b"HTTP/1.1 200 OK\ncontent-length: 11\n\nHello there"],
+    "spaces after a size": [CHUNKED + b"b  \r\nHello there\r\n0\r\n\r\n"],
+    "odd headers": [whole(b"Hello there", b"x-a: \x01\r\nx-b: one\r\n two\r\n")],
+    "a charset as its encoding": [whole(b"Hello there", b"content-encoding: UTF-8\r\n")],
+    "not really encoded": [OK + b"transfer-encoding: identity\r\n\r\nHello there", CLOSE],
+    "gzip twice": [whole(gzip.compress(b"Hello") + gzip.compress(b" there"), GZIP)],
     "gzip": [whole(gzip.compress(b"Hello there"), b"Content-Encoding: gzip\r\n")],
     "deflate": [whole(zlib.compress(b"Hello there"), b"content-encoding: deflate\r\n")],
 }
@@ -173,9 +181,10 @@ async def test_a_header_cannot_add_another(proxied, value):
         ([OK + b"x-long: ", *[b"x" * 100_000] * 4], Unreachable),
         ([whole(b"Hello")[:-1], CLOSE], BadReply),
         ([CHUNKED + chunk(b"Hello"), CLOSE], BadReply),
-        ([whole(b"not gzip", b"content-encoding: gzip\r\n")], (BadReply, Unreachable)),
-        ([whole(b"\xff" * 20, b"content-encoding: br\r\n")], (BadReply, Unreachable)),
-        ([whole(gzip.compress(bytes(41 << 20)), b"content-encoding: gzip\r\n")], ReplyTooLarge),
+        ([whole(zlib.compress(b"Hello")[:-6], b"content-encoding: deflate\r\n")], BAD),
+        ([whole(b"not gzip", GZIP)], BAD),
+        ([whole(b"\xff" * 20, b"content-encoding: br\r\n")], BAD),
+        ([whole(gzip.compress(bytes(41 << 20)), GZIP)], ReplyTooLarge),
         ([OK + b"content-length: 999999999\r\n\r\n"], ReplyTooLarge),
     ],
     ids=lambda value: "",
@@ -274,6 +283,36 @@ async def test_a_reply_that_is_not_read_is_not_buffered_and_does_not_time_out(pr
             assert rig.written < 20 << 20  # the kernel holds some
             assert await reply.read() == bytes(39 << 20)
         assert (await rig.ask(), rig.opened) == (b"Next", 1)
+
+
+@both
+@on_uvloop
+async def test_the_first_of_a_repeated_header_counts(proxied):
+    async with rigged([whole(b"", b"X-Kind: one\r\nx-kind: two\r\n")], proxied=proxied) as rig:
+        with closing(await rig.send()) as reply:
+            assert reply.headers["x-kind"] == "one"
+
+
+def test_a_burst_shares_one_lookup_and_a_failed_one_is_tried_again():
+    class Loop(uvloop.Loop):
+        lookups = 0
+
+        async def getaddrinfo(self, host, *arguments, **options):
+            Loop.lookups += host == "localhost"
+            if Loop.lookups == 1:
+                raise OSError(-3, "Try again")
+            return await super().getaddrinfo(host, *arguments, **options)
+
+    async def burst():
+        async with rigged(*[[0.05, whole(b"Hi")]] * 50, host="localhost") as rig:
+            with pytest.raises(NotConnected, match="Try again"):
+                await rig.ask()
+            await asyncio.sleep(0.01)
+            assert await asyncio.gather(*(rig.ask() for _ in range(50))) == [b"Hi"] * 50
+
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        runner.run(burst())
+    assert Loop.lookups == 2
 
 
 @on_uvloop

@@ -12,7 +12,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import cast
+from typing import Any, cast
 
 import aiohappyeyeballs
 import httptools
@@ -31,7 +31,9 @@ _UNREAD_BYTES = 1 << 16  # past this, the socket is not read until the reply's r
 _MOST_HEAD_BYTES = 1 << 18  # of headers, trailers or anything else that is no part of a body
 _UNPACKED_BYTES = 1 << 18  # at a time
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305
-_WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
+_LOOKUP_SECONDS = 10  # for which a name's addresses are kept
+_UNPACKED, _NOT_UNPACKED = ("gzip", "x-gzip", "deflate"), ("br", "zstd", "compress")
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class DirectTransport:
@@ -40,6 +42,7 @@ class DirectTransport:
     def __init__(self, timeout: float) -> None:
         self._timeout, self._is_closed = timeout, False
         self._idle: defaultdict[tuple[str, int], dict[_Connection, None]] = defaultdict(dict)
+        self._lookups: dict[tuple[str, int], asyncio.Task[Any]] = {}
         self._opened = itertools.count()
 
     async def send(
@@ -78,7 +81,7 @@ class DirectTransport:
         connection = _Connection(self._idle[host, port], self._timeout)
         try:
             async with asyncio.timeout(min(CONNECT_SECONDS, self._timeout)):
-                found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+                found = await asyncio.shield(self._look_up(host, port))
                 first = next(self._opened) % len(found)  # a name may stand for several servers
                 opened = await aiohappyeyeballs.start_connection(
                     found[first:] + found[:first], happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS
@@ -87,6 +90,20 @@ class DirectTransport:
         except OSError as fault:
             raise CannotConnect from fault
         return connection
+
+    def _look_up(self, host: str, port: int) -> asyncio.Task[Any]:
+        """A burst of new connections shares one lookup. One that fails is not kept."""
+        loop = asyncio.get_running_loop()
+
+        def forget_later(lookup: asyncio.Task[Any]) -> None:
+            seconds = 0 if lookup.cancelled() or lookup.exception() else _LOOKUP_SECONDS
+            loop.call_later(seconds, self._lookups.pop, (host, port))
+
+        if (host, port) not in self._lookups:
+            lookup = loop.create_task(loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+            lookup.add_done_callback(forget_later)
+            self._lookups[host, port] = lookup
+        return self._lookups[host, port]
 
 
 @lru_cache(maxsize=64)
@@ -156,7 +173,7 @@ class _Response(asyncio.Protocol):
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append  # for httptools
         self._unread = self._since_body = 0  # in bytes, as they came from the socket
-        self._unpacker: zlib._Decompress | None = None
+        self._unpacker: _Unpacker | None = None
         self._take: Take | None = None
         self._fault: OSError | None = None
 
@@ -166,6 +183,11 @@ class _Response(asyncio.Protocol):
         if connection.transport.is_closing():
             raise ConnectionError("it closed the connection")
         self._parser, connection.response = httptools.HttpResponseParser(self), self
+        self._parser.set_dangerous_leniencies(  # as aiohttp does for replies
+            lenient_headers=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
         connection.transport.set_protocol(self)
         # The calls of one turn of the loop leave together, so the server is woken only once.
         connection.loop.call_soon(self._write, request)
@@ -225,8 +247,8 @@ class _Response(asyncio.Protocol):
             self._wake()
 
     def eof_received(self) -> None:
-        is_framed = "content-length" in self.headers or "transfer-encoding" in self.headers
-        if self.status and not is_framed:
+        is_chunked = "chunked" in self.headers.get("transfer-encoding", "").lower()
+        if self.status and not (is_chunked or "content-length" in self.headers):
             self.is_over = True
         self.connection_lost(None)
 
@@ -241,16 +263,16 @@ class _Response(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:  # else it is a trailer
-            self.headers[name.decode().lower()] = value.rstrip().decode(errors="replace")
+            self.headers.setdefault(name.decode().lower(), value.strip().decode(errors="replace"))
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) < 200:  # the real reply follows
             self.headers.clear()
             return
         encoding = self.headers.get("content-encoding", "").lower()
-        if encoding in _WINDOW_BITS:  # some servers compress unasked
-            self._unpacker = zlib.decompressobj(_WINDOW_BITS[encoding])
-        elif encoding not in ("", "identity"):
+        if encoding in _UNPACKED:  # some servers compress unasked
+            self._unpacker = _Unpacker()
+        elif encoding and any(name in encoding for name in (*_UNPACKED, *_NOT_UNPACKED)):
             self._fault = ConnectionError("its reply has a content-encoding that was not asked for")
             raise self._fault
         self.status, self.is_over = status, not self._has_body
@@ -285,14 +307,7 @@ class _Response(asyncio.Protocol):
     def _next_piece(self) -> bytes:
         data = b"".join(self._pieces)
         self._pieces.clear()
-        if not self._unpacker:
-            return data
-        try:
-            data = self._unpacker.decompress(data, _UNPACKED_BYTES)
-        except zlib.error:
-            raise ConnectionError("its reply cannot be unpacked") from None
-        self._pieces.append(self._unpacker.unconsumed_tail)
-        return data
+        return self._unpacker.next_piece(data, is_last=self.is_over) if self._unpacker else data
 
     def _read_on(self) -> None:
         if self._unread > _UNREAD_BYTES:
@@ -307,3 +322,28 @@ class _Response(asyncio.Protocol):
             self._waiter.set_exception(error)
         else:
             self._waiter.set_result(None)
+
+
+class _Unpacker:
+    """Unpacks a body step by step, so that its reader's limit holds."""
+
+    def __init__(self) -> None:
+        self._member: zlib._Decompress | None = None  # gzip allows several, end to end
+        self._packed = b""
+
+    def next_piece(self, arrived: bytes, *, is_last: bool) -> bytes:
+        """Returns nothing only if more must arrive first, or if the body has ended."""
+        self._packed += arrived
+        while self._member or self._packed:
+            member = self._member or zlib.decompressobj(_GZIP_OR_ZLIB)
+            try:
+                data = member.decompress(self._packed, _UNPACKED_BYTES)
+            except zlib.error:
+                raise ConnectionError("its reply cannot be unpacked") from None
+            self._packed = member.unused_data if member.eof else member.unconsumed_tail
+            self._member = None if member.eof else member
+            if data or not (member.eof or is_last):
+                return data
+            if not member.eof:
+                raise ConnectionError("its packed reply is cut off")
+        return b""

@@ -1,6 +1,8 @@
 """Calls to an upstream, and their replies. A transport's faults become our errors here."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from io import BytesIO
 from typing import TYPE_CHECKING
 
@@ -124,7 +126,7 @@ class Connections:
 
         `relayed` is the method of a client's own call, which is sent as it is, and only once.
         """
-        is_direct = url.scheme == "http" and not self._address.proxy
+        is_direct = url.scheme == "http" and self._may_call_directly
         transport: Transport = self._direct if is_direct else self._with_aiohttp()
         method = relayed or ("POST" if body else "GET")
         try:
@@ -143,6 +145,12 @@ class Connections:
         await self._direct.close()
         if self._session:
             await self._session.close()
+
+    @cached_property
+    def _may_call_directly(self) -> bool:
+        """Only on uvloop. asyncio's own loop would copy each body, outside the memory's budget."""
+        is_asyncios = isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
+        return not (self._address.proxy or is_asyncios)
 
     def _with_aiohttp(self) -> "SessionTransport":
         if not self._session:

@@ -90,7 +90,7 @@ class _Response:
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response, self._content = response, response.content
         self.status: int = response.status
-        self.headers = {name.lower(): value for name, value in response.headers.items()}
+        self.headers = {name.lower(): response.headers[name] for name in response.headers}
 
     @property
     def is_over(self) -> bool:

@@ -28,7 +28,7 @@ class Response(Protocol):
     """A reply whose status and headers have come."""
 
     status: int
-    headers: dict[str, str]  # by names in lower case
+    headers: dict[str, str]  # by names in lower case; the first of each
 
     @property
     def is_over(self) -> bool:
