@@ -75,14 +75,14 @@ class DecoderPool:
         try:
             async with asyncio.timeout(self._timeout):
                 await decoder.send_stream(job, content.size, blocks)
-            while True:
-                async with asyncio.timeout(self._timeout):
-                    reply, payload = await decoder.receive()
-                replied = True
-                if isinstance(reply, Done | Failure):
-                    return reply
+                reply, payload = await decoder.receive()
+            replied = True
+            while not isinstance(reply, Done | Failure):
                 if sink:
                     await sink(reply, payload)
+                async with asyncio.timeout(self._timeout):
+                    reply, payload = await decoder.receive()
+            return reply
         except TimeoutError:
             log.warning("A decoder made no progress for %g s, and was killed", self._timeout)
             raise _failed(

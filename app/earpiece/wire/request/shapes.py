@@ -1,8 +1,8 @@
 """Finds the audio in a request, in whatever shape it came, and writes it in a backend's shape."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -95,15 +95,20 @@ class AudioPart:
         return _MEDIA_TYPES.get(self.format, f"audio/{self.format}")
 
 
-@contextmanager
-def naming(place: str) -> Iterator[None]:
+class naming:
     """Adds `place` to the message and the `param` of an error raised inside the block."""
-    try:
-        yield
-    except GatewayError as error:
-        if error.param is None:
-            error.param, error.message = place, f"{place}: {error.message}"
-        raise
+
+    __slots__ = ("_place",)
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if isinstance(error, GatewayError) and error.param is None:
+            error.param, error.message = self._place, f"{self._place}: {error.message}"
 
 
 def find_audio(body: Json, key: str, sniff: Sniff) -> list[Slot]:
