@@ -287,6 +287,18 @@ async def test_a_reply_that_is_not_read_is_not_buffered_and_does_not_time_out(pr
 
 @both
 @on_uvloop
+async def test_a_timeout_runs_only_while_a_reply_is_waited_for(proxied):
+    late = [CHUNKED + chunk(b"La"), 1.2, chunk(b"te") + chunk(b"")]
+    async with rigged([whole(bytes(600_000))], late, proxied=proxied, timeout=1) as rig:
+        assert len(await rig.ask()) == 600_000
+        await asyncio.sleep(1.1)
+        with closing(await rig.send()) as reply:
+            await asyncio.sleep(1.3)
+            assert await reply.read() == b"Late"
+
+
+@both
+@on_uvloop
 async def test_the_first_of_a_repeated_header_counts(proxied):
     async with rigged([whole(b"", b"X-Kind: one\r\nx-kind: two\r\n")], proxied=proxied) as rig:
         with closing(await rig.send()) as reply:

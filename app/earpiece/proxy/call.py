@@ -21,7 +21,7 @@ from earpiece.wire.request.shapes import AudioPart
 
 def encode(plan: Plan, chunk: AudioPart | None = None) -> Awaitable[Call]:
     """Returns the call for the whole request, or for one chunk of its long clip."""
-    size = plan.audio.size if plan.audio.parts else 0
+    size = plan.audio.size if plan.audio.parts else 0  # a text request skips the sum
     if chunk and chunk.content:
         size += chunk.content.size
     return offload(size, _write, plan, chunk)

@@ -42,7 +42,7 @@ class Plan:
     guard: Guard = "off"
     is_joined: bool = False  # the gateway builds the reply, in place of relaying the upstream's
     first_reply: Json | None = None  # a relayed reply that looped, and is to be repaired
-    goes_as_relayed: bool = False  # no later step reads or rewrites what the relay yields
+    may_send_now: bool = False  # no later step reads or rewrites what the relay yields
     is_split: bool = False  # each channel of its clip is transcribed apart
     hides_usage: bool = False  # the gateway asked for usage, for its record; the client did not
 

@@ -49,7 +49,7 @@ def log_requests(records: Iterable[Record]) -> None:
     lines = b""  # going through `logging` would cost a tenth of each request
     for record in records:
         line = b'{"level":"info","message":"request",%s\n' % _encode(record)[1:]
-        if lines and len(lines) + len(line) > PIPE_BUF:  # a longer write may mix with a worker's
+        if lines and len(lines) + len(line) > PIPE_BUF:  # or it may mix with another worker's
             _write(lines)
             lines = b""
         lines += line

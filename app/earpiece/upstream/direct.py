@@ -172,7 +172,8 @@ class _Response(asyncio.Protocol):
         self.waiting_since: float | None = None
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append  # for httptools
-        self._unread = self._since_body = 0  # in bytes, as they came from the socket
+        self._unread = 0  # bytes from the socket that wait for the reader
+        self._outside_body = 0  # bytes from the socket since the last that were of the body
         self._unpacker: _Unpacker | None = None
         self._take: Take | None = None
         self._fault: OSError | None = None
@@ -235,8 +236,8 @@ class _Response(asyncio.Protocol):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.fail(self._fault or ConnectionError("its reply is not valid HTTP"))
             return
-        self._since_body = 0 if len(self._pieces) > count else self._since_body + len(data)
-        if self._since_body > _MOST_HEAD_BYTES:
+        self._outside_body = 0 if len(self._pieces) > count else self._outside_body + len(data)
+        if self._outside_body > _MOST_HEAD_BYTES:
             self.fail(ConnectionError("its reply's headers are too long"))
         elif self._take:
             self._offer(self._take)
@@ -328,7 +329,7 @@ class _Unpacker:
     """Unpacks a body step by step, so that its reader's limit holds."""
 
     def __init__(self) -> None:
-        self._member: zlib._Decompress | None = None  # gzip allows several, end to end
+        self._member: Any = None  # gzip allows several, end to end
         self._packed = b""
 
     def next_piece(self, arrived: bytes, *, is_last: bool) -> bytes:

@@ -1,6 +1,7 @@
 """Calls over TLS or through a proxy, and WebSockets, all of which aiohttp makes."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -40,7 +41,7 @@ class SessionTransport:
     async def send(
         self, method: str, url: URL, headers: Mapping[str, str], body: Sequence[Buffer], once: bool
     ) -> "_Response":
-        session = self._session = self._session or self._open(read_seconds=self._timeout)
+        session = self._session = self._session or self._open()
         data = _Pieces(body) if len(body) > 1 else aiohttp.BytesPayload(body[0]) if body else None
         with _as_os_errors():
             async with asyncio.timeout(self._timeout):
@@ -53,7 +54,7 @@ class SessionTransport:
                     skip_auto_headers=("content-type",),
                     middlewares=(_only_once,) if once else None,
                 )
-        return _Response(response)
+        return _Response(response, self._timeout)
 
     async def open_socket(self, url: URL, headers: dict[str, str]) -> "Socket":
         session = self._sockets = self._sockets or self._open(_only_upgrades)
@@ -73,13 +74,11 @@ class SessionTransport:
         for session in filter(None, (self._session, self._sockets)):
             await session.close()
 
-    def _open(
-        self, *middlewares: aiohttp.ClientMiddlewareType, read_seconds: float | None = None
-    ) -> aiohttp.ClientSession:
+    def _open(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=read_seconds),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
             headers={"user-agent": USER_AGENT},
             proxy=self._address.proxy,
             middlewares=middlewares,
@@ -87,8 +86,10 @@ class SessionTransport:
 
 
 class _Response:
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response, self._content = response, response.content
+    def __init__(self, response: aiohttp.ClientResponse, timeout: float) -> None:
+        self._response, self._content, self._timeout = response, response.content, timeout
+        self._waiting_since: float | None = None
+        self._watchdog: asyncio.TimerHandle | None = None
         self.status: int = response.status
         self.headers = {name.lower(): response.headers[name] for name in response.headers}
 
@@ -101,12 +102,28 @@ class _Response:
         return self._content.read_nowait() if is_here else None
 
     async def feed(self, take: Take) -> None:
-        with _as_os_errors():
-            while not take(piece := await self._content.readany()) and piece:
-                pass
+        self._waiting_since = time.monotonic()
+        if self._watchdog is None and not self.is_over:
+            self._watch()
+        try:
+            with _as_os_errors():
+                while not take(piece := await self._content.readany()) and piece:
+                    self._waiting_since = time.monotonic()
+        finally:
+            self._waiting_since = None
 
     def release(self) -> None:
         self._response.release()
+        if self._watchdog:
+            self._watchdog.cancel()
+
+    def _watch(self) -> None:
+        """aiohttp's `sock_read` would set a timer for each event, and run while nobody reads."""
+        waited = time.monotonic() - self._waiting_since if self._waiting_since else 0
+        if (left := self._timeout - waited) > 0:
+            self._watchdog = asyncio.get_running_loop().call_later(left, self._watch)
+        else:
+            self._content.set_exception(TimeoutError())
 
 
 class Socket:

@@ -82,6 +82,7 @@ class Upstream:
         return self._retrying(partial(self._try_socket, caller, query), caller, retry=True)
 
     async def _retrying(self, once: Callable[[], Awaitable[T]], caller: Caller, retry: bool) -> T:
+        """Takes a place in the queue for each try. `once` gives it back, through `_enter`."""
         retries, replicas_left = 0, len(self.replicas.all) - 1
         loading_until = time.monotonic() + self.settings.startup_wait_seconds
         while True:

@@ -50,13 +50,16 @@ class AsgiClient:
 
     async def reply(self, status: int, headers: dict[str, str], body: bytes) -> None:
         """A small reply leaves in one packet, which saves the client a wake-up too."""
-        writer = self._connection and len(body) < _SMALL_BYTES and self._connection.writer.cork()
+        connection = self._connection
+        # Past the cap on connections, a reply waits for the body, and may first have to ask for it.
+        if connection and not connection.is_excess and len(body) < _SMALL_BYTES:
+            connection.writer.cork()
         try:
             await self.start(status, {**headers, "content-length": str(len(body))})
             await self._send({"type": "http.response.body", "body": body})
         finally:
-            if writer:
-                writer.uncork()
+            if connection:
+                connection.writer.uncork()
 
     def start(self, status: int, headers: dict[str, str]) -> Awaitable[None]:
         pairs = [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
@@ -66,7 +69,7 @@ class AsgiClient:
         return self._send({"type": "http.response.body", "body": data, "more_body": more})
 
     def send_now(self, data: bytes) -> bool:
-        """ASGI's `send` waits only for a full socket. Else it runs to its end in one step."""
+        """Runs ASGI's `send` by hand, with no task. It waits only if the socket is full."""
         if not (self._connection and self._connection.takes_writes):
             return False
         message = {"type": "http.response.body", "body": data, "more_body": True}

@@ -46,7 +46,7 @@ async def relay(exchange: Exchange, plan: Plan) -> Answer:
             if reader.done:
                 break
             try:
-                send_now = exchange.send_now if plan.goes_as_relayed else None
+                send_now = exchange.send_now if plan.may_send_now else None
                 events = await _next_events(plan, reply, reader, send_now)
             except GatewayError:
                 if not reader.closing:

@@ -212,8 +212,9 @@ def _add_error(record: Record, error: GatewayError, *, is_refused: bool) -> None
     record.error = (error.code if isinstance(error.code, str) else error.type)[:64]
     if isinstance(error, HungUp):
         record.outcome = "hung_up"
-    else:  # also if false, or reports would judge it by its code
-        record.outcome, record.refused = "failed", is_refused
+    else:
+        record.outcome = "failed"
+        record.refused = is_refused  # without a `False`, reports would guess from the error's code
     if is_refused:
         error.extra_headers += (("x-earpiece-refused", "true"),)
 

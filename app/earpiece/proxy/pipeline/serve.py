@@ -375,7 +375,7 @@ def _answer_for(exchange: Exchange, request: Request, plan: Plan) -> Answer:
     answer = for_client(source, exchange, request, plan)
     if plan.guard == "repair" and not plan.is_joined:
         return repair_relayed(answer, exchange, plan)
-    plan.goes_as_relayed = answer is source and not reply.number_key
+    plan.may_send_now = answer is source and not reply.number_key
     return answer
 
 
