@@ -1,5 +1,6 @@
 """Streams and their quirks, and the replies that are edited or rebuilt."""
 
+import time
 from pathlib import Path
 
 import openai
@@ -47,6 +48,17 @@ def test_events_flow_before_the_end_and_a_hang_up_stops_them(gateway, backend):
         assert next(iter(reply)).choices[0].delta.content == "Hel"
     wait_for(lambda: backend.calls[0].cancelled)
     assert wait_for(gateway.records)[0]["outcome"] == "hung_up"
+
+
+def test_a_reader_that_keeps_falling_behind_gets_every_event_in_order(gateway, backend):
+    sent = [event(chunk({"content": f"{number:>20000}"})) for number in range(1000)] + [DONE]
+    backend.answer = lambda call: stream(call, [piece for one in sent for piece in (one, 0)])
+    body, read = {"model": "m", "messages": user(), "stream": True}, bytearray()
+    with gateway.http.stream("POST", "/v1/chat/completions", json=body) as reply:
+        for number, data in enumerate(reply.iter_raw(1 << 20)):
+            read += data
+            time.sleep(0.3 if number % 10 == 0 else 0)  # the sockets between fill up
+    assert read == b"".join(sent)
 
 
 def test_the_record_is_there_when_done_arrives(gateway, backend):
