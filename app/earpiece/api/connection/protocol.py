@@ -148,9 +148,8 @@ class Writer:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
-    def cork(self) -> "Writer":
+    def cork(self) -> None:
         self.write = self._held.append
-        return self
 
     def uncork(self) -> None:
         self.write = self._transport.write
