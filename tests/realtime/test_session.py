@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 from aiohttp import web
+from websockets.exceptions import InvalidStatus
 
 from earpiece.audio.raw import audioop
 from tests.realtime.support import COMPLETED, FAILED, RATE, heard, kinds, quiet, session, voice
@@ -115,6 +116,40 @@ def test_a_commit_delivers_audio_in_which_no_turn_was_found(gateway, backend):
         assert live.turn(faint)["transcript"] == "Hi there."
     assert "speech_started" not in kinds(live.events)
     assert heard(backend.calls[0])[1] == faint
+    assert live.events[-1]["earpiece"]["changes"] == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "seconds_sent"),
+    [({}, 30), ({"turn_detection": None}, 31), ({"format": {"type": "audio/pcmu"}}, 6)],
+)
+def test_a_commit_that_leaves_audio_out_says_so(gateway, backend, settings, seconds_sent):
+    faint = (np.frombuffer(voice(1), "<i2") // 30).tobytes()
+    with session(gateway, "/with/vad=false,chunk_seconds=60/v1/realtime?model=m") as live:
+        live.append(31 * faint, size=len(faint))
+        live.update(**settings)
+        last = b"\xf0\x70" * RATE if "format" in settings else faint
+        lacking, whole = live.turn(last), live.turn(last)
+    rate, sent = heard(backend.calls[0])
+    assert len(sent) / (2 * rate) == pytest.approx(seconds_sent)
+    assert lacking["earpiece"]["changes"] == ["skipped:no_speech"]
+    assert gateway.records()[0]["changes"] == ["skipped:no_speech"]
+    assert "skipped:no_speech" not in whole["earpiece"]["changes"]
+
+
+def test_a_turn_that_is_found_after_a_long_pause_lacks_nothing(gateway):
+    with session(gateway) as live:
+        live.append(quiet(32) + voice(1) + quiet(1), size=2 * RATE)
+        assert live.until("completed")[-1]["earpiece"]["changes"] == []
+
+
+def test_an_option_in_the_query_string_refuses_the_session_and_its_secret(gateway):
+    with pytest.raises(InvalidStatus) as refusal, session(gateway, "/v1/realtime?model=m&run=r"):
+        pass
+    assert refusal.value.response.status_code == 400
+    assert b"/run/NAME/with/" in refusal.value.response.body
+    reply = gateway.http.post("/v1/realtime/client_secrets?perturb=phone", json={})
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, "earpiece.perturb")
 
 
 def test_audio_before_the_first_update_gets_its_settings(gateway, backend):

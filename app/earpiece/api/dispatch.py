@@ -108,11 +108,12 @@ class Dispatcher:
         except GatewayError as error:
             await self._refuse(client, error, proxied.route.name if proxied else "other")
             return
-        lease.owner = (who.key or "", "")
+        lease.owner, query = (who.key or "", ""), scope["query_string"]
         try:
             if proxied:
                 exchange = Exchange(proxied.route, headers, who, lease)
-                await self._pipeline.serve(client, exchange, proxied.in_url)
+                in_url = proxied.in_url._replace(query=query) if query else proxied.in_url
+                await self._pipeline.serve(client, exchange, in_url)
             elif is_forwarded:
                 await self._forwarding.serve(client, scope, headers, who, lease)
             else:
@@ -120,6 +121,7 @@ class Dispatcher:
                 scope[LEASE] = lease
                 path, in_url = _without_prefixes(scope["raw_path"])
                 if path == SECRETS_PATH:
+                    in_url = in_url._replace(query=query)
                     scope = {**scope, "path": f"/v1{path}", CALLER: (who.key, in_url)}
                 await self._app(scope, _on_demand(body, lease, receive), _with_request_id(send))
         finally:

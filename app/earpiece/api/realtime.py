@@ -85,10 +85,9 @@ class Realtime:
             return identify_by(self._access)
 
         identify()
-        query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
-        config = self._config(
-            first, in_url._replace(model=in_url.model or query.get("model")), headers
-        )
+        query = scope["query_string"]
+        model = in_url.model or dict(parse_qsl(query.decode("latin-1"))).get("model")
+        config = self._config(first, in_url._replace(model=model, query=query), headers)
         if self._sessions >= self._settings.max_sessions:
             raise Overloaded(
                 "The gateway has too many live sessions. Open fewer, or raise max_sessions.",

@@ -138,6 +138,8 @@ class LiveTurn:
 
     async def _transcribe(self, transcriber: Transcriber) -> None:
         await self.wait_for(0)
+        if self.turn.lacks_start or not self.turn.has_speech:
+            self.exchange.note(Findings(["skipped:no_speech"]))
         if self.turn.has_speech:
             try:
                 async with asyncio.timeout(None) as self._deadline:
@@ -148,8 +150,6 @@ class LiveTurn:
                 raise _dropped(self.turn) from None
             finally:
                 self._deadline = None
-        else:
-            self.exchange.note(Findings(["skipped:no_speech"]))
         stats = ReplyStats()
         stats.add(self._transcript)
         self.exchange.note(Findings(stats=stats))

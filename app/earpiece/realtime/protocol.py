@@ -103,6 +103,7 @@ class Turn:
         self.size = 0  # the bytes that it has had in all
         self.ended_at: float | None = None  # by `time.monotonic`
         self.has_speech = True
+        self.lacks_start = False  # the client committed more, in which no speech was found
         self.is_begun = False  # its transcription has begun, so its `config` stays
         self.is_dropped = False  # nobody waits for its text
         self.is_cut_off = False  # it was dropped because a shutdown could wait no longer
@@ -190,6 +191,7 @@ class InputBuffer:
         self._loose_start = 0  # in samples, counted as `finder` counts them
         self._earlier_ms = 0.0  # on the session's clock, when that count began
         self._has_found_turn = False  # since the client last committed or cleared
+        self._has_skipped = False  # audio has been let go since the last turn began
 
     @property
     def held(self) -> int:
@@ -202,6 +204,7 @@ class InputBuffer:
         has_new_finder = detection and (not self.finder or vad_model != self._vad_model)
         if has_new_format or has_new_finder:
             events = self._commit() if self._open else []
+            self._has_skipped |= bool(self._loose)
             self._restart_count()
         if detection is None:
             self.finder = None
@@ -232,6 +235,7 @@ class InputBuffer:
         for edge in edges:
             if isinstance(edge, found.Started):
                 self._remove_loose(edge.start)
+                self._has_skipped = False  # `audio_start_ms` says where this turn begins
                 turn, self._has_found_turn = self._open_turn(), True
                 events.append(self._speech_event("started", turn, "audio_start_ms"))
             else:
@@ -239,7 +243,8 @@ class InputBuffer:
                 events += self._close_turn(is_found=True)
         if self.finder and not self._open:
             kept = self.config.rate * (1 if self._has_found_turn else _UNHEARD_SECONDS)
-            self._remove_loose(min(self.finder.keep_from, self._position - kept))
+            if self._remove_loose(min(self.finder.keep_from, self._position - kept)):
+                self._has_skipped = True
         elif self._loose:
             turn = self._claim(self._position)
             if self.is_too_long(turn.size):
@@ -279,7 +284,7 @@ class InputBuffer:
             self.finder.finish()
         self._drop_open_turn()
         self._remove_loose(self._position)
-        self._half_sample, self._has_found_turn = b"", False
+        self._half_sample, self._has_found_turn, self._has_skipped = b"", False, False
         return [event("input_audio_buffer.cleared")]
 
     def finish(self) -> list[Json]:
@@ -313,6 +318,7 @@ class InputBuffer:
     def _open_turn(self) -> Turn:
         if self._open is None:
             self._open = Turn(self.config)
+            self._open.lacks_start, self._has_skipped = self._has_skipped, False
             self.turns.append(self._open)
         return self._open
 

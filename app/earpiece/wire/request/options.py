@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, get_args
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 import msgspec
 from msgspec import structs
@@ -61,6 +61,7 @@ class UrlOptions(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()  # the run and the repeat
     listed: str = ""  # what follows /with/, still percent-encoded
     model: str | None = None
+    query: bytes = b""
 
     def apply(self, options: Options, max_label_length: int) -> None:
         """The run is set first, so that a refusal lands in it."""
@@ -69,7 +70,7 @@ class UrlOptions(NamedTuple):
         listed = self.listed if "=" in self.listed else unquote(self.listed)
         for item in filter(None, listed.split(",")):
             name, _, value = map(unquote, item.partition("="))
-            name = name.strip().lower().replace("-", "_")[:64]
+            name = _as_name(name)
             fault = None
             if name == "reference":
                 fault = "cannot stand in the URL. Send it in the body"
@@ -80,6 +81,17 @@ class UrlOptions(NamedTuple):
             if fault:
                 raise BadRequest(f"The option '{name}' {fault}.", param=f"earpiece.{name}")
         apply_options(options, given, max_label_length)
+        for name, _ in parse_qsl(self.query.decode("latin-1"), keep_blank_values=True):
+            if (name := _as_name(name)) in _KINDS:
+                raise BadRequest(
+                    f"The option '{name}' cannot stand in the query string. Options go in the "
+                    "field 'earpiece', or in the path: /run/NAME/with/OPTION=VALUE/v1.",
+                    param=f"earpiece.{name}",
+                )
+
+
+def _as_name(typed: str) -> str:
+    return typed.strip().lower().replace("-", "_")[:64]
 
 
 def header_name(option: str) -> str:
