@@ -81,6 +81,12 @@ def _with_key(others: tuple[bytes, ...], key: str) -> tuple[bytes, ...]:
 def resolve_addresses(settings: Settings) -> tuple[dict[str, Address], str | None]:
     """Every upstream by name, and the name of the default one if there is one."""
     upstreams, default = _with_flags(settings)
+    for name, one in upstreams.items():
+        if one.max_concurrency and one.max_concurrency < settings.workers:
+            raise UsageError(
+                f"upstreams.{name}.max_concurrency is {one.max_concurrency}, but each of the "
+                f"{settings.workers} workers needs one call. Raise it, or lower workers."
+            )
     providers = load_providers(settings.providers)
     may_forward, limit = not settings.api_keys, int(settings.max_reply_mb * 2**20)
     return {

@@ -25,7 +25,7 @@ class CallQueue:
     def __init__(self, name: str, settings: UpstreamSettings, workers: int) -> None:
         most, per_minute = settings.max_concurrency, settings.requests_per_minute
         self._name, self._max_waiting = name, math.ceil(settings.max_queue / workers)
-        self._places = asyncio.Semaphore(max(1, most // workers)) if most else None
+        self._places = asyncio.Semaphore(most // workers) if most else None
         self._interval = 60 * workers / per_minute if per_minute else 0
         self._turns = Turns(self._max_waiting - 1, self._refusal)
         self._next_start = 0.0

@@ -104,8 +104,8 @@ class Upstream:
                     continue
                 pause = pause_before_retry(error, retries)
                 if pause is None or retries >= self.settings.retries:
-                    # Without this, the client's SDK would repeat all these tries twice more.
-                    if retries and pause is not None:
+                    # Without this, the client's SDK would repeat the tries or the wait twice more.
+                    if (retries and pause is not None) or isinstance(error, TimedOut):
                         error.should_retry = False
                     raise
             retries += 1
