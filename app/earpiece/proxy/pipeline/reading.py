@@ -56,7 +56,7 @@ class RequestReader:
         """A header's option wins over the URL's."""
         options, max_length = exchange.options, self._settings.max_label_length
         try:
-            if in_url.labels or in_url.listed:
+            if in_url.labels or in_url.listed or in_url.query:
                 in_url.apply(options, max_length)
         finally:  # a header may name the run that the refusal belongs in
             if in_headers := from_headers(exchange.headers):
