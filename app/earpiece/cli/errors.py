@@ -7,7 +7,7 @@ from earpiece.cli.support.summary import FOR_PEOPLE, Report, add_format_argument
 from earpiece.cli.support.tables import FigureTable
 
 _CAUSES = (
-    "failed: the sample was refused, and counts as an empty reply. loop: in a phrase that the "
+    "refused: the sample was refused, and counts as an empty reply. loop: in a phrase that the "
     "model repeated. cut: within a word of a cut between chunks."
 )
 _CONFUSIONS_SHOWN = 20
@@ -33,10 +33,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     unsplit = {"unsplit": found["unsplit"]} if found["unsplit"] else {}
     kinds = {kind: found[kind] for kind in ("substitutions", "deletions", "insertions")}
+    # The key `failed` is public, but elsewhere that word means a sample that could not be run.
+    labels = {"failed": "refused"} if arguments.format in FOR_PEOPLE else {}
     rows = [
         {
             "by": by,
-            "part": part,
+            "part": labels.get(part, part),
             "errors": count,
             "of errors": share(count, errors),
             "of reference": share(count, words),

@@ -15,7 +15,7 @@ const REPEATS_FROM = {
   order: "Repeats are counted in the order of the answers to each task.",
 };
 const CAUSES = {
-  failed: { name: "Failed request", colour: "#d5484f" },
+  failed: { name: "Refused", colour: "#d5484f" },
   loop: { name: "Loop", colour: "#e5a50f" },
   cut: { name: "Next to a cut", colour: "#2a9fd8" },
   other: { name: "Other", colour: "#8b93a7" },

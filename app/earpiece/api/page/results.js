@@ -60,7 +60,7 @@ function directionMenu(run, column, place) {
 function cell(column, model) {
   const found = column.cells.get(model);
   const failed = column.failed.get(model);
-  const failures = failed > 0 && html`<a class="failed bad" href=${column.linkOf(model, { flag: ["refused", "failed"] })}>${count(failed)} failed</a>`;
+  const failures = failed > 0 && html`<a class="failed bad" href=${column.linkOf(model, { flag: ["refused", "failed"] })}>${count(failed)} refused or failed</a>`;
   if (!found) return failures || "–";
   const isTop = found.top && isRanked(column) && column.cells.size > 1;
   return html`
@@ -151,7 +151,7 @@ export function resultsCharts(run, ranking) {
 
 // The paired change from this run to each run of the same clips under a perturbation.
 export function perturbationCharts(run, ranking) {
-  const { perturbations = [], rows, step } = ranking;
+  const { perturbations = [], columns, rows, step } = ranking;
   const subsetOf = ({ subset }) => run.subsets.find((name) => name === subset);
   const about = ({ perturb, subset }) => (run.subsets.length > 1 ? `${perturb}, ${subset}` : perturb);
   const chart = ([name, entries], place) => {
@@ -160,7 +160,7 @@ export function perturbationCharts(run, ranking) {
     const row = (own, { model }) => {
       const found = own.find((entry) => entry.model === model);
       const estimate = found ? estimateOf(found, found.difference) : {};
-      const figure = found ? figures.signed(found.difference) : "not run";
+      const figure = found ? figures.signed(found.difference) : "no figure";
       return {
         name: model, figure, estimate, colour: run.colour(model), isBold: found?.clear,
         href: found && samplesLink({ run: found.run, model, subset: subsetOf(found), step, sort: field.worstFirst }),
@@ -169,6 +169,11 @@ export function perturbationCharts(run, ranking) {
     };
     const groups = [...Map.groupBy(entries, about).values()].map((own) => ({ heading: about(own[0]), rows: rows.map((one) => row(own, one)) }));
     const notes = [`Perturbed minus clean${field.percent ? ", in points" : ""}, on the same clips, with 95% intervals. A clear change is bold.`];
+    for (const entry of entries) {
+      const at = columns.findIndex((column) => column.name === entry.subset && column.field === name);
+      const all = rows.find(({ model }) => model === entry.model).cells[at]?.tasks;
+      if (entry.tasks < all) notes.push(`${entry.model}, ${about(entry)}: this rests on ${count(entry.tasks)} of the ${count(all)} tasks.`);
+    }
     return html`<${Chart} key=${name} id="perturbations-${place}" title="Change in ${field.label} under each perturbation${whichSteps(ranking)}"
       plot=${intervalPlot(groups, field, true)} notes=${notes} />`;
   };

@@ -67,7 +67,7 @@ async function failures(run, signal) {
         { title: "Samples", cell: ({ samples }) => count(samples) },
       ], found.failures, ({ filter }) => JSON.stringify(filter))}
       ${found.total > found.failures.length && note(`These are the ${FAILURES_SHOWN} commonest of ${count(found.total)} messages. `,
-        link(samplesLink({ flag: Object.keys(FATES) }), "Show every failed sample"))}
+        link(samplesLink({ flag: Object.keys(FATES) }), "Show every sample with no answer"))}
     <//>`;
 }
 

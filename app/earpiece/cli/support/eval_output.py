@@ -152,10 +152,11 @@ class _Display:
 
     def update(self) -> None:
         runner, failed = self._runner, len(self._runner.failures)
-        label = f"{failed:,} failed" if failed else ""
+        label = f"{failed:,} refused or failed" if failed else ""
         self.bar.update(self._task, completed=runner.done + failed, failed=label)
         for failure in runner.failures[self._failures : FAILURES_SHOWN_AT_ONCE]:
-            self._out.print(terminal.plain(f"Failed: {_name(failure)}: {failure.cause}", "red"))
+            fate = "Refused" if failure.is_refused else "Failed"
+            self._out.print(terminal.plain(f"{fate}: {_name(failure)}: {failure.cause}", "red"))
         self._failures = failed
         if runner.stopping and not self._stopping:
             self._stopping = True
@@ -169,7 +170,8 @@ class _Display:
 def print_failures(runner: Runner) -> None:
     out = terminal.console(errors=True)
     for heading, *causes in describe_failures(runner):
-        out.print(f"\n{heading}", style="bold red")
+        out.print()
+        out.print(terminal.plain(heading, "bold red"))
         for cause in causes:
             out.print(terminal.plain(cause))
 
@@ -179,7 +181,8 @@ def describe_failures(runner: Runner) -> Iterator[list[str]]:
     headings = {True: "were refused, and count as wrong", False: "failed, and are in no figure"}
     for is_refused, heading in headings.items():
         if failures := [failure for failure in runner.failures if failure.is_refused == is_refused]:
-            yield [f"{len(failures):,} of {runner.total:,} samples {heading}:", *_causes(failures)]
+            count = f"{len(failures):,} of {runner.total:,} samples"
+            yield [f"In the run {runner.plan.run}, {count} {heading}:", *_causes(failures)]
 
 
 def _causes(every: list[FailedSample]) -> Iterator[str]:
