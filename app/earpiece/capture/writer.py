@@ -94,6 +94,10 @@ class CaptureWriter:
 
     async def promise_room(self, request_id: str, key: str | None, size: int) -> None:
         """For a request of `size` bytes that asks for capture. `add` must follow."""
+        if size > (most := self._settings.capture_max_mb) * 2**20:
+            raise _no_room(
+                f"It needs {size / 2**20:.1f} MiB, so raise capture_max_mb, which is {most:g}"
+            )
         deadline, fresh = time.monotonic() + _WAIT_SECONDS, self._rounds + 2
         # Before a refusal the thread makes a whole round, since a run may just have been deleted.
         while not self._held.fits(key or "", 0) or (self._shortage(size) and self._rounds < fresh):
@@ -106,12 +110,7 @@ class CaptureWriter:
             runs = await asyncio.to_thread(self._archive.oldest_runs, _NAMED_RUNS)
             named = ", ".join(f"'{run}' ({count:,} captured)" for run, count in runs)
             advice = f", or delete a run with DELETE /runs/NAME. The oldest are {named}"
-            raise BadRequest(
-                f"There is no room to capture this request. {remedy}{advice if runs else ''}. "
-                "Without the option capture it would be served.",
-                param="capture",
-                code="capture_full",
-            )
+            raise _no_room(remedy + advice if runs else remedy)
         self._promised[request_id] = size
         self._promised_bytes += size
 
@@ -228,3 +227,12 @@ def _memory_of(draft: Draft) -> int:
     buffers = [memoryview(clip.data).obj for clip in draft.clips.values()]
     audio = {id(buffer): memoryview(buffer).nbytes for buffer in buffers}
     return _ITEM_BYTES + len(draft.json) + sum(audio.values())
+
+
+def _no_room(remedy: str) -> BadRequest:
+    return BadRequest(
+        f"There is no room to capture this request. {remedy}. "
+        "Without the option capture it would be served.",
+        param="capture",
+        code="capture_full",
+    )
