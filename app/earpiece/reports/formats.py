@@ -126,8 +126,24 @@ def _loss_grid(table: Json, kind: str, losses: list[Json]) -> _Grid:
         f"Run {losses[0]['run']}: the same tasks with {kind}.",
         [_heading(column, table["columns"]) for column in columns],
         [(model, [cell(model, column) for column in columns]) for model in rows],
-        ["Parentheses hold the change from clean audio, paired by task, with its 95% interval."],
+        [
+            "Parentheses hold the change from clean audio, paired by task, with its 95% interval.",
+            *_on_fewer_tasks(table, found),
+        ],
     )
+
+
+def _on_fewer_tasks(table: Json, losses: dict[tuple[str, str, str], Json]) -> Iterator[str]:
+    """A note for each perturbed figure that lacks some tasks of the clean one."""
+    for row in table["rows"]:
+        for column, cell in zip(table["columns"], row["cells"], strict=True):
+            loss = losses.get((row["model"], column["name"], column["field"]))
+            if loss and cell and loss["tasks"] < cell["tasks"]:
+                yield (
+                    f"{row['model']}, {_heading(column, table['columns'])}: this rests on "
+                    f"{loss['tasks']:,} of the {cell['tasks']:,} tasks, whose clean figure is "
+                    f"{_figure(loss['clean_value'], column)}."
+                )
 
 
 def _figure(value: float, column: Json, sign: str = "") -> str:
