@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -10,6 +11,7 @@ from tests.support.scripted_runs import running_gateway, transcription_run
 from tests.support.shared import missing
 
 WAIT_MS = 60_000
+VIEWPORT = {"width": 1280, "height": 720}
 expect.set_options(timeout=WAIT_MS)
 
 
@@ -26,18 +28,44 @@ def browser():
         launched.close()
 
 
-@pytest.fixture
-def page(browser):
-    """Fails the test if a script throws, or the page asks for anything but its own routes."""
-    opened, faults = browser.new_page(permissions=["clipboard-read", "clipboard-write"]), []
+@contextmanager
+def opened_tab(browser):
+    """Notes in `faults` when a script throws, or the page asks for anything but its own routes."""
+    tab = browser.new_page(permissions=["clipboard-read", "clipboard-write"], viewport=VIEWPORT)
+    faults = tab.faults = []
     own = ("http://127.0.0.1:", "blob:http://127.0.0.1:", "data:")
-    opened.set_default_timeout(WAIT_MS)
-    opened.on("pageerror", faults.append)
-    opened.on("console", lambda note: "Failed to" in note.text or faults.append(note.text))
-    opened.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent))
-    yield opened
-    opened.close()
-    assert faults == []
+    tab.set_default_timeout(WAIT_MS)
+    tab.on("pageerror", faults.append)
+    tab.on("console", lambda note: "Failed to" in note.text or faults.append(note.text))
+    tab.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent))
+    yield tab
+    tab.close()
+
+
+@pytest.fixture(scope="module")
+def _tab(browser):
+    with opened_tab(browser) as tab:
+        yield tab
+
+
+@pytest.fixture
+def page(_tab):
+    """The module's tab, as if new. To open one costs more than most tests do."""
+    _tab.faults.clear()
+    _tab.set_viewport_size(VIEWPORT)
+    _tab.emulate_media(media="screen", color_scheme="light")
+    _tab.mouse.move(0, 0)
+    yield _tab
+    _tab.goto("about:blank")
+    assert _tab.faults == []
+
+
+@pytest.fixture
+def own_page(browser):
+    """For a test that leaves something in its tab, such as a script."""
+    with opened_tab(browser) as tab:
+        yield tab
+    assert tab.faults == []
 
 
 @pytest.fixture(scope="session")

@@ -74,11 +74,11 @@ def test_the_table_is_copied_as_the_gateway_writes_it(page, site, name):
     assert page.evaluate("navigator.clipboard.readText()") == written
 
 
-def test_with_no_clipboard_the_text_is_shown(page, site):
-    page.add_init_script("delete Navigator.prototype.clipboard")
-    page.goto(f"{site.url}/ui#run=three")
-    page.get_by_role("button", name="Copy as LaTeX").click()
-    expect(page.get_by_label("The text")).to_have_value(re.compile("toprule"))
+def test_with_no_clipboard_the_text_is_shown(own_page, site):
+    own_page.add_init_script("delete Navigator.prototype.clipboard")
+    own_page.goto(f"{site.url}/ui#run=three")
+    own_page.get_by_role("button", name="Copy as LaTeX").click()
+    expect(own_page.get_by_label("The text")).to_have_value(re.compile("toprule"))
 
 
 def test_error_rates_are_in_percent_under_plain_labels(page, site):
