@@ -42,6 +42,7 @@ def test_a_damaged_body_is_read_as_the_standard_library_reads_it_or_refused(body
     raw[at : at + 1] = data.draw(st.sampled_from([b"", b'"', b"\\", b"[", b'""']))
     try:
         expected = json.loads(raw)
+        json.dumps(expected, ensure_ascii=False).encode()  # half a surrogate pair is no text
     except ValueError:
         expected = None
     if isinstance(expected, dict):

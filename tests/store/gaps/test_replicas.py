@@ -4,6 +4,7 @@ import re
 
 import msgspec
 
+from earpiece.store.gaps import heartbeats
 from earpiece.store.gaps.heartbeats import Heartbeat
 from tests.support.gateway import wait_for
 
@@ -47,6 +48,7 @@ def test_only_the_runs_that_a_silent_replica_may_have_served_are_partial(
     assert [run for run in runs if near.stats(run)["partial"]] == ["under-way", "served"]
     assert [earpiece("export", run, "--gateway", near.url)[0] for run in runs] == [0, 1, 1, 0]
 
+    heartbeats._accepts.cache_clear()  # a new process would not remember that the port was open
     assert earpiece("forget", name, "--redis-url", redis.url)[0] == 0
     assert not any(near.stats(run)["partial"] for run in runs)
 
