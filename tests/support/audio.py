@@ -55,9 +55,12 @@ def speechlike(seconds, seed=0):
 def bursts(spans, seconds, *, pitch=440, rate=RATE, level=5000, hiss=0):
     """Samples of a tone that sounds between each pair of times, over a hiss."""
     time = np.arange(round(seconds * rate)) / rate
-    signal = np.random.default_rng(pitch).normal(0, hiss, len(time))
+    signal = np.zeros(len(time))
+    if hiss:
+        signal += np.random.default_rng(pitch).normal(0, hiss, len(time))
     for start, end in spans:
-        signal += level * np.sin(2 * np.pi * pitch * time) * ((start <= time) & (time < end))
+        span = slice(*time.searchsorted([start, end]))
+        signal[span] += level * np.sin(2 * np.pi * pitch * time[span])
     return signal
 
 

@@ -1,34 +1,33 @@
 """Runs test files side by side with pytest-xdist, and keeps each worker cheap."""
 
 import gc
+import importlib
 import os
+import pkgutil
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
+import earpiece
+
 WORKERS_PER_CORE = 2  # a test waits for about half of its time
 WORKER_BYTES = 2 * 2**30  # with the servers, model or browser that it starts
 MOST_WORKERS = 8  # with more, the longest file sets the time
-# These start first, so that no worker is left alone with one of them at the end.
+# One worker runs all the tests of each of these fixtures, which are dear to start.
+DEAR_FIXTURES = ("local_model", "browser", "fleet")
+# These groups start first, so that no worker is left alone with one of them at the end.
 LONGEST = (
-    "local_model",
+    *DEAR_FIXTURES,
     "tests/docs/test_tutorial.py",
+    "tests/api/test_memory.py",
     "tests/docs/test_docs.py",
     "tests/store/test_faults.py",
-    "tests/api/test_memory.py",
     "tests/cli/test_demo.py",
-    "tests/evaluation/test_eval.py",
     "tests/api/test_fuzzing.py",
+    "tests/evaluation/test_eval.py",
     "tests/evaluation/test_suite.py",
-    "tests/providers/test_audio_matrix.py",
-    "tests/page/test_results.py",
-    "tests/page/test_samples.py",
-    "tests/page/test_after_eval.py",
-    "tests/cli/test_reload.py",
-    "tests/evaluation/test_known_answers.py",
-    "tests/cli/test_shutdown.py",
 )
 
 
@@ -58,16 +57,26 @@ def pytest_collection():
     finally:
         gc.collect()
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
 
 
 def group_of(item):
-    """One worker runs a whole group, so that a file's servers start once, and so does Whisper."""
-    return "local_model" if "local_model" in item.fixturenames else item.nodeid.partition("::")[0]
+    """One worker runs a whole group, so that the servers of a file start once."""
+    file = item.nodeid.partition("::")[0]
+    return next((name for name in DEAR_FIXTURES if name in item.fixturenames), file)
+
+
+def import_package():
+    """Hypothesis draws on the constants of whatever is imported, so all workers import the same."""
+    for module in pkgutil.walk_packages(earpiece.__path__, "earpiece."):
+        if not module.name.startswith(("earpiece.__main__", "earpiece.local_model.")):  # torch
+            importlib.import_module(module.name)
 
 
 def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
+        import_package()
         for item in items:
             item.add_marker(pytest.mark.xdist_group(group_of(item)))
         places = {group: place for place, group in enumerate(LONGEST)}
