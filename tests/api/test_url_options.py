@@ -56,6 +56,18 @@ def test_a_bad_option_is_a_400_that_names_it(gateway, backend, listed, named):
     assert [record["status"] for record in gateway.records()] == [400]
 
 
+@pytest.mark.parametrize(
+    ("query", "named"),
+    [("run=r", "run"), ("api-version=1&Task-Type=asr", "task_type"), ("capture", "capture")],
+)
+def test_an_option_in_the_query_string_is_a_400_that_shows_the_path(gateway, backend, query, named):
+    reply = gateway.http.post(f"/v1/chat/completions?{query}", json={"messages": user()})
+    assert (reply.status_code, backend.calls) == (400, [])
+    assert reply.json()["error"]["param"] == f"earpiece.{named}"
+    assert "/run/NAME/with/" in reply.json()["error"]["message"]
+    assert [record["status"] for record in gateway.records()] == [400]
+
+
 @pytest.mark.parametrize("prefix", ["/v1/v1", "/run/r/v1/v1", "/run/r/with/cut=fixed/v1/"])
 def test_a_base_url_that_a_harness_has_added_to_works(gateway, prefix):
     assert post(gateway, prefix).status_code == 200

@@ -8,6 +8,9 @@ import openai
 import pytest
 from aiohttp import web
 
+from earpiece.errors import UsageError
+from earpiece.proxy.routing import Router
+from earpiece.settings import Settings
 from tests.support.audio import encode, tone
 from tests.support.chat import changes, user, with_audio
 from tests.support.gateway import wait_for
@@ -92,8 +95,16 @@ def test_a_silent_upstream_is_a_504(serve, upstream):
     upstream.answer = Hold()
     gateway = serve(upstreams={"u": {"base_url": upstream.url, "timeout_seconds": 0.3}})
     for content in ("Hello", with_audio(tone(5))):
-        assert gateway.chat(content).status_code == 504
+        reply = gateway.chat(content)
+        assert (reply.status_code, reply.headers["x-should-retry"]) == (504, "false")
     assert len(upstream.calls) == 2
+
+
+def test_workers_that_would_exceed_max_concurrency_are_refused():
+    upstreams = {"gpu": {"provider": "vllm", "max_concurrency": 2}}
+    assert list(Router(Settings(workers=2, upstreams=upstreams)).upstreams) == ["gpu"]
+    with pytest.raises(UsageError, match=r"upstreams\.gpu\.max_concurrency is 2.* 3 workers"):
+        Router(Settings(workers=3, upstreams=upstreams))
 
 
 def test_nvidias_202_is_polled(gateway, backend):
