@@ -96,6 +96,11 @@ def test_raw_samples_that_cannot_be_read_for_sure_are_refused(gateway, label, wo
     assert (reply.status_code, words in reply.json()["error"]["message"]) == (400, True)
 
 
+def test_a_converted_file_reports_its_lost_rate_and_channels(gateway):
+    reply = gateway.chat(part(encode(to_wav(SIGNAL), "aiff", rate=44100, channels=2)))
+    assert changes(reply) == ["converted:aiff>wav", "resampled:44100>16000", "downmixed:2>1"]
+
+
 def test_a_repair_is_made_and_reported(gateway, backend):
     reply = gateway.chat(part(to_wav(np.stack([SIGNAL, -SIGNAL], axis=1))))
     assert {"converted:wav>wav", "repaired:phase"} <= set(changes(reply))
