@@ -139,6 +139,9 @@ def test_a_full_folder_refuses_new_captures_until_a_run_is_deleted(serve, upstre
     assert [record.get("captured") for record in gateway.records("second")] == [True, None]
     assert all(capture_of(gateway, reply).audio for reply in kept)
     assert gateway.chat().is_success
+    too_large = gateway.chat(with_audio(speechlike(40, 0)), headers=ASK).json()["error"]
+    assert (too_large["code"], "delete" in too_large["message"]) == ("capture_full", False)
+    assert "raise capture_max_mb, which is 1" in too_large["message"]
     gateway.http.delete("/runs/first").raise_for_status()
     assert capture_of(gateway, send("second", 3).raise_for_status())
 

@@ -66,7 +66,9 @@ def test_errors_are_split_by_cause_and_confusions_need_the_texts(gateway, backen
         {"reference": "up", "reply": "down", "count": 1},
     ]
     assert found["warning_codes"] == ["no_texts"]
-    assert "47 word errors" in report("errors", "--model", "m")[1]
+    printed = report("errors", "--model", "m")[1]
+    assert "47 word errors" in printed
+    assert ["refused", "3"] in [line.split()[:2] for line in printed.splitlines()]
 
 
 def test_requests_with_the_option_perturb_give_a_loss(gateway, backend):

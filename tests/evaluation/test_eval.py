@@ -137,7 +137,8 @@ def test_failures_are_shown_and_only_they_are_sent_again(earpiece, manifest, bac
     words = ["eval", manifest(sums(3)), "--model=good", "--gateway", gateway.url]
     status, _, errors = earpiece(*words)
     assert status == 1
-    assert "1 of 3 samples were refused, and count as wrong" in errors
+    assert "In the run set, 1 of 3 samples were refused, and count as wrong" in errors
+    assert "Refused: line 2" in errors
     assert r"line 2 (good, repeat 0): 400: [red]\x1b[2J" in errors
     assert [row.get("refused") for row in saved()].count(None) == 2
 

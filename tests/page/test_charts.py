@@ -92,7 +92,7 @@ def test_errors_by_cause_and_the_commonest_confusions(page, site):
     for task, own in enumerate(orders):
         send(site, "causes", task=f"t{task}", orders=own, **options)
     page.goto(f"{site.url}/ui#run=causes")
-    expect(page.locator("#errors .part")).to_have_text(["Failed request: 3", "Other: 3"])
+    expect(page.locator("#errors .part")).to_have_text(["Refused: 3", "Other: 3"])
     expect(page.locator("#errors tbody td")).to_have_text(["m", "2", "4", "0", "12"])
     expect(page.locator("#confusions tbody tr").first.locator("td")).to_have_text(
         ["jay", "day", "2"]
@@ -108,7 +108,7 @@ def test_the_loss_under_each_perturbation(page, site):
         "hardy-phone": ("phone", "a b c x"),
     }
     for run, (perturb, text) in said.items():
-        for task in range(3):
+        for task in range(2 if perturb == "noise:10" else 3):
             options = {"reference": "a b c d", **({"perturb": perturb} if perturb else {})}
             send(
                 site,
@@ -121,6 +121,7 @@ def test_the_loss_under_each_perturbation(page, site):
     page.goto(f"{site.url}/ui#run=hardy")
     expect(page.locator("#perturbations-0 .heading")).to_have_text(["noise:10", "phone"])
     expect(page.locator("#perturbations-0 .figure")).to_have_text(["+50.0", "+25.0"])
+    expect(page.locator("#perturbations-0")).to_contain_text("this rests on 2 of the 3 tasks")
     page.locator("#perturbations-0 .mark").last.click()
     expect(page.locator("#title")).to_have_text("hardy-phone")
     expect(page.locator("#samples h2")).to_have_text("3 samples")

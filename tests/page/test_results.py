@@ -335,5 +335,5 @@ def test_a_cell_with_only_failures_leads_to_them_and_notes_name_their_model(page
     page.goto(f"{site.url}/ui#run=dead")
     expect(page.locator("#errors")).to_contain_text("Errors by cause, in words or characters")
     expect(page.locator("#errors")).to_contain_text("2 samples of down have no errors to count")
-    page.locator("#results").get_by_role("link", name="2 failed").first.click()
+    page.locator("#results").get_by_role("link", name="2 refused or failed").first.click()
     expect(page.locator("#samples h2")).to_have_text("2 samples")
