@@ -246,8 +246,7 @@ async def _add_as_parts(
 def _conversion(clip: Clip) -> list[str]:
     """Lists the changes that make this clip a 16 kHz mono WAV."""
     info = clip.info
-    if info.format != "wav" or not info.plain:
-        return [f"converted:{info.format}>wav", *info.repairs]
+    converted = [] if info.format == "wav" and info.plain else [f"converted:{info.format}>wav"]
     resampled = [f"resampled:{info.sample_rate}>{RATE}"] if info.sample_rate != RATE else []
     downmixed = [f"downmixed:{info.channels}>1"] if info.channels > 1 else []
-    return [*resampled, *downmixed, *info.repairs]
+    return [*converted, *resampled, *downmixed, *info.repairs]
