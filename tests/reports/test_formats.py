@@ -190,6 +190,26 @@ async def test_each_perturbation_has_its_paired_loss(desk):
     assert "45.00  (+15.00 [" in render(found, "table")
 
 
+async def test_a_loss_rests_on_the_tasks_of_its_clean_figure(desk):
+    changed = {"changes": ("perturbed:phone",), "run": "r-phone"}
+    await desk.write(*heard("m", [1, 2, 3, 9]), *heard("other", [2, 2, 2]))
+    await desk.write(*heard("m", [1, 2, 3, 9], **changed), *heard("other", [2, 2, 2], **changed))
+    found = table(desk)
+    cells = {row["model"]: row["cells"][0] for row in found["rows"]}
+    for loss in found["perturbations"]:
+        assert loss["tasks"] == cells[loss["model"]]["tasks"] == 3
+        assert (loss["value"], loss["clean_value"]) == pytest.approx((0.2, 0.2))
+    assert len(found["perturbations"]) == 2
+    assert "this rests on" not in render(found, "table")
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "latex", "html"])
+async def test_a_loss_on_fewer_tasks_says_how_many(desk, form):
+    await desk.write(*heard("m", [1, 2, 9]))
+    await desk.write(*heard("m", [2, 3], changes=("perturbed:phone",), run="r-phone"))
+    assert "rests on 2 of the 3 tasks, whose clean figure is 15.00" in render(table(desk), form)
+
+
 async def test_a_perturbed_run_that_lacks_a_subset_has_no_average(desk):
     changed = {"changes": ("perturbed:phone",), "run": "r-phone"}
     await desk.write(*heard("m", [1, 2], "dev"), *heard("m", [1, 2], "test"))

@@ -10,7 +10,7 @@ from earpiece.errors import BadRequest
 from earpiece.reports.cache import CachedRun, RunCache
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.pairs import CLEAR, Pairs
-from earpiece.reports.table import column_name, split_by_subset
+from earpiece.reports.table import Part, column_name, split_by_subset
 from earpiece.reports.wording import RunWarning, about_gaps, counted, listed
 from earpiece.stats.intervals import Estimate, average, difference, estimate
 
@@ -20,7 +20,9 @@ _Figures = tuple[Estimate, Estimate, Estimate]  # perturbed, clean, and their di
 _SUFFIX = re.compile(r"-(?:phone|(noise|speed)-(-?[\d.]+))")
 
 
-def with_losses(table: Json, run: CachedRun, runs: RunCache) -> Generator[bytes, None, Json]:
+def with_losses(
+    table: Json, parts: list[Part], run: CachedRun, runs: RunCache
+) -> Generator[bytes, None, Json]:
     """The body of /stats/table, with `perturbations` if the run has any."""
     losses, warnings = list[Json](), list[RunWarning]()
     for name, kind in _sibling_runs(run.name, runs):
@@ -30,11 +32,10 @@ def with_losses(table: Json, run: CachedRun, runs: RunCache) -> Generator[bytes,
             continue
         other = other.directed(run.stated) if run.stated else other
         warnings += about_gaps(gap for gap in other.gaps if gap not in run.gaps)
-        ours, theirs = run.samples().by_model, other.samples().by_model
+        theirs = other.samples().by_model
         for model in (row["model"] for row in table["rows"] if row["model"] in theirs):
-            clean, perturbed = ours[model], theirs[model]
-            if "step" in table:
-                clean, perturbed = clean.at_step(table["step"]), perturbed.at_step(table["step"])
+            perturbed = theirs[model].at_step(table["step"]) if "step" in table else theirs[model]
+            clean = {(column_name(p.subset.name), p.field): p.samples_of(model) for p in parts}
             own = _losses(table["columns"], other, perturbed, run, clean)
             losses += [{"model": model, "run": name, "perturb": kind, **loss} for loss in own]
             if lacking := len(perturbed.absent.task):
@@ -53,19 +54,24 @@ def _sibling_runs(name: str, runs: RunCache) -> Iterator[tuple[str, str]]:
 
 
 def _losses(
-    columns: list[Json], other: CachedRun, perturbed: Samples, run: CachedRun, clean: Samples
+    columns: list[Json],
+    other: CachedRun,
+    perturbed: Samples,
+    run: CachedRun,
+    clean: dict[tuple[str, str], Samples | None],
 ) -> Iterator[Json]:
-    """One model's loss in each of the table's columns. An average needs all its subsets."""
-    theirs, ours = (
-        {column_name(name): part for name, (part,) in split_by_subset([side], names).items()}
-        for side, names in ((perturbed, other.columns.subsets), (clean, run.columns.subsets))
-    )
+    """One model's loss in each of the table's columns. An average needs all its subsets.
+
+    `clean` has the samples behind each cell, so that a loss rests on the same tasks as its cell.
+    """
+    subsets = split_by_subset([perturbed], other.columns.subsets)
+    theirs = {column_name(name): part for name, (part,) in subsets.items()}
     by_field = defaultdict[str, list[_Figures | None]](list)
     for column in columns:
         name, field, found = column["name"], column["field"], None
         if not column["average"]:
-            if name in ours and name in theirs:
-                found = _paired(other, theirs[name], run, ours[name], field)
+            if (ours := clean[name, field]) and name in theirs:
+                found = _paired(other, theirs[name], run, ours, field)
             if name != column_name(""):
                 by_field[field].append(found)
         elif len(parts := list(filter(None, by_field[field]))) == len(by_field[field]):
@@ -78,7 +84,7 @@ def _losses(
 def _paired(
     other: CachedRun, perturbed: Samples, run: CachedRun, clean: Samples, field: str
 ) -> _Figures | None:
-    if not (len(perturbed) and len(clean)):
+    if not len(perturbed):
         return None
     try:
         pairs = Pairs(other, perturbed, run, clean, different_audio=True)

@@ -85,14 +85,15 @@ class TableQuery(_FiguresQuery):
         from earpiece.reports.formats import render
         from earpiece.reports.headline import require_field
         from earpiece.reports.perturbations import with_losses
-        from earpiece.reports.table import table
+        from earpiece.reports.table import table_and_parts
 
         run = yield from self._load(runs, self.run)
         models = list(run.samples().by_model.values())
         if self.field:
             require_field(self.field, models, "field")
-        found = yield from table(run, models, self.field, self.different_audio, self.step)
-        found = yield from with_losses(found, run, runs)
+        choices = self.field, self.different_audio, self.step
+        found, parts = yield from table_and_parts(run, models, *choices)
+        found = yield from with_losses(found, parts, run, runs)
         yield encode(found) if self.format == "json" else render(found, self.format).encode()
 
 

@@ -33,6 +33,18 @@ def table(
     step: int | None = None,
 ) -> Generator[bytes, None, dict[str, Any]]:
     """Without a `field`, each leading score has a column. It pauses now and then."""
+    body, _ = yield from table_and_parts(run, models, field, different_audio, step)
+    return body
+
+
+def table_and_parts(
+    run: CachedRun,
+    models: list[Samples],
+    field: str | None,
+    different_audio: bool,
+    step: int | None,
+) -> Generator[bytes, None, tuple[dict[str, Any], list["Part"]]]:
+    """The table, and what is behind each of its columns but the averages."""
     steps = steps_of(models)
     models, about_steps = comparable(models, step)
     subsets = yield from _scored_subsets(run, models, field, different_audio)
@@ -41,7 +53,7 @@ def table(
     parts = []
     for subset in subsets:
         for own in subset.fields:
-            parts.append(_Part(subset, own, short, lower_is_better(own, models, run.stated)))
+            parts.append(Part(subset, own, short, lower_is_better(own, models, run.stated)))
             yield b""
     by_field = defaultdict(list)
     for part in parts:
@@ -60,7 +72,7 @@ def table(
     order += _best_first(unranked, parts)
     incomplete = _incomplete(models, subsets, sizes)
     warnings = [*incomplete.values(), *_about_directions(parts), *_about_sharing(parts, short)]
-    return {
+    body = {
         "run": run.name,
         **({} if step is None else {"step": step}),
         **({"steps": steps} if steps else {}),
@@ -70,6 +82,7 @@ def table(
         "unranked": unranked if parts else [],
         **listed([*about_gaps(run.gaps), *about_steps, *warnings]),
     }
+    return body, parts
 
 
 def split_by_subset(models: list[Samples], names: NameIndex) -> dict[str | None, list[Samples]]:
@@ -130,7 +143,7 @@ def _lacking_most_tasks(subsets: list[_Subset], sizes: Counter[str]) -> set[str]
     return found
 
 
-class _Part:
+class Part:
     """One score in one subset, on the tasks that its models share."""
 
     def __init__(
@@ -142,6 +155,14 @@ class _Part:
         self.tallies = {subset.models[n]: tally for n, tally in self.shared.tallies.items()}
         found = {name: estimate(own, self.shared.groups) for name, own in self.tallies.items()}
         self.figures = {name: own for name, own in found.items() if math.isfinite(own.value)}
+
+    def samples_of(self, model: str) -> Samples | None:
+        """The samples behind the model's figure, if it has one."""
+        if model not in self.figures:
+            return None
+        lineup, n = self.subset.lineup, self.subset.models.index(model)
+        side, is_shared = lineup.sides[n], np.isin(lineup.places[n], self.shared.tasks)
+        return side if is_shared.all() else side.only(is_shared[side.task])
 
     def gap(self, model: str, other: str) -> Estimate:
         return difference(self.tallies[model], self.tallies[other], self.shared.groups)
@@ -181,7 +202,7 @@ def column_name(subset: str | None) -> str:
     return "all" if subset is None else subset or "(no subset)"
 
 
-def _heading(column: list[_Part], models: list[Samples]) -> dict[str, Any]:
+def _heading(column: list[Part], models: list[Samples]) -> dict[str, Any]:
     first, is_average = column[0], len(column) > 1
     return {
         "name": "average" if is_average else column_name(first.subset.name),
@@ -192,7 +213,7 @@ def _heading(column: list[_Part], models: list[Samples]) -> dict[str, Any]:
     }
 
 
-def _cells(column: list[_Part]) -> dict[str, dict[str, Any]]:
+def _cells(column: list[Part]) -> dict[str, dict[str, Any]]:
     """Each model's cell for one part, or for the average of several."""
     models = [name for name in column[0].figures if all(name in part.figures for part in column)]
     figures = {name: _mean([part.figures[name] for part in column]) for name in models}
@@ -215,12 +236,12 @@ def _cells(column: list[_Part]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _failed(model: str, column: list[_Part]) -> int:
+def _failed(model: str, column: list[Part]) -> int:
     fates = (part.subset.fates[model] for part in column if model in part.subset.fates)
     return sum(own["refused"] + own["failed"] for own in fates)
 
 
-def _row(model: str, columns: list[list[_Part]], cells: list[dict[str, Any]]) -> dict[str, Any]:
+def _row(model: str, columns: list[list[Part]], cells: list[dict[str, Any]]) -> dict[str, Any]:
     """A null cell cannot count its failures, so a row with such a cell counts each column's."""
     own = [column.get(model) for column in cells]
     failed = [_failed(model, column) for column in columns]
@@ -232,7 +253,7 @@ def _mean(parts: list[Estimate]) -> Estimate:
     return average(parts) if len(parts) > 1 else parts[0]
 
 
-def _best_first(models: list[str], parts: list[_Part]) -> list[str]:
+def _best_first(models: list[str], parts: list[Part]) -> list[str]:
     """Each subset has the same weight, which its scores divide in proportion to their tasks.
 
     Two models are compared on the parts that both have. If they tie there, the further tasks that
@@ -278,7 +299,7 @@ def _incomplete(
     return found
 
 
-def _about_directions(parts: list[_Part]) -> Iterator[RunWarning]:
+def _about_directions(parts: list[Part]) -> Iterator[RunWarning]:
     for field in dict.fromkeys(p.field for p in parts if not p.sign and len(p.subset.models) > 1):
         yield RunWarning(
             "unknown_direction",
@@ -288,7 +309,7 @@ def _about_directions(parts: list[_Part]) -> Iterator[RunWarning]:
         )
 
 
-def _about_sharing(parts: list[_Part], short: set[str]) -> Iterator[RunWarning]:
+def _about_sharing(parts: list[Part], short: set[str]) -> Iterator[RunWarning]:
     used = sum(int(part.subset.fields[part.field][part.shared.tasks].sum()) for part in parts)
     if used and any(part.shared.is_narrowed for part in parts):
         text = f"the figures rest on the {counted(used, 'task')} that the models share"
