@@ -91,6 +91,7 @@ CLIP_LOADS = {
     "flac": ClipLoad("10 s FLAC", 8, 3, "flac", 10),
     "mp3": ClipLoad("10 s MP3", 8, 3, "mp3", 10),
     "long-mp3": ClipLoad("5 minutes of MP3", 2, 4, "mp3", 300),
+    "short-flac-again": ClipLoad("2 s FLAC again", 8, 2, "flac", 2, repeated=True),
     "mp3-again": ClipLoad("10 s MP3 again", 8, 2, "mp3", 10, repeated=True),
     "flac-again": ClipLoad("10 s FLAC again", 8, 2, "flac", 10, repeated=True),
     # The shortest clips that are cut have the least decoding to set against the cost of two calls.
