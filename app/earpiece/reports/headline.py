@@ -62,15 +62,16 @@ def leading_fields(lineup: Lineup, stated: Directions) -> dict[str, Mask]:
     A task stays open to a later score while most of the models that ran it have no earlier one.
     """
     found: dict[str, Mask] = {}
-    unscored = lineup.present.copy()
+    unscored, is_open = lineup.present.copy(), np.ones(lineup.size, bool)
+    half = lineup.present.sum(axis=0, dtype=np.int32) // 2
     for field in ordered_fields(lineup.sides, stated):
-        is_open = 2 * unscored.sum(axis=0) > lineup.present.sum(axis=0)
         if field in MEASURES or not is_open.any() or (found and is_incidental(field)):
             break
-        has = lineup.having(field)
-        if (tasks := is_open & (has & unscored).any(axis=0)).any():
+        has = lineup.having(field, unscored)
+        if (tasks := is_open & has.any(axis=0)).any():
             found[field] = tasks
             unscored &= ~has
+            is_open = unscored.sum(axis=0, dtype=np.int32) > half
     return found
 
 

@@ -113,7 +113,7 @@ def tally_of(samples: Samples, field: str) -> Tally:
 
 
 def _corpus_tally(samples: Samples, counts: Floats) -> Tally:
-    return corpus_tally(*samples.sum_by_task(counts), int(np.sum(~np.isnan(counts[0]))))
+    return corpus_tally(*samples.sum_by_task(counts), np.count_nonzero(~np.isnan(counts[0])))
 
 
 def _mean_tally(samples: Samples, field: str, values: Floats) -> Tally:
@@ -161,7 +161,8 @@ def _gym_metrics(samples: Samples, field: str, values: Floats) -> dict[str, floa
 def _across_repeats(by_repeat: Floats, name: str) -> dict[str, float]:
     if len(by_repeat) < 2:
         return {}
-    return _pick(describe(by_repeat), (*_BASIC, "se", *_INTERVAL), f"_across_repeats/{name}")
+    found = describe(by_repeat, ["median"])
+    return _pick(found, (*_BASIC, "se", *_INTERVAL), f"_across_repeats/{name}")
 
 
 def _pick(found: Mapping[str, float], names: Iterable[str], suffix: str) -> dict[str, float]:
@@ -183,18 +184,17 @@ def repeat_level_metrics(samples: Samples) -> Iterator[list[Metrics]]:
         for field in samples.fields:
             found = describe_groups(samples.values(field, which), sizes)
             columns |= {f"{key}/{field}": found[name] for key, name in _PER_REPEAT.items()}
-        columns = columns or {"no field": np.full(len(sizes), np.nan)}
         labels = samples.repeat_labels[repeats].tolist()
-        yield [
+        entries = [
             {
                 "agent_ref": {"name": samples.model},
                 "_ng_rollout_index": label,
                 "sample_count": size,
                 "missing_count": len(samples.task_numbers) - size,
-                **numbers,
             }
-            for label, size, numbers in zip(labels, sizes.tolist(), _rows(columns), strict=True)
+            for label, size in zip(labels, sizes.tolist(), strict=True)
         ]
+        yield filled(entries, columns)
 
 
 def group_level_metrics(samples: Samples, columns: RunColumns) -> Iterator[list[Metrics]]:
@@ -217,7 +217,7 @@ def group_level_metrics(samples: Samples, columns: RunColumns) -> Iterator[list[
             found = describe_groups(samples.values(field, which), sizes)
             found["std"][(found["count"] == 1) & (sizes > 1)] = np.nan  # as in Gym
             figures |= {f"{name}/{field}": found[name] for name in _BASIC}
-        yield [
+        entries = [
             {
                 "agent_ref": {"name": samples.model},
                 "task": names[task],
@@ -226,10 +226,10 @@ def group_level_metrics(samples: Samples, columns: RunColumns) -> Iterator[list[
                 "num_rollouts": size,
                 "expected_num_rollouts": int(expected[task]),
                 "missing_num_rollouts": int(expected[task]) - size,
-                **numbers,
             }
-            for task, size, numbers in zip(tasks, sizes.tolist(), _rows(figures), strict=True)
+            for task, size in zip(tasks, sizes.tolist(), strict=True)
         ]
+        yield filled(entries, figures)
 
 
 def _blocks(groups: Ints, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -241,8 +241,13 @@ def _blocks(groups: Ints, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
         yield block, shift + np.arange(len(shift))
 
 
-def _rows(columns: Mapping[str, Floats]) -> Iterator[dict[str, float]]:
-    """One dict per row, leaving out undefined values."""
-    table = np.column_stack(list(columns.values()))
-    for row, defined in zip(table.tolist(), np.isfinite(table).tolist(), strict=True):
-        yield dict(compress(zip(columns, row, strict=True), defined))
+def filled(
+    entries: list[Metrics], columns: Mapping[str, Floats], counts: Collection[str] = ()
+) -> list[Metrics]:
+    """Gives each entry its value of each column, if it is defined. `counts` are whole numbers."""
+    for key, column in columns.items():
+        defined = np.isfinite(column)
+        values = column[defined].astype(int if key in counts else float).tolist()
+        for entry, value in zip(compress(entries, defined.tolist()), values, strict=True):
+            entry[key] = value
+    return entries

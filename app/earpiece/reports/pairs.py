@@ -57,7 +57,8 @@ class Lineup:
         keys = keys or _keys_in_run(sides)
         distinct, places = ranks(np.concatenate(keys))
         self.size = len(distinct)
-        self.places = np.split(places, np.cumsum([len(own) for own in keys[:-1]], dtype=int))
+        ends = np.cumsum([len(own) for own in keys[:-1]], dtype=int)
+        self.places = np.split(places.astype(np.intp), ends)
         self.present = self._by_side([np.ones(len(own), bool) for own in keys])
         self._labels = groups
 
@@ -99,11 +100,12 @@ class Lineup:
         audio, answers = (differ(own, own.max(axis=0)) for own in (self.audio, self.answers))
         return np.asarray((audio | answers).any(axis=0))
 
-    def having(self, field: str) -> Mask:
-        """By side and task, whether it has a value."""
-        found = np.zeros_like(self.present)
+    def having(self, field: str, among: Mask | None = None) -> Mask:
+        """By side and task, whether it has a value. Only those `among` are looked at."""
+        found = (self.present if among is None else among).copy()
         for row, places, side in zip(found, self.places, self.sides, strict=True):
-            row[places[side.task[has_value(side, field)]]] = True
+            if row.any():
+                row[places[~side.tasks_with(has_value(side, field))]] = False
         return found
 
     def tallies(self, field: str) -> dict[int, Tally]:

@@ -5,7 +5,6 @@ would take seconds for a thousand, so here each figure is worked out for all the
 """
 
 from collections.abc import Iterator
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from earpiece.reports.columns.arrays import NameIndex
 from earpiece.reports.columns.entries import NO_STEP
 from earpiece.reports.columns.fields import CORPUS, TIMINGS, USAGE
 from earpiece.reports.columns.samples import Samples
+from earpiece.reports.metrics import filled
 from earpiece.reports.wording import RunWarning, have
-from earpiece.stats.arrays import Floats, Ints, extremes, ranks, stable_order, starts
+from earpiece.stats.arrays import Floats, Ints, members, stable_order, starts
 from earpiece.stats.corpus import RATIO, corpus_figure
 from earpiece.stats.describe import at_k_by_part, consecutive_means, describe_groups, group_means
 from earpiece.stats.intervals import estimate_parts, value_range
@@ -117,16 +117,9 @@ def _entries(samples: Samples, labels: dict[str, str]) -> Iterator[list[dict[str
     counts = [key for key in columns if key.partition("/")[0].endswith("_count")]
     counts += [key for key in columns if key.startswith(("count/", "count_across_tasks/"))]
     for start in range(int(steps[0] == NO_STEP), len(steps), _BLOCK):
-        table = np.column_stack([own[start : start + _BLOCK] for own in columns.values()])
-        rows = zip(
-            steps[start:].tolist(), table.tolist(), np.isfinite(table).tolist(), strict=False
-        )
-        entries = []
-        for step, row, defined in rows:
-            found = dict(compress(zip(columns, row, strict=True), defined))
-            found |= {key: int(found[key]) for key in counts if key in found}
-            entries.append({**head, "step": step, **found})
-        yield entries
+        block = slice(start, start + _BLOCK)
+        entries = [{**head, "step": step} for step in steps[block].tolist()]
+        yield filled(entries, {key: own[block] for key, own in columns.items()}, counts)
 
 
 def _columns(samples: Samples) -> _Columns:
@@ -156,14 +149,21 @@ class _ByStep:
         self.of_task = steps.searchsorted(samples.task_steps)
         self._of_sample = self.of_task.take(samples.task)
         self.sizes = np.bincount(self._of_sample, minlength=self.count)
-        self._order = stable_order(self._of_sample)  # by step, and then by repeat
+        self._order = np.argsort(self._of_sample, kind="stable")  # by step, and then by repeat
         width = max(len(samples.repeat_labels), 1)
-        repeats, repeat = ranks(self._of_sample * width + samples.repeat)
-        self._repeat_sizes = np.bincount(repeat)
-        self.repeats = np.bincount(repeats // width, minlength=self.count)
+        pairs = (self._of_sample * width + samples.repeat).take(self._order)
+        first = np.flatnonzero(np.diff(pairs, prepend=-1))
+        self._repeat_sizes = np.diff(first, append=len(pairs))
+        self.repeats = np.bincount(pairs[first] // width, minlength=self.count)
 
     def _total(self, by_sample: Any) -> Floats:
         return np.bincount(self._of_sample, by_sample, self.count).astype(float)
+
+    def _reduced(self, by: np.ufunc, in_order: Any) -> Any:
+        """One value for each step, from its samples' values in the steps' order."""
+        found, has = np.zeros(self.count, np.result_type(in_order, int)), self.sizes > 0
+        found[has] = by.reduceat(in_order, starts(self.sizes)[has], dtype=found.dtype)
+        return found
 
     def _describe(self, values: Floats, sizes: Ints) -> _Columns:
         """The statistics of each step, for values that are in the steps' order."""
@@ -205,24 +205,22 @@ class _ByStep:
         }
 
     def across_tasks(self, field: str, values: Floats) -> _Columns:
-        samples, known = self._samples, ~np.isnan(values)
-        means = values
+        samples, means = self._samples, values
         if len(samples.repeat_labels) > 1:
             means = group_means(values, samples.task, samples.task_sizes)
-        given, step = values[known], self._of_sample[known]
-        least, most = extremes(given, step, self.count)
-        least, most = least.clip(max=0), most.clip(min=0)
-        between = np.bincount(step, (given != least[step]) & (given != most[step]), self.count)
-        low, high, is_pass_fail = value_range(least, most, between == 0, samples.highest(field))
-        about = {"low": low, "high": high, "is_pass_fail": is_pass_fail}
-        about["samples"] = np.bincount(step, minlength=self.count)
+        given = values.take(self._order)
+        least, most = (by(self._reduced(by, given), 0) for by in (np.fmin, np.fmax))
+        at_ends = (given == least.repeat(self.sizes)) | (given == most.repeat(self.sizes))
+        known, at_ends = (self._reduced(np.add, own) for own in (~np.isnan(given), at_ends))
+        low, high, is_pass_fail = value_range(least, most, at_ends == known, samples.highest(field))
+        about = {"low": low, "high": high, "is_pass_fail": is_pass_fail, "samples": known}
         figure = self._estimate(np.array([means, np.ones(len(means))]), ~np.isnan(means), about)
         figure["mean"] = figure.pop("value")
         found = {f"{key}_across_tasks/{field}": own for key, own in figure.items()}
         if field in samples.scores and field not in samples.posted_counts:
             tasks = stable_order(self.of_task)
-            by_task = samples.by_task[stable_order(self._of_sample[samples.by_task])]
             sizes = samples.task_sizes[tasks]
+            by_task = samples.by_task[members(tasks, samples.task_sizes)]
             tries = at_k_by_part(values.take(by_task), sizes, self.of_task[tasks], self.count)
             found |= {f"{key}/{field}": own for key, own in tries.items()}
         return found
@@ -230,7 +228,8 @@ class _ByStep:
     def corpus_metrics(self, field: str) -> _Columns:
         samples, name = self._samples, CORPUS + field
         counts = samples.counts(field)
-        known = ~np.isnan(counts[0])
+        in_order = counts.take(self._order, 1)
+        known = ~np.isnan(in_order[0])
         by_task, has = samples.sum_by_task(counts)
         if len(samples.absent.task):  # the tasks' weights are to average 1 within each step
             weights = samples.sum_by_task(np.ones((1, len(samples))))[0][0]
@@ -238,13 +237,16 @@ class _ByStep:
         low = np.where(np.bincount(self.of_task, by_task[0] < 0) > 0, -np.inf, 0)
         high = np.full(self.count, np.inf if len(counts) == RATIO else 100)
         about = {"low": low, "high": high, "is_pass_fail": np.zeros(self.count, bool)}
-        figure = self._estimate(by_task, has, about | {"samples": self._total(known)}, False)
+        about["samples"] = self._reduced(np.add, known)
+        figure = self._estimate(by_task, has, about, False)
         found = {name: figure.pop("value")}
         found |= {f"{key}_across_tasks/{name}": own for key, own in figure.items()}
         if self.repeats.max() > 1:
             first = starts(self._repeat_sizes)
-            sums = np.add.reduceat(np.nan_to_num(counts).take(self._order, 1), first, axis=1)
-            has_counts = np.logical_or.reduceat(known.take(self._order), first)
+            if not np.isfinite(in_order).all():
+                in_order = np.nan_to_num(in_order)
+            sums = np.add.reduceat(in_order, first, axis=1)
+            has_counts = np.logical_or.reduceat(known, first)
             found |= self._across_repeats(np.where(has_counts, corpus_figure(sums), np.nan), name)
             for key in (f"{end}_across_repeats/{name}" for end in _ENDS):
                 found[key] = found[key].clip(low, high)
@@ -262,14 +264,18 @@ class _ByStep:
     def totals(self) -> _Columns:
         """Sums over all the steps' requests, failed and replaced ones too."""
         samples, found = self._samples, {}
-        rows, steps = samples.requests.rows, samples.tasks.step[samples.requests.task]
+        rows, steps = samples.requests.rows, samples.tasks.step
         step = self._steps.searchsorted(steps).clip(max=self.count - 1)
-        counts = (self._steps[step] == steps) & (samples.columns.choice.values.take(rows) <= 0)
+        step = np.where(self._steps[step] == steps, step, -1)[samples.requests.task]
+        counts = (step >= 0) & (samples.columns.choice.values[rows] <= 0)
+        rows, step = rows[counts], step[counts]
+        sizes = np.bincount(step, minlength=self.count)
         for name in filter(samples.numbers.__contains__, (*USAGE, "cost")):
             values = samples.columns.numbers[name].values.take(rows)
-            known = counts & ~np.isnan(values)
-            sums = np.bincount(step[known], values[known], self.count)
-            has = np.bincount(step[known], minlength=self.count) > 0
+            lacking = np.flatnonzero(np.isnan(values))
+            values[lacking] = 0
+            sums = np.bincount(step, values, self.count)
+            has = np.bincount(step[lacking], minlength=self.count) < sizes
             found[f"total/{name}"] = np.where(has, sums, np.nan)
         if "audio_seconds" in samples.numbers:
             latency, audio = samples.measured("latency_s"), samples.measured("audio_seconds")

@@ -243,7 +243,7 @@ def _missing_scores(samples: Samples) -> Iterator[RunWarning]:
 
 
 def _task_count(samples: Samples, chosen: Mask) -> int:
-    return int(np.count_nonzero(np.bincount(samples.task[chosen])))
+    return int(np.count_nonzero(samples.tasks_with(chosen)))
 
 
 def _about_corpus(samples: Samples, field: str, names: NameIndex) -> Iterator[RunWarning]:

@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 def ranks(keys: Ints) -> tuple[Ints, Ints]:
     """The distinct keys in rising order, and each key's place among them."""
     if len(keys) and keys.min() >= 0 and keys.max() < 4 * len(keys):  # a table beats a sort
-        taken = np.zeros(int(keys.max()) + 1, bool)
+        taken, keys = np.zeros(int(keys.max()) + 1, bool), keys.astype(np.intp, copy=False)
         taken[keys] = True
         return np.flatnonzero(taken), (np.cumsum(taken, dtype=np.int32) - 1).take(keys)
     return np.unique(keys, return_inverse=True)
@@ -21,12 +21,12 @@ def ranks(keys: Ints) -> tuple[Ints, Ints]:
 
 def by_appearance(keys: Ints) -> tuple[Ints, Ints]:
     """The distinct keys in the order in which they first come, and each key's place among them."""
-    here = np.arange(len(keys), dtype=np.int32)
+    here, places = np.arange(len(keys), dtype=np.int32), keys.astype(np.intp)
     table = np.full(int(keys.max(initial=0)) + 1, len(keys), np.int32)
-    np.minimum.at(table, keys, here)
-    distinct = keys[table.take(keys) == here]
-    table[distinct] = here[: len(distinct)]
-    return distinct, table.take(keys)
+    np.minimum.at(table, places, here)
+    first = np.flatnonzero(table.take(places) == here)
+    table[places.take(first)] = here[: len(first)]
+    return keys.take(first), table.take(places)
 
 
 def stable_order(keys: Ints) -> Ints:
@@ -42,7 +42,8 @@ def occurrence(keys: Ints) -> Ints:
     """How often each key has come before: [7, 3, 7, 7] gives [0, 0, 1, 2]."""
     counts = np.bincount(keys)
     numbers = np.empty(len(keys), np.int32)
-    numbers[stable_order(keys)] = np.arange(len(keys)) - np.repeat(starts(counts), counts)
+    first = starts(counts).astype(np.int32).repeat(counts)
+    numbers[stable_order(keys)] = np.arange(len(keys), dtype=np.int32) - first
     return numbers
 
 
@@ -64,6 +65,12 @@ def extremes(values: Floats, keys: Ints, count: int) -> tuple[Floats, Floats]:
 def starts(sizes: Ints) -> Ints:
     """Where each of several consecutive groups begins."""
     return np.cumsum(sizes) - sizes
+
+
+def members(groups: Ints, sizes: Ints) -> Ints:
+    """The places of the chosen groups' members, where groups of these `sizes` are consecutive."""
+    shift = np.repeat(starts(sizes)[groups] - starts(sizes[groups]), sizes[groups])
+    return shift + np.arange(len(shift))
 
 
 def find(wanted: Ints, among: Ints) -> Ints:

@@ -43,7 +43,8 @@ def consecutive_means(values: Floats, sizes: Ints) -> Floats:
 
 def sorted_groups(values: Floats, sizes: Ints) -> Iterator[tuple[Ints, Floats]]:
     """For each count of values present: the groups that have it, and a sorted row for each."""
-    if not (present := ~np.isnan(values)).all():
+    if np.isnan(values).any():
+        present = ~np.isnan(values)
         values, sizes = values[present], np.add.reduceat(present, starts(sizes), dtype=np.int64)
     for size in ranks(sizes[sizes > 0])[0]:
         groups = np.flatnonzero(sizes == size)
@@ -73,12 +74,13 @@ def describe(values: Floats, quantiles: Iterable[str] = _QUANTILES) -> dict[str,
     rows, shares = widened(values)[None], {name: _QUANTILES[name] for name in quantiles}
     with np.errstate(over="ignore", invalid="ignore"):
         found = _spread(rows, rows.min(axis=1), rows.max(axis=1))
-        if len(shares) > 1:
-            rows = np.sort(rows)
-        elif shares:  # one quantile needs only its two neighbours in place
-            place = math.ceil((len(values) - 1) * max(shares.values()))
-            rows = np.partition(rows, place)
-            rows[:, place - 1] = rows[:, : max(place, 1)].max()
+        rows, start = rows.copy(), 0
+        # A quantile needs only its two neighbours in place, and the next one only what is above.
+        for place in sorted({math.ceil((len(values) - 1) * share) for share in shares.values()}):
+            rows[0, start:].partition(place - start)
+            if place > start:
+                rows[0, place - 1] = rows[0, start:place].max()
+            start = place + 1
         found |= {name: _quantile(rows, share) for name, share in shares.items()}
         plain = {name: float(np.ravel(value)[0]) for name, value in found.items()}
     return {name: value for name, value in plain.items() if math.isfinite(value)}
@@ -140,7 +142,8 @@ def at_k_by_part(values: Floats, task_sizes: Ints, part: Ints, count: int) -> di
     ks = sorted({*usual, *sizes[-_EVERY_K_UP_TO:]})
     is_binary = np.ones(count, bool)
     for groups, rows in blocks:
-        is_binary[part[groups[((rows != 0) & (rows != 1)).any(axis=1)]]] = False
+        others = np.flatnonzero((rows != 0) & (rows != 1)) // rows.shape[1]
+        is_binary[part[groups[others]]] = False
     sums: dict[str, Floats] = defaultdict(lambda: np.zeros(count, np.longdouble))
     tasks: dict[str, Ints] = defaultdict(lambda: np.zeros(count, int))
     with np.errstate(over="ignore", invalid="ignore"):

@@ -36,7 +36,7 @@ def critical_value(df: float) -> float:
 
 
 def critical_values(df: Floats) -> Floats:
-    return np.array([critical_value(one) for one in df.tolist()])
+    return np.fromiter(map(critical_value, df.tolist()), float)
 
 
 def p_value(t: float, df: float = math.inf) -> float:
@@ -118,8 +118,8 @@ def _log_cdf_and_density(
 
 
 def _log_beta(a: Floats, b: Floats) -> Floats:
-    pairs = zip(a.tolist(), b.tolist(), strict=True)
-    return np.array([math.lgamma(p) + math.lgamma(q) - math.lgamma(p + q) for p, q in pairs])
+    of_a, of_b, of_sum = (np.fromiter(map(math.lgamma, n.tolist()), float) for n in (a, b, a + b))
+    return of_a + of_b - of_sum
 
 
 def _log_share(log_odds: Floats) -> Floats:
@@ -132,12 +132,12 @@ def _continued_fraction(a: Any, b: Any, x: Any) -> Any:
     any_of: Callable[[Any], Any] = np.any
     if len(x) == 1:  # Python's own numbers are then twenty times as quick
         a, b, x, any_of = a.item(), b.item(), x.item(), bool
-    value, upper, lower, is_moving = 1.0, 1.0, 0.0, True
+    value, upper, lower, is_moving, both = 1.0, 1.0, 0.0, True, a + b
     for m in count():
-        before = value
+        before, odd = value, (even := a + 2 * m) + 1
         for term in (
-            -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1)),
-            (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2)),
+            (-m - a) * (both + m) * x / (even * odd),
+            (m + 1) * (b - m - 1) * x / (odd * (even + 2)),
         ):
             upper, lower = 1 + term / upper, 1 / (1 + term * lower)
             value = value * (upper * lower)

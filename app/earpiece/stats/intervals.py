@@ -79,11 +79,11 @@ def mean_tally(means: Floats, values: Floats, high: float | None = None) -> Tall
     at_ends = np.count_nonzero((values == least) | (values == most))
     low, top, is_pass_fail = value_range(least, most, at_ends == samples, high)
     return Tally(
-        np.array([means, np.ones(len(means))]),
+        np.stack(np.broadcast_arrays(means, 1.0)),
         has,
         float(low),
         float(top),
-        repeats=samples / max(int(has.sum()), 1),
+        repeats=samples / max(np.count_nonzero(has), 1),
         is_mean=True,
         is_pass_fail=bool(is_pass_fail),
     )
@@ -105,7 +105,7 @@ def corpus_tally(by_task: Floats, has: Mask, samples: int) -> Tally:
     """For an error rate, another ratio, BLEU or chrF, from each task's summed counts."""
     low = -math.inf if (by_task[0] < 0).any() else 0
     high = math.inf if len(by_task) == RATIO else 100
-    return Tally(by_task, has, low, high, repeats=samples / max(int(has.sum()), 1))
+    return Tally(by_task, has, low, high, repeats=samples / max(np.count_nonzero(has), 1))
 
 
 def estimate(tally: Tally, groups: Ints | None = None) -> Estimate:
@@ -152,7 +152,7 @@ def estimate_parts(
         se[(units < 2) | ~np.isfinite(value) | ~(se < _LARGEST_SE)] = np.nan
         length = totals[1].take(part)
         shares = np.where(length != 0, sums[1] / length, 1 / units.take(part))
-        left_out = np.where(shares < 1, residuals / (1 - shares), residuals)
+        left_out = _left_out(residuals, shares)
         df = np.where(se >= 0, (1 / total(shares**2) - 1).round(1).clip(min=1), 1)
         repeats, is_ratio = known["samples"] / tasks, len(counts) == RATIO and not is_mean
         spreads = Spreads(
@@ -233,12 +233,19 @@ class _Spread:
     """The jackknife's view of the residuals, which allows for units of unequal size."""
 
     def __init__(self, found: Estimate, shares: Floats) -> None:
-        with np.errstate(all="ignore"):
-            left_out = np.where(shares < 1, found.residuals / (1 - shares), found.residuals)
+        left_out = _left_out(found.residuals, shares)
         self.se = _norm(left_out) * math.sqrt(1 - 1 / found.units) if found.se else 0
-        self.largest = float(np.abs(found.residuals).max()) if found.se else 0
+        self.largest = float(max(found.residuals.max(), -found.residuals.min())) if found.se else 0
         self.df = max(round(1 / float(shares @ shares) - 1, 1), 1)
         self.t = critical_value(self.df)
+
+
+def _left_out(residuals: Floats, shares: Floats) -> Floats:
+    """How far the figure moves without each unit."""
+    rest: Floats = (1 - shares).astype(np.result_type(residuals, shares), copy=False)
+    rest[~(shares < 1)] = 1
+    with np.errstate(all="ignore"):
+        return np.divide(residuals, rest, out=rest)
 
 
 def _figure(tally: Tally, groups: Ints | None) -> tuple[Estimate, Floats]:
@@ -252,7 +259,8 @@ def _figure(tally: Tally, groups: Ints | None) -> tuple[Estimate, Floats]:
         shares = sums[1] / sums[1].sum() if sums[1].any() else np.ones(len(groups)) / len(groups)
     if tally.is_mean and tasks:  # so that the mean of equal values is that value
         value = float(np.clip(value, counts[0].min(), counts[0].max()))
-    return _with_se(Estimate(value, tasks, groups, residuals), abs(value)), shares.astype(float)
+    found = _with_se(Estimate(value, tasks, groups, residuals), abs(value))
+    return found, shares.astype(float, copy=False)
 
 
 def _by_unit(by_task: Floats, groups: Ints | None) -> tuple[Ints, Floats]:

@@ -1,6 +1,6 @@
 """From a run's requests, scores and plan to its samples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -77,13 +77,16 @@ class _Builder:
         self._model[self._turns.rows] = NO_NAME
         self.score_model = scores.model.values.astype(np.int32)
         by_id = np.flatnonzero((scores.task.values < 0) & (self._score_request != NO_ROW))
-        self.score_model[by_id] = self._model.take(self._score_request.take(by_id))
+        named = self._score_request.take(by_id).astype(np.intp)
+        self.score_model[by_id] = self._model.take(named).astype(np.int32)
         # A failure that the client gave a score is a sample, whatever came after it.
         self._counts = self._answered.copy()
-        self._counts[self._score_request[by_id]] = True
+        self._counts[named] = True
         last = self._turns.last()
         self._ends_refused = self._turns.first_of(last[self._refused[last]])
         self._numbers = {name: self._turns.merged(name, one) for name, one in self._shares()}
+        self._requests_of = _by_model(requests.in_time_order(), self._model)
+        self._scores_of = _by_model(scores.in_time_order(), self.score_model)
         self.repeats_from = self._rule()
         in_order = self.repeats_from == "order"
         self._placer = ScorePlacer(columns, self.tasks, self._score_request, in_order)
@@ -92,9 +95,9 @@ class _Builder:
         """A request that an imported row names is that row's model's, with all its choices."""
         requests, scores = self._requests, self._scores
         named = scores.imported.values & (self._score_request != NO_ROW)
-        rows = self._score_request[named]
+        rows = requests.first_choice(self._score_request[named]).astype(np.intp)
         self._model = self._model.astype(np.result_type(self._model, scores.model.values))
-        self._model[requests.row_of_choice(rows, np.zeros_like(rows))] = scores.model.values[named]
+        self._model[rows] = scores.model.values[named]
         if requests.choice.used:
             further = np.flatnonzero(requests.choice.values > 0)
             self._model[further] = self._model[further - requests.choice.values[further]]
@@ -136,8 +139,7 @@ class _Builder:
     def entries(self, model: int) -> Iterator[Samples]:
         """The model's samples, for each of its settings."""
         requests, name = self._requests, self._columns.models[model]
-        rows = _of_model(requests.in_time_order(), self._model, model)
-        score_rows = _of_model(self._scores.in_time_order(), self.score_model, model)
+        rows, score_rows = self._requests_of(model), self._scores_of(model)
         plan = Plan(self._columns, self.tasks, model, rows[self._answered.take(rows)])
         if self._scores.imported.values[score_rows].any():
             entry = self._named_by_imports(name, rows, score_rows)
@@ -173,7 +175,7 @@ class _Builder:
         for number, entry in enumerate(entries):
             own = scored.only(owner[scored.named] == number)
             if (alias := self._columns.models.number_of(entry.name)) not in (model, NO_NAME):
-                more = _of_model(self._scores.in_time_order(), self.score_model, alias)
+                more = self._scores_of(alias)
                 own = self._placer.merged(own, self._placer.place(more, entry.requests, width))
             others = [other.tries for other in entries if other is not entry]
             own_plan = plan.without(joined(*others) if number == owner[NO_ROW] else plan.samples)
@@ -212,10 +214,10 @@ class _Builder:
         named = LabelledRows(imports, self.tasks.of_scores[imports], scores.repeat.values[imports])
         (keys,) = sample_keys(named)
         newest = last_of_each(keys, int(keys.max()) + 1)[keys] == np.arange(len(keys))
-        named = named._replace(rows=self._score_request[imports])
+        named = named._replace(rows=self._score_request[imports].astype(np.intp))
         named = named.only(newest & (named.rows != NO_ROW))
         task, repeat = self._task.copy(), np.full(len(self._task), NO_REPEAT, np.int32)
-        task[named.rows], repeat[named.rows] = named.task, named.repeat
+        task[named.rows], repeat[named.rows] = named.task, named.repeat.astype(np.int32)
         requests = LabelledRows(rows, task[rows], repeat[rows])
         return _Asked(name, requests, named.only(self._answered[named.rows]))
 
@@ -276,8 +278,10 @@ class _Builder:
             return answered[:0]
         if imported:
             answered = self._requests.once_each(answered)
-            used = self._requests.row_of_choice(used, np.zeros_like(used))
-        return answered[~np.isin(answered, used)]
+            used = self._requests.first_choice(used)
+        is_unused = np.ones(len(self._requests), bool)
+        is_unused[used] = False
+        return answered[is_unused.take(answered)]
 
 
 class _Grid(NamedTuple):
@@ -313,6 +317,7 @@ def _ranks_by_step(seeds: Ints, steps: Ints) -> Ints:
     return place - pairs.searchsorted(first)
 
 
-def _of_model(order: Ints, models: Ints, model: int) -> Ints:
-    """The model's rows, in NumPy's index type so that indexing need not convert them."""
-    return np.compress(models.take(order) == model, order).astype(np.intp)
+def _by_model(order: Ints, models: Ints) -> Callable[[int], Ints]:
+    """Gives a model's rows, in NumPy's index type so that indexing need not convert them."""
+    in_order = models.take(order)
+    return lambda model: np.compress(in_order == model, order).astype(np.intp)

@@ -44,7 +44,9 @@ def suited_rates(requests: RequestColumns) -> Floats:
     forgiven = (whisper < plain) & ~old
     writing[unlabelled] = _in_context(writing[unlabelled], subset, forgiven[unlabelled])
     rates = [[_RATES.index(suited_rate(one.language, w)) for w in _WRITINGS] for one in profiles]
-    found: Floats = np.array(rates, np.float32)[profile, writing]
+    found: Floats = np.array(rates, np.float32).take(
+        profile.astype(np.int32) * len(_WRITINGS) + writing
+    )
     found[np.isnan(requests.numbers["whisper_words"].values)] = _RATES.index("wer")
     found[~counted] = np.nan
     return found
@@ -57,13 +59,14 @@ def _in_context(writing: Ints, subset: Ints, forgiven: Mask) -> Ints:
     """
     kinds = len(_WRITINGS)
     size = (int(subset.max(initial=0)) + 1) * kinds
-    counts = np.bincount(subset * kinds + writing, minlength=size).reshape(-1, kinds)
+    cells = subset.astype(np.intp) * kinds + writing
+    counts = np.bincount(cells, minlength=size).reshape(-1, kinds)
     is_stray = counts < _STRAY_SHARE * counts.sum(axis=1, keepdims=True)
     read_as = np.where(is_stray, counts.argmax(axis=1, keepdims=True), np.arange(kinds))
     hides_errors = np.bincount(subset[forgiven], minlength=len(counts)) > 0
     is_foreign = ~is_stray[:, _SPACED] | (is_stray[:, _ENGLISH] & hides_errors)
     read_as[(read_as == _ASCII) & is_foreign[:, np.newaxis]] = _SPACED
-    found: Ints = read_as[subset, writing]
+    found: Ints = read_as.astype(np.int8).take(cells)
     return found
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ class ScorePlacer:
         if not chosen.any():
             return scores
         places = np.zeros(len(self._requests), np.int32)
-        places[asked.rows] = np.arange(len(asked.rows))
+        places[asked.rows] = np.arange(len(asked.rows), dtype=np.int32)
         place = places.take(scores.named)
         return scores._replace(
             task=np.where(chosen, asked.task.take(place), scores.task),
@@ -128,19 +129,18 @@ class NewestScores:
         self.signatures: dict[str, list[str]] = defaultdict(list)
         # Each row's place in `rows`, or -1 if it is another model's.
         places = np.full(len(columns.scores), -1, np.int32)
-        places[rows] = np.arange(len(rows))
-        by_name: dict[str, list[tuple[ScoreForm, Ints, list[Column]]]] = defaultdict(list)
-        for form, (its_rows, *numbers) in sorted(columns.scores.by_form.items()):
-            by_name[form.name].append((form, places.take(its_rows.values), numbers))
-        for forms in by_name.values():
-            newest = np.full(count, -1, np.int32)
-            for _, place, _ in forms:
-                np.maximum.at(newest, sample.take(place[place >= 0]), place[place >= 0])
-            is_newest = np.zeros(len(rows) + 1, bool)
-            is_newest[newest], is_newest[-1] = True, False
-            for form, place, numbers in forms:
-                if numbers and len(chosen := np.flatnonzero(is_newest.take(place))):
-                    self._add(form, sample.take(place[chosen]), [n.values[chosen] for n in numbers])
+        places[rows] = np.arange(len(rows), dtype=np.int32)
+        for _, forms in groupby(sorted(columns.scores.by_form.items()), lambda one: one[0].name):
+            newest, given = np.full(count, -1, np.int32), []
+            for form, (its_rows, *numbers) in forms:
+                place = places.take(its_rows.values)
+                place = place.take(ours := np.flatnonzero(place >= 0))
+                np.maximum.at(newest, samples := sample.take(place).astype(np.intp), place)
+                given.append((form, numbers, ours, place, samples))
+            for form, numbers, ours, place, samples in given:
+                if numbers and (is_newest := newest.take(samples) == place).any():
+                    ours = ours[is_newest]
+                    self._add(form, samples[is_newest], [n.values.take(ours) for n in numbers])
 
     def _add(self, form: ScoreForm, samples: Ints, numbers: list[Floats]) -> None:
         values, counts = numbers[0], np.array(numbers[1:])
@@ -157,7 +157,8 @@ class NewestScores:
         if earlier is None:
             earlier = np.full((*added.shape[:-1], self._count), np.nan, added.dtype)
         filled = earlier.astype(np.result_type(earlier, added), copy=False)
-        filled[..., samples] = added
+        for row, own in zip(np.atleast_2d(filled), np.atleast_2d(added), strict=True):
+            row[samples] = own
         return filled
 
     def group(self, of_scores: Column, of_requests: Column, row: Ints) -> Ints | None:

@@ -229,10 +229,14 @@ class RequestColumns(EntryColumns):
             return np.full(len(self), passes.any())
         return passes.take(self.profile.values)
 
+    def first_choice(self, rows: Ints) -> Ints:
+        """The first row of each row's reply."""
+        return rows - self.choice.values[rows].clip(min=0) if self.choice.used else rows
+
     def row_of_choice(self, rows: Ints, choice: Ints) -> Ints:
         """The row of that choice of each row's reply, or NO_ROW if it has no such choice."""
-        first = rows - self.choice.values[rows].clip(min=0)
-        return np.where(choice < self.choices.values[rows], first + choice, NO_ROW)
+        found = self.first_choice(rows) + choice
+        return np.where(choice < self.choices.values[rows], found, NO_ROW)
 
     def once_each(self, rows: Ints) -> Ints:
         """The rows without further choices, so that each request stands once."""

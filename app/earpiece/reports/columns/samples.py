@@ -182,8 +182,15 @@ class Samples:
 
     @cached_property
     def by_task(self) -> Ints:
-        """The samples' places, task by task."""
-        return stable_order(self.task).astype(np.int32)
+        """The samples' places, task by task. This kind of sort only has to merge the repeats."""
+        return np.argsort(self.task, kind="stable").astype(np.int32)
+
+    def tasks_with(self, chosen: Mask) -> Mask:
+        """For each task, whether any of its samples is chosen."""
+        found = np.full(len(self.task_ids), is_every := chosen.all())
+        if not is_every:
+            found[self.task[chosen]] = True
+        return found
 
     @cached_property
     def repeat_sizes(self) -> Ints:
@@ -275,9 +282,10 @@ class Samples:
         if field not in self.rates:
             posted = self.scores.get(field)
             return self.measured(field, which) if posted is None else posted[which].astype(float)
-        ours, length = (self.measured(name, which) for name in ERROR_RATES[field])
-        length[length == 0] = np.nan
-        ours /= length
+        errors, length = (self._recorded(name, which) for name in ERROR_RATES[field])
+        with np.errstate(all="ignore"):
+            ours: Floats = np.divide(errors, length, dtype=float)
+        ours[length == 0] = np.nan
         if field in self.scores:
             return np.where(np.isnan(posted := self.scores[field][which]), ours, posted)
         return ours
@@ -293,18 +301,22 @@ class Samples:
         posted = self.posted_counts.get(field)
         if field not in self.rates or (posted is not None and len(posted) != 2):
             return self.posted_counts[field].astype(float)
-        ours = np.array([self.measured(name) for name in ERROR_RATES[field]])
+        ours = np.array([self._recorded(name) for name in ERROR_RATES[field]], float)
         if field in self.scores:  # a posted rate wins, and is weighted by our reference length
             ours[0] = np.where(np.isnan(rate := self.scores[field]), ours[0], rate * ours[1])
         return ours if posted is None else np.where(np.isnan(posted), ours, posted)
 
     def measured(self, name: str, which: Ints | slice = slice(None)) -> Floats:
         """A number from the records of the chosen samples' answers."""
+        return self._recorded(name, which).astype(float, copy=name in ERROR_COUNTS)
+
+    def _recorded(self, name: str, which: Ints | slice = slice(None)) -> Floats:
+        """As `measured`, in the column's own type. It must not be written to."""
         if name not in self.numbers:
             return np.full(len(self), np.nan)[which]
         if name in ERROR_COUNTS:
-            return self._error_counts[name][which].astype(float)
-        return self._gathered(name, which).astype(float, copy=False)
+            return self._error_counts[name][which]
+        return self._gathered(name, which)
 
     @property
     def counted_rows(self) -> Ints:
@@ -327,14 +339,13 @@ class Samples:
 
     def sum_by_task(self, counts: Floats) -> tuple[Floats, Mask]:
         """Adds up `counts` over each task's repeats, and says which tasks have any."""
-        has = present = ~np.isnan(counts[0])
-        if not present.all():
-            counts, has = np.where(present, counts, 0), np.bincount(self.task, present) > 0
+        present = ~np.isnan(counts[0])
+        counts = counts if present.all() else np.where(present, counts, 0)
         if len(self.repeat_labels) > 1:
             counts = np.array([np.bincount(self.task, row) for row in counts], float)
         if len(self.absent.task) and len(self):
             counts = counts * self._task_weights
-        return counts, has[: len(self.task_ids)]
+        return counts, self.tasks_with(present)
 
     @cached_property
     def _task_weights(self) -> Floats:
@@ -372,7 +383,8 @@ class Samples:
             return np.zeros(len(rows), bool)
         passes = np.zeros(len(self.columns.profiles), bool)
         passes[passing] = True
-        return np.where(rows == NO_ROW, False, passes.take(self.columns.profile.values.take(rows)))
+        found: Mask = (rows != NO_ROW) & passes.take(self.columns.profile.values.take(rows))
+        return found
 
     def where(self, test: ProfileTest) -> Mask:
         """For each sample, whether the profile of its request, or of any turn, passes the test."""
