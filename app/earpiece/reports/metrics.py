@@ -10,7 +10,7 @@ import numpy as np
 from earpiece.reports.columns.fields import CORPUS, TIMINGS
 from earpiece.reports.columns.run import RunColumns
 from earpiece.reports.columns.samples import Samples
-from earpiece.stats.arrays import Floats, Ints, Mask, starts
+from earpiece.stats.arrays import Floats, Ints, Mask, spans, starts
 from earpiece.stats.corpus import corpus_figure
 from earpiece.stats.describe import (
     at_k,
@@ -113,7 +113,7 @@ def tally_of(samples: Samples, field: str) -> Tally:
 
 
 def _corpus_tally(samples: Samples, counts: Floats) -> Tally:
-    return corpus_tally(*samples.sum_by_task(counts), np.count_nonzero(~np.isnan(counts[0])))
+    return corpus_tally(*samples.sum_by_task(counts), int(np.sum(~np.isnan(counts[0]))))
 
 
 def _mean_tally(samples: Samples, field: str, values: Floats) -> Tally:
@@ -237,8 +237,7 @@ def _blocks(groups: Ints, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
     first = starts(sizes)
     for start in range(0, len(groups), _BLOCK):
         block = groups[start : start + _BLOCK]
-        shift = np.repeat(first[block] - starts(sizes[block]), sizes[block])
-        yield block, shift + np.arange(len(shift))
+        yield block, spans(first[block], sizes[block])
 
 
 def filled(

@@ -72,7 +72,7 @@ class Lineup:
     @cached_property
     def own(self) -> Ints:
         """By side and task, the task's place in that side."""
-        return self._by_side([np.arange(len(places)) for places in self.places])
+        return self._by_side([np.arange(len(places), dtype=np.int32) for places in self.places])
 
     @cached_property
     def answers(self) -> Ints:

@@ -32,7 +32,7 @@ Progress = Literal["more", "done"] | Failure
 _FEWEST_WAITING = 64  # the page asks several questions at once, whatever `max_waiting` is
 _STEP_SECONDS = 300  # a step takes well under a second, so this is a process that hangs
 # A summary makes many short-lived arrays. Left alone, glibc would fetch new pages for each one.
-_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(192 << 20)}
 # Another replica's record takes up to 2 s to arrive, and its score may be quicker.
 _REPLICA_WAITS = (0.1, 0.4, 1.5)
 _MOST_DOWNLOADS = 64  # each holds a page of records for as long as its client takes to read

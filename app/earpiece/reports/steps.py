@@ -16,7 +16,7 @@ from earpiece.reports.columns.fields import CORPUS, TIMINGS, USAGE
 from earpiece.reports.columns.samples import Samples
 from earpiece.reports.metrics import filled
 from earpiece.reports.wording import RunWarning, have
-from earpiece.stats.arrays import Floats, Ints, members, stable_order, starts
+from earpiece.stats.arrays import Floats, Ints, spans, stable_order, starts
 from earpiece.stats.corpus import RATIO, corpus_figure
 from earpiece.stats.describe import at_k_by_part, consecutive_means, describe_groups, group_means
 from earpiece.stats.intervals import estimate_parts, value_range
@@ -220,7 +220,7 @@ class _ByStep:
         if field in samples.scores and field not in samples.posted_counts:
             tasks = stable_order(self.of_task)
             sizes = samples.task_sizes[tasks]
-            by_task = samples.by_task[members(tasks, samples.task_sizes)]
+            by_task = samples.by_task[spans(starts(samples.task_sizes)[tasks], sizes)]
             tries = at_k_by_part(values.take(by_task), sizes, self.of_task[tasks], self.count)
             found |= {f"{key}/{field}": own for key, own in tries.items()}
         return found

@@ -67,9 +67,9 @@ def starts(sizes: Ints) -> Ints:
     return np.cumsum(sizes) - sizes
 
 
-def members(groups: Ints, sizes: Ints) -> Ints:
-    """The places of the chosen groups' members, where groups of these `sizes` are consecutive."""
-    shift = np.repeat(starts(sizes)[groups] - starts(sizes[groups]), sizes[groups])
+def spans(first: Ints, sizes: Ints) -> Ints:
+    """Consecutive places from each of `first`: [7, 2] with the sizes [2, 1] gives [7, 8, 2]."""
+    shift = np.repeat(first - starts(sizes), sizes)
     return shift + np.arange(len(shift))
 
 

@@ -67,14 +67,13 @@ def describe_groups(values: Floats, sizes: Ints) -> dict[str, Floats]:
 
 def describe(values: Floats, quantiles: Iterable[str] = _QUANTILES) -> dict[str, float]:
     """The statistics of one group. Those that are undefined, or too large, are left out."""
-    if (missing := np.isnan(values)).any():
-        values = values[~missing]
+    values = values[~missing] if (missing := np.isnan(values)).any() else values.copy()
     if not len(values):
         return {}
     rows, shares = widened(values)[None], {name: _QUANTILES[name] for name in quantiles}
     with np.errstate(over="ignore", invalid="ignore"):
         found = _spread(rows, rows.min(axis=1), rows.max(axis=1))
-        rows, start = rows.copy(), 0
+        start = 0
         # A quantile needs only its two neighbours in place, and the next one only what is above.
         for place in sorted({math.ceil((len(values) - 1) * share) for share in shares.values()}):
             rows[0, start:].partition(place - start)

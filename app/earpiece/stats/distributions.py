@@ -119,7 +119,8 @@ def _log_cdf_and_density(
 
 def _log_beta(a: Floats, b: Floats) -> Floats:
     of_a, of_b, of_sum = (np.fromiter(map(math.lgamma, n.tolist()), float) for n in (a, b, a + b))
-    return of_a + of_b - of_sum
+    found: Floats = of_a + of_b - of_sum
+    return found
 
 
 def _log_share(log_odds: Floats) -> Floats:

@@ -76,14 +76,14 @@ def mean_tally(means: Floats, values: Floats, high: float | None = None) -> Tall
     """For a mean over tasks. The samples' `values` show its range, unless `high` is given."""
     least, most = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
     samples, has = int(np.count_nonzero(~np.isnan(values))), ~np.isnan(means)
-    at_ends = np.count_nonzero((values == least) | (values == most))
-    low, top, is_pass_fail = value_range(least, most, at_ends == samples, high)
+    has_only_ends = high != math.inf and not ((least < values) & (values < most)).any()
+    low, top, is_pass_fail = value_range(least, most, has_only_ends, high)
     return Tally(
         np.stack(np.broadcast_arrays(means, 1.0)),
         has,
         float(low),
         float(top),
-        repeats=samples / max(np.count_nonzero(has), 1),
+        repeats=samples / max(int(has.sum()), 1),
         is_mean=True,
         is_pass_fail=bool(is_pass_fail),
     )
@@ -105,7 +105,7 @@ def corpus_tally(by_task: Floats, has: Mask, samples: int) -> Tally:
     """For an error rate, another ratio, BLEU or chrF, from each task's summed counts."""
     low = -math.inf if (by_task[0] < 0).any() else 0
     high = math.inf if len(by_task) == RATIO else 100
-    return Tally(by_task, has, low, high, repeats=samples / max(np.count_nonzero(has), 1))
+    return Tally(by_task, has, low, high, repeats=samples / max(int(has.sum()), 1))
 
 
 def estimate(tally: Tally, groups: Ints | None = None) -> Estimate:
@@ -256,7 +256,8 @@ def _figure(tally: Tally, groups: Ints | None) -> tuple[Estimate, Floats]:
     groups, sums = _by_unit(counts, groups)
     value, residuals = linearised(sums) if tasks else (math.nan, np.zeros(0))
     with np.errstate(all="ignore"):
-        shares = sums[1] / sums[1].sum() if sums[1].any() else np.ones(len(groups)) / len(groups)
+        length = sums[1].sum()
+        shares = sums[1] / length if length or sums[1].any() else np.ones(len(groups)) / len(groups)
     if tally.is_mean and tasks:  # so that the mean of equal values is that value
         value = float(np.clip(value, counts[0].min(), counts[0].max()))
     found = _with_se(Estimate(value, tasks, groups, residuals), abs(value))

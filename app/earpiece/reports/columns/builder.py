@@ -127,7 +127,9 @@ class _Builder:
         if not len(requests) or requests.repeat.used:
             return "label"
         if self._scores.imported.used:
-            counted &= ~np.isin(self._model, self.score_model[self._scores.imported.values])
+            is_imported = np.zeros(len(self._columns.models) + 1, bool)
+            is_imported[self.score_model[self._scores.imported.values].astype(np.intp)] = True
+            counted &= ~is_imported.take(self._model)
             if not counted.any():
                 return "label"
         if requests.seed.used and requests.where(lambda profile: profile.seeded)[counted].all():
