@@ -3,13 +3,15 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from earpiece.api import report_schemas as schemas
+from earpiece.errors import BadRequest, did_you_mean
 from earpiece.records import DEFAULT_RUN
 from earpiece.reports.queries import (
     CompareQuery,
@@ -24,9 +26,11 @@ from earpiece.store.gaps.causes import Gap, gap_headers
 
 # An answer up to this size is sent whole, so that a fault in it still gets an error status.
 _WHOLE_BYTES = 1 << 20
+_LONGEST_NAME = 100  # of a parameter, in a message
 _TEXT_TYPES = {"markdown": "text/markdown", "csv": "text/csv"}
 
 RunName = Annotated[str, Query(description="The run's name.")]
+Step = Annotated[int | None, Query(description="One step. By default they are pooled.", ge=0)]
 DifferentAudio = Annotated[bool, Query(description="Pair tasks even if their audio differs.")]
 
 
@@ -51,8 +55,31 @@ class _RunNameConvertor(PathConvertor):
 register_url_convertor("run_name", _RunNameConvertor())
 
 
+def report_router(tag: str, **options: Any) -> APIRouter:
+    """Its routes refuse a query parameter that they do not take."""
+    names: dict[str, set[str]] = {}  # by route
+
+    async def check_query(request: Request) -> None:
+        route = request.scope["route"]
+        if not (request.query_params and route.include_in_schema):
+            return
+        if route.unique_id not in names:
+            (path,) = get_openapi(title=tag, version="1", routes=[route])["paths"].values()
+            taken = (one for method in path.values() for one in method.get("parameters", ()))
+            names[route.unique_id] = {one["name"] for one in taken if one["in"] == "query"}
+        known = names[route.unique_id]
+        for name in request.query_params:
+            if name not in known:
+                hint = did_you_mean(name := name[:_LONGEST_NAME], known) or " It takes none."
+                message = f"{route.path_format} has no parameter {name!r}.{hint}"
+                raise BadRequest(message, param=name, code="unknown_parameter")
+
+    checks = [Depends(check_query)]
+    return APIRouter(tags=[tag], responses=schemas.ERRORS, dependencies=checks, **options)
+
+
 def router(reports: Reports) -> APIRouter:
-    routes = APIRouter(tags=["Reports"], responses=schemas.ERRORS)
+    routes = report_router("Reports")
 
     @routes.get("/stats", summary="Summarise a run", responses=schemas.STATS)
     async def stats(
@@ -67,12 +94,12 @@ def router(reports: Reports) -> APIRouter:
         shared: Annotated[
             bool, Query(description="Rest each model's scores on the tasks that all models have.")
         ] = False,
+        step: Step = None,
     ) -> Response:
         """Means and 95% intervals per repeat and per model, under NeMo Gym's keys, with warnings.
         A statistic that is undefined has no key."""
-        query = StatsQuery(
-            run or DEFAULT_RUN, model or None, tasks, "subset" in by, shared, "step" in by, **stated
-        )
+        run, by_subset, by_step = run or DEFAULT_RUN, "subset" in by, "step" in by
+        query = StatsQuery(run, model or None, tasks, by_subset, shared, by_step, step, **stated)
         return await json_response(reports.ask(query))
 
     @routes.get("/stats/table", summary="Rank a run's models", responses=schemas.TABLE)
@@ -85,7 +112,7 @@ def router(reports: Reports) -> APIRouter:
             Literal["json", "table", "markdown", "latex", "csv", ""],
             Query(description="Any but `json` gives the text that `earpiece table` prints."),
         ] = "",
-        step: Annotated[int | None, Query(description="By default they are pooled.", ge=0)] = None,
+        step: Step = None,
     ) -> Response:
         """A row for each model, the best first. A column for each subset and scorer, and then an
         average for each field that several subsets share.

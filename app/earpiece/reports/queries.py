@@ -62,13 +62,14 @@ class StatsQuery(_FiguresQuery):
     by_subset: bool = False
     shared: bool = False
     by_step: bool = False
+    step: int | None = None
 
     def answer(self, runs: "RunCache") -> Iterator[bytes]:
         from earpiece.reports.summary import reused_summary
 
         run = yield from self._load(runs, self.run)
         choices = self.model, self.with_tasks, self.by_subset, self.shared, self.by_step
-        yield from reused_summary(run, *choices)
+        yield from reused_summary(run, *choices, self.step)
 
 
 @dataclass

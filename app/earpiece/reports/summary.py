@@ -45,15 +45,22 @@ def summary(
     by_subset: bool = False,
     shared: bool = False,
     by_step: bool = False,
+    step: int | None = None,
 ) -> Iterator[bytes]:
     """Counts and warns before it yields anything, because the run may grow between pieces."""
     columns, built = run.columns, run.samples()
-    models = run.entries(model) if model else list(built.by_model.values())
-    by_model = counts.profiles_by_entry(columns, models)
-    profiles = list(chain(*(by_model if model else counts.profiles_by_model(columns)).values()))
+    models = at_all_steps = run.entries(model) if model else list(built.by_model.values())
+    if step is None:
+        by_model, left_out = counts.profiles_by_entry(columns, models), list[RunWarning]()
+    else:
+        models, left_out = steps.comparable(models, step)
+        by_model = {one.model: one.profile_counts for one in models}
+    is_whole = not model and step is None
+    profiles = list(chain(*(counts.profiles_by_model(columns) if is_whole else by_model).values()))
     sampled = [samples for samples in models if len(samples)]
     head: dict[str, Any] = {
         "run": run.name,
+        **({} if step is None else {"step": step}),
         "repeats_from": built.repeats_from,
         "partial": bool(run.gaps),
         "ablated": list(counts.ablations(profiles)),
@@ -68,6 +75,7 @@ def summary(
     rate = leading_rate(sampled)
     warnings = [
         *about_gaps(run.gaps),
+        *left_out,
         *run_warnings.about_ablation(profiles),
         *run_warnings.about_settings(models),
         *chain(*map(run_warnings.about_model, models)),
@@ -79,7 +87,7 @@ def summary(
         *run_warnings.about_changes(head["requests"]["changes"]),
     ]
 
-    head["table"] = _without_nulls((yield from table(run, models)))
+    head["table"] = _without_nulls((yield from table(run, at_all_steps, step=step)))
     unranked = head["table"]["unranked"] if shared else None
     yield encode(head)[:-1]
     yield from _member("repeat_level_metrics", chain(*map(metrics.repeat_level_metrics, sampled)))
@@ -92,7 +100,8 @@ def summary(
         yield from _member("step_level_metrics", chain(*curves))
     tasks = [metrics.group_level_metrics(one, columns) for one in sampled if with_tasks]
     yield from _member("group_level_metrics", chain(*tasks))
-    filters = [one.samples for one in warnings]
+    only_step = {} if step is None else {"step": str(step)}
+    filters = [one.samples and {**one.samples, **only_step} for one in warnings]
     yield b"," + encode({**listed(warnings), "warning_filters": filters})[1:]
 
 

@@ -107,7 +107,9 @@ class Samples:
     def at_step(self, step: int) -> "Samples":
         absent = self.absent.only(self.tasks.step[self.absent.task] == step)
         requests = self.requests.only(self.tasks.step[self.requests.task] == step)
-        return self._part(np.flatnonzero((self.task_steps == step)[self.task]), requests, absent)
+        part = self._part(np.flatnonzero((self.task_steps == step)[self.task]), requests, absent)
+        part.unused_answers = self.unused_answers[np.isin(self.unused_answers, requests.rows)]
+        return part
 
     @cached_property
     def subset(self) -> Ints | None:
