@@ -35,7 +35,9 @@ def to_wav(signal, rate=RATE):
 
 
 def tone(seconds, rate=RATE, channels=1):
-    signal = 8000 * np.sin(2 * np.pi * 440 * np.arange(round(seconds * rate)) / rate)
+    length = round(seconds * rate)
+    minute = 8000 * np.sin(2 * np.pi * 440 * np.arange(min(length, 60 * rate)) / rate)
+    signal = np.resize(minute.astype("<i2"), length)
     return to_wav(np.repeat(signal[:, None], channels, axis=1), rate)
 
 

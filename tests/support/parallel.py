@@ -16,11 +16,13 @@ WORKERS_PER_CORE = 2  # a test waits for about half of its time
 WORKER_BYTES = 2 * 2**30  # with the servers, model or browser that it starts
 MOST_WORKERS = 8  # with more, the longest file sets the time
 # One worker runs all the tests of each of these fixtures, which are dear to start.
-DEAR_FIXTURES = ("local_model", "browser", "fleet")
+DEAR_FIXTURES = ("local_model", "browser", "fleet", "vllm_python")
 # These groups start first, so that no worker is left alone with one of them at the end.
 LONGEST = (
-    *DEAR_FIXTURES,
+    "local_model",
+    "browser",
     "tests/docs/test_tutorial.py",
+    "fleet",
     "tests/api/test_memory.py",
     "tests/docs/test_docs.py",
     "tests/store/test_faults.py",
@@ -37,7 +39,8 @@ def pytest_xdist_auto_num_workers(config):
     if not has_folder or config.option.keyword or config.option.capture == "no":
         return 0
     by_memory = psutil.virtual_memory().total // WORKER_BYTES
-    return min(WORKERS_PER_CORE * psutil.cpu_count(), by_memory, MOST_WORKERS)
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(WORKERS_PER_CORE * cores, by_memory, MOST_WORKERS)
 
 
 def pytest_configure(config):
@@ -69,8 +72,9 @@ def group_of(item):
 
 def import_package():
     """Hypothesis draws on the constants of whatever is imported, so all workers import the same."""
+    importlib.import_module("earpiece.local_model.download")  # the rest of it loads torch
     for module in pkgutil.walk_packages(earpiece.__path__, "earpiece."):
-        if not module.name.startswith(("earpiece.__main__", "earpiece.local_model.")):  # torch
+        if not module.name.startswith(("earpiece.__main__", "earpiece.local_model.")):
             importlib.import_module(module.name)
 
 

@@ -9,6 +9,7 @@ import io
 import json
 import re
 import wave
+from functools import lru_cache
 
 import av
 from aiohttp import web
@@ -47,6 +48,7 @@ def reports(text):
     return [json.loads(found) for found in re.findall(r"\{[^{}]*\}", text)]
 
 
+@lru_cache(16)  # most tests send one clip many times
 def listen(data):
     """The format and length of a clip, to a server that believes a WAV's header."""
     try:
