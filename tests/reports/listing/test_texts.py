@@ -45,7 +45,9 @@ def gateway(tmp_path_factory):
 
 
 def get(gateway, path="", run="said", **params):
-    reply = gateway.http.get(f"/samples{path}", params={"run": run, **params})
+    if path in ("", "/failures", "/differences", "/lengths"):  # a sample's id needs no run
+        params["run"] = run
+    reply = gateway.http.get(f"/samples{path}", params=params)
     return reply.raise_for_status().json()
 
 
