@@ -263,21 +263,24 @@ ROWS = {
     "/imports": {"kind": "score", "run": "posted", "time": 1, "imported": "harness"}
     | {"model": "m", "task": "t", "repeat": 0, "scores": {"reward": 1}},
 }
+RUN = {"run": "large"}
+REWARDS = RUN | {"field": "reward"}
 QUERIES = {
-    "/stats": {"tasks": True},
-    "/stats/compare": {"model": "a", "other_model": "b"},
-    "/stats/errors": {"model": "m"},
-    "/samples": {"q": "hi"},
-    "/samples/differences": {"model": "a", "other_model": "b"},
-    "/records": {"scores": True},
+    **dict.fromkeys(("/samples/failures", "/runs/results"), RUN),
+    **dict.fromkeys(("/stats/table", "/samples/lengths"), REWARDS),
+    "/stats": RUN | {"tasks": True},
+    "/stats/compare": REWARDS | {"model": "a", "other_model": "b"},
+    "/stats/errors": RUN | {"model": "m"},
+    "/samples": REWARDS | {"q": "hi"},
+    "/samples/differences": REWARDS | {"model": "a", "other_model": "b"},
+    "/records": RUN | {"scores": True},
 }
 
 
 @pytest.mark.parametrize(("method", "path"), own_routes())
 def test_a_route_of_the_gateways_own(rig, sample, method, path):
     url = path.format(request_id=sample, number=0, name="app.js", run="posted")
-    params = {"run": "large", "field": "reward", **QUERIES.get(path, {})}
-    request = {"method": method, "url": url, "params": params}
+    request = {"method": method, "url": url, "params": QUERIES.get(path)}
     count = 16 if sample in url else 6
     if path.endswith("/client_secrets"):
         request |= {"json": {"session": {"audio": {"input": {"noise_reduction": None}}}}}
