@@ -17,7 +17,10 @@ from tests.reports.desk import request, scored, strict_json
         ("GET", "/stats/compare", "othermodel", "Did you mean 'other_model'?"),
         ("GET", "/records", "score", "Did you mean 'scores'?"),
         ("GET", "/runs", "limit", "It takes none."),
+        ("GET", "/samples", "flags", "Did you mean 'flag'?"),
+        ("GET", "/samples/failures", "models", "Did you mean 'model'?"),
         ("POST", "/scores", "runs", "Did you mean 'run'?"),
+        ("POST", "/plan", "replaces", "Did you mean 'replace'?"),
     ],
 )
 def test_an_unknown_parameter_is_refused_with_the_nearest(gateway, method, path, name, hint):

@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from earpiece.api import report_schemas as schemas
 from earpiece.api.leases import RequestLease
+from earpiece.api.reports import report_router
 from earpiece.capture.archive import Archive
 from earpiece.errors import BadRequest, Unavailable
 from earpiece.records import DEFAULT_RUN
@@ -28,7 +28,7 @@ _Batch = Annotated[bytes, Depends(_batch)]
 
 
 def router(settings: Settings, store: Store) -> APIRouter:
-    routes = APIRouter(tags=["Reports"], responses=schemas.ERRORS)
+    routes = report_router("Reports")
 
     @routes.post("/plan", summary="Say which samples a run should have")
     async def plan(

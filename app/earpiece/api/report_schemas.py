@@ -109,6 +109,7 @@ _STATS = _object(
     headline=TEXT,
     subset_level_metrics=_metrics(subset=TEXT, **_SIZES),
     steps=_COUNT,
+    step=_COUNT,
     step_level_metrics=_metrics(step=_COUNT, **_SIZES),
     subset_averages=_metrics(subset_count=_COUNT),
 )

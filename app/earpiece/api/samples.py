@@ -9,11 +9,10 @@ from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import BaseModel, Field, model_validator
 
-from earpiece.api import report_schemas as schemas
 from earpiece.api.content import Clip, SampleContent
 from earpiece.api.leases import RequestLease
 from earpiece.api.playback import GONE, Playback
-from earpiece.api.reports import json_response
+from earpiece.api.reports import json_response, report_router
 from earpiece.errors import NotFound
 from earpiece.records import DEFAULT_RUN, Outcome
 from earpiece.reports.listing.queries import (
@@ -105,7 +104,7 @@ def router(reports: Reports, settings: Settings, is_gateway: bool = True) -> API
         await playback.close()
         await helper.close()
 
-    routes = APIRouter(tags=["Samples"], responses=schemas.ERRORS, lifespan=lifespan)
+    routes = report_router("Samples", lifespan=lifespan)
 
     @routes.get("/samples", summary="List a run's samples")
     async def samples(given: Annotated[_ListParameters, Query()]) -> Response:
