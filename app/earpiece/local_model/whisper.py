@@ -94,6 +94,12 @@ class Whisper:
             raise UsageError(f"Cannot load '{name}' as a Whisper model: {cause}") from None
         self.name, self.jobs, self.clips_heard = name, 0, 0
         self._model, self._config = model, model.generation_config
+        # A CPU multiplies one row by this matrix twice as fast if it is stored by columns.
+        model.proj_out.weight.data = model.proj_out.weight.data.T.contiguous().T
+        # Added to the logits, in place of `suppress_tokens`, which sorts them all for each token.
+        self._barred = torch.zeros(model.config.vocab_size)
+        self._barred[self._config.suppress_tokens or []] = -torch.inf
+        self._config.suppress_tokens = None
         self._max_length: int = model.config.max_target_positions
         self._features, self._tokenizer = processor.feature_extractor, processor.tokenizer
         marks = getattr(self._config, "lang_to_id", None) or {}  # none in an English-only model
@@ -157,6 +163,9 @@ class Whisper:
         logits = self._model(encoder_outputs=heard, decoder_input_ids=start).logits
         return float(logits[0, 0].softmax(-1)[self._config.no_timestamps_token_id - 1])
 
+    def _bar_tokens(self, layer: object, inputs: object, logits: torch.Tensor) -> torch.Tensor:
+        return logits + self._barred
+
     def _generate(
         self,
         job: Job,
@@ -194,16 +203,17 @@ class Whisper:
             if job.timestamps:
                 job.no_speech_prob = self._no_speech_prob(heard)
             torch.manual_seed(torch.seed() if job.seed is None else job.seed % 2**63)
-            self._model.generate(
-                encoder_outputs=heard,
-                prompt_ids=torch.tensor(prompt) if prompt else None,
-                return_timestamps=job.timestamps,
-                temperature=job.temperature if job.temperature > 1e-5 else 0.0,
-                top_k=0,
-                num_beams=1,
-                max_length=self._max_length,
-                force_unique_generate_call=True,
-                logits_processor=[score],
-                stopping_criteria=[report],
-                **({"language": language, "task": job.task} if self._languages else {}),
-            )
+            with self._model.proj_out.register_forward_hook(self._bar_tokens):
+                self._model.generate(
+                    encoder_outputs=heard,
+                    prompt_ids=torch.tensor(prompt) if prompt else None,
+                    return_timestamps=job.timestamps,
+                    temperature=job.temperature if job.temperature > 1e-5 else 0.0,
+                    top_k=0,
+                    num_beams=1,
+                    max_length=self._max_length,
+                    force_unique_generate_call=True,
+                    logits_processor=[score],
+                    stopping_criteria=[report],
+                    **({"language": language, "task": job.task} if self._languages else {}),
+                )
