@@ -37,7 +37,7 @@ def cost(gateway, content, count, capture):
     reader, ended = CaptureReader(load_settings(gateway.config)), time.time() if capture else 0
     for reply in replies:
         request_id = reply.raise_for_status().headers["x-earpiece-request-id"]
-        assert bool(reader.read(request_id, ended=ended)) == capture
+        assert bool(reader.size(request_id, ended=ended)) == capture
     return (meter.cpu_seconds() - began) / count * 1000
 
 
