@@ -25,6 +25,7 @@ from earpiece.upstream.http import Connections, NotConnected
 from earpiece.wire.body import dumps
 from earpiece.wire.secrets import Redactor
 from tests.support.gateway import free_port
+from tests.support.shared import missing
 from tests.support.upstream import completion
 
 CLOSE = object()
@@ -361,8 +362,7 @@ async def test_a_last_event_with_no_blank_line_is_given_once_when_keys_are_hidde
 
 
 def test_an_upstream_on_tls_is_called_only_if_its_certificate_is_trusted(serve, tmp_path):
-    if not (openssl := shutil.which("openssl")):
-        pytest.skip("no openssl on PATH to make a certificate with")
+    openssl = shutil.which("openssl") or missing("no openssl on PATH to make a certificate with")
     pem = tmp_path / "server.pem"
     request = "req -x509 -newkey ed25519 -nodes -subj /CN=x -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([openssl, *request.split(), "-out", pem, "-keyout", pem], check=True)

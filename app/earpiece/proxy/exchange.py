@@ -133,8 +133,8 @@ class Exchange:
         self.parts: list[Exchange] = []  # the requests that were answered on this one's behalf
         self.transcribed: dict[tuple[str, Slot], Attempt] = {}  # by transcriber and clip
         self.is_streaming = False  # bytes have left, so no fallback or error status can follow
-        self.send_now: SendNow | None = None  # once a stream to a client's socket is open
         self.last_numbered = b""  # the last of them that held `Reply.number_key`
+        self.send_now: SendNow | None = None  # once a stream to a client's socket is open
         self.begin_attempt()
         self._id = ""
 

@@ -64,11 +64,10 @@ class Connections:
         if not (connection := connection_of(scope)):
             await self._app(scope, receive, send)
             return
-        if connection.is_excess:
-            if connection in self._excess:
-                self.admit(connection)  # a place may have come free
-            if connection.is_excess and scope["type"] == "http":
-                send = _as_last_reply(receive, send)
+        if connection in self._excess:
+            self.admit(connection)  # a place may have come free
+        if connection.is_excess and scope["type"] == "http":
+            send = _as_last_reply(receive, send)
         try:
             await self._app(scope, receive, send)
         finally:
